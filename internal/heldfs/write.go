@@ -1,0 +1,143 @@
+package heldfs
+
+import (
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const temporaryPrefix = ".tmp-"
+
+// IsTemporary reports whether name is one that Replace or Publish writes
+// through. A crash can leave such a file; nothing ever reads it.
+func IsTemporary(name string) bool { return strings.HasPrefix(name, temporaryPrefix) }
+
+// WriteOptions says how Write finishes a file.
+type WriteOptions struct {
+	// Sync makes the contents durable. The name also needs Dir.Sync.
+	Sync bool
+	// OwnedLike gives the file that entry's owner. The zero value keeps it ours.
+	OwnedLike Info
+}
+
+// Write makes the new 0600 file name, or fails with fs.ErrExist. If a later
+// step fails, what was written stays: the caller knows whether it is evidence
+// or litter.
+func (d *Dir) Write(name string, options WriteOptions, parts ...[]byte) error {
+	return d.at("write", name, func(dirfd int) error {
+		fd, err := openat(dirfd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+		if err != nil {
+			return err
+		}
+		return errors.Join(fill(fd, options, parts), unix.Close(fd))
+	})
+}
+
+func fill(fd int, options WriteOptions, parts [][]byte) error {
+	if err := ownLike(fd, options.OwnedLike); err != nil {
+		return err
+	}
+	for _, rest := range parts {
+		for len(rest) > 0 {
+			n, err := unix.Write(fd, rest)
+			if err != nil {
+				return err
+			}
+			rest = rest[n:]
+		}
+	}
+	if options.Sync {
+		return syncFile(fd)
+	}
+	return nil
+}
+
+// Create makes the new private file name and returns once it would survive a
+// power cut. Of any number of callers, one succeeds; the rest get fs.ErrExist.
+func (d *Dir) Create(name string, data []byte) error {
+	if err := d.Write(name, WriteOptions{Sync: true}, data); err != nil {
+		return err
+	}
+	return d.Sync()
+}
+
+// Replace durably puts a private file at name. At every instant, and after a
+// power cut, name is either the whole old file or the whole new one.
+func (d *Dir) Replace(name string, data []byte) error {
+	temporary := temporaryPrefix + rand.Text()
+	err := d.Write(temporary, WriteOptions{Sync: true}, data)
+	if err == nil {
+		err = d.Rename(temporary, d, name)
+	}
+	if err != nil {
+		_ = d.Remove(temporary)
+		return err
+	}
+	return d.Sync()
+}
+
+// Publish atomically puts a 0600 file, owned like d, at name. It is not
+// durable, so it suits only files that are written again at each start.
+func (d *Dir) Publish(name string, parts ...[]byte) error {
+	owner, err := d.Stat()
+	if err != nil {
+		return err
+	}
+	temporary := temporaryPrefix + rand.Text()
+	if err = d.Write(temporary, WriteOptions{OwnedLike: owner}, parts...); err == nil {
+		// Renaming over a file makes ext4 write the new one out first; an
+		// exchange does not, and also displaces a directory planted at name.
+		if d.at("exchange", name, func(dirfd int) error { return exchange(dirfd, temporary, name) }) == nil {
+			return d.RemoveAll(temporary)
+		}
+		err = d.Rename(temporary, d, name)
+	}
+	if err != nil {
+		_ = d.Remove(temporary)
+	}
+	return err
+}
+
+// Rename moves the entry name to newName in to, replacing any file there.
+func (d *Dir) Rename(name string, to *Dir, newName string) error {
+	return d.at("rename", name, func(fromfd int) error {
+		return to.at("to", newName, func(tofd int) error { return unix.Renameat(fromfd, name, tofd, newName) })
+	})
+}
+
+// Remove unlinks the entry name, which must not be a directory.
+func (d *Dir) Remove(name string) error {
+	return d.at("remove", name, func(dirfd int) error { return unix.Unlinkat(dirfd, name, 0) })
+}
+
+// maxDepth bounds the descriptors that a hostile tree can make RemoveAll hold.
+const maxDepth = 64
+
+// RemoveAll removes the entry name and all beneath it. A missing entry is no error.
+func (d *Dir) RemoveAll(name string) error { return d.removeAll(name, maxDepth) }
+
+func (d *Dir) removeAll(name string, depth int) error {
+	unlinkErr := d.Remove(name)
+	if unlinkErr == nil || errors.Is(unlinkErr, fs.ErrNotExist) {
+		return nil
+	}
+	if depth == 0 {
+		return &fs.PathError{Op: "remove", Path: d.Join(name), Err: errors.New("nested too deeply")}
+	}
+	child, err := d.OpenDir(name)
+	if err != nil {
+		return unlinkErr
+	}
+	defer child.Close()
+	scanErr := child.Scan(func(entry string) bool {
+		err = child.removeAll(entry, depth-1)
+		return err == nil
+	})
+	if err = errors.Join(err, scanErr); err != nil {
+		return err
+	}
+	return d.at("remove", name, func(dirfd int) error { return unix.Unlinkat(dirfd, name, unix.AT_REMOVEDIR) })
+}
