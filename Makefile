@@ -1,0 +1,39 @@
+TOOLS ?= $(CURDIR)/.tools
+export PATH := $(TOOLS):$(PATH)
+
+.PHONY: build demo test lint generate check-generated dist bench torture bubblewrap clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+
+demo: build bubblewrap
+	bin/authority demo
+
+test: bubblewrap
+	go test -race ./...
+
+bubblewrap:
+	@packaging/ensure-bubblewrap.sh
+
+lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
+	cd proto && buf lint && buf format --diff --exit-code
+	golangci-lint run ./...
+
+generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
+	cd proto && buf generate
+
+check-generated: generate
+	@test -z "$$(git status --porcelain proto)" || { git status --short proto; echo "run make generate and commit the result"; exit 1; }
+
+clean:
+	rm -rf bin dist .tools
+
+# The tools stay out of go.mod, so that they add nothing to the product's dependencies.
+$(TOOLS)/buf:
+	GOBIN=$(TOOLS) go install github.com/bufbuild/buf/cmd/buf@v1.75.0
+$(TOOLS)/golangci-lint:
+	GOBIN=$(TOOLS) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+$(TOOLS)/protoc-gen-go:
+	GOBIN=$(TOOLS) go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+$(TOOLS)/protoc-gen-go-grpc:
+	GOBIN=$(TOOLS) go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2

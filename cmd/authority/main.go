@@ -1,0 +1,11 @@
+// Authority decides, does at most once and records what untrusted agents ask for.
+package main
+
+import (
+	"os"
+
+	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/cli/owner"
+)
+
+func main() { os.Exit(command.Run(owner.Command())) }

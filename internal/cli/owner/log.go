@@ -1,0 +1,148 @@
+package owner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/host-authority/host-authority/internal/audit"
+	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/printable"
+	"github.com/host-authority/host-authority/internal/state"
+)
+
+func (a *app) logCommands() []*cobra.Command {
+	var filter audit.Filter
+	var follow bool
+	log := command.WithJSON(&cobra.Command{
+		Use: "log", Short: "Show the event log, oldest first",
+		Long: "Show the event log, oldest first. With --json it is an array, or one object a line when following.",
+		Example: `  authority log --group family --kind tessie --since 24h
+  authority log --follow`,
+		Args: cobra.NoArgs,
+		RunE: a.withLogDir(func(cmd *cobra.Command, dir *heldfs.Dir) error {
+			return printLog(cmd, audit.NewReader(dir, filter), follow)
+		}),
+	})
+	flags := log.Flags()
+	flags.StringVar(&filter.Group, "group", "", "only this `folder`")
+	flags.Func("kind", fmt.Sprintf("only this `kind`, one of %v", audit.Kinds), func(name string) (err error) {
+		filter.Kind, err = audit.ParseKind(name)
+		return err
+	})
+	flags.Func("since", "only from this `time`: RFC 3339, a date, or a span such as 90m", instant(&filter.Since))
+	flags.Func("until", "only before this `time`", instant(&filter.Until))
+	flags.BoolVar(&filter.EffectsOnly, "effects", false, "only effects and their outcomes")
+	flags.BoolVarP(&follow, "follow", "f", false, "go on with new events")
+
+	log.AddCommand(command.WithJSON(&cobra.Command{
+		Use: "verify", Short: "Check the event log's hash chains", Example: "  authority log verify", Args: cobra.NoArgs,
+		RunE: a.withLogDir(func(cmd *cobra.Command, dir *heldfs.Dir) error {
+			summary, err := audit.Verify(dir)
+			switch {
+			case err != nil:
+				return fmt.Errorf("the event log is damaged: %w", err)
+			case command.WantsJSON(cmd):
+				return command.JSON(cmd, summary)
+			case summary.Records == 0:
+				command.Printf(cmd, "The event log is empty.\n")
+			default:
+				command.Printf(cmd, "The chain holds: %d records (%d to %d), %d of them effects.\nHead: %s\n",
+					summary.Records, summary.First, summary.Last, summary.Effects, summary.Head)
+			}
+			return nil
+		}),
+	}))
+	return []*cobra.Command{log}
+}
+
+// withLogDir reads the files themselves, so it works whatever state the authority is in.
+func (a *app) withLogDir(run func(*cobra.Command, *heldfs.Dir) error) runFunc {
+	return func(cmd *cobra.Command, _ []string) error {
+		if err := a.initialised(); err != nil {
+			return err
+		}
+		dir, err := heldfs.Open(filepath.Join(a.DataDir, state.AuthorityDir))
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		return run(cmd, dir)
+	}
+}
+
+func instant(into *time.Time) func(string) error {
+	return func(text string) (err error) {
+		if ago, err := time.ParseDuration(text); err == nil {
+			*into = time.Now().Add(-ago)
+			return nil
+		}
+		for _, layout := range []string{time.RFC3339, time.DateOnly} {
+			if *into, err = time.ParseInLocation(layout, text, time.Local); err == nil {
+				return nil
+			}
+		}
+		return errors.New("give an RFC 3339 time, a date such as 2030-01-31, or a span such as 90m")
+	}
+}
+
+// printLog streams, since the log can be far larger than memory should be.
+func printLog(cmd *cobra.Command, reader *audit.Reader, follow bool) error {
+	const columns = "%-25s  %-8s  %-17s  %-9s  %-16s  %s\n"
+	visit := func(r *audit.Record) error {
+		command.Printf(cmd, columns, command.Time(r.Time), r.Kind, printable.Line(r.Action), r.Verdict, printable.Line(r.Group), details(r))
+		return nil
+	}
+	switch {
+	case !command.WantsJSON(cmd):
+		command.Printf(cmd, columns, "TIME", "KIND", "ACTION", "VERDICT", "GROUP", "DETAILS")
+	case follow:
+		visit = func(r *audit.Record) error { return command.JSONLine(cmd, r) }
+	default:
+		command.Printf(cmd, "[")
+		defer command.Printf(cmd, "]\n")
+		separator := ""
+		visit = func(r *audit.Record) error {
+			command.Printf(cmd, "%s", separator)
+			separator = ","
+			return command.JSONLine(cmd, r)
+		}
+	}
+	if !follow {
+		return reader.Read(visit)
+	}
+	if err := reader.Follow(cmd.Context(), visit); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+func details(r *audit.Record) string {
+	var parts []string
+	add := func(label, text string) {
+		if text != "" {
+			parts = append(parts, label+printable.Line(text))
+		}
+	}
+	add("", r.Subject)
+	for _, arg := range r.Args {
+		add("", printable.Quote(arg))
+	}
+	add("by=", r.By)
+	if r.Status != 0 {
+		add("status=", strconv.Itoa(r.Status))
+	}
+	if r.RC != nil {
+		add("rc=", strconv.Itoa(*r.RC))
+	}
+	add("code=", string(r.Code))
+	add("- ", r.Reason)
+	return strings.Join(parts, " ")
+}

@@ -1,0 +1,52 @@
+// Package owner is the commands of the authority program.
+package owner
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/settings"
+)
+
+// app is the settings, resolved before any command runs.
+type app struct{ settings.Settings }
+
+// Command is the authority program.
+func Command() *cobra.Command {
+	a := &app{}
+	root := &cobra.Command{
+		Use:   "authority",
+		Short: "Decide, do at most once and record what untrusted agents ask for",
+		Example: `  authority demo
+  authority group add family --jid tg:-1001 --tier trusted
+  authority serve`,
+	}
+	a.Bind(root.PersistentFlags())
+	root.PersistentPreRunE = func(*cobra.Command, []string) error { return a.Resolve(root.PersistentFlags()) }
+
+	section := func(title string, commands ...[]*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range slices.Concat(commands...) {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	section("Run", a.serviceCommands(), a.demoCommands())
+	section("Groups and containers", a.groupCommands(), a.mountCommands(), a.importCommands())
+	section("Vehicles", a.tessieCommands())
+	section("Harnesses", a.harnessCommands())
+	section("Tasks", a.taskCommands())
+	section("Watch", a.doctorCommands(), a.logCommands())
+	root.AddCommand(&cobra.Command{
+		Use: "version", Short: "Print the version", Example: "  authority version", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "authority %s %s/%s %s\n", command.Version(), runtime.GOOS, runtime.GOARCH, runtime.Version())
+			return err
+		},
+	})
+	return root
+}

@@ -1,0 +1,66 @@
+package owner
+
+import (
+	"errors"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
+
+	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/server"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+func (a *app) serviceCommands() []*cobra.Command {
+	return []*cobra.Command{{
+		Use: "init", Short: "Make the data directory; safe to repeat", Example: "  authority init",
+		Args: cobra.NoArgs, RunE: a.initialise,
+	}, {
+		Use: "serve", Short: "Answer on the two sockets until stopped",
+		Long:    "Answer on the two sockets until stopped. A control that has started is finished first.",
+		Example: "  TASKS_ENABLED=true authority serve",
+		Args:    cobra.NoArgs, RunE: a.serve,
+	}, {
+		Use: "pause", Short: "Stop every new control, harness run and dispatch, across restarts", Example: "  authority pause",
+		Args: cobra.NoArgs, RunE: a.setPaused(true, "Paused: no new control, harness run or dispatch starts until authority resume."),
+	}, {
+		Use: "resume", Short: "End a pause", Example: "  authority resume",
+		Args: cobra.NoArgs, RunE: a.setPaused(false, "Resumed."),
+	}}
+}
+
+func (a *app) initialise(cmd *cobra.Command, _ []string) error {
+	authority, err := server.Open(&a.Settings)
+	if err == nil {
+		err = authority.Close()
+	}
+	// Whoever holds the lock has initialised the directory.
+	if err != nil && !errors.Is(err, heldfs.ErrLocked) {
+		return err
+	}
+	command.Printf(cmd, "%s is ready.\n", a.DataDir)
+	return nil
+}
+
+func (a *app) serve(cmd *cobra.Command, _ []string) error {
+	authority, err := server.Open(&a.Settings)
+	if err != nil {
+		return err
+	}
+	err = authority.Serve(cmd.Context(), func() {
+		// Outside systemd this does nothing; inside, a failure shows as a start that times out.
+		_, _ = daemon.SdNotify(true, daemon.SdNotifyReady)
+	})
+	return errors.Join(err, authority.Close())
+}
+
+func (a *app) setPaused(paused bool, done string) runFunc {
+	return a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
+		if _, err := admin.SetPaused(cmd.Context(), &pb.SetPausedRequest{Paused: paused}); err != nil {
+			return err
+		}
+		command.Printf(cmd, "%s\n", done)
+		return nil
+	})
+}

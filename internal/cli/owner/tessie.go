@@ -1,0 +1,5 @@
+package owner
+
+import "github.com/spf13/cobra"
+
+func (a *app) tessieCommands() []*cobra.Command { return nil }
