@@ -1,0 +1,86 @@
+package registry
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/host-authority/host-authority/internal/harness/program"
+	"github.com/host-authority/host-authority/internal/settings"
+	"github.com/host-authority/host-authority/internal/state"
+)
+
+// sharedWorkspace is where agents and sandboxes see a group's workspace. A
+// program installed there on the host would be shadowed by the agent's files.
+const sharedWorkspace = "/workspace/harness"
+
+// places are the authority's own directories, with links resolved.
+type places struct {
+	writable []string // by agents
+	private  []string
+}
+
+func placesOf(config *settings.Settings) places {
+	data := program.Resolve(config.DataDir)
+	p := places{
+		writable: []string{program.Resolve(config.IPCDir), filepath.Join(data, state.WorkspacesDir)},
+		private:  []string{filepath.Join(data, state.TessieDir), filepath.Join(data, state.AuthorityDir), program.Resolve(config.RunDir)},
+	}
+	if key := config.OneCLI.APIKeyFile; key != "" {
+		p.private = append(p.private, program.Resolve(key))
+	}
+	return p
+}
+
+// Hidden lists what no harness may see, whatever its entry says.
+func Hidden(config *settings.Settings) []string { return placesOf(config).all() }
+
+func (p places) all() []string { return slices.Concat(p.writable, p.private) }
+
+func (p places) refuseWritable(route []string) error {
+	for _, path := range route {
+		for _, dir := range append([]string{sharedWorkspace}, p.writable...) {
+			if settings.Within(path, dir) {
+				return fmt.Errorf("%s lies in %s, which agents can write; move it elsewhere", path, dir)
+			}
+		}
+	}
+	return nil
+}
+
+// locate finds the listing's installation, and drops it if that is unusable.
+func (p places) locate(listing *Listing) {
+	if listing.Entry == nil {
+		return
+	}
+	listing.Installation, listing.Dropped = program.Locate(listing.Entry.Command, listing.Entry.ReadPaths)
+	if err := p.admit(listing); err != nil {
+		listing.Dropped = err
+	}
+}
+
+func (p places) admit(listing *Listing) error {
+	if err := p.refuseWritable(listing.route()); err != nil {
+		return err
+	}
+	hidden := p.all()
+	for _, path := range listing.Installation.Visible {
+		for _, dir := range hidden {
+			if settings.Within(path, dir) || settings.Within(dir, path) {
+				return fmt.Errorf("the harness needs %s, which overlaps the authority's own %s; keep the two apart", path, dir)
+			}
+		}
+		if program.HoldsHome(path) {
+			return fmt.Errorf("the harness needs %s, which would show it secrets in the home directory; name a narrower directory", path)
+		}
+	}
+	return nil
+}
+
+func (l *Listing) route() []string {
+	route := slices.Concat(l.Installation.Visible, l.Installation.Links)
+	if l.Entry.Wheel != "" {
+		route = append(route, program.Route(l.Entry.Wheel)...)
+	}
+	return route
+}
