@@ -21,15 +21,249 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Task is a stored task. Its instants are text, as in the snapshots: UTC with
+// milliseconds, unless an import gave another RFC 3339 form.
+type Task struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The folder and chat of the group that it belongs to.
+	Group   string `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	ChatJid string `protobuf:"bytes,3,opt,name=chat_jid,json=chatJid,proto3" json:"chat_jid,omitempty"`
+	Prompt  string `protobuf:"bytes,4,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	// Empty if there is none.
+	Script string `protobuf:"bytes,5,opt,name=script,proto3" json:"script,omitempty"`
+	// cron, interval or once.
+	ScheduleType  string `protobuf:"bytes,6,opt,name=schedule_type,json=scheduleType,proto3" json:"schedule_type,omitempty"`
+	ScheduleValue string `protobuf:"bytes,7,opt,name=schedule_value,json=scheduleValue,proto3" json:"schedule_value,omitempty"`
+	// An IANA zone, local for the owner's current zone, or empty for the host's.
+	Timezone string `protobuf:"bytes,8,opt,name=timezone,proto3" json:"timezone,omitempty"`
+	// group or isolated.
+	ContextMode string `protobuf:"bytes,9,opt,name=context_mode,json=contextMode,proto3" json:"context_mode,omitempty"`
+	// active, paused or completed. An import may also give cancelled.
+	Status string `protobuf:"bytes,10,opt,name=status,proto3" json:"status,omitempty"`
+	// Empty if there is none. A completed task keeps the time it was due.
+	NextRun string `protobuf:"bytes,11,opt,name=next_run,json=nextRun,proto3" json:"next_run,omitempty"`
+	// The lowest tier of the groups that wrote the prompt or the script: main,
+	// trusted or untrusted. Trust the text no further than that.
+	AuthorTier string `protobuf:"bytes,12,opt,name=author_tier,json=authorTier,proto3" json:"author_tier,omitempty"`
+	// The host's own marker, as it was given.
+	ContinuationCycleId string `protobuf:"bytes,13,opt,name=continuation_cycle_id,json=continuationCycleId,proto3" json:"continuation_cycle_id,omitempty"`
+	// Absent if it was never dispatched. An import ignores it.
+	LastRun       *TaskRun `protobuf:"bytes,14,opt,name=last_run,json=lastRun,proto3" json:"last_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Task) Reset() {
+	*x = Task{}
+	mi := &file_authority_v1_dispatch_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Task) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Task) ProtoMessage() {}
+
+func (x *Task) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_dispatch_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Task.ProtoReflect.Descriptor instead.
+func (*Task) Descriptor() ([]byte, []int) {
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Task) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Task) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Task) GetChatJid() string {
+	if x != nil {
+		return x.ChatJid
+	}
+	return ""
+}
+
+func (x *Task) GetPrompt() string {
+	if x != nil {
+		return x.Prompt
+	}
+	return ""
+}
+
+func (x *Task) GetScript() string {
+	if x != nil {
+		return x.Script
+	}
+	return ""
+}
+
+func (x *Task) GetScheduleType() string {
+	if x != nil {
+		return x.ScheduleType
+	}
+	return ""
+}
+
+func (x *Task) GetScheduleValue() string {
+	if x != nil {
+		return x.ScheduleValue
+	}
+	return ""
+}
+
+func (x *Task) GetTimezone() string {
+	if x != nil {
+		return x.Timezone
+	}
+	return ""
+}
+
+func (x *Task) GetContextMode() string {
+	if x != nil {
+		return x.ContextMode
+	}
+	return ""
+}
+
+func (x *Task) GetStatus() string {
+	if x != nil {
+		return x.Status
+	}
+	return ""
+}
+
+func (x *Task) GetNextRun() string {
+	if x != nil {
+		return x.NextRun
+	}
+	return ""
+}
+
+func (x *Task) GetAuthorTier() string {
+	if x != nil {
+		return x.AuthorTier
+	}
+	return ""
+}
+
+func (x *Task) GetContinuationCycleId() string {
+	if x != nil {
+		return x.ContinuationCycleId
+	}
+	return ""
+}
+
+func (x *Task) GetLastRun() *TaskRun {
+	if x != nil {
+		return x.LastRun
+	}
+	return nil
+}
+
+// TaskRun is one dispatch of a task.
+type TaskRun struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	DispatchId   string                 `protobuf:"bytes,1,opt,name=dispatch_id,json=dispatchId,proto3" json:"dispatch_id,omitempty"`
+	ScheduledFor string                 `protobuf:"bytes,2,opt,name=scheduled_for,json=scheduledFor,proto3" json:"scheduled_for,omitempty"`
+	// running, succeeded, failed, or uncertain if its runner left without a report.
+	Outcome string `protobuf:"bytes,3,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// What the runner said.
+	Detail        string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskRun) Reset() {
+	*x = TaskRun{}
+	mi := &file_authority_v1_dispatch_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskRun) ProtoMessage() {}
+
+func (x *TaskRun) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_dispatch_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskRun.ProtoReflect.Descriptor instead.
+func (*TaskRun) Descriptor() ([]byte, []int) {
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TaskRun) GetDispatchId() string {
+	if x != nil {
+		return x.DispatchId
+	}
+	return ""
+}
+
+func (x *TaskRun) GetScheduledFor() string {
+	if x != nil {
+		return x.ScheduledFor
+	}
+	return ""
+}
+
+func (x *TaskRun) GetOutcome() string {
+	if x != nil {
+		return x.Outcome
+	}
+	return ""
+}
+
+func (x *TaskRun) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
 type ListTasksRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this folder's tasks; all if empty.
+	Group         string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[0]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41,7 +275,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[0]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -54,18 +288,27 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{0}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ListTasksRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
 }
 
 type ListTasksResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By folder, oldest first.
+	Tasks         []*Task `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[1]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -77,7 +320,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[1]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -90,18 +333,26 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{1}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ListTasksResponse) GetTasks() []*Task {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
 }
 
 type RemoveTaskRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	TaskId        string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RemoveTaskRequest) Reset() {
 	*x = RemoveTaskRequest{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[2]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -113,7 +364,7 @@ func (x *RemoveTaskRequest) String() string {
 func (*RemoveTaskRequest) ProtoMessage() {}
 
 func (x *RemoveTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[2]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -126,7 +377,14 @@ func (x *RemoveTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveTaskRequest.ProtoReflect.Descriptor instead.
 func (*RemoveTaskRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{2}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RemoveTaskRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
 }
 
 type RemoveTaskResponse struct {
@@ -137,7 +395,7 @@ type RemoveTaskResponse struct {
 
 func (x *RemoveTaskResponse) Reset() {
 	*x = RemoveTaskResponse{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[3]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -149,7 +407,7 @@ func (x *RemoveTaskResponse) String() string {
 func (*RemoveTaskResponse) ProtoMessage() {}
 
 func (x *RemoveTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[3]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -162,18 +420,20 @@ func (x *RemoveTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveTaskResponse.ProtoReflect.Descriptor instead.
 func (*RemoveTaskResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{3}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{5}
 }
 
 type TimezoneRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An IANA zone to set, or empty to only ask.
+	Zone          string `protobuf:"bytes,1,opt,name=zone,proto3" json:"zone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TimezoneRequest) Reset() {
 	*x = TimezoneRequest{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[4]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -185,7 +445,7 @@ func (x *TimezoneRequest) String() string {
 func (*TimezoneRequest) ProtoMessage() {}
 
 func (x *TimezoneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[4]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -198,18 +458,29 @@ func (x *TimezoneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimezoneRequest.ProtoReflect.Descriptor instead.
 func (*TimezoneRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{4}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *TimezoneRequest) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
 }
 
 type TimezoneResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The owner's zone, which is the host's until one is set.
+	Zone string `protobuf:"bytes,1,opt,name=zone,proto3" json:"zone,omitempty"`
+	// How many local tasks got a new due time.
+	Rescheduled   int32 `protobuf:"varint,2,opt,name=rescheduled,proto3" json:"rescheduled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TimezoneResponse) Reset() {
 	*x = TimezoneResponse{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[5]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -221,7 +492,7 @@ func (x *TimezoneResponse) String() string {
 func (*TimezoneResponse) ProtoMessage() {}
 
 func (x *TimezoneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[5]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -234,18 +505,39 @@ func (x *TimezoneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimezoneResponse.ProtoReflect.Descriptor instead.
 func (*TimezoneResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{5}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{7}
 }
 
+func (x *TimezoneResponse) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *TimezoneResponse) GetRescheduled() int32 {
+	if x != nil {
+		return x.Rescheduled
+	}
+	return 0
+}
+
+// DispatchTasksRequest connects a runner. The stream's headers are sent once it
+// is connected. Each dispatch holds one of the runner's places, and keeps its
+// task from being dispatched again, until it is reported or the stream ends.
 type DispatchTasksRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many runs the runner takes at once: 1 to 256, or 0 for 4.
+	MaxRunning int32 `protobuf:"varint,1,opt,name=max_running,json=maxRunning,proto3" json:"max_running,omitempty"`
+	// The dispatch ids from an earlier stream that it has yet to report.
+	Running       []string `protobuf:"bytes,2,rep,name=running,proto3" json:"running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DispatchTasksRequest) Reset() {
 	*x = DispatchTasksRequest{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[6]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -257,7 +549,7 @@ func (x *DispatchTasksRequest) String() string {
 func (*DispatchTasksRequest) ProtoMessage() {}
 
 func (x *DispatchTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[6]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -270,18 +562,46 @@ func (x *DispatchTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchTasksRequest.ProtoReflect.Descriptor instead.
 func (*DispatchTasksRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{6}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{8}
 }
 
+func (x *DispatchTasksRequest) GetMaxRunning() int32 {
+	if x != nil {
+		return x.MaxRunning
+	}
+	return 0
+}
+
+func (x *DispatchTasksRequest) GetRunning() []string {
+	if x != nil {
+		return x.Running
+	}
+	return nil
+}
+
+// DispatchTasksResponse is one due task. It will not be handed out again for
+// this due time, whatever becomes of the runner.
 type DispatchTasksResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For ReportDispatch.
+	DispatchId string `protobuf:"bytes,1,opt,name=dispatch_id,json=dispatchId,proto3" json:"dispatch_id,omitempty"`
+	// The due time, in UTC with milliseconds.
+	ScheduledFor string `protobuf:"bytes,2,opt,name=scheduled_for,json=scheduledFor,proto3" json:"scheduled_for,omitempty"`
+	// The IANA zone that the schedule was read in when it was dispatched.
+	Timezone string `protobuf:"bytes,3,opt,name=timezone,proto3" json:"timezone,omitempty"`
+	// As it stands after the advance, without last_run.
+	Task *Task `protobuf:"bytes,4,opt,name=task,proto3" json:"task,omitempty"`
+	// NANOCLAW_TASK_OCCURRENCE, NANOCLAW_TASK_DISPATCH, NANOCLAW_CHAT_JID,
+	// NANOCLAW_GROUP_FOLDER and NANOCLAW_IS_MAIN, for the run to have in place of
+	// any that it would inherit.
+	Env           map[string]string `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DispatchTasksResponse) Reset() {
 	*x = DispatchTasksResponse{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[7]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -293,7 +613,7 @@ func (x *DispatchTasksResponse) String() string {
 func (*DispatchTasksResponse) ProtoMessage() {}
 
 func (x *DispatchTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[7]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -306,18 +626,59 @@ func (x *DispatchTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchTasksResponse.ProtoReflect.Descriptor instead.
 func (*DispatchTasksResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{7}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{9}
 }
 
+func (x *DispatchTasksResponse) GetDispatchId() string {
+	if x != nil {
+		return x.DispatchId
+	}
+	return ""
+}
+
+func (x *DispatchTasksResponse) GetScheduledFor() string {
+	if x != nil {
+		return x.ScheduledFor
+	}
+	return ""
+}
+
+func (x *DispatchTasksResponse) GetTimezone() string {
+	if x != nil {
+		return x.Timezone
+	}
+	return ""
+}
+
+func (x *DispatchTasksResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *DispatchTasksResponse) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+// ReportDispatchRequest may come over any connection, also after a restart. The
+// first report of a dispatch stands, and a repeat changes nothing.
 type ReportDispatchRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	DispatchId string                 `protobuf:"bytes,1,opt,name=dispatch_id,json=dispatchId,proto3" json:"dispatch_id,omitempty"`
+	Succeeded  bool                   `protobuf:"varint,2,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	// For the owner and the event log. The first 1,024 bytes are kept.
+	Detail        string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReportDispatchRequest) Reset() {
 	*x = ReportDispatchRequest{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[8]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -329,7 +690,7 @@ func (x *ReportDispatchRequest) String() string {
 func (*ReportDispatchRequest) ProtoMessage() {}
 
 func (x *ReportDispatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[8]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -342,7 +703,28 @@ func (x *ReportDispatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportDispatchRequest.ProtoReflect.Descriptor instead.
 func (*ReportDispatchRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{8}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ReportDispatchRequest) GetDispatchId() string {
+	if x != nil {
+		return x.DispatchId
+	}
+	return ""
+}
+
+func (x *ReportDispatchRequest) GetSucceeded() bool {
+	if x != nil {
+		return x.Succeeded
+	}
+	return false
+}
+
+func (x *ReportDispatchRequest) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
 }
 
 type ReportDispatchResponse struct {
@@ -353,7 +735,7 @@ type ReportDispatchResponse struct {
 
 func (x *ReportDispatchResponse) Reset() {
 	*x = ReportDispatchResponse{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[9]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +747,7 @@ func (x *ReportDispatchResponse) String() string {
 func (*ReportDispatchResponse) ProtoMessage() {}
 
 func (x *ReportDispatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[9]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,18 +760,27 @@ func (x *ReportDispatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportDispatchResponse.ProtoReflect.Descriptor instead.
 func (*ReportDispatchResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{9}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{11}
 }
 
+// ImportTasksRequest works while tasks are off, too. Each row is stored as it is
+// or not at all, and needs an author_tier. Its group must be registered, to its
+// chat_jid if it gives one.
 type ImportTasksRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tasks []*Task                `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	// Store nothing, and say what would happen.
+	DryRun bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// For a dry run: the folders that will be registered before the real one,
+	// each with its JID.
+	PlannedGroups map[string]string `protobuf:"bytes,3,rep,name=planned_groups,json=plannedGroups,proto3" json:"planned_groups,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ImportTasksRequest) Reset() {
 	*x = ImportTasksRequest{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[10]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +792,7 @@ func (x *ImportTasksRequest) String() string {
 func (*ImportTasksRequest) ProtoMessage() {}
 
 func (x *ImportTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[10]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,18 +805,41 @@ func (x *ImportTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportTasksRequest.ProtoReflect.Descriptor instead.
 func (*ImportTasksRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{10}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ImportTasksRequest) GetTasks() []*Task {
+	if x != nil {
+		return x.Tasks
+	}
+	return nil
+}
+
+func (x *ImportTasksRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *ImportTasksRequest) GetPlannedGroups() map[string]string {
+	if x != nil {
+		return x.PlannedGroups
+	}
+	return nil
 }
 
 type ImportTasksResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each row, in the same order.
+	Results       []*ImportedTask `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ImportTasksResponse) Reset() {
 	*x = ImportTasksResponse{}
-	mi := &file_authority_v1_dispatch_proto_msgTypes[11]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -437,7 +851,7 @@ func (x *ImportTasksResponse) String() string {
 func (*ImportTasksResponse) ProtoMessage() {}
 
 func (x *ImportTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_dispatch_proto_msgTypes[11]
+	mi := &file_authority_v1_dispatch_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -450,26 +864,173 @@ func (x *ImportTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportTasksResponse.ProtoReflect.Descriptor instead.
 func (*ImportTasksResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{11}
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ImportTasksResponse) GetResults() []*ImportedTask {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+type ImportedTask struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// imported, already_imported (even if it was cancelled since), or refused.
+	Outcome string `protobuf:"bytes,2,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// Why it was refused.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Its schedule or status has a form that is kept but can no longer be given.
+	Historical bool `protobuf:"varint,4,opt,name=historical,proto3" json:"historical,omitempty"`
+	// It is active and its next_run has passed, so it runs once a runner connects.
+	Due           bool `protobuf:"varint,5,opt,name=due,proto3" json:"due,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImportedTask) Reset() {
+	*x = ImportedTask{}
+	mi := &file_authority_v1_dispatch_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImportedTask) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImportedTask) ProtoMessage() {}
+
+func (x *ImportedTask) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_dispatch_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImportedTask.ProtoReflect.Descriptor instead.
+func (*ImportedTask) Descriptor() ([]byte, []int) {
+	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ImportedTask) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *ImportedTask) GetOutcome() string {
+	if x != nil {
+		return x.Outcome
+	}
+	return ""
+}
+
+func (x *ImportedTask) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ImportedTask) GetHistorical() bool {
+	if x != nil {
+		return x.Historical
+	}
+	return false
+}
+
+func (x *ImportedTask) GetDue() bool {
+	if x != nil {
+		return x.Due
+	}
+	return false
 }
 
 var File_authority_v1_dispatch_proto protoreflect.FileDescriptor
 
 const file_authority_v1_dispatch_proto_rawDesc = "" +
 	"\n" +
-	"\x1bauthority/v1/dispatch.proto\x12\fauthority.v1\"\x12\n" +
-	"\x10ListTasksRequest\"\x13\n" +
-	"\x11ListTasksResponse\"\x13\n" +
-	"\x11RemoveTaskRequest\"\x14\n" +
-	"\x12RemoveTaskResponse\"\x11\n" +
-	"\x0fTimezoneRequest\"\x12\n" +
-	"\x10TimezoneResponse\"\x16\n" +
-	"\x14DispatchTasksRequest\"\x17\n" +
-	"\x15DispatchTasksResponse\"\x17\n" +
-	"\x15ReportDispatchRequest\"\x18\n" +
-	"\x16ReportDispatchResponse\"\x14\n" +
-	"\x12ImportTasksRequest\"\x15\n" +
-	"\x13ImportTasksResponseBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
+	"\x1bauthority/v1/dispatch.proto\x12\fauthority.v1\"\xbc\x03\n" +
+	"\x04Task\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x19\n" +
+	"\bchat_jid\x18\x03 \x01(\tR\achatJid\x12\x16\n" +
+	"\x06prompt\x18\x04 \x01(\tR\x06prompt\x12\x16\n" +
+	"\x06script\x18\x05 \x01(\tR\x06script\x12#\n" +
+	"\rschedule_type\x18\x06 \x01(\tR\fscheduleType\x12%\n" +
+	"\x0eschedule_value\x18\a \x01(\tR\rscheduleValue\x12\x1a\n" +
+	"\btimezone\x18\b \x01(\tR\btimezone\x12!\n" +
+	"\fcontext_mode\x18\t \x01(\tR\vcontextMode\x12\x16\n" +
+	"\x06status\x18\n" +
+	" \x01(\tR\x06status\x12\x19\n" +
+	"\bnext_run\x18\v \x01(\tR\anextRun\x12\x1f\n" +
+	"\vauthor_tier\x18\f \x01(\tR\n" +
+	"authorTier\x122\n" +
+	"\x15continuation_cycle_id\x18\r \x01(\tR\x13continuationCycleId\x120\n" +
+	"\blast_run\x18\x0e \x01(\v2\x15.authority.v1.TaskRunR\alastRun\"\x81\x01\n" +
+	"\aTaskRun\x12\x1f\n" +
+	"\vdispatch_id\x18\x01 \x01(\tR\n" +
+	"dispatchId\x12#\n" +
+	"\rscheduled_for\x18\x02 \x01(\tR\fscheduledFor\x12\x18\n" +
+	"\aoutcome\x18\x03 \x01(\tR\aoutcome\x12\x16\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\"(\n" +
+	"\x10ListTasksRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\"=\n" +
+	"\x11ListTasksResponse\x12(\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x12.authority.v1.TaskR\x05tasks\",\n" +
+	"\x11RemoveTaskRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\"\x14\n" +
+	"\x12RemoveTaskResponse\"%\n" +
+	"\x0fTimezoneRequest\x12\x12\n" +
+	"\x04zone\x18\x01 \x01(\tR\x04zone\"H\n" +
+	"\x10TimezoneResponse\x12\x12\n" +
+	"\x04zone\x18\x01 \x01(\tR\x04zone\x12 \n" +
+	"\vrescheduled\x18\x02 \x01(\x05R\vrescheduled\"Q\n" +
+	"\x14DispatchTasksRequest\x12\x1f\n" +
+	"\vmax_running\x18\x01 \x01(\x05R\n" +
+	"maxRunning\x12\x18\n" +
+	"\arunning\x18\x02 \x03(\tR\arunning\"\x99\x02\n" +
+	"\x15DispatchTasksResponse\x12\x1f\n" +
+	"\vdispatch_id\x18\x01 \x01(\tR\n" +
+	"dispatchId\x12#\n" +
+	"\rscheduled_for\x18\x02 \x01(\tR\fscheduledFor\x12\x1a\n" +
+	"\btimezone\x18\x03 \x01(\tR\btimezone\x12&\n" +
+	"\x04task\x18\x04 \x01(\v2\x12.authority.v1.TaskR\x04task\x12>\n" +
+	"\x03env\x18\x05 \x03(\v2,.authority.v1.DispatchTasksResponse.EnvEntryR\x03env\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
+	"\x15ReportDispatchRequest\x12\x1f\n" +
+	"\vdispatch_id\x18\x01 \x01(\tR\n" +
+	"dispatchId\x12\x1c\n" +
+	"\tsucceeded\x18\x02 \x01(\bR\tsucceeded\x12\x16\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"\x18\n" +
+	"\x16ReportDispatchResponse\"\xf5\x01\n" +
+	"\x12ImportTasksRequest\x12(\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x12.authority.v1.TaskR\x05tasks\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12Z\n" +
+	"\x0eplanned_groups\x18\x03 \x03(\v23.authority.v1.ImportTasksRequest.PlannedGroupsEntryR\rplannedGroups\x1a@\n" +
+	"\x12PlannedGroupsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"K\n" +
+	"\x13ImportTasksResponse\x124\n" +
+	"\aresults\x18\x01 \x03(\v2\x1a.authority.v1.ImportedTaskR\aresults\"\x8b\x01\n" +
+	"\fImportedTask\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x18\n" +
+	"\aoutcome\x18\x02 \x01(\tR\aoutcome\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1e\n" +
+	"\n" +
+	"historical\x18\x04 \x01(\bR\n" +
+	"historical\x12\x10\n" +
+	"\x03due\x18\x05 \x01(\bR\x03dueBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
 
 var (
 	file_authority_v1_dispatch_proto_rawDescOnce sync.Once
@@ -483,27 +1044,39 @@ func file_authority_v1_dispatch_proto_rawDescGZIP() []byte {
 	return file_authority_v1_dispatch_proto_rawDescData
 }
 
-var file_authority_v1_dispatch_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_authority_v1_dispatch_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_authority_v1_dispatch_proto_goTypes = []any{
-	(*ListTasksRequest)(nil),       // 0: authority.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),      // 1: authority.v1.ListTasksResponse
-	(*RemoveTaskRequest)(nil),      // 2: authority.v1.RemoveTaskRequest
-	(*RemoveTaskResponse)(nil),     // 3: authority.v1.RemoveTaskResponse
-	(*TimezoneRequest)(nil),        // 4: authority.v1.TimezoneRequest
-	(*TimezoneResponse)(nil),       // 5: authority.v1.TimezoneResponse
-	(*DispatchTasksRequest)(nil),   // 6: authority.v1.DispatchTasksRequest
-	(*DispatchTasksResponse)(nil),  // 7: authority.v1.DispatchTasksResponse
-	(*ReportDispatchRequest)(nil),  // 8: authority.v1.ReportDispatchRequest
-	(*ReportDispatchResponse)(nil), // 9: authority.v1.ReportDispatchResponse
-	(*ImportTasksRequest)(nil),     // 10: authority.v1.ImportTasksRequest
-	(*ImportTasksResponse)(nil),    // 11: authority.v1.ImportTasksResponse
+	(*Task)(nil),                   // 0: authority.v1.Task
+	(*TaskRun)(nil),                // 1: authority.v1.TaskRun
+	(*ListTasksRequest)(nil),       // 2: authority.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),      // 3: authority.v1.ListTasksResponse
+	(*RemoveTaskRequest)(nil),      // 4: authority.v1.RemoveTaskRequest
+	(*RemoveTaskResponse)(nil),     // 5: authority.v1.RemoveTaskResponse
+	(*TimezoneRequest)(nil),        // 6: authority.v1.TimezoneRequest
+	(*TimezoneResponse)(nil),       // 7: authority.v1.TimezoneResponse
+	(*DispatchTasksRequest)(nil),   // 8: authority.v1.DispatchTasksRequest
+	(*DispatchTasksResponse)(nil),  // 9: authority.v1.DispatchTasksResponse
+	(*ReportDispatchRequest)(nil),  // 10: authority.v1.ReportDispatchRequest
+	(*ReportDispatchResponse)(nil), // 11: authority.v1.ReportDispatchResponse
+	(*ImportTasksRequest)(nil),     // 12: authority.v1.ImportTasksRequest
+	(*ImportTasksResponse)(nil),    // 13: authority.v1.ImportTasksResponse
+	(*ImportedTask)(nil),           // 14: authority.v1.ImportedTask
+	nil,                            // 15: authority.v1.DispatchTasksResponse.EnvEntry
+	nil,                            // 16: authority.v1.ImportTasksRequest.PlannedGroupsEntry
 }
 var file_authority_v1_dispatch_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	1,  // 0: authority.v1.Task.last_run:type_name -> authority.v1.TaskRun
+	0,  // 1: authority.v1.ListTasksResponse.tasks:type_name -> authority.v1.Task
+	0,  // 2: authority.v1.DispatchTasksResponse.task:type_name -> authority.v1.Task
+	15, // 3: authority.v1.DispatchTasksResponse.env:type_name -> authority.v1.DispatchTasksResponse.EnvEntry
+	0,  // 4: authority.v1.ImportTasksRequest.tasks:type_name -> authority.v1.Task
+	16, // 5: authority.v1.ImportTasksRequest.planned_groups:type_name -> authority.v1.ImportTasksRequest.PlannedGroupsEntry
+	14, // 6: authority.v1.ImportTasksResponse.results:type_name -> authority.v1.ImportedTask
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_authority_v1_dispatch_proto_init() }
@@ -517,7 +1090,7 @@ func file_authority_v1_dispatch_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_authority_v1_dispatch_proto_rawDesc), len(file_authority_v1_dispatch_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
