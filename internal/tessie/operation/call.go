@@ -1,0 +1,145 @@
+package operation
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/host-authority/host-authority/internal/printable"
+)
+
+// Call is a request that the table allows. Get one from Parse or Operation.Call.
+type Call struct {
+	Op *Operation
+	// VIN is empty if the operation needs no vehicle.
+	VIN string
+	// Query and Body are as the caller gave them. Query is never nil, and Body
+	// is nil unless the operation has one.
+	Query, Body map[string]string
+}
+
+// Parse checks a request as it travels. body is a JSON object, or empty.
+func Parse(method, path string, query map[string]string, body string) (*Call, error) {
+	route, vin := path, ""
+	if first, rest, ok := strings.Cut(strings.TrimPrefix(path, "/"), "/"); ok && IsVIN(first) && path[0] == '/' {
+		route, vin = "/"+vinPlaceholder+"/"+rest, first
+	}
+	i := slices.IndexFunc(All, func(op *Operation) bool { return op.Method == method && op.Route == route })
+	if i < 0 {
+		// What follows a ? could be an address.
+		shown, _, _ := strings.Cut(method+" "+path, "?")
+		return nil, fmt.Errorf("%q is not a supported operation", printable.Cut(shown, 100))
+	}
+	call := &Call{Op: All[i], VIN: vin, Query: query}
+	if query == nil {
+		call.Query = map[string]string{}
+	}
+	if body != "" && json.Unmarshal([]byte(body), &call.Body) != nil {
+		return nil, errors.New("the body must be a JSON object of strings")
+	}
+	return call.checked()
+}
+
+// Call checks a request given as named arguments, as a tool has them.
+func (o *Operation) Call(vin string, args map[string]string) (*Call, error) {
+	call := &Call{Op: o, VIN: vin, Query: map[string]string{}}
+	if o.hasBody() {
+		call.Body = map[string]string{}
+	}
+	for name, value := range args {
+		if p := o.param(name); p != nil && p.InBody {
+			call.Body[name] = value
+		} else {
+			call.Query[name] = value
+		}
+	}
+	return call.checked()
+}
+
+func (o *Operation) hasBody() bool {
+	return slices.ContainsFunc(o.Params, func(p Param) bool { return p.InBody })
+}
+
+func (o *Operation) param(name string) *Param {
+	if i := slices.IndexFunc(o.Params, func(p Param) bool { return p.Name == name }); i >= 0 {
+		return &o.Params[i]
+	}
+	return nil
+}
+
+func (c *Call) checked() (*Call, error) {
+	if c.Op.NeedsVehicle() != IsVIN(c.VIN) {
+		return nil, fmt.Errorf("%s needs a VIN where its route has one, and nowhere else", c.Op.Name)
+	}
+	if c.Body != nil && !c.Op.hasBody() {
+		return nil, fmt.Errorf("%s takes no body", c.Op.Name)
+	}
+	if err := errors.Join(c.checkGiven(c.Query, false), c.checkGiven(c.Body, true)); err != nil {
+		return nil, err
+	}
+	for _, p := range c.Op.Params {
+		if p.Required && c.Arg(p.Name) == "" {
+			return nil, fmt.Errorf("%s needs %s", c.Op.Name, p.Name)
+		}
+	}
+	return c, nil
+}
+
+func (c *Call) checkGiven(given map[string]string, inBody bool) error {
+	for name, value := range given {
+		p := c.Op.param(name)
+		if p == nil || p.InBody != inBody {
+			return fmt.Errorf("%s takes no parameter %q there", c.Op.Name, printable.Cut(name, 40))
+		}
+		if err := p.Check(value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Arg is the value that the caller gave for a parameter, or empty.
+func (c *Call) Arg(name string) string { return c.Query[name] + c.Body[name] }
+
+// Role is the least role that may make the call.
+func (c *Call) Role() Role {
+	role := c.Op.Role
+	for _, p := range c.Op.Params {
+		if c.Arg(p.Name) != "" {
+			role = max(role, p.Role)
+		}
+	}
+	return role
+}
+
+// Path is the route with the VIN in place.
+func (c *Call) Path() string { return strings.Replace(c.Op.Route, vinPlaceholder, c.VIN, 1) }
+
+// Target is the path and query to send to Tessie, defaults included.
+func (c *Call) Target() string {
+	query := url.Values{}
+	for _, p := range c.Op.Params {
+		if value, given := c.Query[p.Name]; given {
+			query.Set(p.Name, value)
+		} else if p.Default != "" {
+			query.Set(p.Name, p.Default)
+		}
+	}
+	if len(query) == 0 {
+		return c.Path()
+	}
+	return c.Path() + "?" + query.Encode()
+}
+
+// BodyJSON is the body to send to Tessie, or nil.
+func (c *Call) BodyJSON() []byte {
+	if c.Body == nil {
+		return nil
+	}
+	encoded, _ := json.Marshal(c.Body, json.Deterministic(true)) // checked strings always encode
+	return encoded
+}

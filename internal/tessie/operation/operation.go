@@ -1,0 +1,65 @@
+// Package operation is the one table of what can be asked of Tessie: each
+// operation's route, parameters, least role, projection and readback. The
+// authority enforces it and the agent's tools are generated from it.
+package operation
+
+import (
+	"net/http"
+	"strings"
+)
+
+// Role is what a chat may do. Greater includes lesser; the zero value is nothing.
+type Role int
+
+// The roles.
+const (
+	NoRole Role = iota
+	Read
+	Control
+	Owner
+)
+
+func (r Role) String() string { return [...]string{"none", "read", "control", "owner"}[r] }
+
+// Operation is one row of the table.
+type Operation struct {
+	// Name is what tools call it, and the action in a control's confirmation.
+	Name   string
+	Help   string
+	Method string
+	// Route is the whole path, in which only {vin} varies. Tessie also runs
+	// commands that arrive as a GET, so the exact path is the safety boundary.
+	Route  string
+	Role   Role
+	Params []Param
+	// Visible is all that a role below Owner sees of a read's answer.
+	Visible Shape
+	// Readback is how the car's state shows that a control took hold, if it can.
+	Readback *Readback
+}
+
+const vinPlaceholder = "{vin}"
+
+// IsControl reports whether the operation has an effect.
+func (o *Operation) IsControl() bool { return o.Method == http.MethodPost }
+
+// NeedsVehicle reports whether the route names one vehicle.
+func (o *Operation) NeedsVehicle() bool { return strings.Contains(o.Route, vinPlaceholder) }
+
+// Confirmation is what a control must carry for the vehicle with that alias.
+func (o *Operation) Confirmation(alias string) string { return alias + ":" + o.Name }
+
+// Find returns the operation with that name, or nil.
+func Find(name string) *Operation {
+	for _, op := range All {
+		if op.Name == name {
+			return op
+		}
+	}
+	return nil
+}
+
+// IsVIN reports whether text is a vehicle identification number.
+func IsVIN(text string) bool {
+	return len(text) == 17 && strings.Trim(text, "ABCDEFGHJKLMNPRSTUVWXYZ0123456789") == ""
+}

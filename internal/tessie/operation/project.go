@@ -1,0 +1,131 @@
+package operation
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Shape names the members of an object, or of each object in an array, that
+// may be shown. A member whose own Shape is nil is shown only if it is a
+// scalar, so nothing can hide beneath an allowed name.
+type Shape map[string]Shape
+
+func fields(names string) Shape {
+	shape := Shape{}
+	for name := range strings.FieldsSeq(names) {
+		shape[name] = nil
+	}
+	return shape
+}
+
+func (s Shape) with(name string, member Shape) Shape {
+	s[name] = member
+	return s
+}
+
+// errMalformed quotes nothing, because the cause of a refusal is logged.
+var errMalformed = errors.New("the answer is not one well-formed JSON object")
+
+// Project appends to out what role may see of a read's answer. For Vehicles,
+// answer is one row. Numbers keep their digits.
+func (o *Operation) Project(out, answer []byte, role Role) ([]byte, error) {
+	p := projectors.Get().(*projector)
+	defer projectors.Put(p)
+	p.out, p.owner = out, role == Owner
+	defer func() { p.out = nil }()
+	p.decoder.Reset(bytes.NewBuffer(answer))
+	if p.decoder.PeekKind() != jsontext.KindBeginObject || p.container(o.Visible) != nil {
+		return nil, errMalformed
+	}
+	if _, err := p.decoder.ReadToken(); !errors.Is(err, io.EOF) {
+		return nil, errMalformed
+	}
+	return p.out, nil
+}
+
+// projector copies a document in one pass, leaving members out.
+type projector struct {
+	decoder jsontext.Decoder
+	out     []byte
+	owner   bool
+}
+
+// The decoder's tables for finding repeated names are worth keeping.
+var projectors = sync.Pool{New: func() any { return new(projector) }}
+
+// container copies the object or array that comes next.
+func (p *projector) container(shape Shape) error {
+	opening, err := p.decoder.ReadToken()
+	if err != nil {
+		return err
+	}
+	isObject := opening.Kind() == jsontext.KindBeginObject
+	p.out = append(p.out, byte(opening.Kind()))
+	empty := len(p.out)
+	for {
+		kind := p.decoder.PeekKind()
+		if kind == jsontext.KindEndObject || kind == jsontext.KindEndArray {
+			p.out = append(p.out, byte(kind))
+			_, err := p.decoder.ReadToken()
+			return err
+		}
+		before := len(p.out)
+		if before > empty {
+			p.out = append(p.out, ',')
+		}
+		var shown bool
+		if isObject {
+			shown, err = p.member(shape)
+		} else {
+			shown, err = p.value(shape)
+		}
+		if err != nil {
+			return err
+		}
+		if !shown {
+			p.out = p.out[:before]
+		}
+	}
+}
+
+func (p *projector) member(shape Shape) (shown bool, err error) {
+	quoted, err := p.decoder.ReadValue()
+	if err != nil {
+		return false, err
+	}
+	var buffer [64]byte
+	name, err := jsontext.AppendUnquote(buffer[:0], quoted)
+	if err != nil {
+		return false, err
+	}
+	inner, named := shape[string(name)]
+	if isCredential(name) || !named && !p.owner {
+		_, err := p.decoder.ReadValue()
+		return false, err
+	}
+	p.out = append(append(p.out, quoted...), ':')
+	return p.value(inner)
+}
+
+func (p *projector) value(shape Shape) (shown bool, err error) {
+	kind := p.decoder.PeekKind()
+	isContainer := kind == jsontext.KindBeginObject || kind == jsontext.KindBeginArray
+	if isContainer && (p.owner || shape != nil) {
+		return true, p.container(shape)
+	}
+	raw, err := p.decoder.ReadValue()
+	if shown = p.owner || kind == jsontext.KindNull || !isContainer && shape == nil; shown {
+		p.out = append(p.out, raw...)
+	}
+	return shown, err
+}
+
+// isCredential names the members that not even the owner's agent gets.
+func isCredential(name []byte) bool {
+	return string(name) == "tokens" || bytes.HasPrefix(name, []byte("backseat_token"))
+}
