@@ -63,3 +63,9 @@ func Find(name string) *Operation {
 func IsVIN(text string) bool {
 	return len(text) == 17 && strings.Trim(text, "ABCDEFGHJKLMNPRSTUVWXYZ0123456789") == ""
 }
+
+// IsHex reports whether text is exactly that many lowercase hex digits, as
+// request ids and digests are.
+func IsHex(text string, digits int) bool {
+	return len(text) == digits && strings.Trim(text, "0123456789abcdef") == ""
+}

@@ -285,7 +285,7 @@ type JournalEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The digest in the journal file's name.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// complete, uncertain, not_sent, resolved or unreadable.
+	// sending, complete, not_sent, uncertain, unreadable or resolved.
 	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	// These five come from the event log, and are empty once it has let them go.
 	Group     string                 `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`

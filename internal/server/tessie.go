@@ -1,0 +1,65 @@
+package server
+
+import (
+	"cmp"
+	"context"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/host-authority/host-authority/internal/tessie"
+	"github.com/host-authority/host-authority/internal/tessie/journal"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+const defaultJournalLimit = 1000
+
+func (s agentService) Policy(ctx context.Context, request *pb.PolicyRequest) (*pb.PolicyResponse, error) {
+	data, err := s.tessie.Policy(ctx, request.GetGroup())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.PolicyResponse{DataJson: string(data)}, nil
+}
+
+func (s agentService) Request(ctx context.Context, request *pb.RequestRequest) (*pb.RequestResponse, error) {
+	reply, err := s.tessie.Do(ctx, tessie.Request{
+		Folder: request.GetGroup(), ID: request.GetRequestId(), WrittenAt: writtenAt(request.GetWrittenAt()),
+		Method: request.GetMethod(), Path: request.GetPath(), Query: request.GetQuery(), Body: request.GetBodyJson(),
+		Confirmation: request.Confirmation,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.RequestResponse{Status: int32(reply.Status), DataJson: string(reply.Data), DispatchedAtEpoch: reply.DispatchedAt}, nil
+}
+
+func (s adminService) ListJournal(_ context.Context, request *pb.ListJournalRequest) (*pb.ListJournalResponse, error) {
+	limit := cmp.Or(max(0, int(request.GetLimit())), defaultJournalLimit)
+	commands, total, err := s.tessie.Commands(request.GetIdPrefix(), request.GetUnresolved(), limit)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ListJournalResponse{Entries: each(commands, journalMessage), Total: int32(total)}, nil
+}
+
+func (s adminService) ResolveJournal(_ context.Context, request *pb.ResolveJournalRequest) (*pb.ResolveJournalResponse, error) {
+	command, err := s.tessie.Resolve(request.GetId(), request.GetFinding())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ResolveJournalResponse{Entry: journalMessage(command)}, nil
+}
+
+func journalMessage(c *tessie.Command) *pb.JournalEntry {
+	entry := &pb.JournalEntry{
+		Id: c.ID, State: string(c.State), Time: timestamppb.New(c.Time), Note: c.Note,
+		Group: c.Asked.Group, Jid: c.Asked.JID, RequestId: c.Asked.Request, Vin: c.Asked.Subject, Action: c.Asked.Action,
+	}
+	if c.Receipt != nil {
+		entry.Status = int32(c.Receipt.Status)
+		if journal.Succeeded(c.Receipt.Status) {
+			entry.Result = &c.Receipt.Accepted
+		}
+	}
+	return entry
+}

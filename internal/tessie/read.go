@@ -1,0 +1,138 @@
+package tessie
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/audit"
+	"github.com/host-authority/host-authority/internal/onecli"
+	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/tessie/fleet"
+	"github.com/host-authority/host-authority/internal/tessie/journal"
+	"github.com/host-authority/host-authority/internal/tessie/operation"
+)
+
+const (
+	// getTimeout lets a read's two GETs end before the client's 75 s do.
+	getTimeout = 35 * time.Second
+	// maxDataBytes leaves room for the envelope in the 2 MiB that clients read.
+	maxDataBytes = 2<<20 - 256
+)
+
+var null = []byte("null")
+
+func (b *Broker) read(ctx context.Context, c *caller, call *operation.Call, event *audit.Event) (Reply, error) {
+	if err := b.authorize(c, call.Role()); err != nil {
+		return Reply{}, err
+	}
+	if err := c.mayName(call.VIN); err != nil {
+		return Reply{}, err
+	}
+	leave, err := b.queue.enter(c.group.Folder)
+	if err != nil {
+		return Reply{}, err
+	}
+	defer leave()
+
+	var reply Reply
+	if call.Op == operation.Vehicles {
+		reply, err = b.readVehicles(ctx, c)
+	} else {
+		reply, err = b.readVehicle(ctx, c, call)
+	}
+	if len(reply.Data) > maxDataBytes {
+		return Reply{}, refusal.ReplyTooLarge.Errorf("the answer is %d bytes, and the limit is %d", len(reply.Data), maxDataBytes)
+	}
+	event.Status = reply.Status
+	return reply, err
+}
+
+func (b *Broker) readVehicles(ctx context.Context, c *caller) (Reply, error) {
+	inventory, err := b.fetchInventory(ctx)
+	if err := b.reauthorize(c, operation.Read); err != nil {
+		return Reply{}, err
+	}
+	if status, ok := errors.AsType[inventoryStatus](err); ok {
+		return Reply{Status: int(status), Data: null}, nil
+	}
+	if err != nil {
+		return Reply{}, err
+	}
+	data, err := inventory.Admit(c.policy).Project(c.role)
+	return Reply{Status: 200, Data: data}, refusal.Provider.Wrap(err)
+}
+
+func (b *Broker) readVehicle(ctx context.Context, c *caller, call *operation.Call) (Reply, error) {
+	inventory, err := b.fetchInventory(ctx)
+	if err != nil {
+		return Reply{}, err
+	}
+	if _, err := b.admit(c, call, inventory); err != nil {
+		return Reply{}, err
+	}
+	response, err := b.get(ctx, call.Target())
+	if err != nil {
+		return Reply{}, err
+	}
+	if _, err := b.admit(c, call, inventory); err != nil {
+		return Reply{}, err
+	}
+	if !journal.Succeeded(response.Status) {
+		return Reply{Status: response.Status, Data: null}, nil
+	}
+	data, err := call.Op.Project(make([]byte, 0, len(response.Body)), response.Body, c.role)
+	return Reply{Status: response.Status, Data: data}, refusal.Provider.Wrap(err)
+}
+
+// admit follows a wait. It returns the vehicle's alias if the caller, as now
+// registered, may make the call under the policy as it now stands.
+func (b *Broker) admit(c *caller, call *operation.Call, inventory *fleet.Inventory) (alias string, err error) {
+	if err := b.reauthorize(c, call.Role()); err != nil {
+		return "", err
+	}
+	vehicle, err := inventory.Admit(c.policy).Find(call.VIN)
+	return vehicle.Alias, err
+}
+
+// inventoryStatus is Tessie's refusal to list the vehicles.
+type inventoryStatus int
+
+func (s inventoryStatus) Error() string {
+	return fmt.Sprintf("Tessie answered the vehicle list with status %d", int(s))
+}
+
+// fetchInventory always asks Tessie.
+func (b *Broker) fetchInventory(ctx context.Context) (*fleet.Inventory, error) {
+	response, err := b.get(ctx, operation.Vehicles.Route)
+	if refusal.CodeOf(err) == refusal.ReplyTooLarge {
+		return nil, refusal.Provider.Wrap(err) // there is no range to narrow
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !journal.Succeeded(response.Status) {
+		return nil, refusal.Provider.Wrap(inventoryStatus(response.Status))
+	}
+	inventory, err := fleet.Parse(response.Body, b.inventory.Load())
+	b.inventory.Store(inventory)
+	return inventory, err
+}
+
+func (b *Broker) get(ctx context.Context, target string) (onecli.Response, error) {
+	bounded, cancel := context.WithTimeout(ctx, getTimeout)
+	defer cancel()
+	response, err := b.gateway.Get(bounded, target)
+	switch {
+	case ctx.Err() != nil:
+		return onecli.Response{}, ctx.Err()
+	case err != nil && bounded.Err() != nil:
+		return onecli.Response{}, refusal.Gateway.Errorf("no answer within %s: %w", getTimeout, err)
+	case err == nil && !isStatus(response.Status):
+		return onecli.Response{}, refusal.Provider.Errorf("%d is not an HTTP status", response.Status)
+	}
+	return response, err
+}
+
+func isStatus(status int) bool { return status >= 100 && status <= 599 }
