@@ -1,0 +1,189 @@
+package simulator
+
+import (
+	"bytes"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+)
+
+// FirstDriveID is the id of each car's oldest drive.
+const FirstDriveID = 900001
+
+// firstDriveAt is when that drive started: 2024-01-01T00:00:00Z.
+const firstDriveAt = 1704067200
+
+func ok(body []byte) reply { return reply{status: http.StatusOK, body: body} }
+
+// serve answers one request that carries the Tessie key.
+func (a *account) serve(request Request, key string) reply {
+	// Tessie's error bodies are undocumented, so these assume the worst.
+	refuse := func(status int) reply {
+		return reply{status: status, body: fill(`{"error":$error,"access_token":$key,"latitude":`+latitude+`}`, values{"error": http.StatusText(status), "key": key})}
+	}
+	if request.Path == "/vehicles" {
+		return ok(a.list(request.Query.Get("only_active") == "true"))
+	}
+	vin, route, _ := strings.Cut(strings.TrimPrefix(request.Path, "/"), "/")
+	v := a.byVIN[vin]
+	if v == nil {
+		return refuse(http.StatusNotFound)
+	}
+	if body := v.read(route, request.Query); body != nil {
+		return ok(body)
+	}
+	status, wasAsleep := http.StatusNotFound, v.Asleep
+	name, isCommand := strings.CutPrefix(route, "command/")
+	switch {
+	case isCommand, route == "wake":
+		status = v.command(name, request.Query)
+	case route == "drives/set_tag":
+		name, status = "set_tag", v.setTag(request.Body)
+	}
+	if status != http.StatusOK {
+		return refuse(status)
+	}
+	a.allEffects++
+	a.effects[name]++
+	if name == "share" {
+		a.shares[strings.Clone(v.Destination)]++
+	}
+	a.changed(v)
+	return ok(fill(`{"result":true,"woke":$woke}`, values{"woke": wasAsleep && !v.Asleep}))
+}
+
+func (a *account) list(onlyActive bool) []byte {
+	if a.inventory != nil && !onlyActive {
+		return a.inventory
+	}
+	var rows [][]byte
+	for _, v := range a.vehicles {
+		if v.Active || !onlyActive {
+			rows = append(rows, fill(inventoryRow, values{"vin": v.vin, "active": v.Active, "archived": !v.Active, "state": v.cachedState()}))
+		}
+	}
+	body := results(rows)
+	if !onlyActive {
+		a.inventory = body
+	}
+	return body
+}
+
+func results(rows [][]byte) []byte {
+	return fill(`{"results":[$rows]}`, values{"rows": bytes.Join(rows, []byte(","))})
+}
+
+// read returns nil if route is not a read. No read wakes the car.
+func (v *vehicle) read(route string, query url.Values) []byte {
+	switch route {
+	case "state":
+		if v.Asleep && query.Get("use_cache") == "false" {
+			return fill(`{"state":"asleep"}`, nil)
+		}
+		return v.cachedState()
+	case "drives":
+		return v.drives(query)
+	}
+	if template, found := readBodies[route]; found {
+		return fill(template, values{"status": v.unlessAsleep("awake"), "seconds": v.Updated.Unix(), "battery": v.Battery})
+	}
+	return nil
+}
+
+func (v *vehicle) unlessAsleep(word string) string {
+	if v.Asleep {
+		return "asleep"
+	}
+	return word
+}
+
+func (v *vehicle) cachedState() []byte {
+	if v.state == nil {
+		// Odd and past 2^53, so that a detour through a float changes it.
+		id := 9_100_000_000_000_001 + 2*int64(v.number)
+		v.state = fill(stateBody, values{
+			"id": id, "id_s": strconv.FormatInt(id, 10), "vehicle_id": id + 100_000_000, "vin": v.vin,
+			"name": orNull(v.Name), "access": orNull(v.Access), "state": v.unlessAsleep("online"), "ms": v.Updated.UnixMilli(),
+			"locked": v.Locked, "climate_on": v.ClimateOn, "temperature": v.Temperature,
+			"charging_state": v.ChargingState, "battery": v.Battery, "charge_limit": v.ChargeLimit,
+		})
+	}
+	return v.state
+}
+
+func orNull(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
+
+// drives lists the matching drives, newest first.
+func (v *vehicle) drives(query url.Values) []byte {
+	from, _ := strconv.Atoi(query.Get("from"))
+	to, unbounded := strconv.Atoi(query.Get("to"))
+	var rows [][]byte
+	for i := v.Drives - 1; i >= 0; i-- {
+		id, start := FirstDriveID+i, firstDriveAt+3600*i
+		if start >= from && (start <= to || unbounded != nil) && (!query.Has("tag") || query.Get("tag") == v.tags[id]) {
+			rows = append(rows, fill(driveRow, values{"id": id, "start": start, "end": start + 1260, "tag": orNull(v.tags[id])}))
+		}
+	}
+	return results(rows)
+}
+
+func (v *vehicle) command(name string, query url.Values) (status int) {
+	switch name {
+	case "wake", "flash":
+	case "lock", "unlock":
+		v.Locked = name == "lock"
+	case "start_climate", "stop_climate":
+		v.ClimateOn = name == "start_climate"
+	case "start_charging":
+		v.ChargingState = "Charging"
+	case "stop_charging":
+		v.ChargingState = "Stopped"
+	case "set_temperatures":
+		degrees, err := strconv.ParseFloat(query.Get("temperature"), 64)
+		if inRange := degrees >= 15 && degrees <= 28; err != nil || !inRange {
+			return http.StatusBadRequest
+		}
+		v.Temperature = degrees
+	case "set_charge_limit":
+		percent, err := strconv.Atoi(query.Get("percent"))
+		if err != nil || percent < 50 || percent > 100 {
+			return http.StatusBadRequest
+		}
+		v.ChargeLimit = percent
+	case "share":
+		if query.Get("value") == "" {
+			return http.StatusBadRequest
+		}
+		v.Destination = query.Get("value")
+	default:
+		return http.StatusNotFound
+	}
+	// Rounded up, so that a timestamp in milliseconds is never before the dispatch.
+	v.Asleep, v.Updated = false, time.Now().Truncate(time.Millisecond).Add(time.Millisecond)
+	return http.StatusOK
+}
+
+func (v *vehicle) setTag(body string) (status int) {
+	var change struct {
+		Drives string `json:"drives"`
+		Tag    string `json:"tag"`
+	}
+	if json.Unmarshal([]byte(body), &change) != nil || change.Drives == "" {
+		return http.StatusBadRequest
+	}
+	for drive := range strings.SplitSeq(change.Drives, ",") {
+		if id, _ := strconv.Atoi(drive); id >= FirstDriveID && id < FirstDriveID+v.Drives {
+			v.tags[id] = change.Tag
+		}
+	}
+	return http.StatusOK
+}
