@@ -105,3 +105,17 @@ func runInBubblewrap(ctx context.Context, spec Spec, stdout, stderr io.Writer) (
 	}
 	return rc, err
 }
+
+// ProbeSystem is Probe for bubblewrap with nothing but the system in it.
+func ProbeSystem(ctx context.Context) error {
+	args, err := BaseArguments(Spec{})
+	if err != nil {
+		return refusal.SandboxUnavailable.Wrap(err)
+	}
+	var said head
+	_, err = Bubblewrap{Args: slices.Concat(args, []string{"--"}, harmless), Stderr: &said}.Run(ctx)
+	if errors.Is(err, ErrNotStarted) {
+		return diagnose(string(said.kept))
+	}
+	return err
+}

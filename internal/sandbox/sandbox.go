@@ -60,6 +60,9 @@ type Result struct {
 
 var errTimeout = errors.New("the program ran out of time")
 
+// harmless is the program of a probe.
+var harmless = []string{"/bin/sh", "-c", ":"}
+
 // Run runs the program to its end, or kills it with all that it started.
 //
 // With refusal.HarnessFailed or refusal.SandboxUnavailable, nothing ran. If ctx
@@ -100,7 +103,7 @@ func confine(ctx context.Context, spec Spec, stdout, stderr io.Writer) (int, err
 // Probe starts the sandbox that Run would, around a program that does nothing.
 // Its refusal names the cause and the fix.
 func Probe(ctx context.Context, spec Spec) error {
-	spec.Argv, spec.Timeout = []string{"/bin/sh", "-c", ":"}, probeTimeout
+	spec.Argv, spec.Timeout = harmless, probeTimeout
 	result, err := Run(ctx, spec)
 	switch {
 	case err != nil:

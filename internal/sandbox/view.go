@@ -117,7 +117,7 @@ func hiddenPlaces(paths []string) ([]string, error) {
 		return nil, err
 	}
 	var places []string
-	for _, path := range slices.Concat(paths, systemSecrets, secretsAtHome()) {
+	for _, path := range slices.Concat(paths, Secrets()) {
 		if path == "" {
 			continue
 		}
@@ -133,7 +133,9 @@ func hiddenPlaces(paths []string) ([]string, error) {
 	return hostpath.Outermost(places), nil
 }
 
-func secretsAtHome() (paths []string) {
+// Secrets lists where this user's and this system's well-known secrets would be.
+func Secrets() []string {
+	paths := slices.Clone(systemSecrets)
 	homes := []string{os.Getenv("HOME")}
 	if account, err := user.Current(); err == nil {
 		homes = append(homes, account.HomeDir)

@@ -56,6 +56,16 @@ func (t Table) Aliases(path string) []string {
 	return aliases
 }
 
+// IsShownBy reports whether m, from any process's table, is a mount of dir itself.
+func (t Table) IsShownBy(dir string, m *mountinfo.Info) bool {
+	holder := t.holder(dir)
+	if holder == nil || holder.Major != m.Major || holder.Minor != m.Minor {
+		return false
+	}
+	inner, _ := Rebase(dir, holder.Mountpoint, holder.Root)
+	return inner == m.Root
+}
+
 // holder is the mount in which path lies. It descends from the root as a lookup
 // does, because a mount can be covered by a later one at or above its place.
 func (t Table) holder(path string) (holder *mountinfo.Info) {

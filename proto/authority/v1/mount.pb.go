@@ -21,8 +21,22 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// PlanMountsRequest asks what one container may see. If any mount is refused,
+// so is the call, and its message has a line for each.
 type PlanMountsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Folder string                 `protobuf:"bytes,1,opt,name=folder,proto3" json:"folder,omitempty"`
+	// default or maintenance; default if empty.
+	Session string `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
+	// The absolute path of a directory to show a main group, read-only, at
+	// /workspace/project.
+	Project string `protobuf:"bytes,3,opt,name=project,proto3" json:"project,omitempty"`
+	// At most 32, and none for an untrusted group.
+	AdditionalMounts []*AdditionalMount `protobuf:"bytes,4,rep,name=additional_mounts,json=additionalMounts,proto3" json:"additional_mounts,omitempty"`
+	// The caller's promise to open each source without following any link, and to
+	// mount what it opened. Without it, a source is refused while a running
+	// container can write a directory above it.
+	ByDescriptor  bool `protobuf:"varint,5,opt,name=by_descriptor,json=byDescriptor,proto3" json:"by_descriptor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -57,15 +71,124 @@ func (*PlanMountsRequest) Descriptor() ([]byte, []int) {
 	return file_authority_v1_mount_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *PlanMountsRequest) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
+func (x *PlanMountsRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *PlanMountsRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *PlanMountsRequest) GetAdditionalMounts() []*AdditionalMount {
+	if x != nil {
+		return x.AdditionalMounts
+	}
+	return nil
+}
+
+func (x *PlanMountsRequest) GetByDescriptor() bool {
+	if x != nil {
+		return x.ByDescriptor
+	}
+	return false
+}
+
+// AdditionalMount must pass the mount allowlist.
+type AdditionalMount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An absolute path.
+	HostPath string `protobuf:"bytes,1,opt,name=host_path,json=hostPath,proto3" json:"host_path,omitempty"`
+	// Its place beneath /workspace/extra; the last element of host_path if empty.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Granted only where the allowlist permits; otherwise the mount is read-only.
+	Writable      bool `protobuf:"varint,3,opt,name=writable,proto3" json:"writable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdditionalMount) Reset() {
+	*x = AdditionalMount{}
+	mi := &file_authority_v1_mount_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdditionalMount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdditionalMount) ProtoMessage() {}
+
+func (x *AdditionalMount) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_mount_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdditionalMount.ProtoReflect.Descriptor instead.
+func (*AdditionalMount) Descriptor() ([]byte, []int) {
+	return file_authority_v1_mount_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *AdditionalMount) GetHostPath() string {
+	if x != nil {
+		return x.HostPath
+	}
+	return ""
+}
+
+func (x *AdditionalMount) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AdditionalMount) GetWritable() bool {
+	if x != nil {
+		return x.Writable
+	}
+	return false
+}
+
+// PlanMountsResponse is safe only as a whole: some mounts mask parts of others.
 type PlanMountsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// To be made in this order.
+	Mounts      []*Mount          `protobuf:"bytes,1,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	Environment map[string]string `protobuf:"bytes,2,rep,name=environment,proto3" json:"environment,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The uid:gid to run the container as.
+	User string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	// Host paths that no mount of the caller's own may show.
+	HiddenPaths []string `protobuf:"bytes,4,rep,name=hidden_paths,json=hiddenPaths,proto3" json:"hidden_paths,omitempty"`
+	// What the owner should know, such as a mount that was made read-only.
+	Notes         []string `protobuf:"bytes,5,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PlanMountsResponse) Reset() {
 	*x = PlanMountsResponse{}
-	mi := &file_authority_v1_mount_proto_msgTypes[1]
+	mi := &file_authority_v1_mount_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -77,7 +200,7 @@ func (x *PlanMountsResponse) String() string {
 func (*PlanMountsResponse) ProtoMessage() {}
 
 func (x *PlanMountsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_mount_proto_msgTypes[1]
+	mi := &file_authority_v1_mount_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -90,16 +213,145 @@ func (x *PlanMountsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanMountsResponse.ProtoReflect.Descriptor instead.
 func (*PlanMountsResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_mount_proto_rawDescGZIP(), []int{1}
+	return file_authority_v1_mount_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PlanMountsResponse) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+func (x *PlanMountsResponse) GetEnvironment() map[string]string {
+	if x != nil {
+		return x.Environment
+	}
+	return nil
+}
+
+func (x *PlanMountsResponse) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *PlanMountsResponse) GetHiddenPaths() []string {
+	if x != nil {
+		return x.HiddenPaths
+	}
+	return nil
+}
+
+func (x *PlanMountsResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+// Mount is one bind mount.
+type Mount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The path on the host, with no link in it.
+	Source string `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	// The path in the container.
+	Target   string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	Writable bool   `protobuf:"varint,3,opt,name=writable,proto3" json:"writable,omitempty"`
+	// The authority cannot see the source, so it checked only its name.
+	Opaque        bool `protobuf:"varint,4,opt,name=opaque,proto3" json:"opaque,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Mount) Reset() {
+	*x = Mount{}
+	mi := &file_authority_v1_mount_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mount) ProtoMessage() {}
+
+func (x *Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_mount_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
+func (*Mount) Descriptor() ([]byte, []int) {
+	return file_authority_v1_mount_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Mount) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Mount) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Mount) GetWritable() bool {
+	if x != nil {
+		return x.Writable
+	}
+	return false
+}
+
+func (x *Mount) GetOpaque() bool {
+	if x != nil {
+		return x.Opaque
+	}
+	return false
 }
 
 var File_authority_v1_mount_proto protoreflect.FileDescriptor
 
 const file_authority_v1_mount_proto_rawDesc = "" +
 	"\n" +
-	"\x18authority/v1/mount.proto\x12\fauthority.v1\"\x13\n" +
-	"\x11PlanMountsRequest\"\x14\n" +
-	"\x12PlanMountsResponseBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
+	"\x18authority/v1/mount.proto\x12\fauthority.v1\"\xd0\x01\n" +
+	"\x11PlanMountsRequest\x12\x16\n" +
+	"\x06folder\x18\x01 \x01(\tR\x06folder\x12\x18\n" +
+	"\asession\x18\x02 \x01(\tR\asession\x12\x18\n" +
+	"\aproject\x18\x03 \x01(\tR\aproject\x12J\n" +
+	"\x11additional_mounts\x18\x04 \x03(\v2\x1d.authority.v1.AdditionalMountR\x10additionalMounts\x12#\n" +
+	"\rby_descriptor\x18\x05 \x01(\bR\fbyDescriptor\"^\n" +
+	"\x0fAdditionalMount\x12\x1b\n" +
+	"\thost_path\x18\x01 \x01(\tR\bhostPath\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
+	"\bwritable\x18\x03 \x01(\bR\bwritable\"\xa3\x02\n" +
+	"\x12PlanMountsResponse\x12+\n" +
+	"\x06mounts\x18\x01 \x03(\v2\x13.authority.v1.MountR\x06mounts\x12S\n" +
+	"\venvironment\x18\x02 \x03(\v21.authority.v1.PlanMountsResponse.EnvironmentEntryR\venvironment\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12!\n" +
+	"\fhidden_paths\x18\x04 \x03(\tR\vhiddenPaths\x12\x14\n" +
+	"\x05notes\x18\x05 \x03(\tR\x05notes\x1a>\n" +
+	"\x10EnvironmentEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"k\n" +
+	"\x05Mount\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1a\n" +
+	"\bwritable\x18\x03 \x01(\bR\bwritable\x12\x16\n" +
+	"\x06opaque\x18\x04 \x01(\bR\x06opaqueBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
 
 var (
 	file_authority_v1_mount_proto_rawDescOnce sync.Once
@@ -113,17 +365,23 @@ func file_authority_v1_mount_proto_rawDescGZIP() []byte {
 	return file_authority_v1_mount_proto_rawDescData
 }
 
-var file_authority_v1_mount_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_authority_v1_mount_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_authority_v1_mount_proto_goTypes = []any{
 	(*PlanMountsRequest)(nil),  // 0: authority.v1.PlanMountsRequest
-	(*PlanMountsResponse)(nil), // 1: authority.v1.PlanMountsResponse
+	(*AdditionalMount)(nil),    // 1: authority.v1.AdditionalMount
+	(*PlanMountsResponse)(nil), // 2: authority.v1.PlanMountsResponse
+	(*Mount)(nil),              // 3: authority.v1.Mount
+	nil,                        // 4: authority.v1.PlanMountsResponse.EnvironmentEntry
 }
 var file_authority_v1_mount_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	1, // 0: authority.v1.PlanMountsRequest.additional_mounts:type_name -> authority.v1.AdditionalMount
+	3, // 1: authority.v1.PlanMountsResponse.mounts:type_name -> authority.v1.Mount
+	4, // 2: authority.v1.PlanMountsResponse.environment:type_name -> authority.v1.PlanMountsResponse.EnvironmentEntry
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_authority_v1_mount_proto_init() }
@@ -137,7 +395,7 @@ func file_authority_v1_mount_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_authority_v1_mount_proto_rawDesc), len(file_authority_v1_mount_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

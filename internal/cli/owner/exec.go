@@ -1,0 +1,93 @@
+package owner
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/mount"
+	"github.com/host-authority/host-authority/internal/sandbox"
+	"github.com/host-authority/host-authority/internal/settings"
+)
+
+// exitNotStarted is docker run's code for the same, and rare among commands.
+const exitNotStarted = 125
+
+func (a *app) execCommand() *cobra.Command {
+	options := mountOptions{byDescriptor: true}
+	var variables []string
+	cmd := &cobra.Command{
+		Use: "exec FOLDER -- COMMAND [ARG]...", Short: "Run a command in a group's container, with bubblewrap",
+		Long: "Run a command in a group's container, with bubblewrap. It sees the host's /usr and the group's mounts.\n" +
+			"Input, output and the exit code pass through. The code is 125 if the command never started.",
+		Example: `  authority exec family -- ls /workspace/ipc
+  authority exec family -- ipc-bridge agent mcp`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
+				return errors.New("give one folder, then --, then the command")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			container := mount.Container{Argv: args[1:], Network: options.network, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+			code, err := a.runContainer(cmd, args[0], &options, variables, container)
+			switch {
+			case err != nil && cmd.Context().Err() != nil && code != 0:
+				return &command.Exit{Code: code} // interrupted
+			case err != nil:
+				return &command.Exit{Code: exitNotStarted, Err: err}
+			case code != 0:
+				return &command.Exit{Code: code}
+			}
+			return nil
+		},
+	}
+	options.bind(cmd)
+	cmd.Flags().StringArrayVar(&variables, "env", nil, "pass on the variable `NAME[=VALUE]`; may be repeated")
+	return cmd
+}
+
+func (a *app) runContainer(cmd *cobra.Command, folder string, options *mountOptions, variables []string, container mount.Container) (int, error) {
+	response, err := a.planMounts(cmd, folder, options)
+	if err != nil {
+		return 0, err
+	}
+	plan := planOf(response)
+	if container.Env, err = a.passedOn(variables, plan); err != nil {
+		return 0, err
+	}
+	code, err := plan.Run(cmd.Context(), container)
+	if errors.Is(err, sandbox.ErrNotStarted) {
+		if unavailable := sandbox.ProbeSystem(cmd.Context()); unavailable != nil {
+			return code, unavailable
+		}
+		return code, fmt.Errorf("%w; a container sees only the host's /usr and its own mounts", err)
+	}
+	return code, err
+}
+
+// passedOn gives each --env its value. A name that is not set is left out.
+func (a *app) passedOn(variables []string, plan *mount.Plan) (environment []string, err error) {
+	for _, variable := range variables {
+		name, value, set := strings.Cut(variable, "=")
+		if !set {
+			value, set = os.LookupEnv(name)
+		}
+		_, planned := plan.Environment[name]
+		switch key := string(a.OneCLI.APIKey); {
+		case name == "":
+			return nil, errors.New("--env needs a name")
+		case name == settings.APIKeyVariable || key != "" && strings.Contains(value, key):
+			return nil, fmt.Errorf("--env %s would give the container the gateway key", name)
+		case planned && name != "TZ":
+			return nil, fmt.Errorf("--env %s: that comes from the group's registration", name)
+		case set:
+			environment = append(environment, name+"="+value)
+		}
+	}
+	return environment, nil
+}

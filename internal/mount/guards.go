@@ -1,0 +1,159 @@
+package mount
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"github.com/host-authority/host-authority/internal/harness/registry"
+	"github.com/host-authority/host-authority/internal/sandbox/hostpath"
+	"github.com/host-authority/host-authority/internal/settings"
+)
+
+// place is something on the host that containers are kept from.
+type place struct {
+	what    string
+	real    string
+	aliases []string // real, and wherever a bind mount shows it or a part of it
+	links   []hostpath.Link
+}
+
+func (p place) String() string { return p.what + " " + p.real }
+
+// guards is every place, by how far a container may get to it.
+type guards struct {
+	table hostpath.Table
+	// A mount may hold a private place, which is then masked.
+	private []place
+	// No mount may touch these. A mask would not do: it falls away when the host
+	// replaces a file or directory, and a read-only socket still connects.
+	unreachable []place
+	// Only a read-only mount may touch these.
+	data     place
+	readOnly []place
+}
+
+func (p Planner) guards() (*guards, error) {
+	table, err := hostpath.ReadTable()
+	if err != nil {
+		return nil, err
+	}
+	g := &guards{table: table}
+	config, stores := p.Core.Settings, p.Core.Stores
+	g.private = slices.Concat(
+		g.find("the private store", stores.Tessie.Path(), stores.Authority.Path()),
+		g.find("the workspaces", stores.Workspaces.Path()),
+		g.find("the IPC root", stores.IPC.Path()))
+	g.unreachable = slices.Concat(
+		g.find("the socket directory", filepath.Dir(config.AgentSocket()), filepath.Dir(config.AdminSocket())),
+		g.find("the gateway key file", config.OneCLI.APIKeyFile))
+	g.data = g.locate("the data directory", config.DataDir)
+	bwrap, _ := exec.LookPath("bwrap") // empty where there is none
+	g.readOnly = slices.Concat(
+		g.find("the program", p.Executable, p.bridgePath(), bwrap),
+		g.find("the harness registry", config.HarnessRegistry),
+		g.find("the harness's", registry.Protected(config)...),
+		g.find("the mount allowlist", config.MountAllowlist))
+	// What is held is safe from a changed link, but the next start would follow it.
+	g.data.links = append(g.data.links, g.locate("", config.IPCDir).links...)
+	return g, nil
+}
+
+// find locates those of paths that are set.
+func (g *guards) find(what string, paths ...string) (places []place) {
+	for _, path := range paths {
+		if filepath.IsAbs(path) {
+			places = append(places, g.locate(what, path))
+		}
+	}
+	return places
+}
+
+func (g *guards) locate(what, path string) place {
+	route, _ := hostpath.Resolve(path) // what is missing is guarded where it would be
+	return place{what: what, real: route.Real, aliases: g.table.Aliases(route.Real), links: route.Links}
+}
+
+func (g *guards) hidden() (paths []string) {
+	for _, p := range slices.Concat(g.private, g.unreachable) {
+		paths = append(paths, p.real)
+	}
+	return paths
+}
+
+// checkGroupMount refuses a group's own directory if the owner put something
+// guarded there.
+func (g *guards) checkGroupMount(m Mount) error {
+	for _, p := range g.unreachable {
+		if p.touches(m.Source) {
+			return fmt.Errorf("it would expose %s; keep the two apart", p)
+		}
+	}
+	for _, p := range slices.Concat(g.readOnly, g.unreachable) {
+		if m.Writable && (p.touches(m.Source) || p.linkedThrough(m.Source)) {
+			return fmt.Errorf("it would let the container change %s; keep the two apart", p)
+		}
+	}
+	return nil
+}
+
+// checkOwnerMount refuses a project or an additional mount, or else returns the
+// private directories within it.
+func (g *guards) checkOwnerMount(m Mount) (masked []string, err error) {
+	for _, p := range g.private {
+		switch {
+		case settings.Within(m.Source, p.real):
+			return nil, fmt.Errorf("it is part of %s, which is never mounted", p)
+		case p.touchesUnderAnotherName(m.Source):
+			return nil, fmt.Errorf("it reaches %s under another name, such as a bind mount, and so round its mask", p)
+		case settings.Within(p.real, m.Source):
+			masked = append(masked, p.real)
+		}
+	}
+	if m.Writable && (g.data.touches(m.Source) || g.data.linkedThrough(m.Source)) {
+		return nil, fmt.Errorf("it would let the container change %s; mount it read-only", g.data)
+	}
+	for _, p := range g.private {
+		if m.Writable && p.touches(m.Source) {
+			return nil, fmt.Errorf("it would let the container move %s; mount it read-only", p)
+		}
+	}
+	for _, kernel := range g.table {
+		// /proc/PID/root leads to every file of the host.
+		if slices.Contains([]string{"proc", "sysfs", "devtmpfs"}, kernel.FSType) && !settings.Within(m.Source, "/dev/shm") && overlap(m.Source, kernel.Mountpoint) {
+			return nil, fmt.Errorf("it would expose the host's processes or devices at %s", kernel.Mountpoint)
+		}
+	}
+	return masked, g.checkGroupMount(m)
+}
+
+// touches reports whether a mount of source would show any part of the place.
+func (p place) touches(source string) bool {
+	return overlap(source, p.real) || p.touchesUnderAnotherName(source)
+}
+
+func (p place) touchesUnderAnotherName(source string) bool {
+	return slices.ContainsFunc(p.aliases[1:], func(alias string) bool { return overlap(source, alias) }) ||
+		!overlap(source, p.real) && (withinByIdentity(source, p.real) || withinByIdentity(p.real, source))
+}
+
+// linkedThrough reports whether the way to the place leads through a link in dir.
+func (p place) linkedThrough(dir string) bool {
+	return slices.ContainsFunc(p.links, func(link hostpath.Link) bool { return withinByIdentity(filepath.Dir(link.Path), dir) })
+}
+
+func overlap(a, b string) bool { return settings.Within(a, b) || settings.Within(b, a) }
+
+// withinByIdentity is settings.Within for names that the mount table does not
+// explain: hard links, and other spellings where case does not count.
+func withinByIdentity(path, dir string) bool {
+	wanted, err := os.Lstat(dir)
+	for ; err == nil && path != "/"; path = filepath.Dir(path) {
+		if info, err := os.Lstat(path); err == nil && os.SameFile(info, wanted) {
+			return true
+		}
+	}
+	return false
+}
