@@ -33,7 +33,7 @@ type Digester struct {
 }
 
 // Digest returns the installation's digest as of now.
-func (d *Digester) Digest(i *Installation) (Digest, error) { return d.digest(i.digested, time.Now()) }
+func (d *Digester) Digest(i *Installation) (Digest, error) { return d.digest(i.Own, time.Now()) }
 
 // DigestTree is the digest of the one file or directory at path.
 func DigestTree(path string) (Digest, error) {

@@ -4,6 +4,7 @@ package program
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/host-authority/host-authority/internal/sandbox/hostpath"
 	"github.com/host-authority/host-authority/internal/settings"
 )
 
@@ -24,15 +26,14 @@ const (
 type Installation struct {
 	// Environment is the virtual or conda environment of the command, if any.
 	Environment string
-	// Visible is what a sandbox must show, under each name that leads to it.
-	Visible []string
-	// Links are the symbolic links on the way to any of it.
-	Links []string
+	// ReadPaths is what a sandbox must show.
+	ReadPaths []string
+	// Real is ReadPaths with links resolved, and Links are those links.
+	Real, Links []string
+	// Own is the part of Real that the digest covers: all but Python's standard library.
+	Own []string
 
-	// digested is Visible with links resolved, less the interpreter's library.
-	digested []string
-	// executable is the command with links resolved.
-	executable string
+	executable string // the command with links resolved
 }
 
 // Locate finds the installation of command, which needs readPaths as well. On
@@ -41,16 +42,16 @@ func Locate(command string, readPaths []string) (*Installation, error) {
 	i := &Installation{}
 	err := i.addExecutable(command, maxInterpreters)
 	for _, path := range readPaths {
-		if pathErr := i.add(path); err == nil {
+		if _, pathErr := i.add(path); err == nil {
 			err = pathErr
 		}
 	}
 	if i.Environment == "" {
 		for _, site := range i.SitePackages() {
-			_ = i.add(site) // it was there a moment ago, and Digest checks again
+			_, _ = i.add(site) // it was there a moment ago, and Digest checks again
 		}
 	}
-	i.Visible, i.digested = outermost(i.Visible), outermost(i.digested)
+	i.Real, i.Own = hostpath.Outermost(i.Real), hostpath.Outermost(i.Own)
 	return i, err
 }
 
@@ -81,23 +82,17 @@ func (i *Installation) SitePackages() (sites []string) {
 }
 
 func (i *Installation) addExecutable(path string, interpreters int) error {
-	if err := i.add(path); err != nil {
-		return err
-	}
-	executable, names, _, err := follow(path)
+	route, err := i.add(path)
 	if err != nil {
 		return err
 	}
-	if info, err := os.Stat(executable); err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
+	if mode := route.Info.Mode(); !mode.IsRegular() || mode&0o111 == 0 {
 		return fmt.Errorf("%s is not an executable file", path)
 	}
-	if i.executable == "" {
-		i.executable = executable
-	}
-	for _, name := range names {
-		if err := i.addEnvironment(grandparent(name)); err != nil {
-			return err
-		}
+	executable := route.Real
+	i.executable = cmp.Or(i.executable, executable)
+	if err := i.addEnvironment(route); err != nil {
+		return err
 	}
 	if strings.HasPrefix(filepath.Base(executable), "python") {
 		i.showPython(grandparent(executable))
@@ -117,25 +112,36 @@ func (i *Installation) addExecutable(path string, interpreters int) error {
 
 var pythonHome = regexp.MustCompile(`(?m)^home\s*=\s*(/.*?)\s*$`)
 
-// addEnvironment adds root if it is the first environment on the way to the
-// interpreter. A later one only lends its Python.
-func (i *Installation) addEnvironment(root string) error {
-	config := head(filepath.Join(root, "pyvenv.cfg"))
-	if i.Environment != "" || config == nil && !exists(filepath.Join(root, "conda-meta")) {
-		return nil
+// addEnvironment adds each virtual environment on the route to an executable.
+// A conda environment counts only where there is none, since otherwise it just
+// lends its Python.
+func (i *Installation) addEnvironment(route hostpath.Route) error {
+	roots := []string{grandparent(route.Real)}
+	for _, link := range route.Links {
+		roots = append(roots, grandparent(link.Path))
 	}
-	i.Environment = root
-	if home := pythonHome.FindSubmatch(config); home != nil {
-		i.showPython(filepath.Dir(string(home[1])))
+	for _, marker := range []string{"pyvenv.cfg", "conda-meta"} {
+		for _, root := range roots {
+			if slices.Contains(i.Own, root) || marker == "conda-meta" && i.Environment != "" || !exists(filepath.Join(root, marker)) {
+				continue
+			}
+			i.Environment = cmp.Or(i.Environment, root)
+			if home := pythonHome.FindSubmatch(head(filepath.Join(root, marker))); home != nil {
+				i.showPython(filepath.Dir(string(home[1])))
+			}
+			if _, err := i.add(root); err != nil {
+				return err
+			}
+		}
 	}
-	return i.add(root)
+	return nil
 }
 
 // showPython shows the Python that is installed under prefix, if one is. Where
 // the prefix also holds its owner's own files, it shows the libraries alone.
 func (i *Installation) showPython(prefix string) {
 	lib := filepath.Join(prefix, "lib")
-	if prefix == "/" || prefix == "/usr" {
+	if prefix == "/" || prefix == "/usr" || slices.Contains(i.ReadPaths, prefix) {
 		return
 	}
 	versions, _ := os.ReadDir(lib)
@@ -144,37 +150,46 @@ func (i *Installation) showPython(prefix string) {
 	}) {
 		return
 	}
-	if HoldsHome(prefix) {
+	if HoldsHome(Resolve(prefix)) {
 		prefix = lib
 	}
 	_, _ = i.show(prefix) // it was there a moment ago
 }
 
-// HoldsHome reports whether showing path would show the home directory, or one
-// of the directories in it where programs keep their settings and secrets.
+// HoldsHome reports whether the real path is the home directory, one above it,
+// or .local, where other programs keep their data.
 func HoldsHome(path string) bool {
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return path == "/"
-	}
-	return slices.ContainsFunc([]string{".config", ".local/share", ".local/state", ".ssh", ".gnupg", ".aws"}, func(name string) bool {
-		return settings.Within(filepath.Join(home, name), path) || settings.Within(filepath.Join(Resolve(home), name), path)
-	})
+	home, _ := os.UserHomeDir()
+	return settings.Within(filepath.Join(Resolve(home), ".local"), path)
 }
 
-func (i *Installation) add(path string) error {
-	resolved, err := i.show(path)
+func (i *Installation) add(path string) (hostpath.Route, error) {
+	route, err := i.show(path)
 	if err == nil {
-		i.digested = append(i.digested, resolved)
+		i.Own = append(i.Own, route.Real)
 	}
-	return err
+	return route, err
 }
 
-func (i *Installation) show(path string) (resolved string, err error) {
-	resolved, names, links, err := follow(path)
-	i.Visible, i.Links = append(i.Visible, names...), append(i.Links, links...)
-	return resolved, err
+func (i *Installation) show(path string) (hostpath.Route, error) {
+	route, err := hostpath.Resolve(path)
+	i.ReadPaths, i.Real = append(i.ReadPaths, path), append(i.Real, route.Real)
+	for _, link := range route.Links {
+		i.Links = append(i.Links, link.Path)
+	}
+	return route, err
 }
+
+// Route is every place that decides what the absolute path leads to: the file,
+// which need not exist, and the links on the way.
+func Route(path string) []string {
+	var i Installation
+	_, _ = i.show(path)
+	return append(i.Real, i.Links...)
+}
+
+// Resolve is the absolute path with links resolved, as far as it exists.
+func Resolve(path string) string { return Route(path)[0] }
 
 // Installers start a launcher with the second form when the interpreter's path
 // is too long for the first, or has a space in it.

@@ -6,13 +6,10 @@ import (
 	"slices"
 
 	"github.com/host-authority/host-authority/internal/harness/program"
+	"github.com/host-authority/host-authority/internal/sandbox"
 	"github.com/host-authority/host-authority/internal/settings"
 	"github.com/host-authority/host-authority/internal/state"
 )
-
-// sharedWorkspace is where agents and sandboxes see a group's workspace. A
-// program installed there on the host would be shadowed by the agent's files.
-const sharedWorkspace = "/workspace/harness"
 
 // places are the authority's own directories, with links resolved.
 type places struct {
@@ -32,14 +29,10 @@ func placesOf(config *settings.Settings) places {
 	return p
 }
 
-// Hidden lists what no harness may see, whatever its entry says.
-func Hidden(config *settings.Settings) []string { return placesOf(config).all() }
-
-func (p places) all() []string { return slices.Concat(p.writable, p.private) }
-
 func (p places) refuseWritable(route []string) error {
 	for _, path := range route {
-		for _, dir := range append([]string{sharedWorkspace}, p.writable...) {
+		// In the sandbox, the agent's files would shadow a program at WorkspacePath.
+		for _, dir := range append([]string{sandbox.WorkspacePath}, p.writable...) {
 			if settings.Within(path, dir) {
 				return fmt.Errorf("%s lies in %s, which agents can write; move it elsewhere", path, dir)
 			}
@@ -63,10 +56,10 @@ func (p places) admit(listing *Listing) error {
 	if err := p.refuseWritable(listing.route()); err != nil {
 		return err
 	}
-	hidden := p.all()
-	for _, path := range listing.Installation.Visible {
-		for _, dir := range hidden {
-			if settings.Within(path, dir) || settings.Within(dir, path) {
+	listing.Hidden = slices.Concat(p.writable, p.private)
+	for _, path := range listing.Installation.Real {
+		for _, dir := range listing.Hidden {
+			if settings.Within(path, dir) || settings.Within(dir, path) && slices.Contains(listing.Installation.Own, path) {
 				return fmt.Errorf("the harness needs %s, which overlaps the authority's own %s; keep the two apart", path, dir)
 			}
 		}
@@ -78,7 +71,7 @@ func (p places) admit(listing *Listing) error {
 }
 
 func (l *Listing) route() []string {
-	route := slices.Concat(l.Installation.Visible, l.Installation.Links)
+	route := slices.Concat(l.Installation.Real, l.Installation.Links)
 	if l.Entry.Wheel != "" {
 		route = append(route, program.Route(l.Entry.Wheel)...)
 	}

@@ -34,6 +34,8 @@ type Listing struct {
 	Entry *Entry
 	// Installation is nil until the entry's program has been looked for.
 	Installation *program.Installation
+	// Hidden is what the harness may not see, whatever it needs.
+	Hidden []string
 	// Dropped is why the entry cannot be used, or nil.
 	Dropped error
 	// Ignored lists the keys that mean nothing here.

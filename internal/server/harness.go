@@ -1,0 +1,33 @@
+package server
+
+import (
+	"context"
+
+	"github.com/host-authority/host-authority/internal/harness"
+	"github.com/host-authority/host-authority/internal/harness/registry"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+func (s agentService) ListHarnesses(_ context.Context, request *pb.ListHarnessesRequest) (*pb.ListHarnessesResponse, error) {
+	entries, err := s.harnesses.List(request.GetGroup())
+	return &pb.ListHarnessesResponse{Harnesses: each(entries, func(e *registry.Entry) *pb.Harness {
+		return &pb.Harness{
+			Name: e.Name, Package: e.Package, Version: e.Version, Subcommands: e.Subcommands, GlobalFlags: e.GlobalFlags,
+			Network: e.Network, TimeoutSeconds: int32(e.TimeoutSeconds),
+		}
+	})}, err
+}
+
+func (s agentService) RunHarness(ctx context.Context, request *pb.RunHarnessRequest) (*pb.RunHarnessResponse, error) {
+	result, err := s.harnesses.Run(ctx, harness.Request{
+		Folder: request.GetGroup(), ID: request.GetRequestId(), WrittenAt: writtenAt(request.GetWrittenAt()),
+		Name: request.GetName(), Subcommand: request.GetSubcommand(), GlobalFlags: request.GetGlobalFlags(), Args: request.GetArgs(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.RunHarnessResponse{
+		Harness: request.GetName(), Subcommand: request.GetSubcommand(),
+		Rc: int32(result.RC), Stdout: result.Stdout, Stderr: result.Stderr, Truncated: result.Truncated, TimedOut: result.TimedOut,
+	}, nil
+}
