@@ -61,6 +61,15 @@ func (l ledger) lookUp(k key, call fingerprint) (result sandbox.Result, found bo
 	return result, found, outcome
 }
 
+// roomFor refuses a group that has no ids left.
+func (l ledger) roomFor(g group.ID) error {
+	return l.db.Read(func(tx *state.Tx) error {
+		return tx.Each(func(state.Scan) error {
+			return refusal.Denied.Errorf("the group has used all of its %d request ids; remove it and add it again", maxRequests)
+		}, "SELECT 1 FROM harness_tallies WHERE group_id = ? AND requests >= ?", g, maxRequests)
+	})
+}
+
 // claim durably uses up the id, for a run or, given a code, for a refusal. The
 // primary key lets that succeed once.
 func (l ledger) claim(k key, call fingerprint, refused refusal.Code) (number int64, err error) {
@@ -69,9 +78,6 @@ func (l ledger) claim(k key, call fingerprint, refused refusal.Code) (number int
 			`INSERT INTO harness_tallies VALUES (?, 1) ON CONFLICT DO UPDATE SET requests = requests + 1 RETURNING requests`, k.group)
 		if err != nil {
 			return err
-		}
-		if number > maxRequests {
-			return refusal.Denied.Errorf("the group has used all of its %d request ids; remove it and add it again", maxRequests)
 		}
 		_, err = tx.Exec(`INSERT INTO harness_requests (group_id, request_id, binding, number, refusal) VALUES (?, ?, ?, ?, nullif(?, ''))`,
 			k.group, k.request, call[:], number, refused)

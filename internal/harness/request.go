@@ -32,7 +32,7 @@ type Request struct {
 }
 
 func (r *Request) check() error {
-	if !ipc.ValidRequestID(r.ID) {
+	if !ipc.ValidID(r.ID) {
 		return refusal.InvalidRequest.Errorf("a request id is 1 to 128 letters, digits, _ or -")
 	}
 	if len(r.Args) > maxArgs || len(r.GlobalFlags) > maxGlobalFlags {

@@ -63,7 +63,7 @@ func (a *attempt) carryOut(age time.Duration) (none sandbox.Result, err error) {
 	if age > group.MaxAge {
 		return none, refusal.Expired.Errorf("the request is %v old", age.Round(time.Second))
 	}
-	if err := a.traffic.roomFor(a.flight); err != nil {
+	if err := cmp.Or(a.traffic.roomFor(a.flight), a.ledger.roomFor(a.group.ID)); err != nil {
 		return none, err
 	}
 	if err := a.judge(); err != nil {

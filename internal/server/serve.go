@@ -53,6 +53,7 @@ func (a *Authority) Serve(ctx context.Context, ready func()) error {
 	if err := a.tasks.Start(ctx); err != nil {
 		return err
 	}
+	a.harnesses.StopWith(ctx)
 	a.startedAt = time.Now()
 	observe, err := a.serveMetrics(ctx, serving)
 	if err != nil {

@@ -24,11 +24,11 @@ const (
 
 // wheel is an open archive.
 type wheel struct {
-	file             *os.File
-	members          []*zip.File
-	sha256           string
-	distInfo         string // the directory that describes the package
-	name, version    string
+	file          *os.File
+	members       []*zip.File
+	sha256        string
+	distInfo      string // the directory that describes the package
+	name, version string
 }
 
 func openWheel(location string) (*wheel, error) {

@@ -87,7 +87,7 @@ func with(saved []byte, entry *Entry, replace bool) (edited []byte, index int, e
 	case replace:
 		doc.Harnesses[index] = encoded
 	default:
-		return nil, 0, fmt.Errorf("it already has a harness %s; give --replace, or another --name", entry.Name)
+		return nil, 0, fmt.Errorf("it already has a harness %s; give --replace, or another name", entry.Name)
 	}
 	edited, err = json.Marshal(&doc, jsontext.WithIndent("  "))
 	return append(edited, '\n'), index, err

@@ -9,6 +9,7 @@ package authorityv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,6 +22,235 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Answer is what the owner says to an approval.
+type Answer int32
+
+const (
+	Answer_ANSWER_UNSPECIFIED Answer = 0
+	// Allow this one run.
+	Answer_ANSWER_ONCE Answer = 1
+	// Also allow the group every later run of this subcommand, with any
+	// arguments, until the entry or the installed program changes.
+	Answer_ANSWER_ALWAYS Answer = 2
+	Answer_ANSWER_DENY   Answer = 3
+)
+
+// Enum value maps for Answer.
+var (
+	Answer_name = map[int32]string{
+		0: "ANSWER_UNSPECIFIED",
+		1: "ANSWER_ONCE",
+		2: "ANSWER_ALWAYS",
+		3: "ANSWER_DENY",
+	}
+	Answer_value = map[string]int32{
+		"ANSWER_UNSPECIFIED": 0,
+		"ANSWER_ONCE":        1,
+		"ANSWER_ALWAYS":      2,
+		"ANSWER_DENY":        3,
+	}
+)
+
+func (x Answer) Enum() *Answer {
+	p := new(Answer)
+	*p = x
+	return p
+}
+
+func (x Answer) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Answer) Descriptor() protoreflect.EnumDescriptor {
+	return file_authority_v1_approval_proto_enumTypes[0].Descriptor()
+}
+
+func (Answer) Type() protoreflect.EnumType {
+	return &file_authority_v1_approval_proto_enumTypes[0]
+}
+
+func (x Answer) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Answer.Descriptor instead.
+func (Answer) EnumDescriptor() ([]byte, []int) {
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{0}
+}
+
+// Approval is one harness run that was put to the owner.
+type Approval struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names this run and no other, ever.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// pending; or how it ended: once, always, denied, expired or withdrawn.
+	State     string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Group     string `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
+	Jid       string `protobuf:"bytes,4,opt,name=jid,proto3" json:"jid,omitempty"`
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Harness   string `protobuf:"bytes,6,opt,name=harness,proto3" json:"harness,omitempty"`
+	Package   string `protobuf:"bytes,7,opt,name=package,proto3" json:"package,omitempty"`
+	Version   string `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
+	// Why the installed program could not be verified against its pin. Empty if it was.
+	PinFault string `protobuf:"bytes,9,opt,name=pin_fault,json=pinFault,proto3" json:"pin_fault,omitempty"`
+	// Whether the run can reach the network.
+	Network bool `protobuf:"varint,10,opt,name=network,proto3" json:"network,omitempty"`
+	// The agent's own text, exactly as it would be passed. Show people `text` instead.
+	GlobalFlags []string `protobuf:"bytes,11,rep,name=global_flags,json=globalFlags,proto3" json:"global_flags,omitempty"`
+	Subcommand  string   `protobuf:"bytes,12,opt,name=subcommand,proto3" json:"subcommand,omitempty"`
+	// The agent's own text, exactly as it would be passed. Show people `text` instead.
+	Args []string `protobuf:"bytes,13,rep,name=args,proto3" json:"args,omitempty"`
+	// The whole question as plain lines, with nothing invisible in them. A chat
+	// must show it whole, and not as markup.
+	Text          string                 `protobuf:"bytes,14,opt,name=text,proto3" json:"text,omitempty"`
+	AskedAt       *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=asked_at,json=askedAt,proto3" json:"asked_at,omitempty"`
+	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Approval) Reset() {
+	*x = Approval{}
+	mi := &file_authority_v1_approval_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Approval) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Approval) ProtoMessage() {}
+
+func (x *Approval) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_approval_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Approval.ProtoReflect.Descriptor instead.
+func (*Approval) Descriptor() ([]byte, []int) {
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Approval) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Approval) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Approval) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Approval) GetJid() string {
+	if x != nil {
+		return x.Jid
+	}
+	return ""
+}
+
+func (x *Approval) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *Approval) GetHarness() string {
+	if x != nil {
+		return x.Harness
+	}
+	return ""
+}
+
+func (x *Approval) GetPackage() string {
+	if x != nil {
+		return x.Package
+	}
+	return ""
+}
+
+func (x *Approval) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Approval) GetPinFault() string {
+	if x != nil {
+		return x.PinFault
+	}
+	return ""
+}
+
+func (x *Approval) GetNetwork() bool {
+	if x != nil {
+		return x.Network
+	}
+	return false
+}
+
+func (x *Approval) GetGlobalFlags() []string {
+	if x != nil {
+		return x.GlobalFlags
+	}
+	return nil
+}
+
+func (x *Approval) GetSubcommand() string {
+	if x != nil {
+		return x.Subcommand
+	}
+	return ""
+}
+
+func (x *Approval) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *Approval) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Approval) GetAskedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AskedAt
+	}
+	return nil
+}
+
+func (x *Approval) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
 type ListApprovalsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -29,7 +259,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_authority_v1_approval_proto_msgTypes[0]
+	mi := &file_authority_v1_approval_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -41,7 +271,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[0]
+	mi := &file_authority_v1_approval_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -54,18 +284,20 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{0}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{1}
 }
 
 type ListApprovalsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Approvals     []*Approval `protobuf:"bytes,1,rep,name=approvals,proto3" json:"approvals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_authority_v1_approval_proto_msgTypes[1]
+	mi := &file_authority_v1_approval_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -77,7 +309,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[1]
+	mi := &file_authority_v1_approval_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -90,7 +322,14 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{1}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ListApprovalsResponse) GetApprovals() []*Approval {
+	if x != nil {
+		return x.Approvals
+	}
+	return nil
 }
 
 type WatchApprovalsRequest struct {
@@ -101,7 +340,7 @@ type WatchApprovalsRequest struct {
 
 func (x *WatchApprovalsRequest) Reset() {
 	*x = WatchApprovalsRequest{}
-	mi := &file_authority_v1_approval_proto_msgTypes[2]
+	mi := &file_authority_v1_approval_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -113,7 +352,7 @@ func (x *WatchApprovalsRequest) String() string {
 func (*WatchApprovalsRequest) ProtoMessage() {}
 
 func (x *WatchApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[2]
+	mi := &file_authority_v1_approval_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -126,18 +365,20 @@ func (x *WatchApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*WatchApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{2}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{3}
 }
 
 type WatchApprovalsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each approval is sent once as pending, and once more when it ends.
+	Approval      *Approval `protobuf:"bytes,1,opt,name=approval,proto3" json:"approval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchApprovalsResponse) Reset() {
 	*x = WatchApprovalsResponse{}
-	mi := &file_authority_v1_approval_proto_msgTypes[3]
+	mi := &file_authority_v1_approval_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -149,7 +390,7 @@ func (x *WatchApprovalsResponse) String() string {
 func (*WatchApprovalsResponse) ProtoMessage() {}
 
 func (x *WatchApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[3]
+	mi := &file_authority_v1_approval_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -162,18 +403,27 @@ func (x *WatchApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*WatchApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{3}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *WatchApprovalsResponse) GetApproval() *Approval {
+	if x != nil {
+		return x.Approval
+	}
+	return nil
 }
 
 type AnswerApprovalRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Answer        Answer                 `protobuf:"varint,2,opt,name=answer,proto3,enum=authority.v1.Answer" json:"answer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AnswerApprovalRequest) Reset() {
 	*x = AnswerApprovalRequest{}
-	mi := &file_authority_v1_approval_proto_msgTypes[4]
+	mi := &file_authority_v1_approval_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -185,7 +435,7 @@ func (x *AnswerApprovalRequest) String() string {
 func (*AnswerApprovalRequest) ProtoMessage() {}
 
 func (x *AnswerApprovalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[4]
+	mi := &file_authority_v1_approval_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -198,18 +448,33 @@ func (x *AnswerApprovalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerApprovalRequest.ProtoReflect.Descriptor instead.
 func (*AnswerApprovalRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{4}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *AnswerApprovalRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *AnswerApprovalRequest) GetAnswer() Answer {
+	if x != nil {
+		return x.Answer
+	}
+	return Answer_ANSWER_UNSPECIFIED
 }
 
 type AnswerApprovalResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Approval      *Approval              `protobuf:"bytes,1,opt,name=approval,proto3" json:"approval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AnswerApprovalResponse) Reset() {
 	*x = AnswerApprovalResponse{}
-	mi := &file_authority_v1_approval_proto_msgTypes[5]
+	mi := &file_authority_v1_approval_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -221,7 +486,7 @@ func (x *AnswerApprovalResponse) String() string {
 func (*AnswerApprovalResponse) ProtoMessage() {}
 
 func (x *AnswerApprovalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[5]
+	mi := &file_authority_v1_approval_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -234,7 +499,101 @@ func (x *AnswerApprovalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerApprovalResponse.ProtoReflect.Descriptor instead.
 func (*AnswerApprovalResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{5}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *AnswerApprovalResponse) GetApproval() *Approval {
+	if x != nil {
+		return x.Approval
+	}
+	return nil
+}
+
+// Rule lets one group run one subcommand of one harness without being asked.
+type Rule struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Group      string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Harness    string                 `protobuf:"bytes,3,opt,name=harness,proto3" json:"harness,omitempty"`
+	Subcommand string                 `protobuf:"bytes,4,opt,name=subcommand,proto3" json:"subcommand,omitempty"`
+	GrantedAt  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=granted_at,json=grantedAt,proto3" json:"granted_at,omitempty"`
+	// False while the registry entry or the installed program is not the one that
+	// the rule was given for.
+	InForce       bool `protobuf:"varint,6,opt,name=in_force,json=inForce,proto3" json:"in_force,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rule) Reset() {
+	*x = Rule{}
+	mi := &file_authority_v1_approval_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rule) ProtoMessage() {}
+
+func (x *Rule) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_approval_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rule.ProtoReflect.Descriptor instead.
+func (*Rule) Descriptor() ([]byte, []int) {
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Rule) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Rule) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Rule) GetHarness() string {
+	if x != nil {
+		return x.Harness
+	}
+	return ""
+}
+
+func (x *Rule) GetSubcommand() string {
+	if x != nil {
+		return x.Subcommand
+	}
+	return ""
+}
+
+func (x *Rule) GetGrantedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.GrantedAt
+	}
+	return nil
+}
+
+func (x *Rule) GetInForce() bool {
+	if x != nil {
+		return x.InForce
+	}
+	return false
 }
 
 type ListRulesRequest struct {
@@ -245,7 +604,7 @@ type ListRulesRequest struct {
 
 func (x *ListRulesRequest) Reset() {
 	*x = ListRulesRequest{}
-	mi := &file_authority_v1_approval_proto_msgTypes[6]
+	mi := &file_authority_v1_approval_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -257,7 +616,7 @@ func (x *ListRulesRequest) String() string {
 func (*ListRulesRequest) ProtoMessage() {}
 
 func (x *ListRulesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[6]
+	mi := &file_authority_v1_approval_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -270,18 +629,20 @@ func (x *ListRulesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRulesRequest.ProtoReflect.Descriptor instead.
 func (*ListRulesRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{6}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{8}
 }
 
 type ListRulesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Rules         []*Rule `protobuf:"bytes,1,rep,name=rules,proto3" json:"rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRulesResponse) Reset() {
 	*x = ListRulesResponse{}
-	mi := &file_authority_v1_approval_proto_msgTypes[7]
+	mi := &file_authority_v1_approval_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -293,7 +654,7 @@ func (x *ListRulesResponse) String() string {
 func (*ListRulesResponse) ProtoMessage() {}
 
 func (x *ListRulesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[7]
+	mi := &file_authority_v1_approval_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -306,18 +667,26 @@ func (x *ListRulesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRulesResponse.ProtoReflect.Descriptor instead.
 func (*ListRulesResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{7}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListRulesResponse) GetRules() []*Rule {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
 }
 
 type RevokeRuleRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RevokeRuleRequest) Reset() {
 	*x = RevokeRuleRequest{}
-	mi := &file_authority_v1_approval_proto_msgTypes[8]
+	mi := &file_authority_v1_approval_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -329,7 +698,7 @@ func (x *RevokeRuleRequest) String() string {
 func (*RevokeRuleRequest) ProtoMessage() {}
 
 func (x *RevokeRuleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[8]
+	mi := &file_authority_v1_approval_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -342,18 +711,26 @@ func (x *RevokeRuleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRuleRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRuleRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{8}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RevokeRuleRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
 }
 
 type RevokeRuleResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rule          *Rule                  `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RevokeRuleResponse) Reset() {
 	*x = RevokeRuleResponse{}
-	mi := &file_authority_v1_approval_proto_msgTypes[9]
+	mi := &file_authority_v1_approval_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +742,7 @@ func (x *RevokeRuleResponse) String() string {
 func (*RevokeRuleResponse) ProtoMessage() {}
 
 func (x *RevokeRuleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[9]
+	mi := &file_authority_v1_approval_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,24 +755,76 @@ func (x *RevokeRuleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRuleResponse.ProtoReflect.Descriptor instead.
 func (*RevokeRuleResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{9}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RevokeRuleResponse) GetRule() *Rule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
 }
 
 var File_authority_v1_approval_proto protoreflect.FileDescriptor
 
 const file_authority_v1_approval_proto_rawDesc = "" +
 	"\n" +
-	"\x1bauthority/v1/approval.proto\x12\fauthority.v1\"\x16\n" +
-	"\x14ListApprovalsRequest\"\x17\n" +
-	"\x15ListApprovalsResponse\"\x17\n" +
-	"\x15WatchApprovalsRequest\"\x18\n" +
-	"\x16WatchApprovalsResponse\"\x17\n" +
-	"\x15AnswerApprovalRequest\"\x18\n" +
-	"\x16AnswerApprovalResponse\"\x12\n" +
-	"\x10ListRulesRequest\"\x13\n" +
-	"\x11ListRulesResponse\"\x13\n" +
-	"\x11RevokeRuleRequest\"\x14\n" +
-	"\x12RevokeRuleResponseBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
+	"\x1bauthority/v1/approval.proto\x12\fauthority.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd9\x03\n" +
+	"\bApproval\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
+	"\x05group\x18\x03 \x01(\tR\x05group\x12\x10\n" +
+	"\x03jid\x18\x04 \x01(\tR\x03jid\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x18\n" +
+	"\aharness\x18\x06 \x01(\tR\aharness\x12\x18\n" +
+	"\apackage\x18\a \x01(\tR\apackage\x12\x18\n" +
+	"\aversion\x18\b \x01(\tR\aversion\x12\x1b\n" +
+	"\tpin_fault\x18\t \x01(\tR\bpinFault\x12\x18\n" +
+	"\anetwork\x18\n" +
+	" \x01(\bR\anetwork\x12!\n" +
+	"\fglobal_flags\x18\v \x03(\tR\vglobalFlags\x12\x1e\n" +
+	"\n" +
+	"subcommand\x18\f \x01(\tR\n" +
+	"subcommand\x12\x12\n" +
+	"\x04args\x18\r \x03(\tR\x04args\x12\x12\n" +
+	"\x04text\x18\x0e \x01(\tR\x04text\x125\n" +
+	"\basked_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aaskedAt\x129\n" +
+	"\n" +
+	"expires_at\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\x16\n" +
+	"\x14ListApprovalsRequest\"M\n" +
+	"\x15ListApprovalsResponse\x124\n" +
+	"\tapprovals\x18\x01 \x03(\v2\x16.authority.v1.ApprovalR\tapprovals\"\x17\n" +
+	"\x15WatchApprovalsRequest\"L\n" +
+	"\x16WatchApprovalsResponse\x122\n" +
+	"\bapproval\x18\x01 \x01(\v2\x16.authority.v1.ApprovalR\bapproval\"U\n" +
+	"\x15AnswerApprovalRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
+	"\x06answer\x18\x02 \x01(\x0e2\x14.authority.v1.AnswerR\x06answer\"L\n" +
+	"\x16AnswerApprovalResponse\x122\n" +
+	"\bapproval\x18\x01 \x01(\v2\x16.authority.v1.ApprovalR\bapproval\"\xbc\x01\n" +
+	"\x04Rule\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x18\n" +
+	"\aharness\x18\x03 \x01(\tR\aharness\x12\x1e\n" +
+	"\n" +
+	"subcommand\x18\x04 \x01(\tR\n" +
+	"subcommand\x129\n" +
+	"\n" +
+	"granted_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tgrantedAt\x12\x19\n" +
+	"\bin_force\x18\x06 \x01(\bR\ainForce\"\x12\n" +
+	"\x10ListRulesRequest\"=\n" +
+	"\x11ListRulesResponse\x12(\n" +
+	"\x05rules\x18\x01 \x03(\v2\x12.authority.v1.RuleR\x05rules\"#\n" +
+	"\x11RevokeRuleRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"<\n" +
+	"\x12RevokeRuleResponse\x12&\n" +
+	"\x04rule\x18\x01 \x01(\v2\x12.authority.v1.RuleR\x04rule*U\n" +
+	"\x06Answer\x12\x16\n" +
+	"\x12ANSWER_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vANSWER_ONCE\x10\x01\x12\x11\n" +
+	"\rANSWER_ALWAYS\x10\x02\x12\x0f\n" +
+	"\vANSWER_DENY\x10\x03BIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
 
 var (
 	file_authority_v1_approval_proto_rawDescOnce sync.Once
@@ -409,25 +838,39 @@ func file_authority_v1_approval_proto_rawDescGZIP() []byte {
 	return file_authority_v1_approval_proto_rawDescData
 }
 
-var file_authority_v1_approval_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_authority_v1_approval_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_authority_v1_approval_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_authority_v1_approval_proto_goTypes = []any{
-	(*ListApprovalsRequest)(nil),   // 0: authority.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),  // 1: authority.v1.ListApprovalsResponse
-	(*WatchApprovalsRequest)(nil),  // 2: authority.v1.WatchApprovalsRequest
-	(*WatchApprovalsResponse)(nil), // 3: authority.v1.WatchApprovalsResponse
-	(*AnswerApprovalRequest)(nil),  // 4: authority.v1.AnswerApprovalRequest
-	(*AnswerApprovalResponse)(nil), // 5: authority.v1.AnswerApprovalResponse
-	(*ListRulesRequest)(nil),       // 6: authority.v1.ListRulesRequest
-	(*ListRulesResponse)(nil),      // 7: authority.v1.ListRulesResponse
-	(*RevokeRuleRequest)(nil),      // 8: authority.v1.RevokeRuleRequest
-	(*RevokeRuleResponse)(nil),     // 9: authority.v1.RevokeRuleResponse
+	(Answer)(0),                    // 0: authority.v1.Answer
+	(*Approval)(nil),               // 1: authority.v1.Approval
+	(*ListApprovalsRequest)(nil),   // 2: authority.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),  // 3: authority.v1.ListApprovalsResponse
+	(*WatchApprovalsRequest)(nil),  // 4: authority.v1.WatchApprovalsRequest
+	(*WatchApprovalsResponse)(nil), // 5: authority.v1.WatchApprovalsResponse
+	(*AnswerApprovalRequest)(nil),  // 6: authority.v1.AnswerApprovalRequest
+	(*AnswerApprovalResponse)(nil), // 7: authority.v1.AnswerApprovalResponse
+	(*Rule)(nil),                   // 8: authority.v1.Rule
+	(*ListRulesRequest)(nil),       // 9: authority.v1.ListRulesRequest
+	(*ListRulesResponse)(nil),      // 10: authority.v1.ListRulesResponse
+	(*RevokeRuleRequest)(nil),      // 11: authority.v1.RevokeRuleRequest
+	(*RevokeRuleResponse)(nil),     // 12: authority.v1.RevokeRuleResponse
+	(*timestamppb.Timestamp)(nil),  // 13: google.protobuf.Timestamp
 }
 var file_authority_v1_approval_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	13, // 0: authority.v1.Approval.asked_at:type_name -> google.protobuf.Timestamp
+	13, // 1: authority.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	1,  // 2: authority.v1.ListApprovalsResponse.approvals:type_name -> authority.v1.Approval
+	1,  // 3: authority.v1.WatchApprovalsResponse.approval:type_name -> authority.v1.Approval
+	0,  // 4: authority.v1.AnswerApprovalRequest.answer:type_name -> authority.v1.Answer
+	1,  // 5: authority.v1.AnswerApprovalResponse.approval:type_name -> authority.v1.Approval
+	13, // 6: authority.v1.Rule.granted_at:type_name -> google.protobuf.Timestamp
+	8,  // 7: authority.v1.ListRulesResponse.rules:type_name -> authority.v1.Rule
+	8,  // 8: authority.v1.RevokeRuleResponse.rule:type_name -> authority.v1.Rule
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_authority_v1_approval_proto_init() }
@@ -440,13 +883,14 @@ func file_authority_v1_approval_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_authority_v1_approval_proto_rawDesc), len(file_authority_v1_approval_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   10,
+			NumEnums:      1,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_authority_v1_approval_proto_goTypes,
 		DependencyIndexes: file_authority_v1_approval_proto_depIdxs,
+		EnumInfos:         file_authority_v1_approval_proto_enumTypes,
 		MessageInfos:      file_authority_v1_approval_proto_msgTypes,
 	}.Build()
 	File_authority_v1_approval_proto = out.File
