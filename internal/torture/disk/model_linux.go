@@ -1,0 +1,191 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing/fstest"
+
+	"golang.org/x/sys/unix"
+)
+
+// Image is a tree of files and directories, by their paths from its root.
+type Image = fstest.MapFS
+
+// Restore makes the directory root hold image and nothing else.
+func Restore(root string, image Image) error {
+	if err := errors.Join(os.RemoveAll(root), os.Mkdir(root, 0o700)); err != nil {
+		return err
+	}
+	names := slices.Sorted(maps.Keys(image))
+	for _, name := range names {
+		var err error
+		if file := image[name]; file.Mode.IsDir() {
+			err = os.Mkdir(filepath.Join(root, name), 0o700)
+		} else {
+			err = os.WriteFile(filepath.Join(root, name), file.Data, 0o600)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Backward(names) {
+		file, full := image[name], filepath.Join(root, name)
+		if err := errors.Join(os.Chmod(full, file.Mode.Perm()), os.Chtimes(full, file.ModTime, file.ModTime)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inode is what is durable of one file or directory.
+type inode struct {
+	// held keeps the number from being reused, and follows the inode through renames.
+	held    *os.File
+	synced  fstest.MapFile
+	entries map[string]*inode
+	// parent is the directory whose durable entries name this inode, if any do.
+	parent *inode
+}
+
+// model is what is durable of a tree, by inode number. The tree may hold only
+// directories and files with one link.
+type model map[uint64]*inode
+
+// at returns the inode that is now at path.
+func (m model) at(path string) (*inode, error) {
+	held, err := os.OpenFile(path, unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	info, err := held.Stat()
+	if err != nil {
+		return nil, errors.Join(err, held.Close())
+	}
+	number := info.Sys().(*syscall.Stat_t).Ino
+	if known := m[number]; known != nil {
+		return known, held.Close()
+	}
+	m[number] = &inode{held: held, synced: fstest.MapFile{Mode: info.Mode(), ModTime: info.ModTime()}, entries: map[string]*inode{}}
+	return m[number], nil
+}
+
+func (m model) close() {
+	for _, n := range m {
+		_ = n.held.Close()
+	}
+}
+
+// live is a path to the inode as it now is, even if it has no name.
+func (n *inode) live() string { return fmt.Sprintf("/proc/self/fd/%d", n.held.Fd()) }
+
+// list returns the entries that dir now has.
+func (m model) list(dir *inode) (map[string]*inode, error) {
+	found, err := os.ReadDir(dir.live())
+	entries := map[string]*inode{}
+	for _, entry := range found {
+		child, err := m.at(filepath.Join(dir.live(), entry.Name()))
+		if err == nil {
+			entries[entry.Name()] = child
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return entries, ignoreMissing(err)
+}
+
+func (m model) sync(n *inode) error {
+	info, err := n.held.Stat()
+	if err != nil {
+		return err
+	}
+	n.synced.Mode, n.synced.ModTime = info.Mode(), info.ModTime()
+	if !info.IsDir() {
+		n.synced.Data, err = os.ReadFile(n.live())
+		return err
+	}
+	now, err := m.list(n)
+	if err != nil {
+		return err
+	}
+	for name, child := range maps.Clone(n.entries) {
+		if now[name] != child {
+			if err := m.follow(child); err != nil {
+				return err
+			}
+		}
+	}
+	for name, child := range now {
+		child.moveTo(n, name)
+	}
+	return nil
+}
+
+// follow makes durable the removal or the rename that took n from its place.
+func (m model) follow(n *inode) error {
+	n.moveTo(nil, "")
+	// The kernel marks a removed name, so that it leads nowhere.
+	now, err := os.Readlink(n.live())
+	if err == nil {
+		_, err = os.Lstat(now)
+	}
+	if err != nil {
+		return ignoreMissing(err)
+	}
+	parent, err := m.at(filepath.Dir(now))
+	if err == nil {
+		n.moveTo(parent, filepath.Base(now))
+	}
+	return ignoreMissing(err)
+}
+
+func (n *inode) moveTo(parent *inode, name string) {
+	if parent != nil && parent.entries[name] == n {
+		return
+	}
+	if n.parent != nil {
+		maps.DeleteFunc(n.parent.entries, func(_ string, entry *inode) bool { return entry == n })
+	}
+	if n.parent = parent; parent != nil {
+		parent.entries[name] = n
+	}
+}
+
+func (m model) syncTree(n *inode) error {
+	err := m.sync(n)
+	for _, child := range maps.Clone(n.entries) {
+		err = errors.Join(err, m.syncTree(child))
+	}
+	return err
+}
+
+// draw adds to image what loss leaves beneath dir, whose path is prefix.
+func (m model) draw(image Image, prefix string, dir *inode, loss Loss) (err error) {
+	entries := dir.entries
+	if loss == LoseContents {
+		if entries, err = m.list(dir); err != nil {
+			return err
+		}
+	}
+	for name, child := range entries {
+		file := child.synced
+		image[path.Join(prefix, name)] = &file
+		if file.Mode.IsDir() {
+			err = errors.Join(err, m.draw(image, path.Join(prefix, name), child, loss))
+		}
+	}
+	return err
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
