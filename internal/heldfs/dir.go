@@ -57,6 +57,12 @@ func Open(path string) (*Dir, error) {
 // Ensure is Open, after durably making any missing part of path with mode 0700.
 func Ensure(path string) (*Dir, error) {
 	dir, err := Open(path)
+	if err == nil {
+		if err := dir.syncName(); err != nil {
+			dir.Close()
+			return nil, err
+		}
+	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		return dir, err
 	}
@@ -66,6 +72,23 @@ func Ensure(path string) (*Dir, error) {
 	}
 	defer parent.Close()
 	return parent.EnsureDir(filepath.Base(path), 0o700)
+}
+
+// syncName finishes the work of an Ensure that made d and then died or failed.
+// Only the deepest directory of a path can have been left so.
+func (d *Dir) syncName() error {
+	parent, err := Open(filepath.Dir(d.path))
+	if errors.Is(err, fs.ErrPermission) {
+		return nil // Ensure cannot have made it
+	}
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	if parent.opened.ID.Device != d.opened.ID.Device {
+		return nil // nor a mount point, whose parent may not take a sync
+	}
+	return parent.Sync()
 }
 
 func hold(fd int, path string) (*Dir, error) {

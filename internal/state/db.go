@@ -53,7 +53,11 @@ func OpenDB(dir *heldfs.Dir) (*DB, error) {
 			return nil, err
 		}
 		db.id = info.ID
-		_ = file.Close()
+		// A killed authority may have left a commit unsynced. SQLite will take it
+		// as made, and a repeated request will be answered from it.
+		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+			return nil, err
+		}
 	}
 	var err error
 	if db.pool, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: dir.Join(DatabaseFile)}).String()); err != nil {

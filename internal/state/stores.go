@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/host-authority/host-authority/internal/heldfs"
 	"github.com/host-authority/host-authority/internal/refusal"
@@ -51,7 +52,11 @@ func (s *Stores) open(config *settings.Settings) (err error) {
 	if err = s.Verify(); err != nil {
 		return err
 	}
-	if s.Mask, err = s.Tessie.EnsureDir(MaskDir, 0o555); err != nil {
+	// The mask must be born with its mode: a crash before a chmod would leave
+	// one that every later start refuses.
+	umask := syscall.Umask(0o022)
+	s.Mask, err = s.Tessie.EnsureDir(MaskDir, 0o555)
+	if syscall.Umask(umask); err != nil {
 		return err
 	}
 	if s.Workspaces, err = s.Data.EnsureDir(WorkspacesDir, 0o700); err != nil {

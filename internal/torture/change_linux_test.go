@@ -23,6 +23,8 @@ type change struct {
 	// undo, for a request with an id, reverses the change by another request.
 	// The first one, delivered again, must then do nothing.
 	undo func(*rig) error
+	// delicate is passed to sweep.
+	delicate []string
 }
 
 // answers is what a caller has been told about one request.
@@ -45,7 +47,7 @@ func sweepChanges(t *testing.T, configure func(*rig), changes []change) {
 			if c.setUp != nil {
 				c.setUp(r)
 			}
-			r.sweep(c.name, func(p plan) disk.Trace { return c.trial(r, p) })
+			r.sweep(c.name, func(p plan) disk.Trace { return c.trial(r, p) }, c.delicate...)
 		})
 	}
 }

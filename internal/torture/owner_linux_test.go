@@ -78,6 +78,7 @@ func TestOwnerChanges(t *testing.T) {
 		},
 		record:   audit.Event{Kind: audit.KindGroup, Action: "remove"},
 		repeated: refusal.UnknownGroup,
+		delicate: []string{"sync " + dataDir + "/authority/state.db-wal"},
 	}, {
 		name:    "pause",
 		request: func(r *rig) error { return r.setPaused(true) },
@@ -119,7 +120,8 @@ func (r *rig) startTrial(p plan, acknowledged bool) disk.Trace {
 func TestFirstStart(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.sweep("first start", func(p plan) disk.Trace { return r.startTrial(p, false) })
+	r.sweep("first start", func(p plan) disk.Trace { return r.startTrial(p, false) },
+		"chmod state", "chmod "+dataDir, "chmod "+dataDir+"/tessie-authority/.agent-empty")
 }
 
 // The start has a write-ahead log to recover and half a record to drop.

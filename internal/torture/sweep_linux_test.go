@@ -1,7 +1,9 @@
 package torture_test
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -45,12 +47,13 @@ var series = []plan{
 const sampleSize = 2
 
 // sweep runs trial from the disk's present state: once with no fault, to learn
-// the steps, and then with each fault at each step.
-func (r *rig) sweep(subject string, trial func(plan) disk.Trace) {
+// the steps, and then with each fault at each step. Without -long it tries a
+// sample, and a kill before each of the delicate operations.
+func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...string) {
 	t, saved := r.t, r.save()
 	r.disk.Report()
 	try := func(p plan) (trace disk.Trace) {
-		t.Run(fmt.Sprintf("%v: %s", p.fault, p.ending), func(t *testing.T) {
+		t.Run(fmt.Sprintf("%s, then a %s", cmp.Or(p.fault.String(), "no fault"), p.ending), func(t *testing.T) {
 			r.t = t
 			r.check(r.disk.Load(saved))
 			defer func() {
@@ -86,6 +89,13 @@ func (r *rig) sweep(subject string, trial func(plan) disk.Trace) {
 	if !*long {
 		random(t).Shuffle(len(plans), func(i, j int) { plans[i], plans[j] = plans[j], plans[i] })
 		plans = plans[:min(sampleSize, len(plans))]
+		for _, name := range delicate {
+			step := 1 + slices.IndexFunc(ops, func(op disk.Op) bool { return op.String() == name })
+			if step == 0 {
+				t.Errorf("%q is not among %v", name, ops)
+			}
+			plans = append(plans, plan{disk.Fault{Halt: true, Step: step}, killThenCut})
+		}
 	}
 	for _, p := range plans {
 		try(p)
