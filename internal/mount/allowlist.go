@@ -99,31 +99,25 @@ func ExpandHome(path string) string {
 	return path
 }
 
-// admit refuses source, a path with no link in it, or says if it may be written.
-func (a *allowlist) admit(source string, isMain bool) (mayWrite bool, err error) {
+// admit returns the first root that holds source, a path with no link in it.
+func (a *allowlist) admit(source string) (root, error) {
 	if errors.Is(a.unusable, fs.ErrNotExist) {
-		return false, fmt.Errorf("there is no mount allowlist at %s; write one, or set MOUNT_ALLOWLIST_PATH", a.path)
+		return root{}, fmt.Errorf("there is no mount allowlist at %s; write one, or set MOUNT_ALLOWLIST_PATH", a.path)
 	}
 	if a.unusable != nil {
-		return false, fmt.Errorf("the mount allowlist %s is unusable: %w", a.path, a.unusable)
+		return root{}, fmt.Errorf("the mount allowlist %s is unusable: %w", a.path, a.unusable)
 	}
 	for _, pattern := range slices.Concat(alwaysBlocked, a.blocked) {
 		if strings.Contains(source, pattern) {
-			return false, fmt.Errorf("%s holds the blocked pattern %q", source, pattern)
+			return root{}, fmt.Errorf("%s holds the blocked pattern %q", source, pattern)
 		}
 	}
 	for _, r := range a.roots {
-		if !settings.Within(source, r.Real) {
-			continue
+		if settings.Within(source, r.Real) {
+			return r, nil
 		}
-		for _, link := range r.Links {
-			if a.agentsMayWrite(link.Path) {
-				return false, fmt.Errorf("its allowed root leads through the symbolic link %s, which an agent could have planted; list the real path in %s", link.Path, a.path)
-			}
-		}
-		return r.writable && (isMain || !a.nonMainReadOnly), nil
 	}
-	return false, fmt.Errorf("%s lies under no allowed root; add one to %s", source, a.path)
+	return root{}, fmt.Errorf("%s lies under no allowed root; add one to %s", source, a.path)
 }
 
 // agentsMayWrite reports whether a mount could let an agent replace path. While

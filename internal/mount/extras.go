@@ -5,25 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/printable"
-	"github.com/host-authority/host-authority/internal/sandbox"
 	"github.com/host-authority/host-authority/internal/sandbox/hostpath"
 	"github.com/host-authority/host-authority/internal/settings"
 )
 
-const (
-	maxPathBytes = 4095
-	maxNameBytes = 255
-)
+const maxNameBytes = 255
 
 // addOwnerMounts adds the project and the additional mounts, or says why each
 // one that is refused is.
@@ -69,12 +61,17 @@ func (d *draft) addExtra(extra Extra) error {
 	}
 	route, unresolved := d.resolve(extra.HostPath)
 	m := Mount{Source: route.Real, Target: target}
-	m.Opaque = len(route.Links) == 0 && (errors.Is(unresolved, fs.ErrNotExist) || errors.Is(unresolved, fs.ErrPermission))
+	// An agent could hide a link in a directory that it then closed to us.
+	closed := errors.Is(unresolved, fs.ErrPermission) && !d.allowlist.agentsMayWrite(m.Source)
+	m.Opaque = len(route.Links) == 0 && (closed || errors.Is(unresolved, fs.ErrNotExist))
 	if unresolved != nil && !m.Opaque {
 		return unresolved
 	}
-	mayWrite, unlisted := d.allowlist.admit(m.Source, d.group.Tier == group.Main)
-	m.Writable = extra.Writable && mayWrite
+	allowed, unlisted := d.allowlist.admit(m.Source)
+	if link := d.plantedLink(allowed.Route); link != "" {
+		unlisted = fmt.Errorf("its allowed root leads through the symbolic link %s, which an agent could have planted; list the real path in %s", link, d.allowlist.path)
+	}
+	m.Writable = extra.Writable && allowed.writable && (d.group.Tier == group.Main || !d.allowlist.nonMainReadOnly)
 	// The guards speak first, since no change to the allowlist would satisfy them.
 	private, err := d.guards.checkOwnerMount(m)
 	if err = cmp.Or(err, unlisted); err != nil {
@@ -120,10 +117,8 @@ func (d *draft) resolve(given string) (hostpath.Route, error) {
 		return hostpath.Route{}, err
 	}
 	route, err := hostpath.Resolve(given)
-	for _, link := range route.Links {
-		if d.allowlist.agentsMayWrite(link.Path) || slices.ContainsFunc(d.guards.private, func(p place) bool { return settings.Within(link.Path, p.real) }) {
-			return route, fmt.Errorf("it leads through the symbolic link %s, which an agent could have planted; name the real path", link.Path)
-		}
+	if link := d.plantedLink(route); link != "" {
+		return route, fmt.Errorf("it leads through the symbolic link %s, which an agent could have planted; name the real path", link)
 	}
 	if err == nil && !route.Info.IsDir() && !route.Info.Mode().IsRegular() {
 		err = errors.New("only a directory or a regular file can be mounted")
@@ -131,80 +126,13 @@ func (d *draft) resolve(given string) (hostpath.Route, error) {
 	return route, cmp.Or(checkSpelling(route.Real), err)
 }
 
-// add adds m, then a mask over each private directory and well-known secret in it.
-func (d *draft) add(m Mount, private []string) error {
-	if !d.request.ByDescriptor {
-		if err := d.checkNoWriterAbove(m.Source); err != nil {
-			return err
+// plantedLink is the first link of route that lies where agents write, if any does.
+func (d *draft) plantedLink(route hostpath.Route) string {
+	for _, link := range route.Links {
+		holds := func(p place) bool { return settings.Within(link.Path, p.real) }
+		if d.allowlist.agentsMayWrite(link.Path) || slices.ContainsFunc(d.guards.private, holds) {
+			return link.Path
 		}
 	}
-	mounts := []Mount{m}
-	for _, hidden := range hostpath.Outermost(slices.Concat(private, d.secretsWithin(m.Source))) {
-		mask := Mount{Source: d.Core.Stores.Mask.Path()}
-		if info, err := os.Lstat(hidden); err == nil && !info.IsDir() {
-			mask.Source = os.DevNull
-		}
-		mask.Target, _ = hostpath.Rebase(hidden, m.Source, m.Target)
-		if err := cmp.Or(checkSpelling(mask.Source), checkSpelling(mask.Target)); err != nil {
-			return err
-		}
-		mounts = append(mounts, mask)
-	}
-	d.Mounts = append(d.Mounts, mounts...)
-	return nil
-}
-
-// secretsWithin includes the project's .env, where NanoClaw keeps its keys.
-func (d *draft) secretsWithin(source string) (found []string) {
-	secrets := sandbox.Secrets()
-	if d.request.Project != "" {
-		secrets = append(secrets, filepath.Join(d.request.Project, ".env"))
-	}
-	for _, secret := range secrets {
-		route, err := hostpath.Resolve(secret)
-		if err != nil {
-			continue
-		}
-		for _, alias := range d.guards.table.Aliases(route.Real) {
-			if alias != source && settings.Within(alias, source) {
-				found = append(found, alias)
-			}
-		}
-	}
-	return found
-}
-
-// checkSpelling refuses a path that Docker or a terminal would change.
-func checkSpelling(path string) error {
-	switch {
-	case !filepath.IsAbs(path):
-		return errors.New("the path must be absolute")
-	case len(path) > maxPathBytes:
-		return fmt.Errorf("the path is longer than %d bytes", maxPathBytes)
-	case !utf8.ValidString(path) || strings.ContainsFunc(path, disturbsTerminal) || path != strings.TrimSpace(path):
-		return fmt.Errorf("the path %q holds a control character or invalid UTF-8, or ends in a space; rename it", path)
-	}
-	return nil
-}
-
-func disturbsTerminal(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control) }
-
-// ParseExtra reads HOST, HOST:NAME, or HOST:NAME followed by :rw or :ro. It
-// reads from the right, so HOST may hold colons.
-func ParseExtra(written string) (Extra, error) {
-	parts := strings.Split(written, ":")
-	var extra Extra
-	if mode := parts[len(parts)-1]; len(parts) > 1 && (mode == "rw" || mode == "ro") {
-		if len(parts) == 2 {
-			return Extra{}, fmt.Errorf("a name must come before :%s, as in HOST:NAME:%[1]s", mode)
-		}
-		extra.Writable, parts = mode == "rw", parts[:len(parts)-1]
-	}
-	if len(parts) > 1 {
-		extra.Name, parts = parts[len(parts)-1], parts[:len(parts)-1]
-	}
-	if extra.HostPath = strings.Join(parts, ":"); extra.HostPath == "" {
-		return Extra{}, errors.New("the host path is empty; write HOST:NAME")
-	}
-	return extra, nil
+	return ""
 }

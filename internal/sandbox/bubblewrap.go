@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -115,13 +116,12 @@ func watch(ctx context.Context, reports io.Reader) *int {
 		}
 		if report.PID > 0 {
 			first, _ := os.FindProcess(report.PID) // it cannot fail on Unix
-			kill := func() { _ = first.Kill() }
-			stop := context.AfterFunc(ctx, kill)
-			defer func() {
-				stop()
-				kill()
+			kill := sync.OnceFunc(func() {
+				_ = first.Kill()
 				_ = first.Release()
-			}()
+			})
+			defer kill()
+			defer context.AfterFunc(ctx, kill)()
 		}
 	}
 }

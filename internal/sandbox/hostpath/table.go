@@ -30,7 +30,7 @@ func ReadTable() (Table, error) {
 func (t Table) Aliases(path string) []string {
 	aliases := []string{path}
 	add := func(alias string, shownBy *mountinfo.Info) {
-		if t.holder(alias) == shownBy && !slices.Contains(aliases, alias) {
+		if !settings.Within(alias, path) && !slices.Contains(aliases, alias) && t.holder(alias) == shownBy {
 			aliases = append(aliases, alias)
 		}
 	}
