@@ -30,7 +30,7 @@ const (
 
 // Fixes that several failures share.
 const (
-	fixURL      = "Start OneCLI and set ONECLI_URL to its API: port 10256 in version 2 and 10254 in version 1, never the proxy's 10255. On Linux it listens on the docker0 address."
+	fixURL      = "Start OneCLI and set ONECLI_URL to its API: port 10256 in version 2 and 10254 in version 1, with no path, and never the proxy's 10255. On Linux it listens on the docker0 address."
 	fixProxy    = "Start OneCLI's gateway. If its proxy is not on the API's host, or is published on another port, set ONECLI_PROXY_ADDR to its host:port."
 	fixRestart  = "Check that OneCLI's gateway is running, and read its log."
 	fixUpstream = "Check that OneCLI's gateway is running and can reach api.tessie.com, and that no rule of its holds requests for approval."

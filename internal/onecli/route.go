@@ -6,6 +6,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"errors"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
@@ -76,6 +78,10 @@ func readKey(config settings.OneCLI) (settings.Secret, error) {
 		if err == nil {
 			saved, err = jsondoc.Text(saved)
 		}
+		// The path stays out of the message, in case it is the key itself.
+		if inPath, ok := errors.AsType[*fs.PathError](err); ok {
+			err = inPath.Err
+		}
 		if err != nil {
 			return "", fail(HopKey, fix, "cannot read ONECLI_API_KEY_FILE: %v", err)
 		}
@@ -126,7 +132,7 @@ func (a api) lookUp(ctx context.Context, key settings.Secret) (*route, error) {
 			return nil, fail(HopKey, fix, "OneCLI wants an API key and none is set")
 		}
 		return nil, fail(HopKey, fix, "OneCLI refused the API key with status %d", status)
-	case status == http.StatusNotFound && isJSON:
+	case status == http.StatusNotFound && config.Code == "AGENT_NOT_FOUND":
 		return nil, fail(HopAgent, "Create the agent in OneCLI, or set ONECLI_AGENT to its identifier, which is not its display name.", "OneCLI has no agent by the name in ONECLI_AGENT")
 	case status == http.StatusServiceUnavailable:
 		return nil, fail(HopRoute, "Start OneCLI's gateway, which makes the CA that a route needs.", "OneCLI has no route to give yet (status 503)")
