@@ -1,5 +1,127 @@
 package owner
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
 
-func (a *app) taskCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/printable"
+	"github.com/host-authority/host-authority/internal/task/schedule"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+func (a *app) taskCommands() []*cobra.Command {
+	cancel := &cobra.Command{
+		Use: "cancel ID", Short: "Remove any group's task", Example: "  authority tasks cancel morning-brief", Args: cobra.ExactArgs(1),
+		RunE: a.withAdmin(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
+			if _, err := admin.RemoveTask(cmd.Context(), &pb.RemoveTaskRequest{TaskId: args[0]}); err != nil {
+				return err
+			}
+			command.Printf(cmd, "Cancelled %s.\n", args[0])
+			return nil
+		}),
+	}
+	timezone := &cobra.Command{
+		Use: "timezone [ZONE]", Short: "Show or set your current zone, which local tasks follow",
+		Example: "  authority timezone Asia/Tokyo", Args: cobra.MaximumNArgs(1),
+		RunE: a.withAdmin(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
+			if len(args) == 1 && args[0] == "" {
+				return errors.New("the zone is empty; give an IANA name such as Europe/Berlin")
+			}
+			response, err := admin.Timezone(cmd.Context(), &pb.TimezoneRequest{Zone: cmp.Or(args...)})
+			switch {
+			case err != nil:
+				return err
+			case len(args) == 0:
+				command.Printf(cmd, "%s\n", response.GetZone())
+			default:
+				command.Printf(cmd, "Your zone is now %s. Local tasks rescheduled: %d.\n", response.GetZone(), response.GetRescheduled())
+			}
+			return nil
+		}),
+	}
+	return []*cobra.Command{
+		command.Heading("tasks", "See, cancel and run the tasks that agents scheduled", a.tasksList(), cancel, a.tasksPreview(), a.tasksDispatch()),
+		timezone,
+	}
+}
+
+// promptShown is how much of a prompt the table has room for, in bytes.
+const promptShown = 40
+
+func (a *app) tasksList() *cobra.Command {
+	var folder string
+	cmd := command.WithJSON(&cobra.Command{
+		Use: "list", Short: "List the tasks, and how each one's last run ended", Example: "  authority tasks list --group family", Args: cobra.NoArgs,
+		RunE: a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
+			response, err := admin.ListTasks(cmd.Context(), &pb.ListTasksRequest{Group: folder})
+			if err != nil {
+				return err
+			}
+			return command.List(cmd, response.GetTasks(), "ID\tGROUP\tSCHEDULE\tSTATUS\tNEXT RUN\tLAST RUN\tPROMPT", func(t *pb.Task) []string {
+				next := "-"
+				if at, ok := schedule.ParseInstant(t.GetNextRun()); ok && (t.GetStatus() == "active" || t.GetStatus() == "paused") {
+					next = command.Time(at)
+				}
+				return []string{
+					t.GetId(), t.GetGroup(), strings.TrimSpace(t.GetScheduleType() + " " + t.GetScheduleValue() + " " + t.GetTimezone()),
+					t.GetStatus(), next, cmp.Or(t.GetLastRun().GetOutcome(), "-"), printable.Cut(t.GetPrompt(), promptShown),
+				}
+			})
+		}),
+	})
+	cmd.Flags().StringVar(&folder, "group", "", "only the tasks of this `folder`")
+	return cmd
+}
+
+const maxPreviewed = 10_000
+
+func (a *app) tasksPreview() *cobra.Command {
+	var expression, zone, after string
+	var count int
+	cmd := &cobra.Command{
+		Use: "preview --cron EXPR", Short: "Print when a cron expression is due, in UTC",
+		Example: `  authority tasks preview --cron "30 2 * * *" --zone America/New_York --after 2027-03-13T12:00:00Z --count 3`,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			at := time.Now()
+			if after != "" {
+				if at, err = time.Parse(time.RFC3339, after); err != nil {
+					return fmt.Errorf("--after %q is not an RFC 3339 time; write it as 2027-03-13T12:00:00Z", after)
+				}
+			}
+			if count < 1 || count > maxPreviewed {
+				return fmt.Errorf("--count is %d; it must be from 1 to %d", count, maxPreviewed)
+			}
+			if zone == schedule.Local {
+				return errors.New("preview opens no store, so it does not know your zone; pass --zone \"$(authority timezone)\"")
+			}
+			var zones schedule.Zones
+			if zone == "" {
+				if zones.Host, err = schedule.HostZone(a.Zone); err != nil {
+					return err
+				}
+			}
+			parsed, err := schedule.Parse(schedule.Cron, expression, zone)
+			if err != nil {
+				return err
+			}
+			for range count {
+				at = parsed.First(at, zones)
+				command.Printf(cmd, "%s\n", schedule.Format(at))
+			}
+			return nil
+		},
+	}
+	cmd.Flags().StringVar(&expression, "cron", "", "the cron `expression`")
+	cmd.Flags().StringVar(&zone, "zone", "", "the IANA `zone` to read it in, by default the host's")
+	cmd.Flags().StringVar(&after, "after", "", "the RFC 3339 `time` to start after, by default now")
+	cmd.Flags().IntVar(&count, "count", 5, "how many due times to print")
+	_ = cmd.MarkFlagRequired("cron")
+	return cmd
+}

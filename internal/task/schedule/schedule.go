@@ -154,6 +154,12 @@ func (s Schedule) Next(anchor, after time.Time, zones Zones) time.Time {
 // Format is the canonical form of an instant: UTC, with milliseconds.
 func Format(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
+// ParseInstant reads an ISO 8601 time that has an offset.
+func ParseInstant(text string) (time.Time, bool) {
+	at, exact, err := parseOnce(text, false)
+	return at, exact && err == nil
+}
+
 func lazyPattern(pattern string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

@@ -1,0 +1,79 @@
+package task
+
+import (
+	"context"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/audit"
+	"github.com/host-authority/host-authority/internal/state"
+	"github.com/host-authority/host-authority/internal/task/schedule"
+)
+
+const (
+	upkeepEvery = 30 * time.Second
+	// KeepCompleted is how long a one-time task stays once its run is reported.
+	KeepCompleted = 24 * time.Hour
+)
+
+// keepUp does what no request prompts.
+func (s *Scheduler) keepUp(ctx context.Context) {
+	ticker := time.NewTicker(upkeepEvery)
+	defer ticker.Stop()
+	for last := time.Now().Round(0); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		now := time.Now().Round(0) // the wall clock alone
+		if err := s.upkeep(now.Before(last)); err != nil {
+			s.core.Logger.Error("task upkeep failed", "error", err)
+			continue
+		}
+		last = now
+	}
+}
+
+func (s *Scheduler) upkeep(clockWentBack bool) error {
+	defer s.takeTurn()()
+	s.views.Retry()
+	s.views.Publish()
+	var anyExpired bool
+	err := s.core.DB.Read(func(tx *state.Tx) (err error) {
+		_, anyExpired, err = number(tx, "SELECT 1 FROM tasks WHERE expires_at <= ? LIMIT 1", time.Now().UnixMilli())
+		return err
+	})
+	if err == nil && anyExpired {
+		err = s.transact((*batch).expire)
+	}
+	if err == nil && clockWentBack {
+		err = s.transact((*batch).rewind)
+	}
+	return err
+}
+
+func (b *batch) expire() error {
+	tasks, err := b.find("WHERE expires_at <= ?", b.now.UnixMilli())
+	if err != nil {
+		return err
+	}
+	for _, t := range tasks {
+		b.intend(t, audit.Event{Kind: audit.KindTask, Action: "expire"})
+		if err := b.delete(t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rewind brings back the runs that a clock which ran ahead had skipped.
+func (b *batch) rewind() error {
+	b.events = append(b.events, audit.Event{Kind: audit.KindTask, Action: "rewind", Effect: true, Reason: "the clock was set back"})
+	_, err := b.replan("AND schedule_type != 'once'", func(t *Task, parsed schedule.Schedule) time.Time {
+		if next := parsed.Next(t.due(), t.after(b.now), b.zonesInForce); next.Before(t.due()) {
+			return next
+		}
+		return t.due()
+	})
+	return err
+}

@@ -1,0 +1,99 @@
+package task
+
+import (
+	"time"
+
+	"github.com/host-authority/host-authority/internal/audit"
+	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/state"
+	"github.com/host-authority/host-authority/internal/task/schedule"
+)
+
+const zoneSetting = "timezone"
+
+// loadZones finds the zones in force, the first time that they are needed.
+func (s *Scheduler) loadZones(tx *state.Tx) error {
+	if s.zonesInForce.Host != nil {
+		return nil
+	}
+	name, err := tx.Setting(zoneSetting)
+	if err != nil {
+		return err
+	}
+	var zones schedule.Zones
+	if zones.Host, err = schedule.HostZone(s.core.Settings.Zone); err != nil {
+		return err
+	}
+	if zones.Owner = zones.Host; name != "" {
+		if zones.Owner, err = schedule.LoadZone(name); err != nil {
+			return refusal.Storage.Errorf("the owner's stored %w", err)
+		}
+	}
+	s.zonesInForce = zones
+	return nil
+}
+
+// Zone returns the owner's current zone.
+func (s *Scheduler) Zone() (string, error) {
+	defer s.takeTurn()()
+	if err := s.core.DB.Read(s.loadZones); err != nil {
+		return "", err
+	}
+	return s.zonesInForce.Owner.String(), nil
+}
+
+// SetZone moves the owner to an IANA zone, and returns how many local tasks
+// got a new due time.
+func (s *Scheduler) SetZone(name string) (moved int, err error) {
+	zone, err := schedule.LoadZone(name)
+	if err != nil {
+		return 0, err
+	}
+	defer s.takeTurn()()
+	err = s.transact(func(b *batch) error {
+		if err := b.loadZones(b.Tx); err != nil {
+			return err
+		}
+		from, zones := b.zonesInForce.Owner, schedule.Zones{Host: b.zonesInForce.Host, Owner: zone}
+		b.events = append(b.events, audit.Event{Kind: audit.KindTask, Action: zoneSetting, Effect: true, Subject: name, By: audit.ByOwner})
+		b.edits = append(b.edits, func() { s.zonesInForce = zones })
+		moved, err = b.replan("AND timezone = 'local'", func(t *Task, parsed schedule.Schedule) time.Time {
+			after := b.now
+			// A run that is waiting keeps its wall time, and so is not lost.
+			if due := t.due(); !due.After(b.now) {
+				if same := schedule.Move(due, from, zone); !same.After(b.now) {
+					after = same.Add(-time.Millisecond)
+				}
+			}
+			return parsed.First(t.after(after), zones)
+		})
+		if err != nil {
+			return err
+		}
+		return b.SetSetting(zoneSetting, name)
+	})
+	return moved, err
+}
+
+// replan gives a new due time to the unfinished tasks that the constant
+// condition selects, and returns how many that changed.
+func (b *batch) replan(condition string, dueOf func(*Task, schedule.Schedule) time.Time) (changed int, err error) {
+	tasks, err := b.find("WHERE status IN ('active', 'paused') AND next_run != '' " + condition)
+	if err != nil {
+		return 0, err
+	}
+	for _, t := range tasks {
+		parsed, err := t.schedule()
+		if err != nil {
+			return 0, err
+		}
+		if due := dueOf(t, parsed); !due.Equal(t.due()) && due.After(t.spentUntil) {
+			t.setDue(due)
+			if err := b.save(t); err != nil {
+				return 0, err
+			}
+			changed++
+		}
+	}
+	return changed, nil
+}
