@@ -38,7 +38,7 @@ func ParseRequest(data []byte) (Type, Request, error) {
 	if e.session == string(MaintenanceSession) {
 		request.Session = MaintenanceSession
 	}
-	if e.kind != TypeTessie && e.kind != TypeHarness && !e.kind.IsTaskOperation() {
+	if !e.kind.IsCarried() {
 		if e.kind == "" {
 			return "", request, cmp.Or(err, errors.New("it has no type"))
 		}

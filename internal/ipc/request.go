@@ -35,6 +35,9 @@ func (t Type) IsTaskOperation() bool {
 	return slices.Contains([]Type{TypeScheduleTask, TypeUpdateTask, TypePauseTask, TypeResumeTask, TypeCancelTask}, t)
 }
 
+// IsCarried reports whether t is one of the types above.
+func (t Type) IsCarried() bool { return t == TypeTessie || t == TypeHarness || t.IsTaskOperation() }
+
 // Request is one task file.
 type Request struct {
 	// ID names the reply. Only a task operation may go without one, and then

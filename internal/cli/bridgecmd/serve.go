@@ -1,7 +1,40 @@
 // Package bridgecmd is the command ipc-bridge serve.
 package bridgecmd
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
+
+	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/settings"
+)
 
 // Command is ipc-bridge serve.
-func Command() *cobra.Command { return &cobra.Command{Use: "serve"} }
+func Command() *cobra.Command {
+	var config settings.Settings
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Carry every group's task files to the authority until stopped",
+		Long: "Carry every group's task files to the authority until stopped. It finds new groups by itself,\n" +
+			"and leaves files where they are while the authority is down.",
+		Example: "  ipc-bridge serve",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := config.Resolve(cmd.Flags()); err != nil {
+				return err
+			}
+			b, err := bridge.Open(&config)
+			if err != nil {
+				return err
+			}
+			defer b.Close()
+			// Before confinement shuts systemd's socket too. Every file written
+			// from here on is answered.
+			_, _ = daemon.SdNotify(true, daemon.SdNotifyReady)
+			b.Confine()
+			return b.Serve(cmd.Context())
+		},
+	}
+	config.BindShared(cmd.Flags())
+	return cmd
+}

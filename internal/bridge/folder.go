@@ -1,0 +1,387 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/ipc"
+)
+
+const (
+	// A group's share of what the authority admits from it: 8 Tessie requests,
+	// of which one is a control here, and 8 harness runs.
+	groupReads     = 4
+	groupHarnesses = 8
+	// floodSize is the backlog past which a group's reads go one at a time, so
+	// that it cannot fill every core.
+	floodSize = 256
+
+	// A batch ends with the file that takes it past either of these, which
+	// keeps it under the authority's 4 MiB.
+	batchFiles = 256
+	batchBytes = 2 << 20
+)
+
+var errDetached = errors.New("the group's directory was removed or replaced")
+
+// asks is what a folder is woken for, besides named files and finished calls.
+type asks uint32
+
+const (
+	askScan asks = 1 << iota
+	askRetry
+	askSweep
+)
+
+// folder serves one group directory for as long as it keeps its name.
+type folder struct {
+	*Bridge
+	home home
+	dir  *heldfs.Dir
+	id   heldfs.ID
+	log  *warnings
+
+	// calls ends when the directory is detached, or a stop runs out of patience.
+	calls  context.Context
+	detach context.CancelCauseFunc
+	done   chan struct{}
+
+	wake      signal
+	asked     atomic.Uint32
+	wantsTick atomic.Bool
+	namedMu   sync.Mutex
+	named     []string
+
+	carriers sync.WaitGroup
+	running  [laneCount]atomic.Int32
+	unswept  tally
+
+	// These belong to run's goroutine.
+	inbox     inbox
+	tasksID   heldfs.ID
+	unwatch   func()
+	recovered bool
+	stuck     bool
+
+	// tasksChanges belongs to the goroutine that calls tick.
+	tasksChanges changes
+}
+
+func (b *Bridge) openFolder(calls context.Context, name string) (*folder, error) {
+	dir, err := b.root.OpenDir(name)
+	if err != nil {
+		return nil, err
+	}
+	f := &folder{Bridge: b, dir: dir, log: newWarnings(b.logger.With("group", name)), done: make(chan struct{}), wake: newSignal()}
+	info, err := dir.Stat()
+	if err == nil {
+		f.id = info.ID
+		f.home, err = homeOf(name, dir, info)
+	}
+	if err != nil {
+		dir.Close()
+		return nil, err
+	}
+	f.calls, f.detach = context.WithCancelCause(calls)
+	f.inbox.irregular = f.setAsideIrregular
+	f.inbox.reset(nil)
+	return f, nil
+}
+
+// checkAttached fails with errDetached, and ends the folder, once its name no
+// longer leads to its directory. A container may still have that mounted.
+func (f *folder) checkAttached() error {
+	info, err := f.root.Lstat(f.home.folder)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.ID != f.id {
+		f.detach(errDetached)
+	}
+	return cmp.Or(context.Cause(f.calls), err)
+}
+
+func (f *folder) ask(asked asks) {
+	f.asked.Or(uint32(asked))
+	f.wake.raise()
+}
+
+// announce tells the folder of a name that it should look at.
+func (f *folder) announce(name string) {
+	if !strings.HasSuffix(name, ipc.RequestSuffix) {
+		return
+	}
+	f.namedMu.Lock()
+	defer f.namedMu.Unlock()
+	// One past the limit is enough to send the inbox to the directory itself.
+	if len(f.named) <= maxWaiting {
+		f.named = append(f.named, name)
+	}
+	f.wake.raise()
+}
+
+// tick is the safety scan. For a quiet group it is one system call.
+func (f *folder) tick(now time.Time) {
+	info, _ := f.dir.Lstat(ipc.TasksDir) // a failure counts as a change
+	if f.tasksChanges.recent(info, now) || f.wantsTick.Load() {
+		f.ask(askScan | askRetry)
+	}
+}
+
+// run takes files until ctx ends or the directory is detached, and then waits
+// for what is under way.
+func (f *folder) run(ctx context.Context) {
+	for f.ask(askScan | askSweep); ctx.Err() == nil && f.calls.Err() == nil; {
+		select {
+		case <-f.wake:
+			f.step()
+		case <-ctx.Done():
+		case <-f.calls.Done():
+		}
+	}
+	f.carriers.Wait()
+	f.holdTasks(nil)
+	f.dir.Close()
+	for _, about := range []string{aboutTasks, aboutEvents, aboutStorage} {
+		f.report(about, nil)
+	}
+	close(f.done)
+}
+
+// What a folder's problems are about.
+const (
+	aboutTasks   = "/tasks"
+	aboutEvents  = "/events"
+	aboutStorage = "/storage"
+)
+
+func (f *folder) report(about string, problem error) { f.health.set(f.home.folder+about, problem) }
+
+// step does all that can be done now. After a failure it does nothing until the
+// next tick, so that a directory we cannot change costs next to nothing.
+func (f *folder) step() {
+	f.namedMu.Lock()
+	named := f.named
+	f.named = nil
+	f.namedMu.Unlock()
+	asked := asks(f.asked.Swap(0))
+	if asked&askSweep != 0 {
+		f.sweep()
+	}
+	link := f.link.now()
+	if !link.up || f.stuck && asked&askRetry == 0 {
+		f.inbox.behind = true
+		return
+	}
+	if f.inbox.tasksEnabled != link.tasksEnabled {
+		f.inbox.tasksEnabled = link.tasksEnabled
+		f.inbox.reset(f.inbox.dir)
+	}
+	err := f.work(asked, named)
+	f.stuck = err != nil
+	f.wantsTick.Store(f.stuck || f.inbox.revisit != 0)
+	f.report(aboutTasks, cmp.Or(f.explain(err), f.inbox.problem()))
+	if !f.stuck && f.inbox.hungry() {
+		f.wake.raise()
+	}
+}
+
+func (f *folder) work(asked asks, named []string) (err error) {
+	if asked&askScan != 0 {
+		if err := f.findTasks(); err != nil {
+			return err
+		}
+		f.inbox.behind = true
+	}
+	if !f.recovered {
+		if err := f.recover(); err != nil {
+			return err
+		}
+		f.recovered = true
+	}
+	if f.inbox.dir != nil {
+		if err := f.inbox.update(named); err != nil {
+			return err
+		}
+	}
+	for l := range laneCount {
+		err = errors.Join(err, f.pump(l))
+	}
+	return err
+}
+
+func (f *folder) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	info, _ := f.dir.Lstat(ipc.TasksDir)
+	return fmt.Errorf("cannot take files from %s (owner uid %d, mode %04o) as uid %d: %w",
+		f.dir.Join(ipc.TasksDir), info.UID, info.Mode.Perm(), os.Geteuid(), rootCause(err))
+}
+
+// findTasks holds and watches whichever directory is called tasks now.
+func (f *folder) findTasks() error {
+	if info, err := f.dir.Lstat(ipc.TasksDir); err == nil && f.inbox.dir != nil && info.ID == f.tasksID {
+		if f.unwatch == nil {
+			f.watch(f.inbox.dir, filesFinish, f.announce)
+		}
+		return nil
+	}
+	f.holdTasks(nil)
+	// A group's directory is made a moment before the ones in it.
+	f.watch(f.dir, entriesChange, func(name string) {
+		if name == ipc.TasksDir {
+			f.ask(askScan | askRetry)
+		}
+	})
+	tasks, err := f.dir.OpenDir(ipc.TasksDir)
+	if err != nil {
+		return unlessGone(err)
+	}
+	info, err := tasks.Stat()
+	if err != nil {
+		tasks.Close()
+		return err
+	}
+	f.tasksID = info.ID
+	f.holdTasks(tasks)
+	f.watch(tasks, filesFinish, f.announce)
+	return nil
+}
+
+func (f *folder) holdTasks(tasks *heldfs.Dir) {
+	if f.unwatch != nil {
+		f.unwatch()
+		f.unwatch = nil
+	}
+	if f.inbox.dir != nil {
+		f.inbox.dir.Close()
+	}
+	f.inbox.reset(tasks)
+}
+
+func (f *folder) watch(dir *heldfs.Dir, events uint32, listener func(name string)) {
+	if f.watcher == nil {
+		return
+	}
+	var err error
+	if f.unwatch, err = f.watcher.watch(dir, events, listener); err != nil {
+		err = cannotWatch(f.dir, err)
+	}
+	f.report(aboutEvents, err)
+}
+
+func cannotWatch(dir *heldfs.Dir, err error) error {
+	return fmt.Errorf("no file events come from %s, so replies are late: %w; check fs.inotify.max_user_watches", dir.Path(), rootCause(err))
+}
+
+// recover takes up what an earlier bridge left under way, ahead of all else.
+func (f *folder) recover() error {
+	claims, replies, err := f.spool.list(func(h home) bool { return h == f.home })
+	for _, c := range claims {
+		if err == nil {
+			c.file, err = readTaskFile(f.spool.dir, c.name)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	for _, c := range claims {
+		f.inbox.push(&waiting{dated: dated{name: c.name}, class: c.file.class(), claim: c})
+	}
+	if tasks := f.inbox.dir; len(replies) > 0 {
+		f.carriers.Go(func() { _ = f.publishRecovered(tasks, replies) }) // it fails only once the folder has ended
+	}
+	return nil
+}
+
+func (f *folder) width(l lane) int32 {
+	switch {
+	case l == laneHarnesses:
+		return groupHarnesses
+	case l == laneReads && len(f.inbox.lanes[l]) <= floodSize:
+		return groupReads
+	}
+	return 1
+}
+
+// pump starts as many of a lane's requests as it has room for.
+func (f *folder) pump(l lane) error {
+	for len(f.inbox.lanes[l]) > 0 && f.running[l].Load() < f.width(l) {
+		batch, goOn, err := f.takeBatch(l)
+		if tasks := f.inbox.dir; len(batch) > 0 {
+			f.running[l].Add(1)
+			f.carriers.Go(func() {
+				_ = f.carry(tasks, batch) // it fails only once the folder has ended, and the claims stay
+				f.running[l].Add(-1)
+				f.wake.raise()
+			})
+		}
+		if !goOn {
+			return err
+		}
+	}
+	return nil
+}
+
+// takeBatch claims the request at the head of a lane and, if it is a task
+// operation or malformed, those like it that follow.
+func (f *folder) takeBatch(l lane) (batch []*claim, goOn bool, err error) {
+	class := f.inbox.lanes[l][0].class
+	for size := 0; ; {
+		w := f.inbox.lanes[l][0]
+		c, err := f.take(w)
+		if err != nil {
+			return batch, false, err
+		}
+		if f.inbox.pop(l); c == nil {
+			// It is looked at anew before any later file is taken.
+			f.announce(w.name)
+			return batch, false, nil
+		}
+		batch, size = append(batch, c), size+len(c.file.data)
+		rest := f.inbox.lanes[l]
+		if class != classTask && class != classMalformed || len(batch) == batchFiles || size > batchBytes ||
+			len(rest) == 0 || rest[0].class != class {
+			return batch, true, nil
+		}
+	}
+}
+
+// take claims w and reads the claim. It returns nil if w is no longer the file
+// that was looked at. After a failure it can be called again.
+func (f *folder) take(w *waiting) (c *claim, err error) {
+	if w.digest == "" { // left by an earlier bridge
+		return w.claim, nil
+	}
+	if w.claim == nil {
+		if same, err := f.inbox.unchanged(w); !same {
+			return nil, err
+		}
+		if w.claim, err = f.spool.claim(f.inbox.dir, f.home, w); err != nil {
+			if same, checkErr := f.inbox.unchanged(w); !same {
+				return nil, checkErr
+			}
+			return nil, err
+		}
+	}
+	c = w.claim
+	if c.file, err = readTaskFile(f.spool.dir, c.name); err != nil {
+		return nil, unlessGone(err)
+	}
+	if c.file.digest(w.name) == w.digest && c.file.class() == w.class {
+		return c, nil
+	}
+	// It was swapped or rewritten at the last moment, perhaps for a file of the
+	// host's. It goes back under a fresh name, since its own may be taken.
+	if f.inbox.dir == nil {
+		return nil, fs.ErrNotExist
+	}
+	return nil, f.spool.dir.Rename(c.name, f.inbox.dir, c.serial+ipc.RequestSuffix)
+}

@@ -1,0 +1,174 @@
+package bridge_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/audit"
+	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/simulator"
+	"github.com/host-authority/host-authority/internal/testbed"
+)
+
+// host is a running authority with Tessie on, and no bridge yet.
+type host struct {
+	*testbed.Host
+	t         testing.TB
+	tessie    *simulator.Simulator
+	authority *testbed.Process
+}
+
+// newHost registers folders as trusted groups that may control the car.
+func newHost(t testing.TB, folders ...string) *host {
+	return newHostWith(t, func(*host) {}, folders...)
+}
+
+func newHostWith(t testing.TB, prepare func(*host), folders ...string) *host {
+	t.Helper()
+	tessie, err := simulator.Start()
+	must(t, err)
+	t.Cleanup(tessie.Close)
+	h := &host{Host: testbed.New(t), t: t, tessie: tessie}
+	h.TessieEnabled, h.OneCLI = true, tessie.OneCLI()
+	prepare(h)
+	h.authority = h.Serve()
+	var chats []string
+	for _, folder := range folders {
+		h.AddGroup(folder, "trusted")
+		chats = append(chats, `"`+coretest.JID(folder)+`"`)
+	}
+	policy := fmt.Sprintf(`{"schema_version":2,"vehicle_selection":"explicit","owner_chats":[],"control_chats":[%s],"read_chats":[],
+		"vehicles":[{"vin":%q,"alias":"red","shared":false}],"default_vehicle":null,"low_battery_percent":null}`,
+		strings.Join(chats, ","), simulator.OwnedVIN)
+	must(t, os.WriteFile(filepath.Join(h.DataDir, "tessie-authority", "policy.json"), []byte(policy), 0o600))
+	return h
+}
+
+// bridgeHere runs an unconfined bridge in this process, where the race detector sees it.
+func (h *host) bridgeHere() (stop func()) {
+	h.t.Helper()
+	config := *h.Settings
+	config.LogLevel = slog.LevelError
+	b, err := bridge.Open(&config)
+	must(h.t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	served := make(chan error, 1)
+	go func() { served <- b.Serve(ctx) }()
+	stop = sync.OnceFunc(func() {
+		cancel()
+		if err := <-served; err != nil {
+			h.t.Error(err)
+		}
+		b.Close()
+	})
+	h.t.Cleanup(stop)
+	return stop
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// share is a control that the simulator counts under its value.
+func share(value string) ipc.Vehicle {
+	return ipc.Vehicle{
+		Method: "POST", Path: "/" + simulator.OwnedVIN + "/command/share", Confirmation: new("red:share"),
+		Query: map[string]string{"value": value, "locale": "en-US", "wait_for_completion": "true", "max_attempts": "1"},
+	}
+}
+
+var battery = ipc.Vehicle{Method: "GET", Path: "/" + simulator.OwnedVIN + "/battery"}
+
+func encode(t testing.TB, id string, body ipc.Body) []byte {
+	t.Helper()
+	file, err := ipc.Request{ID: id, Body: body}.Encode()
+	must(t, err)
+	return file
+}
+
+// hold keeps Tessie from answering paths that end in suffix until release is called.
+func (h *host) hold(suffix string) (arrived <-chan simulator.Request, release func()) {
+	requests, released := make(chan simulator.Request, 1000), make(chan struct{})
+	h.tessie.Intercept(func(r simulator.Request) *simulator.Fault {
+		if strings.HasSuffix(r.Path, suffix) {
+			requests <- r
+			<-released
+		}
+		return nil
+	})
+	release = sync.OnceFunc(func() { close(released) })
+	h.t.Cleanup(release)
+	return requests, release
+}
+
+func (h *host) wantOK(reply ipc.RawReply) {
+	h.t.Helper()
+	if reply.Error != nil {
+		h.t.Fatalf("refused: %+v", reply.Error)
+	}
+}
+
+func (h *host) wantRefusal(reply ipc.RawReply, code refusal.Code) {
+	h.t.Helper()
+	if reply.Error == nil || *reply.Error != *ipc.Refused(code).Error {
+		h.t.Fatalf("got %+v %s, want the refusal %s", reply.Error, reply.Data, code)
+	}
+}
+
+// served shows that the bridge has caught up with what folder held before.
+func (h *host) served(folder string) {
+	h.t.Helper()
+	h.wantOK(h.Ask(folder, ipc.Policy{}))
+}
+
+// names lists a directory beneath the IPC root.
+func (h *host) names(path ...string) (names []string) {
+	h.t.Helper()
+	entries, err := os.ReadDir(h.path(path...))
+	must(h.t, err)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+func (h *host) path(path ...string) string { return filepath.Join(h.IPCDir, filepath.Join(path...)) }
+
+func (h *host) spooled() []string {
+	return slices.DeleteFunc(h.names(bridge.SpoolDir), func(name string) bool { return name == "lock" })
+}
+
+func (h *host) awaitEmptySpool() {
+	h.t.Helper()
+	testbed.Eventually(h.t, "the spool is empty", func() bool { return len(h.spooled()) == 0 })
+}
+
+func (h *host) awaitOutput(p *testbed.Process, text string) {
+	h.t.Helper()
+	testbed.Eventually(h.t, "the bridge says "+text, func() bool { return strings.Contains(p.Output(), text) })
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// decisions is what the authority has logged of one request id.
+func (h *host) decisions(id string) []audit.Record {
+	return slices.DeleteFunc(coretest.Events(h.t, h.Settings, audit.Filter{}), func(r audit.Record) bool { return r.Request != id })
+}

@@ -1,0 +1,211 @@
+package bridge_test
+
+import (
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/testbed"
+)
+
+func TestNothingIsClaimedWhileTheAuthorityIsDown(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	p := h.Bridge()
+	h.served("a")
+	h.authority.Kill()
+	h.awaitOutput(p, "waiting for the authority")
+	id := h.Send("a", ipc.NewID(), share("later"))
+	time.Sleep(200 * time.Millisecond)
+	if len(h.names("a", "tasks")) != 1 {
+		t.Error("the file was claimed")
+	}
+	h.Serve()
+	h.wantOK(h.Reply("a", id))
+}
+
+func TestAControlCutShortByTheAuthoritysDeathIsUncertain(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	h.bridgeHere()
+	posted, release := h.hold("/share")
+	id := h.Send("a", ipc.NewID(), share("once"))
+	<-posted
+	h.authority.Kill()
+	release()
+	h.Serve()
+	if h.wantRefusal(h.Reply("a", id), refusal.Uncertain); h.tessie.Posts() != 1 {
+		t.Errorf("%d POSTs", h.tessie.Posts())
+	}
+}
+
+// killedWith leaves a claim of a read or control in the spool, and returns its name's parts.
+func (h *host) killedWith(id string, body ipc.Vehicle) []string {
+	h.t.Helper()
+	p := h.Bridge()
+	fetching, release := h.hold("/vehicles")
+	h.Send("a", id, body)
+	<-fetching
+	p.Kill()
+	h.authority.Kill()
+	release()
+	h.Serve()
+	return strings.Split(h.spooled()[0], ".")
+}
+
+func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
+	t.Parallel()
+	denial := `{"schema_version":1,"error":{"code":"denied","message":"` + refusal.Denied.Message() + `"}}`
+	for name, c := range map[string]struct {
+		claim   bool
+		age     time.Duration
+		staged  *string
+		refusal refusal.Code
+	}{
+		"a claim":                     {claim: true},
+		"a claim that has grown old":  {claim: true, age: time.Minute, refusal: refusal.Expired},
+		"a claim and half a reply":    {claim: true, staged: new(denial[:20])},
+		"a claim and an unseen reply": {claim: true, staged: &denial},
+		"a reply":                     {staged: &denial, refusal: refusal.Denied},
+		"a reply that lost its bytes": {staged: new(""), refusal: refusal.Uncertain},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h, id := newHost(t, "a"), ipc.NewID()
+			parts := h.killedWith(id, share("x"))
+			claim := h.path(bridge.SpoolDir, strings.Join(parts, "."))
+			if c.staged != nil {
+				name := strings.Join(append(parts[:3:3], "default", id, "reply"), ".")
+				must(t, os.WriteFile(h.path(bridge.SpoolDir, name), []byte(*c.staged), 0o600))
+			}
+			if parts[3] = strconv.FormatInt(time.Now().Add(-c.age).UnixNano(), 10); c.claim {
+				must(t, os.Rename(claim, h.path(bridge.SpoolDir, strings.Join(parts, "."))))
+			} else {
+				must(t, os.Remove(claim))
+			}
+
+			h.bridgeHere()
+			posts := 0
+			if reply := h.Reply("a", id); c.refusal == "" {
+				h.wantOK(reply)
+				posts = 1
+			} else {
+				h.wantRefusal(reply, c.refusal)
+			}
+			if h.awaitEmptySpool(); h.tessie.Posts() != posts || exists(h.ReplyPath("a", id)) {
+				t.Errorf("%d POSTs", h.tessie.Posts())
+			}
+		})
+	}
+}
+
+func TestAClaimDoesNotOutliveItsGroup(t *testing.T) {
+	t.Parallel()
+	h, id := newHost(t, "a"), ipc.NewID()
+	parts := h.killedWith(id, battery)
+	staged := strings.Join([]string{parts[0], parts[1], "0", "default", "other", "reply"}, ".")
+	must(t, os.WriteFile(h.path(bridge.SpoolDir, staged), []byte(`{"schema_version":1,"data":"private"}`), 0o600))
+	h.Run("group", "remove", "a")
+	must(t, os.RemoveAll(h.path(".removed"))) // which frees the inode for the next directory
+	h.AddGroup("a", "trusted")
+	h.bridgeHere()
+	h.served("a")
+	if h.awaitEmptySpool(); len(h.names("a", "input-default")) > 0 || len(h.names("errors")) != 1 {
+		t.Errorf("the new chat got %v; errors holds %v", h.names("a", "input-default"), h.names("errors"))
+	}
+}
+
+func TestKillsLoseAndRepeatNothing(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a", "b")
+	random := rand.New(rand.NewPCG(1, 2))
+	controls, reads := map[string]string{}, map[string]string{}
+	for range 15 {
+		p := h.Bridge()
+		h.served("a")
+		for _, folder := range []string{"a", "b", "a", "b"} {
+			id := ipc.NewID()
+			controls[h.Send(folder, id, share(id))], reads[h.Send(folder, ipc.NewID(), ipc.Policy{})] = folder, folder
+		}
+		time.Sleep(time.Duration(random.IntN(4000)) * time.Microsecond)
+		p.Kill()
+	}
+	h.Bridge()
+	for id, folder := range controls {
+		if h.wantOK(h.Reply(folder, id)); h.tessie.Effects(id) != 1 {
+			t.Errorf("%s had %d effects", id, h.tessie.Effects(id))
+		}
+	}
+	for id, folder := range reads {
+		h.wantOK(h.Reply(folder, id))
+	}
+	h.awaitEmptySpool()
+}
+
+func TestAStopAnswersWhatIsUnderWayAndTakesNoMore(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	p := h.Bridge()
+	posted, release := h.hold("/share")
+	id := h.Send("a", ipc.NewID(), share("first"))
+	<-posted
+	h.Send("a", ipc.NewID(), share("second"))
+	must(t, p.Process.Signal(syscall.SIGTERM))
+	time.Sleep(200 * time.Millisecond)
+	release()
+	if code := p.Exit(); code != 0 || !exists(h.ReplyPath("a", id)) || len(h.names("a", "tasks")) != 1 || len(h.spooled()) > 0 {
+		t.Errorf("exit %d, with %v waiting and %v spooled", code, h.names("a", "tasks"), h.spooled())
+	}
+}
+
+func TestASecondBridgeIsRefused(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	h.Bridge()
+	h.served("a")
+	if second := h.Bridge(); second.Exit() != 1 || !strings.Contains(second.Output(), "another bridge serves "+h.IPCDir) {
+		t.Errorf("the second said %s", second.Output())
+	}
+	h.served("a")
+}
+
+func TestItMayStartFirstAndTellsSystemd(t *testing.T) {
+	t.Parallel()
+	h := testbed.New(t)
+	systemd, err := net.ListenPacket("unixgram", filepath.Join(h.Root, "notify"))
+	must(t, err)
+	defer systemd.Close()
+	cmd := h.Command("ipc-bridge", "serve")
+	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+systemd.LocalAddr().String())
+	h.Start(cmd)
+	must(t, systemd.SetDeadline(time.Now().Add(testbed.Patience)))
+	message := make([]byte, 64)
+	if n, _, err := systemd.ReadFrom(message); string(message[:n]) != "READY=1" {
+		t.Fatalf("got %q, %v", message[:n], err)
+	}
+	h.Serve()
+	h.AddGroup("a", "main")
+	if reply := h.Ask("a", ipc.Policy{}); reply.Error == nil || reply.Error.Code != refusal.Disabled {
+		t.Errorf("got %+v", reply)
+	}
+}
+
+func TestItEndsWhenItsDirectoryIsReplaced(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	p := h.Bridge()
+	h.served("a")
+	must(t, os.Rename(h.IPCDir, h.IPCDir+".old"))
+	if p.Exit() != 1 || !strings.Contains(p.Output(), "start the bridge again") {
+		t.Errorf("it said %s", p.Output())
+	}
+}

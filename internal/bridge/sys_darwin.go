@@ -1,0 +1,35 @@
+package bridge
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/host-authority/host-authority/internal/heldfs"
+)
+
+// Confine records that macOS has nothing like Landlock.
+func (b *Bridge) Confine() { b.health.setConfinement("none: it needs Linux") }
+
+// birth is when the file was made, in nanoseconds.
+func birth(fd int) int64 {
+	var st unix.Stat_t
+	if unix.Fstat(fd, &st) != nil {
+		return 0
+	}
+	return st.Btim.Nano()
+}
+
+// On macOS the bridge polls, and never has a watcher.
+type watcher struct{}
+
+const entriesChange, filesFinish = 0, 0
+
+func newWatcher() (*watcher, error) { return nil, errors.ErrUnsupported }
+
+func (*watcher) close()     {}
+func (*watcher) run(func()) {}
+
+func (*watcher) watch(*heldfs.Dir, uint32, func(string)) (func(), error) {
+	return nil, errors.ErrUnsupported
+}

@@ -1,0 +1,58 @@
+package bridge
+
+import (
+	"time"
+
+	"github.com/landlock-lsm/go-landlock/landlock"
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+)
+
+// The versions of Landlock that first had what the bridge needs.
+const (
+	landlockRenames = 2
+	landlockTCP     = 4
+	landlockSockets = 9
+	landlockUDP     = 10
+)
+
+// Confine shuts the whole process out of every file outside the IPC directory,
+// every socket but the agent socket, and the network, as far as the kernel can.
+// How far that is becomes part of the bridge's status.
+func (b *Bridge) Confine() {
+	time.Now().Zone() // the log's time zone is read from a file on first use
+	version, err := ll.LandlockGetABIVersion()
+	if err != nil || version < landlockRenames {
+		b.health.setConfinement("none: it needs Landlock, in Linux 5.19 or later")
+		return
+	}
+	const files = ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSRemoveFile | ll.AccessFSMakeReg |
+		ll.AccessFSReadDir | ll.AccessFSMakeDir | ll.AccessFSRefer
+	err = landlock.V10.BestEffort().Restrict(
+		landlock.PathAccess(files, b.root.Path()),
+		landlock.PathAccess(ll.AccessFSResolveUnix, b.sockets.Path()))
+	if err != nil {
+		b.health.setConfinement("none: " + shorten(err.Error()))
+		return
+	}
+	b.tiedToSockets = version >= landlockSockets
+	switch {
+	case version >= landlockUDP:
+		b.health.setConfinement("Landlock: shut out of the stores, the admin socket, TCP and UDP")
+	case version >= landlockSockets:
+		b.health.setConfinement("Landlock: shut out of the stores, the admin socket and TCP")
+	case version >= landlockTCP:
+		b.health.setConfinement("Landlock: shut out of the stores and TCP, but not the admin socket")
+	default:
+		b.health.setConfinement("Landlock: shut out of the stores, but not the admin socket or the network")
+	}
+}
+
+// birth is when the file was made, in nanoseconds, or 0 where that is not kept.
+func birth(fd int) int64 {
+	var st unix.Statx_t
+	if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &st) != nil || st.Mask&unix.STATX_BTIME == 0 {
+		return 0
+	}
+	return time.Unix(st.Btime.Sec, int64(st.Btime.Nsec)).UnixNano()
+}

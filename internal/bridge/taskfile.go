@@ -1,0 +1,129 @@
+package bridge
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/refusal"
+)
+
+// headBytes is how much of an oversized file is searched for its type and id.
+const headBytes = 64 << 10
+
+// taskFile is one reading of a task file.
+type taskFile struct {
+	info    heldfs.Info
+	data    []byte
+	kind    ipc.Type
+	request ipc.Request
+	// fault is why it cannot be submitted.
+	fault error
+}
+
+// readTaskFile fails only for what is not the file's own fault.
+func readTaskFile(dir *heldfs.Dir, name string) (file taskFile, err error) {
+	file.data, file.info, err = dir.Read(name, heldfs.Rule{MaxBytes: ipc.MaxRequestBytes})
+	if errors.Is(err, heldfs.ErrTooLarge) {
+		if file.data, err = readHead(dir, name); err == nil {
+			file.kind, file.request, _ = ipc.ParseRequest(file.data)
+			file.fault = refusal.TooLarge.Errorf("it is %d bytes, and the limit is %d", file.info.Size, ipc.MaxRequestBytes)
+			return file, nil
+		}
+	}
+	switch {
+	case err == nil:
+		file.kind, file.request, err = ipc.ParseRequest(file.data)
+	case errors.Is(err, heldfs.ErrUnsafe), errors.Is(err, heldfs.ErrChanged), errors.Is(err, fs.ErrPermission), errors.Is(err, unix.ENXIO):
+		err = errors.Unwrap(err) // the path may be the spool's, which would only confuse
+	default:
+		return file, err
+	}
+	file.fault = refusal.InvalidRequest.Wrap(err)
+	return file, nil
+}
+
+func readHead(dir *heldfs.Dir, name string) ([]byte, error) {
+	file, _, err := dir.OpenFile(name, os.O_RDONLY, heldfs.Rule{})
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, headBytes))
+}
+
+// writtenAt is the earlier of the two times, since an agent can set the mtime
+// but not the ctime. Ask before the claim, which renews the ctime.
+func (t *taskFile) writtenAt() time.Time {
+	earlier := t.info.Modified
+	if t.info.Changed.Before(earlier) {
+		earlier = t.info.Changed
+	}
+	return time.Unix(max(earlier.Unix(), 0), int64(earlier.Nanosecond()))
+}
+
+// digest tells the file from any other that had the name. It is the request id
+// of a file that has none.
+func (t *taskFile) digest(name string) string {
+	hash := sha256.New()
+	hash.Write(binary.BigEndian.AppendUint64(append([]byte(name), 0), uint64(t.info.Modified.UnixNano())))
+	hash.Write(t.data)
+	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
+// class says how a request is carried.
+type class int
+
+const (
+	classRead class = iota
+	classControl
+	classTask
+	classHarness
+	classMalformed
+)
+
+func (t *taskFile) class() class {
+	if t.fault != nil {
+		return classMalformed
+	}
+	switch body := t.request.Body.(type) {
+	case ipc.Policy, ipc.ListHarnesses:
+		return classRead
+	case ipc.Vehicle:
+		if body.Method == "GET" {
+			return classRead
+		}
+		return classControl
+	case ipc.RunHarness:
+		return classHarness
+	default:
+		return classTask
+	}
+}
+
+// lane is a queue within a group. No request waits behind one in another lane.
+type lane int
+
+const (
+	laneReads lane = iota
+	laneOrdered
+	laneHarnesses
+	laneMalformed
+	laneCount
+)
+
+func (c class) lane() lane {
+	return [...]lane{
+		classRead: laneReads, classControl: laneOrdered, classTask: laneOrdered,
+		classHarness: laneHarnesses, classMalformed: laneMalformed,
+	}[c]
+}
