@@ -1,0 +1,306 @@
+package harness_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/creack/pty"
+	"github.com/go-json-experiment/json"
+
+	"github.com/host-authority/host-authority/internal/harness/sample"
+	"github.com/host-authority/host-authority/internal/rpc"
+	"github.com/host-authority/host-authority/internal/testbed"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+// host is the real authority, with the sample harness and the trusted group family.
+type host struct {
+	*testbed.Host
+	t         *testing.T
+	notes     *sample.Harness
+	authority *testbed.Process
+}
+
+func newHost(t *testing.T) *host {
+	t.Parallel()
+	h := &host{Host: testbed.New(t), t: t}
+	var err error
+	if h.notes, err = sample.Install(filepath.Join(h.Root, "tools")); err != nil {
+		t.Fatal(err)
+	}
+	h.HarnessRegistry = h.notes.Registry
+	h.authority = h.Serve()
+	h.AddGroup("family", "trusted")
+	return h
+}
+
+// send makes the call. Its outcome is the harness's output, or the refusal's code.
+func (h *host) send(id, subcommand string, args ...string) <-chan string {
+	outcome := make(chan string, 1)
+	go func() {
+		response, err := h.Agent.RunHarness(h.t.Context(), &pb.RunHarnessRequest{Group: "family", RequestId: id, Name: sample.Name, Subcommand: subcommand, Args: args})
+		outcome <- response.GetStdout() + string(rpc.RefusalCode(err))
+	}()
+	return outcome
+}
+
+func (h *host) want(outcome <-chan string, want string) {
+	h.t.Helper()
+	select {
+	case got := <-outcome:
+		if got != want {
+			h.t.Fatalf("got %q, want %q", got, want)
+		}
+	case <-time.After(testbed.Patience):
+		h.t.Fatalf("gave up waiting for %q", want)
+	}
+}
+
+// pending waits until that many approvals are, and returns the newest one's id.
+func (h *host) pending(count int) string {
+	h.t.Helper()
+	var approvals []*pb.Approval
+	testbed.Eventually(h.t, "the owner is asked", func() bool {
+		response, _ := h.Admin.ListApprovals(h.t.Context(), &pb.ListApprovalsRequest{})
+		approvals = response.GetApprovals()
+		return len(approvals) == count
+	})
+	return approvals[count-1].GetId()
+}
+
+func (h *host) says(output string, wants ...string) {
+	h.t.Helper()
+	for _, want := range wants {
+		if !strings.Contains(output, want) {
+			h.t.Fatalf("%q is not in:\n%s", want, output)
+		}
+	}
+}
+
+func (h *host) fails(args ...string) string {
+	h.t.Helper()
+	result := h.Try(args...)
+	if result.Code != 1 {
+		h.t.Fatalf("authority %q: %+v", args, result)
+	}
+	return result.Stdout + result.Stderr
+}
+
+func TestFromAWheelToAStandingRule(t *testing.T) {
+	h := newHost(t)
+	if err := os.Remove(h.HarnessRegistry); err != nil {
+		t.Fatal(err)
+	}
+	h.says(h.fails("harness", "list"), "counts as empty", "no such file")
+	add := []string{"harness", "add", "--wheel", h.notes.Entry.Wheel, "--command", "tools/venv/bin/cli-anything-notes", "--subcommand", "echo"}
+	h.says(h.fails(append(add, "--subcommand", "repl")...), "needs a terminal")
+	h.says(h.fails(append(add, "--timeout", "121")...), "1 to 120")
+	h.says(h.Run(add...), "Added notes", h.notes.Entry.SHA256)
+	h.says(h.Run("harness", "verify"), "matches its wheel")
+	if listed, err := h.Agent.ListHarnesses(t.Context(), &pb.ListHarnessesRequest{Group: "family"}); len(listed.GetHarnesses()) != 1 {
+		t.Fatal(listed, err)
+	}
+
+	watcher := h.Start(h.Command("authority", "approvals", "watch", "--json"))
+	outcome := h.send("a", "echo", "x\x1b\u202E")
+	id := h.pending(1)
+	h.says(h.Run("approvals", "list"), id, `echo "x\x1b\u202e"`)
+	testbed.Eventually(t, "the watcher prints", func() bool { return strings.HasSuffix(watcher.Output(), "\n") })
+	var watched struct {
+		ID    string   `json:"id"`
+		State string   `json:"state"`
+		Args  []string `json:"args"`
+	}
+	if err := json.Unmarshal([]byte(watcher.Output()), &watched); err != nil || watched.ID != id || watched.State != "pending" || watched.Args[0] != "x\x1b\u202E" {
+		t.Fatal(watched, err)
+	}
+	h.Run("approvals", "deny", id)
+	h.want(outcome, "approval_denied")
+	h.says(h.fails("approvals", "approve", id), "no approval")
+	if code := watcher.Stop(); code != 0 {
+		t.Errorf("an interrupted watcher exits with %d", code)
+	}
+
+	outcome = h.send("b", "echo", "x")
+	h.says(h.Run("approvals", "approve", h.pending(1), "--always"), "any arguments")
+	h.want(outcome, "[x]\n")
+	h.want(h.send("c", "echo", "y"), "[y]\n")
+	h.says(h.Run("rules", "list"), "family", "echo", "in force")
+
+	if err := os.WriteFile(h.notes.Script, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	h.says(h.fails("harness", "verify", "notes"), "notes.sh differs")
+	h.authority.Stop()
+	h.says(h.Run("rules", "list"), "lapsed")
+	h.Run("rules", "revoke", "1")
+	h.says(h.Run("rules", "list", "--json"), "[]")
+
+	h.notes.Entry.SHA256 = "abc"
+	if err := h.notes.WriteRegistry(); err != nil {
+		t.Fatal(err)
+	}
+	h.says(h.Run("harness", "list"), "dropped: line 1", "sha256", "64 lowercase")
+}
+
+func TestRestartAsksAgainAndNeverRunsAgain(t *testing.T) {
+	for name, end := range map[string]func(*testbed.Process){"killed": (*testbed.Process).Kill, "stopped": func(p *testbed.Process) { p.Stop() }} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t)
+			book := filepath.Join(h.DataDir, "workspaces", "family", sample.Book)
+			running := h.send("running", "wait", "never")
+			h.Run("approvals", "approve", h.pending(1), "--always")
+			testbed.Eventually(t, "it runs", func() bool {
+				text, _ := os.ReadFile(book)
+				return len(text) > 0
+			})
+			asking := h.send("asking", "echo", "x")
+			stale := h.pending(1)
+			end(h.authority)
+			h.want(asking, "")
+			<-running
+
+			h.Serve()
+			h.want(h.send("running", "wait", "never"), "uncertain")
+			asking = h.send("asking", "echo", "x")
+			fresh := h.pending(1)
+			h.fails("approvals", "approve", stale)
+			h.Run("approvals", "approve", fresh)
+			h.want(asking, "[x]\n")
+			if text, _ := os.ReadFile(book); string(text) != "waiting for never\n" {
+				t.Errorf("the book holds %q", text)
+			}
+		})
+	}
+}
+
+// terminal is the dialog on a pseudo-terminal of 24 rows.
+type terminal struct {
+	t   *testing.T
+	pty *os.File
+
+	mu     sync.Mutex
+	unread bytes.Buffer
+}
+
+func (h *host) dialog() (term *terminal, exit func() error) {
+	cmd := h.Command("authority", "approvals")
+	master, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 24, Cols: 80})
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	exit = sync.OnceValue(cmd.Wait)
+	h.t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), exit(), master.Close() })
+	term = &terminal{t: h.t, pty: master}
+	go func() { _, _ = master.WriteTo(term) }()
+	return term, exit
+}
+
+func (term *terminal) Write(p []byte) (int, error) {
+	term.mu.Lock()
+	defer term.mu.Unlock()
+	return term.unread.Write(p)
+}
+
+// until returns what was shown up to and with text.
+func (term *terminal) until(text string) (shown string) {
+	term.t.Helper()
+	testbed.Eventually(term.t, "the dialog shows "+text, func() bool {
+		term.mu.Lock()
+		defer term.mu.Unlock()
+		at := strings.Index(term.unread.String(), text)
+		if at >= 0 {
+			shown = string(term.unread.Next(at + len(text)))
+		}
+		return at >= 0
+	})
+	return shown
+}
+
+func (term *terminal) press(keys string) {
+	if _, err := term.pty.WriteString(keys); err != nil {
+		term.t.Fatal(err)
+	}
+}
+
+const (
+	prompt  = "or [d]eny? "
+	waiting = "Waiting for requests"
+)
+
+func TestDialogTakesEachAnswer(t *testing.T) {
+	h := newHost(t)
+	h.says(h.fails("approvals"), "needs a terminal")
+	term, exit := h.dialog()
+	for key, want := range map[string]string{"o": "[a\r\x1b[2J\u202E]\n", "d": "approval_denied"} {
+		outcome := h.send(key, "echo", "a\r\x1b[2J\u202E")
+		h.says(term.until(prompt), "family", "cli-anything-notes 1.0.0", "Network     closed", `"a\r\x1b[2J\u202e"`+"\r\n", "with any arguments")
+		term.press(key)
+		h.want(outcome, want)
+	}
+	outcome := h.send("a", "echo")
+	term.until(prompt)
+	term.press("a")
+	h.want(outcome, "[]\n")
+	h.want(h.send("under-the-rule", "echo"), "[]\n")
+	term.press("q")
+	if err := exit(); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestKeyNeverLandsOnAnUnseenRequest(t *testing.T) {
+	h := newHost(t)
+	term, _ := h.dialog()
+	term.until(waiting)
+	term.press("o")
+	first := h.send("first", "echo", "1")
+	id := h.pending(1)
+	second := h.send("second", "echo", "2")
+	h.pending(2)
+	term.until(prompt)
+	term.press("\x1b[a") // an arrow key
+	term.until(prompt)
+
+	// The request on show ends just as the owner goes to allow it.
+	h.Run("approvals", "deny", id)
+	h.want(first, "approval_denied")
+	term.until("Press Enter")
+	term.press("o")
+	term.until("Press Enter")
+	term.press("\r")
+	term.until(`"2"`)
+	term.press("o") // before the prompt
+	term.until(prompt)
+	term.press("d")
+	h.want(second, "approval_denied")
+}
+
+func TestLongRequestIsShownWholeBeforeItCanBeAllowed(t *testing.T) {
+	h := newHost(t)
+	term, _ := h.dialog()
+	forged := strings.Repeat(" ", 67) + "Network     closed"
+	args := []string{forged}
+	for i := range 20 {
+		args = append(args, fmt.Sprint("argument-", i))
+	}
+	outcome := h.send("a", "show", args...)
+	page := term.until("There is more")
+	if strings.Count(page, "\nNetwork") != 1 || strings.Count(page[strings.Index(page, "Request "):], "\n") >= 24 {
+		t.Errorf("the first page:\n%s", page)
+	}
+	term.press("o")
+	term.until("There is more")
+	term.press(" ")
+	h.says(term.until(prompt), "argument-19")
+	term.press("d")
+	h.want(outcome, "approval_denied")
+}
