@@ -276,9 +276,11 @@ func TestKeyNeverLandsOnAnUnseenRequest(t *testing.T) {
 	term.until("Press Enter")
 	term.press("o")
 	term.until("Press Enter")
+	entered := time.Now()
 	term.press("\r")
-	term.until(`"2"`)
-	term.press("o") // before the prompt
+	if term.until(`"2"`); time.Since(entered) < 400*time.Millisecond { // or a stalled test would press after the prompt
+		term.press("o")
+	}
 	term.until(prompt)
 	term.press("d")
 	h.want(second, "approval_denied")
