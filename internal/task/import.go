@@ -118,7 +118,7 @@ func (t *Task) checkRetained() error {
 		return refusal.InvalidRequest.Errorf("status %.40q is not active, paused, completed or cancelled", t.Status)
 	}
 	if t.NextRun != "" && t.due().IsZero() {
-		return refusal.InvalidRequest.Errorf("next run %.64q is not an ISO 8601 time with an offset", t.NextRun)
+		return refusal.InvalidRequest.Errorf("next run %.64q is not an RFC 3339 time", t.NextRun)
 	}
 	_, err := t.schedule()
 	return err

@@ -79,6 +79,8 @@ func TestAnUnreadableRowIsRefusedAlone(t *testing.T) {
 			"whole number":   func(r *Foreign) { r.Type, r.Value = "interval", "0.5" },
 			"status":         func(r *Foreign) { r.Status = "failed" },
 			"next run":       func(r *Foreign) { r.NextRun = "2030-02-01 00:00" },
+			"RFC 3339":       func(r *Foreign) { r.NextRun = "2030-02-01T00:00Z" },
+			"9999-":          func(r *Foreign) { r.NextRun = "9999-12-31T23:00:00-05:00" },
 			"context mode":   func(r *Foreign) { r.Context = "" },
 			"author's tier":  func(r *Foreign) { r.Tier = "" },
 			"is registered ": func(r *Foreign) { r.JID = "an earlier chat" },

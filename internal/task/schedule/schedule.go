@@ -154,10 +154,14 @@ func (s Schedule) Next(anchor, after time.Time, zones Zones) time.Time {
 // Format is the canonical form of an instant: UTC, with milliseconds.
 func Format(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
-// ParseInstant reads an ISO 8601 time that has an offset.
+// ParseInstant reads an RFC 3339 time. Unlike time.Parse, it takes no one-digit
+// hour, no comma and no offset of a whole day.
 func ParseInstant(text string) (time.Time, bool) {
 	at, exact, err := parseOnce(text, false)
-	return at, exact && err == nil
+	if err != nil || !exact || text[len("2006-01-02T15:04")] != ':' {
+		return time.Time{}, false
+	}
+	return at, true
 }
 
 func lazyPattern(pattern string) func() *regexp.Regexp {

@@ -63,20 +63,18 @@ func Encode(t Task) (Row, error) {
 // Size is how many bytes the row adds to a snapshot.
 func (r Row) Size() int { return len(r.encoded) }
 
-// envelope wraps runs of rows without copying them. A folder's name and a
-// time need no escaping.
-func envelope(folder string, at time.Time, runs [][]byte) [][]byte {
-	head := `{"schema_version":3,"group_folder":"` + folder + `","generated_at":"` + schedule.Format(at) +
-		`","capabilities":{"floating_once":true,"floating_cron":true},"tasks":[`
-	parts := append(make([][]byte, 0, len(runs)+2), []byte(head))
-	for _, run := range runs {
-		if len(run) > 0 && len(parts) == 1 {
-			parts = append(parts, run[len(","):])
-		} else if len(run) > 0 {
-			parts = append(parts, run)
+// appendEnvelope wraps the rows of the views. A folder's name and a time need
+// no escaping.
+func appendEnvelope(out []byte, folder string, at time.Time, views ...*view) []byte {
+	out = append(out, `{"schema_version":3,"group_folder":"`+folder+`","generated_at":"`+schedule.Format(at)+
+		`","capabilities":{"floating_once":true,"floating_cron":true},"tasks":[`...)
+	skip := len(",")
+	for _, v := range views {
+		if len(v.encoded) > 0 {
+			out, skip = append(out, v.encoded[skip:]...), 0
 		}
 	}
-	return append(parts, []byte("]}\n"))
+	return append(out, "]}\n"...)
 }
 
 type groupRecord struct {

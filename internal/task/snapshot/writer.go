@@ -4,7 +4,6 @@
 package snapshot
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"io/fs"
@@ -33,6 +32,7 @@ type Writer struct {
 	stale   []*view
 	changed bool // a row did, so main's view is stale too
 	usage   Usage
+	buffer  []byte
 }
 
 type view struct {
@@ -117,8 +117,10 @@ func (w *Writer) TouchAll() {
 	}
 }
 
-// Retry has the files that could not be written tried again.
+// Retry has the files that could not be written tried again. It is also when an
+// idle writer gives back its buffer.
 func (w *Writer) Retry() {
+	w.buffer = nil
 	for _, v := range w.ordered {
 		w.mark(v, v.failed)
 	}
@@ -181,18 +183,18 @@ func (w *Writer) Refresh(g *group.Group) (tasks, groups []byte, err error) {
 	w.mark(v, bothFiles)
 	w.publishAt(at)
 	groups, err = w.groups(v, at)
-	return bytes.Join(w.tasks(v, at), nil), groups, err
+	return slices.Clone(w.tasks(v, at)), groups, err
 }
 
-func (w *Writer) tasks(v *view, at time.Time) [][]byte {
-	if v.group.Tier != group.Main {
-		return envelope(v.group.Folder, at, [][]byte{v.encoded})
+// tasks returns a buffer that its next call overwrites. Copying main's view
+// together costs far less than a write for each group.
+func (w *Writer) tasks(v *view, at time.Time) []byte {
+	shown := []*view{v}
+	if v.group.Tier == group.Main {
+		shown = w.ordered
 	}
-	runs := make([][]byte, len(w.ordered))
-	for i, other := range w.ordered {
-		runs[i] = other.encoded
-	}
-	return envelope(v.group.Folder, at, runs)
+	w.buffer = appendEnvelope(w.buffer[:0], v.group.Folder, at, shown...)
+	return w.buffer
 }
 
 func (w *Writer) groups(v *view, at time.Time) ([]byte, error) {
@@ -216,7 +218,7 @@ func (w *Writer) write(v *view, at time.Time) (err error) {
 	}
 	defer dir.Close()
 	if v.stale&taskFile != 0 {
-		err = dir.PublishDated(ipc.TaskSnapshot, at, w.tasks(v, at)...)
+		err = dir.PublishDated(ipc.TaskSnapshot, at, w.tasks(v, at))
 	}
 	if v.stale&groupFile == 0 {
 		return err
