@@ -34,6 +34,8 @@ type Reader struct {
 	offset int64
 	line   int
 	seen   uint64
+	// visited is the last record that may be met again, in a thinned copy.
+	visited uint64
 }
 
 // NewReader starts at the oldest record in dir.
@@ -51,6 +53,9 @@ func (r *Reader) Read(visit func(*Record) error) error {
 			continue
 		}
 		if s != r.at {
+			if s.first == r.at.first { // thinned since it was last read
+				r.visited = r.seen
+			}
 			r.at, r.offset, r.line = s, 0, 0
 		}
 		r.offset, err = eachLine(r.dir, s, r.offset, func(line []byte) error { return r.readLine(line, visit) })
@@ -70,6 +75,9 @@ func (r *Reader) readLine(line []byte, visit func(*Record) error) error {
 		return nil
 	}
 	record, err := parse(line)
+	if err == nil && record.Seq <= r.visited {
+		return nil
+	}
 	if err == nil && record.Seq <= r.seen {
 		err = fmt.Errorf("record %d comes after record %d", record.Seq, r.seen)
 	}

@@ -59,7 +59,7 @@ func TestAllFaultsAreReportedInOrder(t *testing.T) {
 line 2, column 7: é: unknown key "é"; the keys here are list, gone, apart
 line 2, column 19: list[0]: must be a string
 line 3, column 2: list[1]: must be a whole number from 0 to 9`)
-	expect.Equal(t, apart.Err().Error(), "line 3, column 18: apart: must be an array")
+	expect.Equal(t, apart.Err().Error(), "line 3, column 17: apart: must be an array")
 }
 
 func TestFieldTellsAbsentFromNull(t *testing.T) {

@@ -60,16 +60,19 @@ func (n Node) syntaxFault(err error) {
 			return
 		}
 	}
-	rest := n.report.text[min(n.offset, len(n.report.text)):]
-	afterComma := bytes.TrimSpace(bytes.TrimPrefix(rest, []byte(",")))
+	text := n.report.text
+	rest := text[min(n.offset, len(text)):]
+	// The decoder stops at such a comma or at the bracket after it.
+	comma := bytes.LastIndexByte(text[:min(n.offset+1, len(text))], ',')
 	switch {
-	case len(bytes.TrimSpace(n.report.text)) == 0:
+	case len(bytes.TrimSpace(text)) == 0:
 		n.Faultf("the file is empty")
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		n.Faultf("the file ends before the JSON does")
 	case bytes.HasPrefix(rest, []byte("/")), bytes.HasPrefix(rest, []byte("#")):
 		n.Faultf("JSON does not allow comments")
-	case bytes.HasPrefix(rest, []byte(",")) && bytes.IndexAny(afterComma, "]}") == 0:
+	case comma >= 0 && bytes.IndexAny(bytes.TrimSpace(text[comma+1:]), "]}") == 0:
+		n.offset = comma
 		n.Faultf("JSON does not allow a trailing comma")
 	default:
 		n.Faultf("not valid JSON in UTF-8: %s", printable.Line(err.Error()))

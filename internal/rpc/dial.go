@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -36,7 +37,7 @@ func Dial(socket string) (*grpc.ClientConn, error) {
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}),
-		grpc.WithTransportCredentials(SameUser{}),
+		grpc.WithTransportCredentials(OnlyUser(os.Geteuid())),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 2, MaxDelay: 250 * time.Millisecond},
 			MinConnectTimeout: 5 * time.Second,

@@ -7,45 +7,44 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 
 	"google.golang.org/grpc/credentials"
 )
 
-// SameUser is transport credentials that ask the kernel who is at the other end
-// of a Unix socket, and accept only our own UID. That keeps out other users but
-// not agents, whose containers share it: never let one see a socket.
-type SameUser struct{}
+// OnlyUser is transport credentials that ask the kernel who is at the other end
+// of a Unix socket, and accept only this UID. That keeps out other users but
+// not agents, whose containers share ours: never let one see a socket.
+type OnlyUser int
 
-type sameUserInfo struct{ credentials.CommonAuthInfo }
+type peerInfo struct{ credentials.CommonAuthInfo }
 
-func (sameUserInfo) AuthType() string { return "same-user" }
+func (peerInfo) AuthType() string { return "peer-uid" }
 
 // ServerHandshake implements credentials.TransportCredentials.
-func (SameUser) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	if err := checkPeer(conn); err != nil {
+func (u OnlyUser) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	if err := u.check(conn); err != nil {
 		return nil, nil, err
 	}
-	return conn, sameUserInfo{credentials.CommonAuthInfo{SecurityLevel: credentials.PrivacyAndIntegrity}}, nil
+	return conn, peerInfo{credentials.CommonAuthInfo{SecurityLevel: credentials.PrivacyAndIntegrity}}, nil
 }
 
 // ClientHandshake implements credentials.TransportCredentials.
-func (s SameUser) ClientHandshake(_ context.Context, _ string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	return s.ServerHandshake(conn)
+func (u OnlyUser) ClientHandshake(_ context.Context, _ string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return u.ServerHandshake(conn)
 }
 
 // Info implements credentials.TransportCredentials.
-func (SameUser) Info() credentials.ProtocolInfo {
-	return credentials.ProtocolInfo{SecurityProtocol: "same-user"}
+func (OnlyUser) Info() credentials.ProtocolInfo {
+	return credentials.ProtocolInfo{SecurityProtocol: "peer-uid"}
 }
 
 // Clone implements credentials.TransportCredentials.
-func (s SameUser) Clone() credentials.TransportCredentials { return s }
+func (u OnlyUser) Clone() credentials.TransportCredentials { return u }
 
 // OverrideServerName implements credentials.TransportCredentials.
-func (SameUser) OverrideServerName(string) error { return nil }
+func (OnlyUser) OverrideServerName(string) error { return nil }
 
-func checkPeer(conn net.Conn) error {
+func (u OnlyUser) check(conn net.Conn) error {
 	socket, ok := conn.(*net.UnixConn)
 	if !ok {
 		return errors.New("the peer is not on a Unix socket")
@@ -59,8 +58,8 @@ func checkPeer(conn net.Conn) error {
 	if err := raw.Control(func(fd uintptr) { uid, peerErr = peerUID(int(fd)) }); err != nil || peerErr != nil {
 		return errors.Join(err, peerErr)
 	}
-	if int(uid) != os.Geteuid() {
-		return fmt.Errorf("the peer runs as uid %d, not as uid %d", uid, os.Geteuid())
+	if int(uid) != int(u) {
+		return fmt.Errorf("the peer runs as uid %d, not as uid %d", uid, u)
 	}
 	return nil
 }

@@ -97,7 +97,7 @@ func (a *Authority) Serve(ctx context.Context, ready func()) error {
 
 func newServer(middleware []grpc.ServerOption, maxRequestBytes int) *grpc.Server {
 	return grpc.NewServer(append(middleware,
-		grpc.Creds(rpc.SameUser{}),
+		grpc.Creds(rpc.OnlyUser(os.Geteuid())),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.StaticStreamWindowSize(rpc.Window),

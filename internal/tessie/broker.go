@@ -64,7 +64,10 @@ type Reply struct {
 func (b *Broker) Do(ctx context.Context, request Request) (Reply, error) {
 	event := audit.Event{Kind: audit.KindTessie, Action: "request", Group: request.Folder, Request: request.ID}
 	reply, err := b.do(ctx, request, &event)
-	return reply, b.conclude(event, err)
+	if err := b.conclude(event, err); err != nil {
+		return Reply{}, err
+	}
+	return reply, nil
 }
 
 func (b *Broker) do(ctx context.Context, request Request, event *audit.Event) (Reply, error) {

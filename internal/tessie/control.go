@@ -127,13 +127,13 @@ func (b *Broker) send(ctx context.Context, key journal.Key, call *operation.Call
 
 func receiptOf(response onecli.Response) (*journal.Receipt, error) {
 	receipt := &journal.Receipt{Status: response.Status, DispatchedAt: float64(response.SentAt.UnixMicro()) / 1e6}
-	if isStatus(response.Status) && !journal.Succeeded(response.Status) {
+	if !journal.Succeeded(response.Status) {
 		return receipt, nil
 	}
 	var answer struct {
 		Result *bool `json:"result"`
 	}
-	if !isStatus(response.Status) || json.Unmarshal(response.Body, &answer) != nil || answer.Result == nil {
+	if json.Unmarshal(response.Body, &answer) != nil || answer.Result == nil {
 		return nil, refusal.Uncertain.Errorf("the answer had status %d and no boolean result", response.Status)
 	}
 	receipt.Accepted = *answer.Result

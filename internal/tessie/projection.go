@@ -29,7 +29,10 @@ type ownRole struct {
 func (b *Broker) Policy(ctx context.Context, folder string) ([]byte, error) {
 	event := audit.Event{Kind: audit.KindTessie, Action: "policy", Group: folder}
 	data, err := b.ownRole(ctx, folder, &event)
-	return data, b.conclude(event, err)
+	if err := b.conclude(event, err); err != nil {
+		return nil, err
+	}
+	return data, nil
 }
 
 func (b *Broker) ownRole(ctx context.Context, folder string, event *audit.Event) ([]byte, error) {

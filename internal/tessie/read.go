@@ -129,10 +129,6 @@ func (b *Broker) get(ctx context.Context, target string) (onecli.Response, error
 		return onecli.Response{}, ctx.Err()
 	case err != nil && bounded.Err() != nil:
 		return onecli.Response{}, refusal.Gateway.Errorf("no answer within %s: %w", getTimeout, err)
-	case err == nil && !isStatus(response.Status):
-		return onecli.Response{}, refusal.Provider.Errorf("%d is not an HTTP status", response.Status)
 	}
 	return response, err
 }
-
-func isStatus(status int) bool { return status >= 100 && status <= 599 }

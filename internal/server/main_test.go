@@ -1,0 +1,9 @@
+package server_test
+
+import (
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/testbed"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
