@@ -2,6 +2,7 @@ package task
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/audit"
@@ -24,47 +25,54 @@ type batch struct {
 	now time.Time
 
 	events []audit.Event
-	// The snapshots change only once the commit has succeeded.
-	edits     []func()
-	growth    map[string]snapshot.Usage // by folder
-	allGrowth int
+	// onCommit has what changes in memory only if the commit succeeds.
+	onCommit []func()
 }
 
 // transact is the one way in which tasks change: work decides and writes, its
 // effects are made durable in the event log, then in the database, and then
 // shown in the snapshots. The caller holds the turn.
 func (s *Scheduler) transact(work func(*batch) error) error {
-	b := &batch{Scheduler: s, growth: map[string]snapshot.Usage{}}
 	if err := s.core.Stores.Verify(); err != nil {
 		return err
 	}
 	if err := s.load(); err != nil {
 		return err
 	}
-	recorded := false
-	err := s.core.DB.Write(func(tx *state.Tx) error {
+	defer s.views.Revert()
+	b := &batch{Scheduler: s}
+	if err := b.commit(work); err != nil {
+		return err
+	}
+	for _, change := range b.onCommit {
+		change()
+	}
+	s.publish()
+	return nil
+}
+
+func (b *batch) commit(work func(*batch) error) error {
+	var drafting sync.WaitGroup
+	defer drafting.Wait()
+	decided := false
+	err := b.core.DB.Write(func(tx *state.Tx) error {
 		b.Tx, b.now = tx, time.Now()
 		if err := work(b); err != nil {
 			return err
 		}
-		recorded = true
+		if decided = true; b.core.Settings.TasksEnabled {
+			drafting.Go(b.views.Prepare) // during the two syncs
+		}
 		return b.record()
 	})
-	if err != nil && recorded {
+	if err != nil && decided {
 		for _, event := range b.events {
 			if event.Effect {
-				_ = s.core.Log.Refuse(event, err)
+				_ = b.core.Log.Refuse(event, err)
 			}
 		}
 	}
-	if err != nil {
-		return err
-	}
-	for _, edit := range b.edits {
-		edit()
-	}
-	s.publish()
-	return nil
+	return err
 }
 
 func (b *batch) record() error {
@@ -93,22 +101,16 @@ func (b *batch) admit(t *Task, row snapshot.Row) error {
 	if row.Size() <= t.size {
 		return nil
 	}
-	own, all := b.views.Usage(t.Owner.Folder)
-	own = own.Plus(b.growth[t.Owner.Folder])
+	tasks, bytes, totalBytes := b.views.Usage(t.Owner.Folder)
 	switch more := row.Size() - t.size; {
-	case t.size == 0 && own.Tasks >= MaxGroupTasks:
-		return refusal.TaskLimit.Errorf("%s has %d tasks, which is the limit", t.Owner.Folder, own.Tasks)
-	case own.Bytes+more > MaxGroupBytes:
+	case t.size == 0 && tasks >= MaxGroupTasks:
+		return refusal.TaskLimit.Errorf("%s has %d tasks, which is the limit", t.Owner.Folder, tasks)
+	case bytes+more > MaxGroupBytes:
 		return refusal.TaskLimit.Errorf("the tasks of %s would take more than %d bytes", t.Owner.Folder, MaxGroupBytes)
-	case all.Bytes+b.allGrowth+more > MaxTotalBytes:
+	case totalBytes+more > MaxTotalBytes:
 		return refusal.TaskLimit.Errorf("the tasks of all groups would take more than %d bytes", MaxTotalBytes)
 	}
 	return nil
-}
-
-func (b *batch) grow(t *Task, by snapshot.Usage) {
-	b.growth[t.Owner.Folder] = b.growth[t.Owner.Folder].Plus(by)
-	b.allGrowth += by.Bytes
 }
 
 // saveChecked is save for a task whose text someone has just given.
@@ -143,12 +145,11 @@ func (b *batch) saveRow(t *Task, row snapshot.Row) error {
 	if err := b.store(t); err != nil {
 		return err
 	}
-	growth, edit := snapshot.Usage{Bytes: row.Size() - t.size}, b.views.Replace
 	if t.size == 0 {
-		growth.Tasks, edit = 1, b.views.Add
+		b.views.Add(t.Owner, row)
+	} else {
+		b.views.Replace(t.Owner, row)
 	}
-	b.grow(t, growth)
-	b.edits = append(b.edits, func() { edit(t.Owner, row) })
 	t.size = row.Size()
 	return nil
 }
@@ -157,8 +158,7 @@ func (b *batch) delete(t *Task) error {
 	if _, err := b.Exec("DELETE FROM tasks WHERE id = ?", t.ID); err != nil {
 		return err
 	}
-	b.grow(t, snapshot.Usage{Tasks: -1, Bytes: -t.size})
-	b.edits = append(b.edits, func() { b.views.Remove(t.Owner, t.ID) })
+	b.views.Remove(t.Owner, t.ID)
 	return nil
 }
 

@@ -186,7 +186,7 @@ func (b *batch) answer(r admitted) error {
 		refuse(refusal.UnknownGroup.Errorf("folder %q was removed while the request waited", r.Folder))
 		return nil
 	}
-	b.edits = append(b.edits, func() { b.views.Touch(caller) })
+	b.views.Touch(caller)
 
 	known, found, err := b.ledger.recall(b.Tx, r)
 	switch {

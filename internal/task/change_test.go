@@ -3,6 +3,7 @@ package task
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -244,8 +245,13 @@ func TestCancellationUnderFaults(t *testing.T) {
 				// Nothing is published from stores that may have been tampered with.
 				equal(t, "whether the view is fresh", f.view("family").GeneratedAt.Equal(answers[0].ObservedAt), name != "loosened store")
 
+				equal(t, "the views", f.sees("family")+f.sees("main"), "a a ")
+				equal(t, "the drafts left", len(must(filepath.Glob(f.path("*", ".tmp-*")))), 0)
+
 				mend()
 				time.Sleep(time.Second)
+				f.do("garden", daily("c"))
+				equal(t, "main's next view", f.sees("main"), "a c ")
 				equal(t, "a repeat", f.send(cancel), answers[0])
 				f.restart()
 				equal(t, "a repeat after a restart", f.send(cancel), answers[0])

@@ -8,7 +8,6 @@ import (
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/task/schedule"
-	"github.com/host-authority/host-authority/internal/task/snapshot"
 )
 
 // Foreign is a task of another scheduler.
@@ -133,7 +132,7 @@ func (b *batch) storeImported(t *Task, dryRun bool) error {
 		return err
 	}
 	if dryRun {
-		b.grow(t, snapshot.Usage{Tasks: 1, Bytes: row.Size()}) // its group may have no row yet
+		b.views.Add(t.Owner, row) // for the limits; its group may not be in the database yet
 		return nil
 	}
 	b.intend(t, audit.Event{Kind: audit.KindTask, Action: "import", By: audit.ByOwner})

@@ -55,6 +55,8 @@ func TestAnIDImportsOnceEver(t *testing.T) {
 		rehearsal := must(f.Import(rows, ImportOptions{DryRun: true, Planned: map[string]string{"later": "jid"}}))
 		equal(t, "the dry run", [3]Imported(rehearsal), [3]Imported{{}, {Repeat: true}, {}})
 		equal(t, "the tasks after it", len(must(f.List(""))), 0)
+		f.try("main", Operation{Verb: Cancel, TaskID: "a"})
+		equal(t, "main's view after it", f.sees("main"), "")
 
 		results := must(f.Import(rows, ImportOptions{Planned: map[string]string{"later": "jid"}}))
 		equal(t, "the import", [2]Imported(results), [2]Imported(rehearsal))

@@ -122,7 +122,7 @@ func (b *batch) storeUnstored() error {
 		if err != nil {
 			return err
 		}
-		b.edits = append(b.edits, func() { delete(b.ledger.unstored, key) })
+		b.onCommit = append(b.onCommit, func() { delete(b.ledger.unstored, key) })
 	}
 	return nil
 }

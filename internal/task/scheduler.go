@@ -113,10 +113,12 @@ func (s *Scheduler) load() error {
 // publish writes the views that changed and tells the runners. While tasks are
 // off, the snapshot files are the host's own.
 func (s *Scheduler) publish() {
-	if s.core.Settings.TasksEnabled {
-		s.views.Publish()
-		s.wakeRunners()
+	if !s.core.Settings.TasksEnabled {
+		s.views.Settle()
+		return
 	}
+	s.views.Publish()
+	s.wakeRunners()
 }
 
 func (s *Scheduler) regroup(change group.Change) error {

@@ -56,7 +56,7 @@ func (s *Scheduler) SetZone(name string) (moved int, err error) {
 		}
 		from, zones := b.zonesInForce.Owner, schedule.Zones{Host: b.zonesInForce.Host, Owner: zone}
 		b.events = append(b.events, audit.Event{Kind: audit.KindTask, Action: zoneSetting, Effect: true, Subject: name, By: audit.ByOwner})
-		b.edits = append(b.edits, func() { s.zonesInForce = zones })
+		b.onCommit = append(b.onCommit, func() { s.zonesInForce = zones })
 		moved, err = b.replan("AND timezone = 'local'", func(t *Task, parsed schedule.Schedule) time.Time {
 			after := b.now
 			// A run that is waiting keeps its wall time, and so is not lost.

@@ -1,14 +1,6 @@
 package snapshot
 
-import (
-	"slices"
-)
-
-// Usage is the room that tasks take in the snapshots.
-type Usage struct{ Tasks, Bytes int }
-
-// Plus is the sum of two usages.
-func (u Usage) Plus(more Usage) Usage { return Usage{u.Tasks + more.Tasks, u.Bytes + more.Bytes} }
+import "slices"
 
 // shelf is one folder's rows, oldest first, laid end to end as they are
 // written. A change encodes one row, however many there are.
@@ -21,8 +13,6 @@ type shelved struct {
 	id   string
 	size int
 }
-
-func (s *shelf) usage() Usage { return Usage{Tasks: len(s.rows), Bytes: len(s.encoded)} }
 
 // find returns the row's index and its bytes' range, or the end if it is not there.
 func (s *shelf) find(id string) (index, start, end int) {

@@ -5,20 +5,15 @@ package snapshot
 
 import (
 	"cmp"
-	"errors"
-	"io/fs"
 	"log/slog"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/heldfs"
-	"github.com/host-authority/host-authority/internal/ipc"
 )
 
 // Writer holds every task's row and publishes the views that changed. It is
-// not safe for concurrent use.
+// not safe for concurrent use. Changes are tentative until Publish or Settle.
 //
 // A view that cannot be written is logged and tried again by Retry. It fails no
 // caller, since the change is stored, and readers see that the file is stale.
@@ -27,12 +22,12 @@ type Writer struct {
 	registry *group.Registry
 	logger   *slog.Logger
 
-	views   map[string]*view
-	ordered []*view // by folder
-	stale   []*view
-	changed bool // a row did, so main's view is stale too
-	usage   Usage
-	buffer  []byte
+	views      map[string]*view
+	ordered    []*view // by folder
+	stale      []*view
+	changed    bool // a row did, so main's view is stale too
+	totalBytes int
+	buffer     []byte
 }
 
 type view struct {
@@ -40,6 +35,11 @@ type view struct {
 	group *group.Group
 	// stale and failed say which files need writing, and which could not be written.
 	stale, failed files
+	// settled is the shelf to go back to, while it has tentative changes.
+	settled *shelf
+	// draft is the next task snapshot in dir, between Prepare and Publish.
+	draft *heldfs.Draft
+	dir   *heldfs.Dir
 }
 
 // files is a set of a group's two snapshots.
@@ -73,12 +73,12 @@ func (w *Writer) viewOf(g *group.Group) *view {
 	return v
 }
 
-// Usage is the room that the folder's tasks take, and that all tasks take.
-func (w *Writer) Usage(folder string) (own, all Usage) {
+// Usage is how many tasks the folder has, their bytes, and the bytes of all tasks.
+func (w *Writer) Usage(folder string) (tasks, bytes, totalBytes int) {
 	if v := w.views[folder]; v != nil {
-		own = v.usage()
+		tasks, bytes = len(v.rows), len(v.encoded)
 	}
-	return own, w.usage
+	return tasks, bytes, w.totalBytes
 }
 
 // Add appends a new task of g.
@@ -92,19 +92,50 @@ func (w *Writer) Remove(g *group.Group, id string) { w.edit(g, func(s *shelf) { 
 
 func (w *Writer) edit(g *group.Group, change func(*shelf)) {
 	v := w.viewOf(g)
-	before := v.usage()
+	if v.settled == nil {
+		v.settled = &shelf{encoded: slices.Clone(v.encoded), rows: slices.Clone(v.rows)}
+	}
+	w.totalBytes -= len(v.encoded)
 	change(&v.shelf)
-	w.usage = w.usage.Plus(v.usage()).Plus(Usage{-before.Tasks, -before.Bytes})
-	w.changed = true
+	w.totalBytes += len(v.encoded)
+	if !w.changed {
+		w.changed = true
+		w.markMains(taskFile)
+	}
 	w.mark(v, taskFile)
 }
 
-// Settle takes the rows added so far to be in the files already.
+// Settle keeps the changes, and writes no more files for them.
 func (w *Writer) Settle() {
 	for _, v := range w.stale {
-		v.stale, v.encoded = 0, slices.Clone(v.encoded)
+		if v.dir != nil {
+			v.dir.Close()
+		}
+		v.stale, v.settled, v.draft, v.dir = 0, nil, nil, nil
 	}
-	w.stale, w.changed = nil, false
+	w.stale, w.changed = w.stale[:0], false
+}
+
+// Revert takes back the tentative changes, if there are any.
+func (w *Writer) Revert() {
+	for _, v := range w.stale {
+		if v.draft != nil {
+			v.draft.Discard()
+		}
+		if v.settled != nil {
+			w.totalBytes += len(v.settled.encoded) - len(v.encoded)
+			v.shelf = *v.settled
+		}
+		if v.group.ID == 0 { // only a rehearsal knew this group
+			w.drop(v)
+		}
+	}
+	w.Settle()
+}
+
+func (w *Writer) drop(gone *view) {
+	w.ordered = slices.DeleteFunc(w.ordered, func(v *view) bool { return v == gone })
+	delete(w.views, gone.group.Folder)
 }
 
 // Touch has g's task snapshot written again, changed or not.
@@ -133,9 +164,8 @@ func (w *Writer) Regroup(change group.Change) {
 	} else if change.Before != nil {
 		gone := w.viewOf(change.Before)
 		w.edit(change.Before, func(s *shelf) { *s = shelf{} })
-		isGone := func(v *view) bool { return v == gone }
-		w.ordered, w.stale = slices.DeleteFunc(w.ordered, isGone), slices.DeleteFunc(w.stale, isGone)
-		delete(w.views, change.Before.Folder)
+		w.stale = slices.DeleteFunc(w.stale, func(v *view) bool { return v == gone })
+		w.drop(gone)
 	}
 	w.markMains(groupFile)
 }
@@ -153,125 +183,4 @@ func (w *Writer) markMains(stale files) {
 			w.mark(v, stale)
 		}
 	}
-}
-
-// Publish writes every view that was changed or touched since the last time.
-func (w *Writer) Publish() { w.publishAt(time.Now()) }
-
-func (w *Writer) publishAt(at time.Time) {
-	if w.changed {
-		w.markMains(taskFile)
-	}
-	for _, v := range w.stale {
-		err := w.write(v, at)
-		if err == nil {
-			v.failed &^= v.stale
-		} else {
-			if v.failed == 0 {
-				w.logger.Warn("a group's snapshots cannot be written", "group", v.group.Folder, "error", err)
-			}
-			v.failed |= v.stale
-		}
-		v.stale = 0
-	}
-	w.stale, w.changed = w.stale[:0], false
-}
-
-// Refresh publishes both files of g, and returns what they then hold.
-func (w *Writer) Refresh(g *group.Group) (tasks, groups []byte, err error) {
-	v, at := w.viewOf(g), time.Now()
-	w.mark(v, bothFiles)
-	w.publishAt(at)
-	groups, err = w.groups(v, at)
-	return slices.Clone(w.tasks(v, at)), groups, err
-}
-
-// tasks returns a buffer that its next call overwrites. Copying main's view
-// together costs far less than a write for each group.
-func (w *Writer) tasks(v *view, at time.Time) []byte {
-	shown := []*view{v}
-	if v.group.Tier == group.Main {
-		shown = w.ordered
-	}
-	w.buffer = appendEnvelope(w.buffer[:0], v.group.Folder, at, shown...)
-	return w.buffer
-}
-
-func (w *Writer) groups(v *view, at time.Time) ([]byte, error) {
-	if v.group.Tier != group.Main {
-		return encodeGroups(nil, nil, at)
-	}
-	chats, err := w.registry.Chats()
-	if err != nil {
-		return nil, err
-	}
-	return encodeGroups(w.registry.All(), chats, at)
-}
-
-func (w *Writer) write(v *view, at time.Time) (err error) {
-	if v.group.Tier == group.Untrusted {
-		return withdraw(w.root, v.group.Folder)
-	}
-	dir, err := w.root.OpenDir(v.group.Folder)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if v.stale&taskFile != 0 {
-		err = dir.PublishDated(ipc.TaskSnapshot, at, w.tasks(v, at))
-	}
-	if v.stale&groupFile == 0 {
-		return err
-	}
-	groups, groupsErr := w.groups(v, at)
-	if groupsErr == nil {
-		groupsErr = dir.PublishDated(ipc.GroupSnapshot, at, groups)
-	}
-	return errors.Join(err, groupsErr, sweep(dir))
-}
-
-// WithdrawRemoved takes the snapshots out of the directories that were set
-// aside when folder was removed. A running container still has one mounted.
-func (w *Writer) WithdrawRemoved(folder string) {
-	removed, err := w.root.OpenDir(group.RemovedDir)
-	if err == nil {
-		defer removed.Close()
-		var names []string
-		names, err = removed.Names()
-		for _, name := range names {
-			if strings.HasPrefix(name, folder+".") {
-				err = errors.Join(err, withdraw(removed, name))
-			}
-		}
-	}
-	if err != nil {
-		w.logger.Warn("a removed group's snapshots cannot be deleted", "group", folder, "error", err)
-	}
-}
-
-func withdraw(parent *heldfs.Dir, name string) error {
-	dir, err := parent.OpenDir(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return errors.Join(dir.RemoveAll(ipc.TaskSnapshot), dir.RemoveAll(ipc.GroupSnapshot), sweep(dir))
-}
-
-// maxSwept bounds the entries that a cluttered directory can make sweep read.
-const maxSwept = 256
-
-// sweep removes the half-published snapshots that a crash leaves.
-func sweep(dir *heldfs.Dir) error {
-	seen := 0
-	return dir.Scan(func(name string) bool {
-		if heldfs.IsTemporary(name) {
-			_ = dir.Remove(name) // what is not a file is not ours
-		}
-		seen++
-		return seen < maxSwept
-	})
 }
