@@ -204,7 +204,7 @@ func (c Client) await(ctx context.Context, m *mailbox, call call, events <-chan 
 		givingUp := ctx.Err() != nil || waited >= call.wait
 		// The bridge claims a file by moving it, so only one of us can have it.
 		if (givingUp || waited >= claimWait) && m.tasks.Remove(call.fileName()) == nil {
-			return nil, Failed.errorf(codeWithdrawn, "the host had not taken the request after %s, so it was withdrawn and nothing was done; ask the owner whether ipc-bridge serve runs and this power is on", waited.Round(pollEvery))
+			return nil, Failed.errorf(codeWithdrawn, "the host had not taken the request after %s, so it was withdrawn and nothing was done; the bridge may be stopped or busy, or this power turned off", waited.Round(pollEvery))
 		}
 		if givingUp {
 			return nil, call.noReply(waited)

@@ -2,8 +2,11 @@
 package mcpserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -88,18 +91,31 @@ func addTyped[In, Out any](s server, tool mcp.Tool, call func(agent.Client, cont
 	tool.InputSchema, tool.OutputSchema = input, schemaFor[Out]()
 	s.add(&tool, func(ctx context.Context, client agent.Client, arguments []byte) (jsontext.Value, error) {
 		var in In
-		var given map[string]jsontext.Value
-		if err := jsondoc.Unmarshal(arguments, &in); err != nil {
+		if err := cmp.Or(jsondoc.Unmarshal(arguments, &in), checkGiven(input, arguments)); err != nil {
 			return nil, refusal.InvalidRequest.Wrap(err)
-		}
-		_ = json.Unmarshal(arguments, &given) // they have just been read as an object
-		for _, name := range input.Required {
-			if given[name] == nil || given[name].Kind() == jsontext.KindNull {
-				return nil, refusal.InvalidRequest.Errorf("%s needs %s", tool.Name, name)
-			}
 		}
 		return encode(call(client, ctx, in))
 	})
+}
+
+// checkGiven refuses what decoding would take for an empty string: a required
+// argument that is missing or null, and a null in a list.
+func checkGiven(schema *jsonschema.Schema, arguments []byte) error {
+	var given map[string]jsontext.Value
+	if err := json.Unmarshal(arguments, &given); err != nil {
+		return err
+	}
+	for name := range schema.Properties {
+		value := given[name]
+		if slices.Contains(schema.Required, name) && (value == nil || value.Kind() == jsontext.KindNull) {
+			return fmt.Errorf("%s is required", name)
+		}
+		var items []*string
+		if value.Kind() == jsontext.KindBeginArray && json.Unmarshal(value, &items) == nil && slices.Contains(items, nil) {
+			return fmt.Errorf("%s must hold only strings", name)
+		}
+	}
+	return nil
 }
 
 func encode[Out any](out *Out, err error) (jsontext.Value, error) {

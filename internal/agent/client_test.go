@@ -1,0 +1,295 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/refusal"
+)
+
+// hostEnd is a group's directory, from which a test answers by hand.
+type hostEnd struct {
+	t              *testing.T
+	path           string
+	tasks, replies *heldfs.Dir
+
+	mu    sync.Mutex
+	taken []ipc.Request
+}
+
+func newHostEnd(t *testing.T) *hostEnd {
+	h := &hostEnd{t: t, path: t.TempDir()}
+	var tasksErr, repliesErr error
+	h.tasks, tasksErr = heldfs.Ensure(filepath.Join(h.path, ipc.TasksDir))
+	h.replies, repliesErr = heldfs.Ensure(filepath.Join(h.path, ipc.DefaultSession.InputDir()))
+	if err := errors.Join(tasksErr, repliesErr); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(h.tasks.Close)
+	t.Cleanup(h.replies.Close)
+	return h
+}
+
+func (h *hostEnd) client() Client { return New(Config{Dir: h.path}) }
+
+// take claims the requests that wait.
+func (h *hostEnd) take() (requests []ipc.Request) {
+	names, _ := h.tasks.Names()
+	for _, name := range names {
+		data, _, err := h.tasks.Read(name, heldfs.Rule{MaxBytes: ipc.MaxRequestBytes})
+		if err != nil || !strings.HasSuffix(name, ipc.RequestSuffix) || h.tasks.Remove(name) != nil {
+			continue
+		}
+		_, request, err := ipc.ParseRequest(data)
+		if err != nil {
+			h.t.Errorf("the request %s: %v", data, err)
+		}
+		requests = append(requests, request)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.taken = append(h.taken, requests...)
+	return requests
+}
+
+func (h *hostEnd) reply(id, file string) {
+	if err := h.replies.Publish(ipc.ReplyName(id), []byte(file)); err != nil {
+		h.t.Error(err)
+	}
+}
+
+// serve answers each request until the test ends.
+func (h *hostEnd) serve(answer func(ipc.Request) string) *hostEnd {
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		for ; h.t.Context().Err() == nil; time.Sleep(time.Millisecond) {
+			for _, request := range h.take() {
+				h.reply(request.ID, answer(request))
+			}
+		}
+	})
+	h.t.Cleanup(serving.Wait)
+	return h
+}
+
+// asked names the requests that were taken, in order.
+func (h *hostEnd) asked() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	names := make([]string, len(h.taken))
+	for i, request := range h.taken {
+		names[i] = strings.TrimPrefix(fmt.Sprintf("%T", request.Body), "ipc.")
+		if vehicle, ok := request.Body.(ipc.Vehicle); ok {
+			names[i] = vehicle.Path[1:]
+		}
+	}
+	return strings.Join(names, " ")
+}
+
+func (h *hostEnd) expectNoLitter() {
+	h.t.Helper()
+	for _, dir := range []*heldfs.Dir{h.tasks, h.replies} {
+		if names, _ := dir.Names(); len(names) > 0 {
+			h.t.Errorf("%s still holds %q", dir.Path(), names)
+		}
+	}
+}
+
+func always(file string) func(ipc.Request) string { return func(ipc.Request) string { return file } }
+
+func refusing(code refusal.Code) string {
+	return fmt.Sprintf(`{"schema_version":1,"error":{"code":%q,"message":%q}}`, code, code.Message())
+}
+
+// expect compares "outcome code", or nothing for success.
+func expect(t *testing.T, err error, want string) {
+	t.Helper()
+	got := ""
+	if err != nil {
+		got = string(Explain(err).Outcome) + " " + Explain(err).Code
+	}
+	if got != want {
+		t.Errorf("got %v, want %q", err, want)
+	}
+}
+
+func second[T any](_ T, err error) error { return err }
+
+var someTask = TaskRef{TaskID: "t1"}
+
+const changedReply = `{"schema_version":1,"data":{"task_id":"t1","next_run":null}}`
+
+// waitIn sends a request and waits in a bubble, where time passes at once and
+// no file event arrives. meanwhile runs beside it.
+func waitIn(t *testing.T, effect bool, meanwhile func(h *hostEnd, interrupt func())) (waited time.Duration, reports int, err error) {
+	h := newHostEnd(t)
+	m := &mailbox{session: ipc.DefaultSession, tasks: h.tasks, replies: h.replies}
+	synctest.Test(t, func(t *testing.T) {
+		request := call{id: ipc.NewID(), body: ipc.PauseTask(someTask), effect: effect, wait: controlWait}
+		if err := m.send(request); err != nil {
+			t.Fatal(err)
+		}
+		ctx, interrupt := context.WithCancel(t.Context())
+		defer interrupt()
+		started := time.Now()
+		go meanwhile(h, interrupt)
+		_, err = h.client().WithProgress(func(string) { reports++ }).await(ctx, m, request, nil)
+		waited = time.Since(started)
+	})
+	h.expectNoLitter()
+	return waited, reports, err
+}
+
+func TestWaiting(t *testing.T) {
+	for name, c := range map[string]struct {
+		effect    bool
+		meanwhile func(h *hostEnd, interrupt func())
+		want      string
+		waited    time.Duration
+		reports   int
+	}{
+		"the poll finds a reply": {true, func(h *hostEnd, _ func()) {
+			time.Sleep(time.Millisecond)
+			h.reply(h.take()[0].ID, changedReply)
+		}, "", pollEvery, 0},
+		"unclaimed is withdrawn":   {true, func(*hostEnd, func()) {}, "failed withdrawn", claimWait, 9},
+		"a claimed effect":         {true, func(h *hostEnd, _ func()) { h.take() }, "unconfirmed no_reply", controlWait, 33},
+		"a claimed read":           {false, func(h *hostEnd, _ func()) { h.take() }, "failed no_reply", controlWait, 33},
+		"interrupted before claim": {true, func(_ *hostEnd, interrupt func()) { interrupt() }, "failed withdrawn", 0, 0},
+		"interrupted after claim":  {true, func(h *hostEnd, interrupt func()) { h.take(); interrupt() }, "unconfirmed no_reply", 0, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			waited, reports, err := waitIn(t, c.effect, c.meanwhile)
+			if expect(t, err, c.want); waited != c.waited || reports != c.reports {
+				t.Errorf("waited %v with %d reports, want %v with %d", waited, reports, c.waited, c.reports)
+			}
+		})
+	}
+}
+
+func TestRefusalsAndBadReplies(t *testing.T) {
+	for reply, want := range map[string]string{
+		changedReply:                                          "",
+		refusing(refusal.Denied):                              "denied denied",
+		refusing(refusal.Disabled):                            "denied disabled",
+		refusing(refusal.Paused):                              "denied paused",
+		refusing(refusal.UnknownGroup):                        "denied unknown_group",
+		refusing(refusal.ApprovalDenied):                      "denied approval_denied",
+		refusing(refusal.ApprovalExpired):                     "failed approval_expired",
+		refusing(refusal.Expired):                             "failed expired",
+		refusing(refusal.Uncertain):                           "unconfirmed uncertain",
+		refusing(refusal.JournalVersion):                      "unconfirmed journal_version",
+		refusing(refusal.Internal):                            "unconfirmed internal",
+		refusing("from_a_newer_host"):                         "unconfirmed from_a_newer_host",
+		`{"schema_version":1`:                                 "unconfirmed bad_reply",
+		`{"schema_version":2,"data":{}}`:                      "unconfirmed bad_reply",
+		`{"schema_version":1,"data":null}`:                    "unconfirmed bad_reply",
+		changedReply + strings.Repeat(" ", ipc.MaxReplyBytes): "unconfirmed bad_reply",
+	} {
+		h := newHostEnd(t).serve(always(reply))
+		expect(t, second(h.client().Pause(t.Context(), someTask)), want)
+		if h.expectNoLitter(); h.asked() != "PauseTask" {
+			t.Errorf("asked %q", h.asked())
+		}
+	}
+}
+
+func TestALinkIsNoReply(t *testing.T) {
+	_, _, err := waitIn(t, true, func(h *hostEnd, _ func()) {
+		target := filepath.Join(h.path, "elsewhere")
+		if err := errors.Join(os.WriteFile(target, []byte(changedReply), 0o600), os.Symlink(target, h.replies.Join(ipc.ReplyName(h.take()[0].ID)))); err != nil {
+			t.Error(err)
+		}
+	})
+	expect(t, err, "unconfirmed bad_reply")
+}
+
+func TestConcurrentCallsGetTheirOwnReplies(t *testing.T) {
+	h := newHostEnd(t).serve(func(r ipc.Request) string {
+		return strings.Replace(changedReply, "t1", r.Body.(ipc.PauseTask).TaskID, 1)
+	})
+	client := h.client()
+	var calls sync.WaitGroup
+	for i := range 50 {
+		calls.Go(func() {
+			if got, err := client.Pause(t.Context(), TaskRef{fmt.Sprint(i)}); err != nil || got.TaskID != fmt.Sprint(i) {
+				t.Errorf("call %d got %+v, %v", i, got, err)
+			}
+		})
+	}
+	calls.Wait()
+	h.expectNoLitter()
+}
+
+func TestBadRequestsAreNeverSent(t *testing.T) {
+	h := newHostEnd(t).serve(always(changedReply))
+	c, ctx := h.client(), t.Context()
+	schedule := func(change func(*NewTask)) error {
+		task := NewTask{Definition: Definition{Prompt: "p", ScheduleType: "cron", ScheduleValue: "0 7 * * *"}}
+		change(&task)
+		return second(c.Schedule(ctx, task))
+	}
+	ended, end := context.WithCancel(ctx)
+	end()
+	for cause, err := range map[string]error{
+		"(invalid_schedule): cron \"0 25 * * *\": hour": schedule(func(t *NewTask) { t.ScheduleValue = "0 25 * * *" }),
+		"(invalid_timezone): time zone \"Mars\"":        schedule(func(t *NewTask) { t.Timezone = "Mars" }),
+		"needs a prompt":                                schedule(func(t *NewTask) { t.Prompt = "" }),
+		"not group or isolated":                         schedule(func(t *NewTask) { t.ContextMode = "both" }),
+		"UTF-8":                                         schedule(func(t *NewTask) { t.Prompt = "\xff" }),
+		"(too_large)":                                   schedule(func(t *NewTask) { t.Prompt = strings.Repeat("a", ipc.MaxRequestBytes) }),
+		"changes nothing":                               second(c.Update(ctx, TaskUpdate{TaskID: "t1"})),
+		"whole number of milliseconds":                  second(c.Update(ctx, TaskUpdate{TaskID: "t1", ScheduleType: new("interval"), ScheduleValue: new("5")})),
+		"time zone \"Venus\"":                           second(c.Update(ctx, TaskUpdate{TaskID: "t1", Timezone: new("Venus")})),
+		"before the request was sent":                   second(c.Pause(ended, someTask)),
+	} {
+		if err == nil || Explain(err).Outcome != Failed || !strings.Contains(Explain(err).Error(), cause) {
+			t.Errorf("got %v, want a failure with %q", err, cause)
+		}
+	}
+	if h.expectNoLitter(); h.asked() != "" {
+		t.Errorf("asked %q", h.asked())
+	}
+}
+
+func TestCancellationOutcomes(t *testing.T) {
+	t.Setenv("NANOCLAW_GROUP_FOLDER", "no-such-group")
+	receipt := func(outcome, taskID string) func(ipc.Request) string {
+		return func(r ipc.Request) string {
+			return fmt.Sprintf(`{"schema_version":1,"request_id":%q,"task_id":%q,"outcome":%q,"observed_at":"2025-03-09T05:30:00.000Z"}`, r.ID, taskID, outcome)
+		}
+	}
+	// With no snapshot to agree, a receipt alone is no success.
+	for outcome, want := range map[string]Outcome{"cancelled": Held, "absent": Held, "denied": Denied, "failed": Failed, "uncertain": Unconfirmed} {
+		h := newHostEnd(t).serve(receipt(outcome, "t1"))
+		if got, err := h.client().Cancel(t.Context(), someTask); err == nil || Explain(err).Outcome != want || got.Outcome != outcome || h.asked() != "CancelTask" {
+			t.Errorf("%s: got %+v, %v after %q", outcome, got, err, h.asked())
+		}
+	}
+	expect(t, second(newHostEnd(t).serve(receipt("cancelled", "t2")).client().Cancel(t.Context(), someTask)), "unconfirmed bad_reply")
+}
+
+func TestAHarnessThatFailsKeepsItsOutput(t *testing.T) {
+	for data, want := range map[string]string{`"rc":0`: "", `"rc":3`: "failed harness_exit", `"rc":0,"timed_out":true`: "failed harness_exit"} {
+		h := newHostEnd(t).serve(always(`{"schema_version":1,"data":{"stdout":"out",` + data + `}}`))
+		result, err := h.client().RunHarness(t.Context(), Run{Name: "notes", Subcommand: "show"})
+		if expect(t, err, want); result.Stdout != "out" {
+			t.Errorf("%s: got %+v", data, result)
+		}
+	}
+}
+
+func TestAnUnknownSessionIsRefused(t *testing.T) {
+	t.Setenv("NANOCLAW_SESSION_NAME", "../other")
+	expect(t, second(newHostEnd(t).client().Vehicles(t.Context())), "failed no_channel")
+}

@@ -1,0 +1,192 @@
+package agentcmd_test
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/agent"
+	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/simulator"
+	"github.com/host-authority/host-authority/internal/task/readback"
+	"github.com/host-authority/host-authority/internal/tessie/operation"
+	"github.com/host-authority/host-authority/internal/testbed"
+)
+
+const success, failure, usage, unconfirmed, denied, hold = 0, 1, 2, 3, 4, 5
+
+func TestEveryOperationHasACommand(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	required := map[string]string{
+		"set_temperatures": "--temperature 21.5", "set_charge_limit": "--percent 70", "share": "--value Berlin",
+		"set_drive_tag": fmt.Sprint("--tag work --drives ", simulator.FirstDriveID),
+	}
+	controls := 0
+	for _, op := range operation.All {
+		line := op.Name + " " + required[op.Name]
+		switch {
+		case !op.IsControl():
+			b.expect(success, "{", "main", "read "+line)
+			continue
+		case op.Readback == nil:
+			b.expect(unconfirmed, `"accepted": true`, "main", "control --json "+line)
+		default:
+			b.expect(success, "Red: "+op.Name+" confirmed", "main", "control "+line)
+		}
+		controls++
+	}
+	if car := b.cars.Car(simulator.OwnedVIN); b.cars.Posts() != controls || car.Temperature != 21.5 || car.ChargeLimit != 70 || car.Destination != "Berlin" {
+		t.Errorf("%d POSTs for %d controls left %+v", b.cars.Posts(), controls, car)
+	}
+}
+
+func TestVehicleExitCodes(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	b.expect(success, "Red    "+simulator.OwnedVIN+"  true     false   control", "family", "vehicles")
+	b.expect(success, `"role": "read"`, "work --session maintenance", "vehicles --json")
+	b.expect(denied, `"outcome": "denied"`, "work", "control lock --json")
+	b.expect(denied, "denied", "family", "read location")
+	b.expect(denied, "untrusted", "guest", "vehicles")
+	b.expect(usage, "percent must be a whole number from 50 to 100", "family", "control set_charge_limit --percent 20")
+	b.expect(usage, "unknown command", "family", "control wake")
+	b.expect(usage, "negative", "family", "vehicles --timeout -1s")
+	b.expect(failure, `"Blue" (`+simulator.SharedVIN+")", "family", "control lock --alias Green")
+	b.expect(failure, "(confirmation)", "family", "control lock --alias Red --vin "+simulator.SharedVIN)
+	if b.cars.Posts() != 0 {
+		t.Fatalf("%d refused controls were sent", b.cars.Posts())
+	}
+
+	b.expect(success, "Blue: unlock confirmed", "family", "control unlock --vin "+simulator.SharedVIN)
+	for i, c := range []struct {
+		fault *simulator.Fault
+		code  int
+		want  string
+	}{
+		// The car is unlocked already, but by state from before this dispatch.
+		{&simulator.Fault{Body: `{"result":true}`}, unconfirmed, "no state from after the dispatch"},
+		{&simulator.Fault{Body: `{"result":false}`}, failure, "declined"},
+		{&simulator.Fault{Act: true, Drop: true}, unconfirmed, "(uncertain)"},
+		{&simulator.Fault{Act: true, Status: http.StatusServiceUnavailable}, success, "confirmed"},
+	} {
+		b.cars.Intercept(func(r simulator.Request) *simulator.Fault {
+			if r.Method == http.MethodPost {
+				return c.fault
+			}
+			return nil
+		})
+		if b.expect(c.code, c.want, "family", "control unlock --settle 0s"); b.cars.Posts() != 2+i {
+			t.Fatalf("%d POSTs for %d controls", b.cars.Posts(), 2+i)
+		}
+	}
+}
+
+func TestAWithdrawnControlNeverRuns(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	b.bridge.Stop()
+	b.expect(failure, "(withdrawn)", "family", "control lock --timeout 1ms --alias Red --vin "+simulator.OwnedVIN)
+	b.Bridge()
+	if b.expect(success, "Red: unlock confirmed", "family", "control unlock"); b.cars.Posts() != 1 {
+		t.Errorf("%d POSTs", b.cars.Posts())
+	}
+}
+
+func TestALostReportIsNoFailure(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer full.Close()
+	for line, want := range map[string]int{"control lock": unconfirmed, "read state": failure} {
+		cmd := b.Command("ipc-bridge", append(strings.Fields("agent "+line), "--dir", filepath.Join(b.IPCDir, "family"))...)
+		if cmd.Stdout = full; cmd.Run() == nil || cmd.ProcessState.ExitCode() != want {
+			t.Errorf("%s: %v, want exit %d", line, cmd.ProcessState, want)
+		}
+	}
+}
+
+func TestHarnessCommands(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	b.expect(success, "add, show, echo", "family", "harness list")
+	b.expect(denied, "denied", "family", "harness run notes erase")
+	b.expect(usage, "a subcommand", "family", "harness run notes -- echo")
+	for _, c := range []struct {
+		verdict string
+		args    []string
+		code    int
+		want    string
+	}{
+		{"approve", []string{"echo", "--global-flag=--json", "--", "a b", "--json", "\x1b[2J"}, success, "[a b]\n[--json]\n[\\x1b[2J]\n"},
+		{"approve", []string{"fail", "--", "4", "no such note"}, failure, "no such note\nipc-bridge: failed (harness_exit): the harness exited with code 4"},
+		{"deny", []string{"show"}, denied, "approval_denied"},
+	} {
+		run := b.Start(b.inside("family", append([]string{"harness", "run", "notes"}, c.args...)...))
+		if b.answer(c.verdict); run.Exit() != c.code || !strings.Contains(run.Output(), c.want) {
+			t.Errorf("%q: exit %d: %s", c.args, run.Exit(), run.Output())
+		}
+	}
+}
+
+func TestTaskCommands(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	const task, cron = " --prompt check --script true --timezone local --cron", "0 7 * * *"
+	b.expect(success, "floating_once: true", "family", "tasks capabilities")
+	b.expect(success, "[]", "family", "tasks list --json")
+	b.expect(hold, `"code": "missing"`, "guest", "tasks list --json")
+	b.expect(hold, "(stale)", "family", "tasks list --since 2999-01-01T00:00:00Z")
+	b.expect(failure, "hour", "family", "tasks schedule"+task, "0 25 * * *")
+	b.expect(usage, "none of the others", "family", "tasks schedule --interval 60000"+task, cron)
+
+	created := decode[agent.ChangedTask](t, b.expect(success, "T07:00:00.000Z", "family", "tasks schedule --json --id morning"+task, cron))
+	since := " morning --since " + created.RequestedAt
+	b.expect(success, "verified created", "family", "tasks verify created"+since+task, cron)
+	b.expect(success, "verified watcher", "family", "tasks verify watcher"+since+task, cron)
+	b.expect(success, "verified created", "main", "tasks verify created --group family"+since+task, cron)
+	b.expect(hold, "(mismatch)", "family", "tasks verify created"+since+task, "0 8 * * *")
+	b.expect(hold, "(present)", "family", "tasks verify absent"+since)
+	b.expect(failure, "(task_exists)", "family", "tasks schedule --id morning"+task, cron)
+	b.expect(success, "[]", "work", "tasks list --json")
+	b.expect(denied, "morning: denied", "work", "tasks cancel morning")
+
+	occurrence := fmt.Sprintf(`{"taskId":"morning","scheduledFor":%q`, "2025-03-09T05:30:00.000Z")
+	dispatched := "family --env NANOCLAW_TASK_OCCURRENCE=" + occurrence + "} --env NANOCLAW_TASK_DISPATCH=" + occurrence + `,"schema_version":1,"timezone":"America/Denver"}`
+	b.expect(success, "on 2025-03-08 in America/Denver", dispatched, "tasks verify due morning"+task, cron)
+	b.expect(hold, "(dispatch)", "family", "tasks verify due morning"+task, cron)
+
+	b.expect(success, "morning: next run 2999-01-01T00:00:00.000Z", "family", "tasks update morning --script= --timezone= --once 2999-01-01T00:00:00Z")
+	b.expect(success, "morning: paused", "family", "tasks pause morning")
+	b.expect(success, "other: next run", "main", "tasks schedule --id other --interval 3600000 --prompt p --chat "+coretest.JID("work"))
+	got := decode[[]readback.Task](t, b.expect(success, "", "main", "tasks list --json --group family"))
+	if len(got) != 1 || got[0].Status != "paused" || got[0].Script != "" || got[0].Timezone != "" || got[0].Prompt != "check" {
+		t.Errorf("main lists %+v", got)
+	}
+	b.expect(success, "morning: resumed", "family", "tasks resume morning")
+
+	printed := b.expect(success, `"outcome": "cancelled"`, "family", "tasks cancel morning --json")
+	attempt := " morning --request-id " + decode[ipc.Receipt](t, printed).RequestID
+	b.expect(success, "verified cancelled", "family", "tasks verify cancelled"+attempt+" --receipt", printed)
+	b.expect(hold, "(receipt)", "family", "tasks verify cancelled"+attempt+"0 --receipt", printed)
+	b.expect(hold, "only failed", "family", "tasks verify cancel-again"+attempt+task, cron, "--receipt", printed)
+	b.expect(success, "verified absent", "family", "tasks verify absent"+since)
+	b.expect(success, "morning: absent", "family", "tasks cancel morning")
+}
+
+func TestSnapshotsAreReadOnlyAtTheirFixedPath(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	cmd := b.Command("ipc-bridge", "agent", "tasks", "list", "--dir", filepath.Join(b.IPCDir, "family"))
+	cmd.Env = append(cmd.Env, "NANOCLAW_GROUP_FOLDER=family")
+	if result := testbed.Finish(t, cmd); result.Code != hold || result.Stdout != "" || strings.Contains(result.Stderr, b.IPCDir) {
+		t.Errorf("%+v", result)
+	}
+}

@@ -1,0 +1,160 @@
+package agentcmd_test
+
+import (
+	"context"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/host-authority/host-authority/internal/agent"
+	"github.com/host-authority/host-authority/internal/simulator"
+	"github.com/host-authority/host-authority/internal/testbed"
+)
+
+type mcpClient struct {
+	*mcp.ClientSession
+	t        testing.TB
+	progress chan string
+}
+
+func connect(t testing.TB, server *exec.Cmd) *mcpClient {
+	c := &mcpClient{t: t, progress: make(chan string, 100)}
+	client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
+		ProgressNotificationHandler: func(_ context.Context, r *mcp.ProgressNotificationClientRequest) { c.progress <- r.Params.Message },
+	})
+	var err error
+	if c.ClientSession, err = client.Connect(t.Context(), &mcp.CommandTransport{Command: server}, nil); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
+func (c *mcpClient) call(ctx context.Context, name, arguments string) (*mcp.CallToolResult, error) {
+	params := &mcp.CallToolParams{Name: name, Arguments: jsontext.Value(arguments)}
+	params.SetProgressToken(name)
+	return c.CallTool(ctx, params)
+}
+
+// expect calls a tool whose first text must hold want.
+func (c *mcpClient) expect(isError bool, want, name, arguments string) string {
+	c.t.Helper()
+	result, err := c.call(c.t.Context(), name, arguments)
+	if err != nil {
+		c.t.Errorf("%s: %v", name, err)
+		return ""
+	}
+	text := result.Content[0].(*mcp.TextContent).Text
+	if result.IsError != isError || !strings.Contains(text, want) {
+		c.t.Errorf("%s: got %s, want %s", name, text, want)
+	}
+	return text
+}
+
+func TestToolsInAContainer(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	c := connect(t, b.inside("main", "mcp"))
+	c.expect(false, `"role":"owner"`, "list_vehicles", `{}`)
+	c.expect(false, `"outcome":"confirmed"`, "control_lock", `{"alias":"red"}`)
+	c.expect(true, "unconfirmed (not_shown)", "control_flash", `{}`)
+	if !b.cars.Car(simulator.OwnedVIN).Locked || b.cars.Posts() != 2 {
+		t.Errorf("%d POSTs left %+v", b.cars.Posts(), b.cars.Car(simulator.OwnedVIN))
+	}
+	b.cars.Intercept(func(r simulator.Request) *simulator.Fault {
+		if strings.HasSuffix(r.Path, "/state") {
+			return &simulator.Fault{Body: `{"id":9007199254740993}`}
+		}
+		return nil
+	})
+	c.expect(false, `{"id":9007199254740993}`, "read_state", `{}`)
+
+	c.expect(false, `"name":"notes"`, "list_harnesses", `{}`)
+	ran := make(chan string)
+	go func() {
+		ran <- c.expect(false, `"stdout":"[hello]\n"`, "run_harness", `{"name":"notes","subcommand":"echo","args":["hello"]}`)
+	}()
+	select {
+	case message := <-c.progress:
+		for !strings.Contains(message, "approval") {
+			message = <-c.progress
+		}
+	case <-ran:
+		t.Fatal("it ended with no progress and no approval")
+	}
+	b.answer("approve")
+	<-ran
+
+	const task = `"prompt":"p","schedule_type":"once","schedule_value":"2999-01-01T09:00:00","timezone":"local"`
+	scheduled := c.expect(false, `"next_run":"2999-01-01T09:00:00.000Z"`, "schedule_task", `{"task_id":"t",`+task+`}`)
+	since := regexp.MustCompile(`"requested_at"(:".*")`).FindStringSubmatch(scheduled)[1]
+	c.expect(false, `"claim":"created"`, "verify_task", `{"claim":"created","task_id":"t","since"`+since+`,"intended":{`+task+`}}`)
+	c.expect(true, "hold (stale)", "verify_task", `{"claim":"absent","task_id":"u"}`)
+	c.expect(false, `"floating_cron":true`, "task_capabilities", `{}`)
+	c.expect(false, `"task_id":"t"`, "update_task", `{"task_id":"t","prompt":"q"}`)
+	c.expect(false, `"task_id":"t"`, "pause_task", `{"task_id":"t"}`)
+	c.expect(false, `"status":"paused"`, "list_tasks", `{}`)
+	c.expect(false, `"task_id":"t"`, "resume_task", `{"task_id":"t"}`)
+	c.expect(false, `"status":"active"`, "list_tasks", `{"task_id":"t"}`)
+	c.expect(false, `"outcome":"cancelled"`, "cancel_task", `{"task_id":"t"}`)
+	c.expect(false, `{"tasks":[],"total":0}`, "list_tasks", `{}`)
+}
+
+func TestAnAbandonedCallIsWithdrawn(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	b.bridge.Stop()
+	for name, abandon := range map[string]func(cancel func(), server *exec.Cmd){
+		"cancelled":  func(cancel func(), _ *exec.Cmd) { cancel() },
+		"terminated": func(_ func(), server *exec.Cmd) { _ = server.Process.Signal(syscall.SIGTERM) },
+	} {
+		server := b.Command("ipc-bridge", "agent", "mcp", "--dir", filepath.Join(b.IPCDir, "family"))
+		c := connect(t, server)
+		ctx, cancel := context.WithCancel(t.Context())
+		go c.call(ctx, "control_unlock", `{"alias":"Red","vin":"`+simulator.OwnedVIN+`"}`) //nolint:errcheck // it is abandoned
+		testbed.Eventually(t, "the request is written", func() bool { return b.waitingFiles("family") == 1 })
+		abandon(cancel, server)
+		testbed.Eventually(t, "the "+name+" request is withdrawn", func() bool { return b.waitingFiles("family") == 0 })
+		cancel()
+	}
+}
+
+// BenchmarkPolicy puts each way of asking beside what it cannot avoid.
+func BenchmarkPolicy(b *testing.B) {
+	bed := newBed(b)
+	dir := filepath.Join(bed.IPCDir, "family")
+	process := func(args ...string) func() {
+		return func() {
+			if err := bed.Command("ipc-bridge", args...).Run(); err != nil {
+				b.Fatal(err)
+			}
+		}
+	}
+	tools, client := connect(b, bed.Command("ipc-bridge", "agent", "mcp", "--dir", dir)), agent.New(agent.Config{Dir: dir})
+	for _, way := range []struct {
+		name string
+		ask  func()
+	}{
+		{"task file", func() {
+			if _, err := client.Vehicles(b.Context()); err != nil {
+				b.Fatal(err)
+			}
+		}},
+		{"process start", process("--version")},
+		{"command", process("agent", "vehicles", "--dir", dir)},
+		{"tool that sends nothing", func() { tools.expect(true, "required", "pause_task", `{}`) }},
+		{"tool", func() { tools.expect(false, "Red", "list_vehicles", `{}`) }},
+	} {
+		b.Run(way.name, func(b *testing.B) {
+			for b.Loop() {
+				way.ask()
+			}
+		})
+	}
+}
