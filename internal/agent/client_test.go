@@ -293,3 +293,11 @@ func TestAnUnknownSessionIsRefused(t *testing.T) {
 	t.Setenv("NANOCLAW_SESSION_NAME", "../other")
 	expect(t, second(newHostEnd(t).client().Vehicles(t.Context())), "failed no_channel")
 }
+
+func TestAContainerWithNoTasksDirectoryIsDenied(t *testing.T) {
+	h := newHostEnd(t)
+	if err := os.Remove(h.tasks.Path()); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, second(h.client().Vehicles(t.Context())), "denied denied")
+}

@@ -148,3 +148,20 @@ func TestPagesCoverEveryTaskOnce(t *testing.T) {
 		}
 	}
 }
+
+func FuzzOperationArguments(f *testing.F) {
+	for _, seed := range []string{`{}`, `null`, `{"percent":8e1}`, `{"temperature":21.25,"alias":null}`, `{"value":"a","locale":"de-DE"}`} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, arguments []byte) {
+		for _, op := range operation.All {
+			schema := operationSchema(op)
+			args, _ := asStrings(schema, arguments)
+			for name := range args {
+				if schema.Properties[name] == nil {
+					t.Fatalf("%s took the argument %q", op.Name, name)
+				}
+			}
+		}
+	})
+}

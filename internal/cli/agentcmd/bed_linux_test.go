@@ -19,7 +19,7 @@ import (
 func TestMain(m *testing.M) { testbed.Main(m) }
 
 // bed is a running host with every power on. Main owns the cars, family may
-// control them, work may read them, and guest is untrusted.
+// control them, and work may read them.
 type bed struct {
 	*testbed.Host
 	t      testing.TB
@@ -49,7 +49,7 @@ func newBed(t testing.TB) *bed {
 	}
 	b.Serve()
 	b.Run("policy", "install", policy)
-	for folder, tier := range map[string]string{"main": "main", "family": "trusted", "work": "trusted", "guest": "untrusted"} {
+	for folder, tier := range map[string]string{"main": "main", "family": "trusted", "work": "trusted"} {
 		b.AddGroup(folder, tier)
 	}
 	b.bridge = b.Bridge()

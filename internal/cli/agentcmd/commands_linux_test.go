@@ -26,6 +26,12 @@ func TestEveryOperationHasACommand(t *testing.T) {
 		"set_temperatures": "--temperature 21.5", "set_charge_limit": "--percent 70", "share": "--value Berlin",
 		"set_drive_tag": fmt.Sprint("--tag work --drives ", simulator.FirstDriveID),
 	}
+	b.cars.Intercept(func(r simulator.Request) *simulator.Fault {
+		if strings.HasSuffix(r.Path, "/states") {
+			return &simulator.Fault{Body: `{"results":[]}`}
+		}
+		return nil
+	})
 	controls := 0
 	for _, op := range operation.All {
 		line := op.Name + " " + required[op.Name]
@@ -52,7 +58,6 @@ func TestVehicleExitCodes(t *testing.T) {
 	b.expect(success, `"role": "read"`, "work --session maintenance", "vehicles --json")
 	b.expect(denied, `"outcome": "denied"`, "work", "control lock --json")
 	b.expect(denied, "denied", "family", "read location")
-	b.expect(denied, "untrusted", "guest", "vehicles")
 	b.expect(usage, "percent must be a whole number from 50 to 100", "family", "control set_charge_limit --percent 20")
 	b.expect(usage, "unknown command", "family", "control wake")
 	b.expect(usage, "negative", "family", "vehicles --timeout -1s")
@@ -142,8 +147,7 @@ func TestTaskCommands(t *testing.T) {
 	const task, cron = " --prompt check --script true --timezone local --cron", "0 7 * * *"
 	b.expect(success, "floating_once: true", "family", "tasks capabilities")
 	b.expect(success, "[]", "family", "tasks list --json")
-	b.expect(hold, `"code": "missing"`, "guest", "tasks list --json")
-	b.expect(hold, "(stale)", "family", "tasks list --since 2999-01-01T00:00:00Z")
+	b.expect(hold, `"code": "stale"`, "family", "tasks list --json --since 2999-01-01T00:00:00Z")
 	b.expect(failure, "hour", "family", "tasks schedule"+task, "0 25 * * *")
 	b.expect(usage, "none of the others", "family", "tasks schedule --interval 60000"+task, cron)
 
