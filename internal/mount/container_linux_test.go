@@ -247,3 +247,21 @@ func TestPrintedArgumentsKeepOddPaths(t *testing.T) {
 		t.Errorf("got %q, want %q", got, source)
 	}
 }
+
+func TestSnapshotReaderTrustsOnlyAReadOnlyMount(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.TasksEnabled = true
+	h.Serve()
+	reader := []string{"--", "ipc-bridge", "agent", "tasks", "capabilities"}
+	for _, folder := range []string{"main", "trusted"} {
+		if got := h.Try(append([]string{"exec", folder}, reader...)...); got.Code != 0 {
+			t.Errorf("%s: got %+v", folder, got)
+		}
+		args := must(shellquote.Split(h.Run("mounts", folder, "--format", "bwrap")))
+		args[slices.Index(args, h.IPCDir+"/"+folder)-1] = "--bind"
+		if got := testbed.Finish(t, exec.Command("bwrap", append(args, reader...)...)); got.Code == 0 || !strings.Contains(got.Stderr, "not on a read-only mount") {
+			t.Errorf("%s, writable: got %+v", folder, got)
+		}
+	}
+}

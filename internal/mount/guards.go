@@ -36,6 +36,10 @@ type guards struct {
 }
 
 func (p Planner) guards() (*guards, error) {
+	paths, err := p.remember()
+	if err != nil {
+		return nil, err
+	}
 	table, err := hostpath.ReadTable()
 	if err != nil {
 		return nil, err
@@ -47,15 +51,19 @@ func (p Planner) guards() (*guards, error) {
 		g.find("the workspaces", stores.Workspaces.Path()),
 		g.find("the IPC root", stores.IPC.Path()))
 	g.unreachable = slices.Concat(
-		g.find("the socket directory", filepath.Dir(config.AgentSocket()), filepath.Dir(config.AdminSocket())),
-		g.find("the gateway key file", config.OneCLI.APIKeyFile))
+		g.find("the socket directory", paths.SocketDirs...),
+		g.find("the gateway key file", paths.KeyFiles...))
 	g.data = g.locate("the data directory", config.DataDir)
 	bwrap, _ := exec.LookPath("bwrap") // empty where there is none
 	g.readOnly = slices.Concat(
 		g.find("the program", p.Executable, p.bridgePath(), bwrap),
-		g.find("the harness registry", config.HarnessRegistry),
-		g.find("the harness's", registry.Protected(config)...),
+		g.find("the harness registry", paths.Registries...),
 		g.find("the mount allowlist", config.MountAllowlist))
+	for _, path := range paths.Registries {
+		withRegistry := *config
+		withRegistry.HarnessRegistry = path
+		g.readOnly = append(g.readOnly, g.find("part of a harness,", registry.Protected(&withRegistry)...)...)
+	}
 	// What is held is safe from a changed link, but the next start would follow it.
 	g.data.links = append(g.data.links, g.locate("", config.IPCDir).links...)
 	return g, nil

@@ -126,7 +126,7 @@ func (p Planner) plan(g *group.Group, request Request) (*Plan, error) {
 	if err := request.check(g); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(p.Core.Stores.VerifyMask(), p.noteRetention()); err != nil {
+	if err := p.Core.Stores.VerifyMask(); err != nil {
 		return nil, err
 	}
 	guards, err := p.guards()

@@ -208,6 +208,21 @@ func TestSocketsAndKeyAreNeverMounted(t *testing.T) {
 	f.refuses(asking("main"), "gateway key file")
 }
 
+func TestEarlierSettingsStayGuarded(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	shell := *f.Settings
+	f.OneCLI.APIKeyFile, f.HarnessRegistry = write(t, f.root+"/keys/key", ""), write(t, f.root+"/registry/registry.json", "")
+	f.RunDir = filepath.Dir(mkdir(t, f.root+"/service/admin"))
+	check(t, f.Remember())
+	*f.Settings = shell
+	f.refuses(viewing(f.root+"/keys"), "gateway key file")
+	f.refuses(ro(f.root+"/service"), "socket directory")
+	f.refuses(rw(f.root+"/registry"), "harness registry")
+	check(t, os.Remove(f.root+"/keys/key"))
+	f.want(viewing(f.root+"/keys"), groupMounts, "keys /workspace/project")
+}
+
 func TestWritableAliasesAreRefused(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
