@@ -122,6 +122,13 @@ func TestBindMountRoutesAreRefused(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	alias := mkdir(t, h.Root+"/shared/alias")
+	refused := func(source, boundAt, asked, reason string) {
+		cmd := exec.Command("bwrap", "--dev-bind", "/", "/", "--bind", source, boundAt, testbed.Binary(t, "authority"), "mounts", "main", "--mount", asked+":x:rw")
+		cmd.Env = h.Environ()
+		if got := testbed.Finish(t, cmd); got.Code != 1 || got.Stdout != "" || !strings.Contains(got.Stderr, reason) {
+			t.Errorf("%s bound in %s: got %+v, want %q", source, asked, got, reason)
+		}
+	}
 	for source, reason := range map[string]string{
 		h.DataDir:                                    "round its mask",
 		h.DataDir + "/tessie-authority":              "round its mask",
@@ -130,13 +137,11 @@ func TestBindMountRoutesAreRefused(t *testing.T) {
 		filepath.Dir(testbed.Binary(t, "authority")): "change the program",
 	} {
 		for _, asked := range []string{alias, h.Root + "/shared"} {
-			cmd := exec.Command("bwrap", "--dev-bind", "/", "/", "--bind", source, alias, testbed.Binary(t, "authority"), "mounts", "main", "--mount", asked+":x:rw")
-			cmd.Env = h.Environ()
-			if got := testbed.Finish(t, cmd); got.Code != 1 || got.Stdout != "" || !strings.Contains(got.Stderr, reason) {
-				t.Errorf("%s bound in %s: got %+v, want %q", source, asked, got, reason)
-			}
+			refused(source, alias, asked, reason)
 		}
 	}
+	link(t, h.Root+"/shared/planted", mkdir(t, h.Root+"/other"))
+	refused(h.Root+"/shared", mkdir(t, h.Root+"/view"), h.Root+"/view/planted", "could have planted")
 }
 
 // converse starts a container that echoes lines, and waits for its first echo.

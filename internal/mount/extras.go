@@ -62,7 +62,7 @@ func (d *draft) addExtra(extra Extra) error {
 	route, unresolved := d.resolve(extra.HostPath)
 	m := Mount{Source: route.Real, Target: target}
 	// An agent could hide a link in a directory that it then closed to us.
-	closed := errors.Is(unresolved, fs.ErrPermission) && !d.allowlist.agentsMayWrite(m.Source)
+	closed := errors.Is(unresolved, fs.ErrPermission) && !d.agentsMayWrite(m.Source)
 	m.Opaque = len(route.Links) == 0 && (closed || errors.Is(unresolved, fs.ErrNotExist))
 	if unresolved != nil && !m.Opaque {
 		return unresolved
@@ -129,10 +129,17 @@ func (d *draft) resolve(given string) (hostpath.Route, error) {
 // plantedLink is the first link of route that lies where agents write, if any does.
 func (d *draft) plantedLink(route hostpath.Route) string {
 	for _, link := range route.Links {
-		holds := func(p place) bool { return settings.Within(link.Path, p.real) }
-		if d.allowlist.agentsMayWrite(link.Path) || slices.ContainsFunc(d.guards.private, holds) {
+		if d.agentsMayWrite(link.Path) {
 			return link.Path
 		}
 	}
 	return ""
+}
+
+// agentsMayWrite reports whether an agent could replace path, under any name.
+func (d *draft) agentsMayWrite(path string) bool {
+	return slices.ContainsFunc(d.guards.table.Aliases(path), func(alias string) bool {
+		return d.allowlist.agentsMayWrite(alias) ||
+			slices.ContainsFunc(d.guards.private, func(p place) bool { return settings.Within(alias, p.real) })
+	})
 }

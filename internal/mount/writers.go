@@ -14,7 +14,7 @@ import (
 // container can write a directory above it. That container could put a link in
 // its way after it was checked, and Docker would follow the link.
 func (d *draft) checkNoWriterAbove(source string) error {
-	if !d.allowlist.agentsMayWrite(source) {
+	if !d.agentsMayWrite(source) {
 		return nil
 	}
 	for pid, table := range hostpath.OtherTables() {
