@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
-	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/bridge"
 	"github.com/host-authority/host-authority/internal/core/coretest"
 	"github.com/host-authority/host-authority/internal/ipc"
@@ -168,7 +168,16 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// decisions is what the authority has logged of one request id.
-func (h *host) decisions(id string) []audit.Record {
-	return slices.DeleteFunc(coretest.Events(h.t, h.Settings, audit.Filter{}), func(r audit.Record) bool { return r.Request != id })
+// freezeAuthority leaves the authority connected but answering nothing.
+func (h *host) freezeAuthority() (thaw func()) {
+	h.t.Helper()
+	must(h.t, h.authority.Process.Signal(syscall.SIGSTOP))
+	var status syscall.WaitStatus
+	for !status.Stopped() {
+		_, err := syscall.Wait4(h.authority.Process.Pid, &status, syscall.WUNTRACED, nil)
+		if !errors.Is(err, syscall.EINTR) {
+			must(h.t, err)
+		}
+	}
+	return func() { must(h.t, h.authority.Process.Signal(syscall.SIGCONT)) }
 }

@@ -1,0 +1,227 @@
+package bridge_test
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+
+	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/testbed"
+)
+
+func TestARefusalIsNotSeenUntilItsClaimIsDurablyGone(t *testing.T) {
+	t.Parallel()
+	for _, dir := range []string{bridge.SpoolDir, "a/tasks"} {
+		t.Run(dir, func(t *testing.T) {
+			t.Parallel()
+			h := newHost(t, "a")
+			h.Run("pause")
+			p, add := h.faultyBridge()
+			h.served("a")
+			add(fault{unix.SYS_FSYNC, unix.EIO, h.path(dir)})
+			id := h.Send("a", ipc.NewID(), share("never"))
+			h.awaitOutput(p, "replies to a are held up: input/output error")
+			if h.served("a"); exists(h.ReplyPath("a", id)) { // a read needs no sync
+				t.Fatal("the reply is visible")
+			}
+
+			// Nor may the next bridge show it before it has synced.
+			p.Kill()
+			h.Run("resume")
+			if dir != bridge.SpoolDir {
+				p, _ = h.faultyBridge(fault{unix.SYS_FSYNC, unix.EIO, ""})
+				if p.Exit(); exists(h.ReplyPath("a", id)) {
+					t.Fatal("the reply is visible")
+				}
+			}
+			h.Bridge()
+			if h.wantRefusal(h.Reply("a", id), refusal.Paused); h.tessie.Posts() != 0 {
+				t.Error("the refusal became an effect")
+			}
+		})
+	}
+}
+
+func TestAReplyIsNotSeenWhileItsClaimCannotBeRemoved(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	p, add := h.faultyBridge()
+	h.served("a")
+	add(fault{unix.SYS_UNLINKAT, unix.EIO, h.path(bridge.SpoolDir)})
+	id := h.Send("a", ipc.NewID(), share("once"))
+	h.awaitOutput(p, "replies to a are held up")
+	if p.Kill(); exists(h.ReplyPath("a", id)) || len(h.spooled()) != 2 {
+		t.Fatalf("the spool holds %v", h.spooled())
+	}
+	h.Bridge()
+	if h.wantOK(h.Reply("a", id)); h.tessie.Posts() != 1 {
+		t.Errorf("%d POSTs", h.tessie.Posts())
+	}
+}
+
+func TestAFileThatCannotBeClaimedIsNotSubmitted(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a", "b")
+	p, add := h.faultyBridge()
+	h.served("a")
+	// Permissions would not stop root.
+	add(fault{unix.SYS_RENAMEAT, unix.EACCES, h.path("a", "tasks")})
+	opens := h.countOpens("a")
+	id := h.Send("a", ipc.NewID(), share("never"))
+	complaint := fmt.Sprintf("cannot take files from %s (owner uid %d, mode 0700)", h.path("a", "tasks"), os.Geteuid())
+	h.awaitOutput(p, complaint)
+	h.Send("a", ipc.NewID(), share("nor this"))
+	time.Sleep(twoTicks)
+	h.served("b")
+	if reads := opens()[id+".json"]; h.tessie.Posts() != 0 || len(h.names("a", "tasks")) != 2 || strings.Count(p.Output(), complaint) != 1 || reads != 1 {
+		t.Errorf("%d POSTs, %d reads, and the log:\n%s", h.tessie.Posts(), reads, p.Output())
+	}
+}
+
+// twoTicks outlasts two safety scans.
+const twoTicks = 3100 * time.Millisecond
+
+// countOpens returns how often each of a group's task files has been opened.
+func (h *host) countOpens(folder string) func() map[string]int {
+	// With the closes too, since the kernel merges equal events that are adjacent.
+	events := watch(h.t, unix.IN_NONBLOCK, unix.IN_OPEN|unix.IN_CLOSE_NOWRITE, h.path(folder, "tasks"))
+	return func() map[string]int {
+		opens := map[string]int{}
+		for _, name := range events.read() {
+			opens[name]++
+		}
+		for name := range opens {
+			opens[name] /= 2
+		}
+		return opens
+	}
+}
+
+func TestTheHostsOwnFilesAreReadOnceAndLeftAlone(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	files := map[string]string{
+		"group.json":     `{"type":"register_group","requestId":"r","name":"\ud83d"}`,
+		"large.json":     `{"type":"message","text":"` + strings.Repeat("x", 2<<20) + `"}`,
+		"torn.json":      `{"type":"message","te`,
+		"tasks-off.json": `{"type":"cancel_task","taskId":"t","request_id":"r"}`,
+		"unfinished.tmp": string(encode(t, ipc.NewID(), ipc.Policy{})),
+	}
+	before := map[string]syscall.Stat_t{}
+	stat := func(name string) (st syscall.Stat_t) {
+		must(t, syscall.Lstat(h.TaskPath("a", name), &st))
+		st.Atim, st.Blocks = syscall.Timespec{}, 0
+		return st
+	}
+	for name, text := range files {
+		h.WriteTaskFile("a", name, []byte(text))
+		before[name] = stat(name)
+	}
+	opens := h.countOpens("a")
+	h.bridgeHere()
+	for deadline := time.Now().Add(twoTicks); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
+		h.served("a")
+	}
+	counts := opens()
+	for name := range files {
+		if stat(name) != before[name] || counts[name] > 2 || name == "group.json" && counts[name] != 1 {
+			t.Errorf("%s was changed, or opened %d times", name, counts[name])
+		}
+	}
+	if left := slices.Concat(h.names("a", "input-default"), h.names("errors")); len(left) > 0 {
+		t.Errorf("it made %v", left)
+	}
+}
+
+func TestLostEventsLoseNoFile(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		fault     fault
+		complaint string
+	}{
+		"no watcher":      {fault{call: unix.SYS_INOTIFY_INIT1, errno: unix.EMFILE}, "fs.inotify.max_user_instances"},
+		"no more watches": {fault{call: unix.SYS_INOTIFY_ADD_WATCH, errno: unix.ENOSPC}, "fs.inotify.max_user_watches"},
+		"silent watches":  {fault{call: unix.SYS_INOTIFY_ADD_WATCH}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := newHost(t, "a")
+			p, _ := h.faultyBridge(c.fault)
+			h.served("a")
+			h.AddGroup("late", "trusted")
+			id := h.Send("a", ipc.NewID(), ipc.Policy{})
+			h.wantRefusal(h.Ask("late", ipc.Policy{}), refusal.Denied)
+			h.wantOK(h.Reply("a", id))
+			h.awaitOutput(p, c.complaint)
+		})
+	}
+}
+
+func TestAnOverflowOfEventsLosesNoFile(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a", "b")
+	p := h.Bridge()
+	h.served("a")
+	h.served("b")
+	setting, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
+	must(t, err)
+	queued, err := strconv.Atoi(strings.TrimSpace(string(setting)))
+	must(t, err)
+	must(t, p.Process.Signal(syscall.SIGSTOP))
+	// The margin is for what the bridge reads before the signal has stopped it.
+	for i := range queued + 4096 {
+		fd, err := unix.Open(h.TaskPath("a", strconv.Itoa(i%2)), unix.O_CREAT|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+		must(t, err)
+		must(t, unix.Close(fd))
+	}
+	id := h.Send("b", ipc.NewID(), ipc.Policy{})
+	must(t, p.Process.Signal(syscall.SIGCONT))
+	h.wantOK(h.Reply("b", id))
+	h.awaitOutput(p, "file events were lost")
+}
+
+func TestConfinementIsAsFarAsTheKernelGoes(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer listener.Close()
+	version, _ := ll.LandlockGetABIVersion()
+	denied := map[string]bool{
+		"file " + filepath.Join(h.DataDir, "tessie-authority", "policy.json"): version >= 2,
+		"file " + filepath.Join(h.DataDir, "authority"):                       version >= 2,
+		"tcp " + listener.Addr().String():                                     version >= 4,
+		"unix " + h.AdminSocket():                                             version >= 9,
+		"unix " + h.AgentSocket():                                             false,
+		"file " + h.path("a"):                                                 false,
+	}
+	probe := h.role("confined")
+	for target := range denied {
+		probe.Args = append(probe.Args, target)
+	}
+	got := testbed.Finish(t, probe).Stdout
+	for target, want := range denied {
+		if !strings.Contains(got, fmt.Sprintf("%s: denied %t\n", target, want)) {
+			t.Errorf("with Landlock %d, %s should be denied: %t\n%s", version, target, want, got)
+		}
+	}
+
+	h.LogLevel = 0
+	p := h.Bridge()
+	h.served("a")
+	if confined := strings.Contains(p.Output(), `confinement="Landlock: shut out of the stores`); confined != (version >= 2) {
+		t.Errorf("with Landlock %d the program says %s", version, p.Output())
+	}
+}

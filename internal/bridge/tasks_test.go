@@ -1,0 +1,159 @@
+package bridge_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/jsondoc"
+	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/testbed"
+)
+
+func tasksOn(h *host) { h.TasksEnabled = true }
+
+func daily(taskID string) ipc.ScheduleTask {
+	return ipc.ScheduleTask{TaskID: taskID, Prompt: "p", ScheduleType: "cron", ScheduleValue: "0 9 * * *"}
+}
+
+type row struct {
+	ID       string `json:"id"`
+	Prompt   string `json:"prompt"`
+	Script   string `json:"script"`
+	Value    string `json:"schedule_value"`
+	Timezone string `json:"schedule_timezone"`
+	Context  string `json:"context_mode"`
+	Status   string `json:"status"`
+}
+
+func (h *host) snapshot(folder string) []row {
+	h.t.Helper()
+	file, err := os.ReadFile(h.path(folder, ipc.TaskSnapshot))
+	must(h.t, err)
+	var envelope struct {
+		Tasks []row `json:"tasks"`
+	}
+	must(h.t, json.Unmarshal(file, &envelope))
+	return envelope.Tasks
+}
+
+func TestEachTaskOperationIsInTheSnapshotWhenItIsAnswered(t *testing.T) {
+	t.Parallel()
+	h := newHostWith(t, tasksOn, "a", "b")
+	h.bridgeHere()
+	for _, step := range []struct {
+		body ipc.Body
+		want row
+	}{
+		{
+			ipc.ScheduleTask{TaskID: "t", Prompt: "p", Script: "s", ScheduleType: "cron", ScheduleValue: "0 9 * * *", Timezone: "local", ContextMode: "group", TargetJID: "a@chat.test"},
+			row{"t", "p", "s", "0 9 * * *", "local", "group", "active"},
+		},
+		{ipc.PauseTask{TaskID: "t"}, row{"t", "p", "s", "0 9 * * *", "local", "group", "paused"}},
+		{ipc.ResumeTask{TaskID: "t"}, row{"t", "p", "s", "0 9 * * *", "local", "group", "active"}},
+		{
+			ipc.UpdateTask{TaskID: "t", Prompt: new("q"), Script: new(""), ScheduleType: new("once"), ScheduleValue: new("2099-01-01T09:00:00"), Timezone: new("Asia/Tokyo")},
+			row{"t", "q", "", "2099-01-01T09:00:00", "Asia/Tokyo", "group", "active"},
+		},
+	} {
+		reply := h.Ask("a", step.body)
+		if got := h.snapshot("a"); !slices.Equal(got, []row{step.want}) || !strings.HasPrefix(string(reply.Data), `{"task_id":"t","next_run":"2`) {
+			t.Fatalf("after %+v: %s %+v, and the snapshot has %+v", step.body, reply.Data, reply.Error, got)
+		}
+	}
+	h.wantRefusal(h.Ask("a", daily("t")), refusal.TaskExists)
+	h.wantRefusal(h.Ask("b", ipc.ScheduleTask{Prompt: "p", ScheduleType: "interval", ScheduleValue: "60000", TargetJID: "a@chat.test"}), refusal.Denied)
+
+	var receipt ipc.Receipt
+	must(t, jsondoc.Unmarshal(h.ReplyFile("a", h.Send("a", "stop-1", ipc.CancelTask{TaskID: "t"})), &receipt))
+	want := ipc.Receipt{SchemaVersion: 1, RequestID: "stop-1", TaskID: "t", Outcome: "cancelled", ObservedAt: receipt.ObservedAt}
+	if _, err := time.Parse(time.RFC3339, receipt.ObservedAt); err != nil || receipt != want || len(h.snapshot("a")) > 0 {
+		t.Errorf("got %+v", receipt)
+	}
+}
+
+func TestABurstWithoutIDsIsAppliedInOrderAndNotAnswered(t *testing.T) {
+	t.Parallel()
+	h := newHostWith(t, tasksOn, "a")
+	// The prompts together are more than one call can carry.
+	prompt := strings.Repeat("x", 30<<10)
+	for i := range 600 {
+		task, taskID := daily(fmt.Sprint("t", i/2)), fmt.Sprint("t", i/2)
+		task.Prompt = prompt
+		body := []ipc.Body{task, ipc.CancelTask{TaskID: taskID}, task, ipc.PauseTask{TaskID: taskID}}[i%4]
+		h.WriteTaskFile("a", fmt.Sprintf("%04d.json", i), encode(t, "", body))
+	}
+	h.WriteTaskFile("a", "0600.json", encode(t, "", ipc.ScheduleTask{Prompt: "p", ScheduleType: "cron", ScheduleValue: "never"}))
+	h.bridgeHere()
+	h.wantOK(h.Reply("a", h.Send("a", "last", ipc.PauseTask{TaskID: "t1"})))
+
+	rows := h.snapshot("a")
+	if len(rows) != 150 || slices.ContainsFunc(rows, func(r row) bool { return r.Status != "paused" }) {
+		t.Errorf("%d tasks are left, or not all are paused", len(rows))
+	}
+	// With no reply to carry it, a refusal is kept for the owner.
+	if kept := h.names("errors"); len(kept) != 1 || !strings.HasSuffix(kept[0], ".0600.json") || len(h.names("a", "input-default")) > 0 {
+		t.Errorf("errors holds %v, and the replies are %v", kept, h.names("a", "input-default"))
+	}
+}
+
+func TestADerivedIDFollowsNameBytesAndMtime(t *testing.T) {
+	t.Parallel()
+	h := newHostWith(t, tasksOn, "a")
+	h.bridgeHere()
+	then := time.Now().Add(-time.Minute)
+	for i, c := range []struct {
+		name, prompt string
+		mtime        time.Time
+		tasks        int
+	}{{"x", "p", then, 1}, {"x", "p", then, 1}, {"y", "p", then, 2}, {"x", "q", then, 3}, {"x", "p", then.Add(time.Second), 4}} {
+		task, path := daily(""), h.TaskPath("a", c.name)
+		task.Prompt = c.prompt
+		must(t, os.WriteFile(path, encode(t, "", task), 0o600))
+		must(t, os.Chtimes(path, c.mtime, c.mtime))
+		must(t, os.Rename(path, path+".json"))
+		if h.Ask("a", ipc.CancelTask{TaskID: "none"}); len(h.snapshot("a")) != c.tasks {
+			t.Fatalf("file %d left %d tasks, not %d", i, len(h.snapshot("a")), c.tasks)
+		}
+	}
+}
+
+func TestADerivedIDSurvivesARestart(t *testing.T) {
+	t.Parallel()
+	h := newHostWith(t, tasksOn, "a")
+	p := h.Bridge()
+	h.served("a")
+	thaw := h.freezeAuthority()
+	h.WriteTaskFile("a", "x.json", encode(t, "", daily("")))
+	testbed.Eventually(t, "it is claimed", func() bool { return len(h.spooled()) == 1 })
+	claim := h.path(bridge.SpoolDir, h.spooled()[0])
+	thaw()
+	h.awaitEmptySpool()
+	p.Kill()
+
+	// The claim comes back, as it could in a power cut.
+	must(t, os.WriteFile(claim, encode(t, "", daily("")), 0o600))
+	h.bridgeHere()
+	if h.awaitEmptySpool(); len(h.snapshot("a")) != 1 || len(h.names("errors")) > 0 {
+		t.Errorf("the tasks are %+v", h.snapshot("a"))
+	}
+}
+
+func TestTaskFilesAreTakenOnceTasksAreTurnedOn(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	h.bridgeHere()
+	id := h.Send("a", ipc.NewID(), daily("t"))
+	h.served("a")
+	h.authority.Stop()
+	h.TasksEnabled = true
+	h.Serve()
+	h.wantOK(h.Reply("a", id))
+}
