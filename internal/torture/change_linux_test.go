@@ -20,6 +20,8 @@ type change struct {
 	record audit.Event
 	// repeated is how the request is refused once it is in force, if it is.
 	repeated refusal.Code
+	// keepsFailure is whether a request that met a fault is answered the same ever after.
+	keepsFailure bool
 	// undo, for a request with an id, reverses the change by another request.
 	// The first one, delivered again, must then do nothing.
 	undo func(*rig) error
@@ -66,6 +68,12 @@ func (c change) trial(r *rig, p plan) disk.Trace {
 			r.t.Fatal("a change is in force and the log does not have it")
 		}
 		err := c.request(r)
+		if err != nil && c.keepsFailure && p.fault.Errno != 0 && !told.done {
+			if told.note(err); c.inForce(r) && !told.maybeDone {
+				r.t.Fatal("a refused change is in force")
+			}
+			return
+		}
 		if err != nil && (c.repeated == "" || rpc.RefusalCode(err) != c.repeated) {
 			r.t.Fatalf("on a healthy disk the request fails: %v", err)
 		}
@@ -86,7 +94,7 @@ func (c change) trial(r *rig, p plan) disk.Trace {
 	r.check(r.disk.CutPower(p.ending.loss()))
 	restart()
 
-	if c.undo != nil {
+	if c.undo != nil && told.done {
 		r.check(c.undo(r))
 		r.check(c.request(r))
 		if c.inForce(r) {

@@ -8,11 +8,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/simulator"
 	"github.com/host-authority/host-authority/internal/state"
 	"github.com/host-authority/host-authority/internal/testbed"
 	"github.com/host-authority/host-authority/internal/torture/disk"
@@ -27,6 +29,8 @@ type rig struct {
 	*testbed.Host
 	disk      *disk.Disk
 	authority *disk.Program
+	sim       *simulator.Simulator
+	effects   witness
 	// t is the test or the trial that is using the rig.
 	t *testing.T
 }
@@ -102,11 +106,12 @@ func (r *rig) durable() disk.Image {
 	return must(r.disk.Survivors(disk.LoseAll))(r.t)
 }
 
+// verifyLog is authority log verify, less the start of a process.
 func (r *rig) verifyLog() {
 	r.t.Helper()
-	if result := testbed.Finish(r.t, r.Command("authority", "log", "verify")); result.Code != 0 {
-		r.t.Errorf("log verify: %s", result.Stderr)
-	}
+	dir := must(heldfs.Open(filepath.Join(r.DataDir, state.AuthorityDir)))(r.t)
+	defer dir.Close()
+	must(audit.Verify(dir))(r.t)
 }
 
 // logged reports whether image's event log allows an effect with like's kind and action.
@@ -147,4 +152,18 @@ func (r *rig) stored(image disk.Image, query string, args ...any) (found bool) {
 		}, query, args...)
 	}))
 	return found
+}
+
+// untilStruck ends a little after program's fault has struck. It is for waiting
+// on work that the fault may put off, where no answer says that it has.
+func (r *rig) untilStruck(program *disk.Program) context.Context {
+	const reaction = 30 * time.Millisecond
+	ctx, cancel := context.WithCancel(r.ctx())
+	go func() {
+		for ctx.Err() == nil && program.Trace().Struck == nil {
+			time.Sleep(2 * time.Millisecond)
+		}
+		time.AfterFunc(reaction, cancel)
+	}()
+	return ctx
 }

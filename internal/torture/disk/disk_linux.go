@@ -55,14 +55,16 @@ func New(root string, image Image) (*Disk, error) {
 
 // Load kills every program and makes the disk hold image, all of it durable.
 func (d *Disk) Load(image Image) (err error) {
-	if err := errors.Join(d.Close(), Restore(d.root, image)); err != nil {
+	if err := errors.Join(d.Close(), restore(d.root, image)); err != nil {
 		return err
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.model = model{}
 	if d.top, err = d.model.at(d.root); err != nil {
 		return err
 	}
-	return d.SyncAll()
+	return d.model.syncTree(d.top)
 }
 
 // SyncAll makes everything durable.
@@ -76,6 +78,8 @@ func (d *Disk) SyncAll() error {
 // the disk from behaving as it should.
 func (d *Disk) Close() error {
 	d.Kill()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.model.close()
 	d.model = nil
 	return d.err

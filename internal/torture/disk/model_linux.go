@@ -18,16 +18,17 @@ import (
 // Image is a tree of files and directories, by their paths from its root.
 type Image = fstest.MapFS
 
-// Restore makes the directory root hold image and nothing else.
-func Restore(root string, image Image) error {
-	if err := errors.Join(os.RemoveAll(root), os.Mkdir(root, 0o700)); err != nil {
+// restore makes the directory root hold image and nothing else. A directory
+// that stays keeps its inode, as it does when a machine starts again.
+func restore(root string, image Image) error {
+	if err := errors.Join(os.MkdirAll(root, 0o700), prune(root, "", image)); err != nil {
 		return err
 	}
 	names := slices.Sorted(maps.Keys(image))
 	for _, name := range names {
 		var err error
 		if file := image[name]; file.Mode.IsDir() {
-			err = os.Mkdir(filepath.Join(root, name), 0o700)
+			err = os.MkdirAll(filepath.Join(root, name), 0o700)
 		} else {
 			err = os.WriteFile(filepath.Join(root, name), file.Data, 0o600)
 		}
@@ -42,6 +43,20 @@ func Restore(root string, image Image) error {
 		}
 	}
 	return nil
+}
+
+// prune removes all beneath root/dir but the directories that image has.
+func prune(root, dir string, image Image) error {
+	entries, err := os.ReadDir(filepath.Join(root, dir))
+	for _, entry := range entries {
+		name := path.Join(dir, entry.Name())
+		if kept := image[name]; entry.IsDir() && kept != nil && kept.Mode.IsDir() {
+			err = errors.Join(err, prune(root, name, image))
+		} else {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(root, name)))
+		}
+	}
+	return err
 }
 
 // inode is what is durable of one file or directory.
