@@ -20,7 +20,7 @@ dist: $(PLATFORMS:%=dist-for-%)
 dist-shared:
 	rm -rf dist
 	mkdir -p dist/stage/shared/completions dist/stage/shared/packaging
-	cp -R LICENSE $(wildcard README.md SECURITY.md docs examples schemas) dist/stage/shared/
+	cp -R LICENSE $(wildcard README.md SECURITY.md docs examples) dist/stage/shared/
 	cp -R packaging/systemd packaging/launchd packaging/env.example dist/stage/shared/packaging/
 	$(release_build) -o dist/stage/native/ ./cmd/...
 	set -e; cd dist/stage; for program in authority ipc-bridge; do \
