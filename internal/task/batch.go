@@ -57,6 +57,7 @@ func (b *batch) commit(work func(*batch) error) error {
 	decided := false
 	err := b.core.DB.Write(func(tx *state.Tx) error {
 		b.Tx, b.now = tx, time.Now()
+		b.clockReached = max(b.clockReached, b.now.UnixMilli())
 		if err := work(b); err != nil {
 			return err
 		}

@@ -227,7 +227,11 @@ func TestAClockThatRanAheadLosesAndRepeatsNothing(t *testing.T) {
 		f.do("family", scheduling("interval", "interval", "3600000", ""))
 		// What dispatching both leaves while the clock shows 1 March.
 		f.sql("UPDATE tasks SET spent_until = due_at, next_run = '2000-03-01T09:00:00.000Z', due_at = 951901200000")
-		f.ok(f.upkeep(true))
+		release := f.takeTurn()
+		f.clockReached = 951868800000
+		release()
+		time.Sleep(upkeepEvery)
+		synctest.Wait()
 		equal(t, "cron", f.task("cron").NextRun, "2000-01-02T09:00:00.000Z")
 		equal(t, "interval", f.task("interval").NextRun, "2000-01-01T02:00:00.000Z")
 		edited := f.do("family", Operation{Verb: Update, TaskID: "cron", Value: new("0 9,18 * * *")})

@@ -54,13 +54,13 @@ func (h *host) read(path ...string) string {
 	return string(data)
 }
 
-func once(folder, id, at string) *pb.ScheduleTaskRequest {
-	return &pb.ScheduleTaskRequest{Group: folder, RequestId: "make-" + id, TaskId: id, Prompt: "do " + id, ScheduleType: "once", ScheduleValue: at}
+func once(id, at string) *pb.ScheduleTaskRequest {
+	return &pb.ScheduleTaskRequest{Group: "family", RequestId: "make-" + id, TaskId: id, Prompt: "do " + id, ScheduleType: "once", ScheduleValue: at}
 }
 
 func (h *host) scheduleDue(id string) {
 	h.t.Helper()
-	_, err := h.Agent.ScheduleTask(h.t.Context(), once("family", id, "2020-01-01T00:00:00Z"))
+	_, err := h.Agent.ScheduleTask(h.t.Context(), once(id, "2020-01-01T00:00:00Z"))
 	h.check(err)
 }
 
@@ -80,7 +80,7 @@ func (h *host) awaitRuns(want string) {
 func TestTheAgentService(t *testing.T) {
 	t.Parallel()
 	h, ctx := serve(t), t.Context()
-	scheduled, err := h.Agent.ScheduleTask(ctx, once("family", "a", "2040-01-01T00:00:00"))
+	scheduled, err := h.Agent.ScheduleTask(ctx, once("a", "2040-01-01T00:00:00"))
 	h.check(err)
 	h.same(scheduled, &pb.ScheduleTaskResponse{TaskId: "a", NextRun: new("2040-01-01T00:00:00.000Z")})
 	h.same(strings.Contains(h.read(h.IPCDir, "family", ipc.TaskSnapshot), `"id":"a"`), true)
@@ -112,13 +112,13 @@ func TestTheAgentService(t *testing.T) {
 
 	h.authority.Kill()
 	h.Serve()
-	undated := once("family", "undated", "2040-01-01T00:00:00Z")
+	undated := once("undated", "2040-01-01T00:00:00Z")
 	undated.WrittenAt = &timestamppb.Timestamp{Nanos: -1}
 	batch, err := h.Agent.ChangeTasks(ctx, &pb.ChangeTasksRequest{Changes: []*pb.TaskChange{
 		{Operation: &pb.TaskChange_Cancel{Cancel: cancel}},
 		{},
 		{Operation: &pb.TaskChange_Schedule{Schedule: undated}},
-		{Operation: &pb.TaskChange_Schedule{Schedule: once("family", "b", "2040-01-01T00:00:00Z")}},
+		{Operation: &pb.TaskChange_Schedule{Schedule: once("b", "2040-01-01T00:00:00Z")}},
 	}})
 	h.check(err)
 	invalid := &pb.TaskChangeResult{Result: &pb.TaskChangeResult_Refusal{Refusal: "invalid_request"}}
@@ -224,4 +224,18 @@ func TestTheRunnerEndsARunThatOverstays(t *testing.T) {
 	h.Serve()
 	refused := h.Try("tasks", "dispatch", "--", "true")
 	h.same(refused.Code == 1 && strings.Contains(refused.Stderr, "TASKS_ENABLED"), true)
+}
+
+func TestATaskIsInTheSnapshotByTheTimeOfItsReply(t *testing.T) {
+	t.Parallel()
+	h := serve(t)
+	h.Bridge()
+	reply := h.Ask("family", ipc.ScheduleTask{TaskID: "a", Prompt: "remind", ScheduleType: "once", ScheduleValue: "2040-02-10T18:00:00", Timezone: "America/Denver"})
+	h.same(string(reply.Data), `{"task_id":"a","next_run":"2040-02-11T01:00:00.000Z"}`)
+	for _, folder := range []string{"main", "family"} {
+		h.same(strings.Contains(h.read(h.IPCDir, folder, ipc.TaskSnapshot), `"schedule_value":"2040-02-10T18:00:00","schedule_timezone":"America/Denver"`), true)
+	}
+	first := h.ReplyFile("family", h.Send("family", "c", ipc.CancelTask{TaskID: "a"}))
+	h.same(strings.Contains(string(first), `"outcome":"cancelled"`), true)
+	h.same(string(h.ReplyFile("family", h.Send("family", "c", ipc.CancelTask{TaskID: "a"}))), string(first))
 }

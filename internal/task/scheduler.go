@@ -33,6 +33,8 @@ type Scheduler struct {
 	ledger  ledger
 	runners map[*Runner]bool
 	running map[string]run // by dispatch id
+	// clockReached is the wall clock's highest reading at a change, in milliseconds.
+	clockReached int64
 	// zonesInForce has no Host until zones is first asked.
 	zonesInForce schedule.Zones
 }

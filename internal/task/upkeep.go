@@ -19,22 +19,19 @@ const (
 func (s *Scheduler) keepUp(ctx context.Context) {
 	ticker := time.NewTicker(upkeepEvery)
 	defer ticker.Stop()
-	for last := time.Now().Round(0); ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		now := time.Now().Round(0) // the wall clock alone
-		if err := s.upkeep(now.Before(last)); err != nil {
+		if err := s.upkeep(); err != nil {
 			s.core.Logger.Error("task upkeep failed", "error", err)
-			continue
 		}
-		last = now
 	}
 }
 
-func (s *Scheduler) upkeep(clockWentBack bool) error {
+func (s *Scheduler) upkeep() error {
 	defer s.takeTurn()()
 	s.views.Retry()
 	s.views.Publish()
@@ -46,7 +43,7 @@ func (s *Scheduler) upkeep(clockWentBack bool) error {
 	if err == nil && anyExpired {
 		err = s.transact((*batch).expire)
 	}
-	if err == nil && clockWentBack {
+	if err == nil && time.Now().UnixMilli() < s.clockReached {
 		err = s.transact((*batch).rewind)
 	}
 	return err
@@ -68,6 +65,7 @@ func (b *batch) expire() error {
 
 // rewind brings back the runs that a clock which ran ahead had skipped.
 func (b *batch) rewind() error {
+	b.onCommit = append(b.onCommit, func() { b.clockReached = b.now.UnixMilli() })
 	b.events = append(b.events, audit.Event{Kind: audit.KindTask, Action: "rewind", Effect: true, Reason: "the clock was set back"})
 	_, err := b.replan("AND schedule_type != 'once'", func(t *Task, parsed schedule.Schedule) time.Time {
 		if next := parsed.Next(t.due(), t.after(b.now), b.zonesInForce); next.Before(t.due()) {

@@ -88,7 +88,7 @@ func (r *taskRunner) serve(ctx context.Context) error {
 	for {
 		err := r.receive(ctx, places)
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // being stopped is how a runner ends
+			return nil
 		}
 		if rpc.RefusalCode(err) != "" {
 			return err

@@ -2,8 +2,6 @@ package schedule
 
 import (
 	"cmp"
-	"errors"
-	"io/fs"
 	"os"
 	"strings"
 	"sync"
@@ -55,11 +53,12 @@ func HostZone(tz string) (*time.Location, error) {
 }
 
 func nameOfZoneFile(path string) string {
-	target, err := os.Readlink(path)
+	target, _ := os.Readlink(path) // empty if it is no link
 	if _, name, ok := strings.Cut(cmp.Or(target, path), "zoneinfo/"); ok {
 		return name
 	}
-	if errors.Is(err, fs.ErrNotExist) && path == systemZoneFile {
+	// Minimal systems have no such file, or a copy of UTC's.
+	if abbreviation, _ := time.Now().Zone(); abbreviation == "UTC" && path == systemZoneFile {
 		return "UTC"
 	}
 	return path
