@@ -173,29 +173,34 @@ func TestOldAnswersAreForgottenButNeverRepeated(t *testing.T) {
 	})
 }
 
-func TestLimits(t *testing.T) {
+func TestAGroupsBytesAreLimited(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		var requests []Request
+		longest := strings.Repeat("\x01", MaxTextBytes) // each takes six bytes in a snapshot
 		for i := range MaxChanges + 1 {
 			op := daily(fmt.Sprint("big", i))
-			op.Prompt = new(strings.Repeat("x", MaxTextBytes))
+			op.Prompt = &longest
 			requests = append(requests, f.request("garden", op))
 		}
 		_, err := f.Change(requests...)
 		equal(t, "too long a batch", refusal.CodeOf(err), refusal.TooLarge)
-		const fit = MaxGroupBytes/MaxTextBytes - 1
+		const fit = MaxGroupBytes / (6 * MaxTextBytes)
 		answers := must(f.Change(requests[:fit+1]...))
 		equal(t, "the last that fits", answers[fit-1].Refusal, "")
 		equal(t, "the next", answers[fit].Refusal, refusal.TaskLimit)
 		f.refused("garden", Operation{Verb: Update, TaskID: "big0", Script: requests[0].Prompt}, refusal.TaskLimit)
 		f.do("garden", Operation{Verb: Update, TaskID: "big0", Prompt: new("small")})
 		f.do("garden", requests[fit].Operation)
+	})
+}
 
+func TestAGroupsTasksAreLimited(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
 		f.sql(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
 			INSERT INTO tasks SELECT NULL, 't' || i, ?, 'cron', '@daily', '', 'group', 'paused', '', NULL, NULL, 0, 'main', '', '', NULL, '', '', 'p', '' FROM n`,
 			MaxGroupTasks-1, int64(f.core.Groups.ByFolder("family").ID))
 		f.restart()
-		answers = must(f.Change(f.request("family", daily("last")), f.request("family", daily("extra")),
+		answers := must(f.Change(f.request("family", daily("last")), f.request("family", daily("extra")),
 			f.request("family", Operation{Verb: Cancel, TaskID: "t1"}), f.request("family", daily("extra")), f.request("main", daily("other"))))
 		equal(t, "the refusals", fmt.Sprint(answers[0].Refusal, answers[1].Refusal, answers[3].Refusal, answers[4].Refusal), string(refusal.TaskLimit))
 		equal(t, "the one past the limit", answers[1].Refusal, refusal.TaskLimit)

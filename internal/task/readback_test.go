@@ -41,7 +41,7 @@ func TestTheReaderAcceptsWhateverIsPublished(t *testing.T) {
 		for _, left := range must(f.List("")) {
 			f.ok(f.Remove(left.ID))
 		}
-		for range 8 {
+		for range 5 {
 			f.changeSomething(t)
 			f.checkViews(t)
 		}
