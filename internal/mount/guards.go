@@ -31,8 +31,9 @@ type guards struct {
 	// replaces a file or directory, and a read-only socket still connects.
 	unreachable []place
 	// Only a read-only mount may touch these.
-	data     place
 	readOnly []place
+	// Or these, but for the directories that a group's tier gives it.
+	roots []place
 }
 
 func (p Planner) guards() (*guards, error) {
@@ -53,7 +54,7 @@ func (p Planner) guards() (*guards, error) {
 	g.unreachable = slices.Concat(
 		g.find("the socket directory", paths.SocketDirs...),
 		g.find("the gateway key file", paths.KeyFiles...))
-	g.data = g.locate("the data directory", config.DataDir)
+	g.roots = slices.Concat(g.find("the data directory", config.DataDir), g.find("the IPC root", config.IPCDir), g.private)
 	bwrap, _ := exec.LookPath("bwrap") // empty where there is none
 	g.readOnly = slices.Concat(
 		g.find("the program", p.Executable, p.bridgePath(), bwrap),
@@ -64,8 +65,6 @@ func (p Planner) guards() (*guards, error) {
 		withRegistry.HarnessRegistry = path
 		g.readOnly = append(g.readOnly, g.find("part of a harness,", registry.Protected(&withRegistry)...)...)
 	}
-	// What is held is safe from a changed link, but the next start would follow it.
-	g.data.links = append(g.data.links, g.locate("", config.IPCDir).links...)
 	return g, nil
 }
 
@@ -73,15 +72,11 @@ func (p Planner) guards() (*guards, error) {
 func (g *guards) find(what string, paths ...string) (places []place) {
 	for _, path := range paths {
 		if filepath.IsAbs(path) {
-			places = append(places, g.locate(what, path))
+			route, _ := hostpath.Resolve(path) // what is missing is guarded where it would be
+			places = append(places, place{what: what, real: route.Real, aliases: g.table.Aliases(route.Real), links: route.Links})
 		}
 	}
 	return places
-}
-
-func (g *guards) locate(what, path string) place {
-	route, _ := hostpath.Resolve(path) // what is missing is guarded where it would be
-	return place{what: what, real: route.Real, aliases: g.table.Aliases(route.Real), links: route.Links}
 }
 
 func (g *guards) hidden() (paths []string) {
@@ -100,7 +95,7 @@ func (g *guards) checkGroupMount(m Mount) error {
 		}
 	}
 	for _, p := range slices.Concat(g.readOnly, g.unreachable) {
-		if m.Writable && (p.touches(m.Source) || p.linkedThrough(m.Source)) {
+		if p.changedBy(m) {
 			return fmt.Errorf("it would let the container change %s; keep the two apart", p)
 		}
 	}
@@ -120,12 +115,9 @@ func (g *guards) checkOwnerMount(m Mount) (masked []string, err error) {
 			masked = append(masked, p.real)
 		}
 	}
-	if m.Writable && (g.data.touches(m.Source) || g.data.linkedThrough(m.Source)) {
-		return nil, fmt.Errorf("it would let the container change %s; mount it read-only", g.data)
-	}
-	for _, p := range g.private {
-		if m.Writable && p.touches(m.Source) {
-			return nil, fmt.Errorf("it would let the container move %s; mount it read-only", p)
+	for _, p := range g.roots {
+		if p.changedBy(m) {
+			return nil, fmt.Errorf("it would let the container change %s; mount it read-only", p)
 		}
 	}
 	for _, kernel := range g.table {
@@ -147,9 +139,11 @@ func (p place) touchesUnderAnotherName(source string) bool {
 		!overlap(source, p.real) && (withinByIdentity(source, p.real) || withinByIdentity(p.real, source))
 }
 
-// linkedThrough reports whether the way to the place leads through a link in dir.
-func (p place) linkedThrough(dir string) bool {
-	return slices.ContainsFunc(p.links, func(link hostpath.Link) bool { return withinByIdentity(filepath.Dir(link.Path), dir) })
+// changedBy reports whether m would let a container write or move the place, or
+// replace a link on the way to it.
+func (p place) changedBy(m Mount) bool {
+	holds := func(link hostpath.Link) bool { return withinByIdentity(filepath.Dir(link.Path), m.Source) }
+	return m.Writable && (p.touches(m.Source) || slices.ContainsFunc(p.links, holds))
 }
 
 func overlap(a, b string) bool { return settings.Within(a, b) || settings.Within(b, a) }

@@ -71,7 +71,7 @@ func (m Mount) String() string {
 	if m.Opaque {
 		access += ", opaque"
 	}
-	return fmt.Sprintf("%q at %q, %s", m.Source, m.Target, access)
+	return fmt.Sprintf("%s at %s, %s", m.Source, m.Target, access)
 }
 
 // Plan is what one container gets.

@@ -246,9 +246,10 @@ func TestWritableAliasesAreRefused(t *testing.T) {
 	f.want(rw(mkdir(t, f.root+"/docs")), groupMounts, "docs /workspace/extra/x rw")
 
 	f.shut()
-	f.IPCDir = mkdir(t, f.root+"/nanoclaw/ipc")
+	f.IPCDir = link(t, f.root+"/ipc-link/ipc", mkdir(t, f.root+"/nanoclaw/ipc"))
 	f.Core, _ = coretest.Open(t, f.Settings)
 	f.refuses(rw(f.root+"/nanoclaw"), "IPC root")
+	f.refuses(rw(f.root+"/ipc-link"), "IPC root")
 	f.MountAllowlist = f.DataDir + "/workspaces/main/allowlist.json"
 	f.refuses(asking("main"), "mount allowlist")
 }
