@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"sync"
 	"time"
 
@@ -19,8 +18,6 @@ import (
 
 	"github.com/host-authority/host-authority/internal/heldfs"
 	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/task/readback"
 )
 
 const (
@@ -70,39 +67,6 @@ func (c Client) WithProgress(report func(waitingFor string)) Client {
 	return c
 }
 
-type mailbox struct {
-	session        ipc.Session
-	tasks, replies *heldfs.Dir
-}
-
-func openMailbox(hostDir string) (*mailbox, error) {
-	m := &mailbox{session: ipc.Session(cmp.Or(os.Getenv("NANOCLAW_SESSION_NAME"), string(ipc.DefaultSession)))}
-	if m.session != ipc.DefaultSession && m.session != ipc.MaintenanceSession {
-		return nil, Failed.errorf(codeNoChannel, "NANOCLAW_SESSION_NAME is %q; set it to default or maintenance", m.session)
-	}
-	input := "input"
-	if hostDir != "" {
-		input = m.session.InputDir()
-	}
-	root, err := heldfs.Open(cmp.Or(hostDir, readback.Dir))
-	if err == nil {
-		defer root.Close()
-		m.replies, err = root.OpenDir(input)
-	}
-	if err != nil {
-		return nil, Failed.errorf(codeNoChannel, "%v; run this in a container that is mounted as authority mounts prints", err)
-	}
-	if m.tasks, err = root.OpenDir(ipc.TasksDir); err != nil {
-		m.replies.Close()
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, Denied.errorf(string(refusal.Denied), "this container has no tasks directory, as befits an untrusted group; only the owner can change that")
-		}
-		return nil, Failed.errorf(codeNoChannel, "%v", err)
-	}
-	watch(m.replies)
-	return m, nil
-}
-
 // call is one request and how to wait for it.
 type call struct {
 	id   string
@@ -123,12 +87,11 @@ func (c Client) ask(ctx context.Context, call call) (ipc.RawReply, error) {
 		return ipc.RawReply{}, Failed.errorf(codeWithdrawn, "interrupted before the request was sent; nothing was done")
 	}
 	call.id, call.wait = cmp.Or(call.id, ipc.NewID()), cmp.Or(c.config.Timeout, call.wait)
-	events, stop := subscribe()
-	defer stop()
+	event := m.nextEvent()
 	if err := m.send(call); err != nil {
 		return ipc.RawReply{}, err
 	}
-	file, err := c.await(ctx, m, call, events)
+	file, err := c.await(ctx, m, call, event)
 	if err != nil {
 		return ipc.RawReply{}, err
 	}
@@ -161,33 +124,15 @@ func (call call) badReply(err error) error {
 
 func (call call) fileName() string { return "agent-" + call.id + ipc.RequestSuffix }
 
-func (m *mailbox) send(call call) error {
-	file, err := ipc.Request{ID: call.id, Session: m.session, Body: call.body}.Encode()
-	if err != nil {
-		return refusal.InvalidRequest.Errorf("the request must be text in UTF-8: %w", err)
-	}
-	if len(file) > ipc.MaxRequestBytes {
-		return refusal.TooLarge.Errorf("the request is %d bytes and the limit is %d", len(file), ipc.MaxRequestBytes)
-	}
-	temporary := call.fileName() + ".tmp"
-	if err = m.tasks.Write(temporary, heldfs.WriteOptions{}, file); err == nil {
-		err = m.tasks.Rename(temporary, m.tasks, call.fileName())
-	}
-	if err != nil {
-		_ = m.tasks.Remove(temporary)
-		return Failed.errorf(codeNoChannel, "%v; nothing was sent", err)
-	}
-	return nil
-}
-
 // await returns the reply's bytes and removes its file.
-func (c Client) await(ctx context.Context, m *mailbox, call call, events <-chan os.Signal) ([]byte, error) {
+func (c Client) await(ctx context.Context, m *mailbox, call call, event <-chan struct{}) ([]byte, error) {
 	poll := time.NewTicker(pollEvery)
 	defer poll.Stop()
 	name, sent, report := ipc.ReplyName(call.id), time.Now(), firstProgress
 	for {
 		select {
-		case <-events:
+		case <-event:
+			event = m.nextEvent() // before looking, so that none is missed
 		case <-poll.C:
 		case <-ctx.Done():
 		}

@@ -13,7 +13,7 @@ func TestEveryReplyRaisesAnEvent(t *testing.T) {
 	}
 	defer m.replies.Close()
 	for _, id := range []string{"first", "second", "third"} {
-		events, stop := subscribe()
+		event := m.nextEvent()
 		if err := h.tasks.Create(id, nil); err != nil {
 			t.Fatal(err)
 		}
@@ -22,10 +22,9 @@ func TestEveryReplyRaisesAnEvent(t *testing.T) {
 			t.Fatal(err)
 		}
 		select {
-		case <-events:
+		case <-event:
 		case <-time.After(30 * time.Second):
 			t.Fatalf("the %s reply raised no event", id)
 		}
-		stop()
 	}
 }

@@ -106,6 +106,15 @@ func TestToolsInAContainer(t *testing.T) {
 	c.expect(false, `{"tasks":[],"total":0}`, "list_tasks", `{}`)
 }
 
+func TestEachSessionGetsItsRepliesWithoutTheHostsVariables(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	for _, session := range []string{"default", "maintenance"} {
+		c := connect(t, b.Command("authority", "exec", "family", "--session", session, "--", "env", "-u", "NANOCLAW_SESSION_NAME", "ipc-bridge", "agent", "mcp"))
+		c.expect(false, `"role":"control"`, "list_vehicles", `{}`)
+	}
+}
+
 func TestAnAbandonedCallIsWithdrawn(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)

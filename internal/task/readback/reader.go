@@ -152,7 +152,7 @@ func (r Reader) folder() (string, error) {
 	}
 	jid := r.getenv("NANOCLAW_CHAT_JID")
 	if jid == "" {
-		return "", NoContext.holdf("the host set neither NANOCLAW_GROUP_FOLDER nor NANOCLAW_CHAT_JID")
+		return "", NoContext.holdf("neither NANOCLAW_GROUP_FOLDER nor NANOCLAW_CHAT_JID is set; pass the container's NANOCLAW_ variables on to this program")
 	}
 	f, err := r.read(ipc.GroupSnapshot, maxGroupBytes)
 	if err != nil {
