@@ -39,7 +39,8 @@ func (s server) addTools() {
 		Description: "Remove a task for good, and return the host's receipt once the snapshot shows it gone."}, agent.Client.Cancel)
 
 	addTyped(s, mcp.Tool{Name: "list_tasks", Annotations: readOnly(local),
-		Description: "List the tasks that this group may see, a page at a time."}, listTasks)
+		Description: "List the tasks that this group may see, a page at a time."},
+		func(_ agent.Client, _ context.Context, query pageQuery) (*page, error) { return listTasks(query) })
 	addTyped(s, mcp.Tool{Name: "task_capabilities", Annotations: readOnly(local),
 		Description: "Tell whether the host declares that tasks can follow the owner's time zone."},
 		func(_ agent.Client, _ context.Context, in freshness) (*readback.Declaration, error) {
@@ -73,7 +74,7 @@ type page struct {
 	NextOffset int             `json:"next_offset,omitzero" jsonschema:"present if there are more"`
 }
 
-func listTasks(_ agent.Client, _ context.Context, query pageQuery) (*page, error) {
+func listTasks(query pageQuery) (*page, error) {
 	tasks, err := agent.Tasks(query.TaskQuery)
 	if err != nil {
 		return nil, err

@@ -49,7 +49,7 @@ func TestReadOnlyMountEvidence(t *testing.T) {
 			cmd := exec.Command("bwrap", slices.Concat(system, c.mounts, []string{"/reader"})...)
 			cmd.Env = []string{insideVariable + "=1", "NANOCLAW_GROUP_FOLDER=family", "NANOCLAW_IS_MAIN=0", "GORACE=atexit_sleep_ms=0"}
 			output, err := cmd.CombinedOutput()
-			if got := string(output); err != nil || strings.Count(got, "hold (writable)") != c.holds || c.holds == 0 && !strings.HasPrefix(got, "{true {true false}} <nil>\n<nil>\n") {
+			if got := string(output); err != nil || strings.Count(got, "hold (writable)") != c.holds || c.holds == 0 && !strings.HasSuffix(got, "{true {true false}} <nil>\n<nil>\n") {
 				t.Fatalf("%v: %s", err, got)
 			}
 		})
