@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/testbed"
 )
@@ -37,7 +38,7 @@ func newEvents(flags int, mask uint32, dirs ...string) (e *events, err error) {
 
 func watch(t testing.TB, flags int, mask uint32, dirs ...string) *events {
 	e, err := newEvents(flags, mask, dirs...)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = unix.Close(e.fd) })
 	return e
 }
@@ -98,7 +99,7 @@ func BenchmarkPolicyFile(b *testing.B) {
 	h := newHost(b, "a")
 	h.Bridge()
 	h.served("a")
-	must(b, errors.Join(os.MkdirAll(h.path(".echo", "tasks"), 0o700), os.Mkdir(h.path(".echo", "input-default"), 0o700)))
+	expect.OK(b, errors.Join(os.MkdirAll(h.path(".echo", "tasks"), 0o700), os.Mkdir(h.path(".echo", "input-default"), 0o700)))
 	h.awaitOutput(h.Start(h.role("echo", h.path(".echo"))), "ready")
 	ask, echo, health := h.asker("a"), h.asker(".echo"), healthpb.NewHealthClient(h.AgentConn)
 	var ours, floor samples
@@ -107,7 +108,7 @@ func BenchmarkPolicyFile(b *testing.B) {
 		floor.time(func() {
 			echo()
 			_, err := health.Check(b.Context(), &healthpb.HealthCheckRequest{})
-			must(b, err)
+			expect.OK(b, err)
 		})
 	}
 	b.ReportMetric(0, "ns/op")
@@ -139,7 +140,7 @@ func BenchmarkFiftyGroups(b *testing.B) {
 			arrived = replies.read()
 		}
 		folder := senders[arrived[0]]
-		must(b, unix.Unlink(h.path(folder, "input-default", arrived[0])))
+		expect.OK(b, unix.Unlink(h.path(folder, "input-default", arrived[0])))
 		delete(senders, arrived[0])
 		arrived = arrived[1:]
 		send(folder)
@@ -158,12 +159,12 @@ func BenchmarkBesideAFlood(b *testing.B) {
 	for range 2000 {
 		alone.time(ask)
 	}
-	must(b, os.Mkdir(h.path("flood", "next"), 0o700))
+	expect.OK(b, os.Mkdir(h.path("flood", "next"), 0o700))
 	for range 100_000 {
 		id := ipc.NewID()
-		must(b, os.WriteFile(h.path("flood", "next", id+".json"), encode(b, id, ipc.Policy{}), 0o600))
+		expect.OK(b, os.WriteFile(h.path("flood", "next", id+".json"), encode(b, id, ipc.Policy{}), 0o600))
 	}
-	must(b, unix.Rename(h.path("flood", "next"), h.path("flood", "tasks")))
+	expect.OK(b, unix.Rename(h.path("flood", "next"), h.path("flood", "tasks")))
 	testbed.Eventually(b, "the flood is being served", func() bool { return len(h.names("flood", "input-default")) > 0 })
 	for b.Loop() {
 		beside.time(ask)
@@ -188,16 +189,16 @@ func BenchmarkIdle(b *testing.B) {
 
 func procField(b *testing.B, p *testbed.Process, file, label string) (value float64) {
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.Process.Pid, file))
-	must(b, err)
+	expect.OK(b, err)
 	_, after, _ := strings.Cut(string(text), label)
 	_, err = fmt.Sscan(after, &value)
-	must(b, err)
+	expect.OK(b, err)
 	return value
 }
 
 func cpuTime(b *testing.B, p *testbed.Process) (nanoseconds float64) {
 	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", p.Process.Pid))
-	must(b, err)
+	expect.OK(b, err)
 	for _, thread := range threads {
 		nanoseconds += procField(b, p, "task/"+thread.Name()+"/schedstat", "")
 	}

@@ -5,7 +5,7 @@
 // A request passes through these files, in this order:
 //
 //	inbox.go      finds it and has it wait its turn, still in its directory
-//	folder.go     takes it when its lane has room
+//	take.go       claims it when its lane has room
 //	spool.go      holds it from then until its reply is in place
 //	carry.go      submits it, retires it and publishes the reply
 package bridge

@@ -11,6 +11,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/testbed"
@@ -51,17 +52,17 @@ func TestAReplyIsPrivateSingleLinkedAndInItsOwnSession(t *testing.T) {
 	if owner == 0 {
 		owner = 1000
 	}
-	must(t, os.Chown(h.path("a", "input-maintenance"), owner, -1))
+	expect.OK(t, os.Chown(h.path("a", "input-maintenance"), owner, -1))
 	h.Bridge()
 	id := ipc.NewID()
 	file, err := ipc.Request{ID: id, Session: ipc.MaintenanceSession, Body: ipc.Policy{}}.Encode()
-	must(t, err)
+	expect.OK(t, err)
 	h.WriteTaskFile("a", "x.json", file)
 
 	path := h.path("a", "input-maintenance", ipc.ReplyName(id))
 	testbed.Eventually(t, "the reply comes", func() bool { return exists(path) })
 	var st syscall.Stat_t
-	must(t, syscall.Lstat(path, &st))
+	expect.OK(t, syscall.Lstat(path, &st))
 	if st.Mode != syscall.S_IFREG|0o600 || st.Nlink != 1 || int(st.Uid) != owner || len(h.names("a", "input-default")) > 0 {
 		t.Errorf("mode %o, %d links, uid %d", st.Mode, st.Nlink, st.Uid)
 	}
@@ -74,7 +75,7 @@ func TestNewGroupsAreFound(t *testing.T) {
 	h.served("a")
 	h.AddGroup("late", "trusted")
 	h.wantRefusal(h.Ask("late", ipc.Policy{}), refusal.Denied)
-	must(t, os.MkdirAll(h.path("stranger", "tasks"), 0o700))
+	expect.OK(t, os.MkdirAll(h.path("stranger", "tasks"), 0o700))
 	h.wantRefusal(h.Ask("stranger", ipc.Policy{}), refusal.UnknownGroup)
 }
 
@@ -94,7 +95,7 @@ func TestWrittenAtIsTheEarlierOfMtimeAndCtime(t *testing.T) {
 
 func (h *host) date(folder, id string, at time.Time) {
 	h.t.Helper()
-	must(h.t, os.Chtimes(h.TaskPath(folder, id+".json"), at, at))
+	expect.OK(h.t, os.Chtimes(h.TaskPath(folder, id+".json"), at, at))
 }
 
 func TestControlsGoByMtimeThenName(t *testing.T) {
@@ -217,7 +218,7 @@ func TestAFloodIsServedWholeAndStarvesNobody(t *testing.T) {
 	const files = 5000 // more than the bridge keeps track of at once
 	for i := range files {
 		id := fmt.Sprintf("%032x", i)
-		must(t, os.WriteFile(h.TaskPath("flood", id+".json"), encode(t, id, ipc.Policy{}), 0o600))
+		expect.OK(t, os.WriteFile(h.TaskPath("flood", id+".json"), encode(t, id, ipc.Policy{}), 0o600))
 	}
 	h.Bridge()
 	h.served("quiet")
@@ -238,12 +239,12 @@ func TestARemovedGroupLeavesNothingToTheNextChat(t *testing.T) {
 	<-posted
 	h.Send("a", ipc.NewID(), share("waiting"))
 	container, err := os.OpenRoot(h.path("a"))
-	must(t, err)
+	expect.OK(t, err)
 	defer container.Close()
 
 	h.Run("group", "remove", "a")
 	h.AddGroup("a", "trusted")
-	must(t, container.WriteFile("tasks/late.json", encode(t, ipc.NewID(), share("late")), 0o600))
+	expect.OK(t, container.WriteFile("tasks/late.json", encode(t, ipc.NewID(), share("late")), 0o600))
 	release()
 	h.wantOK(h.Ask("a", share("new chat")))
 	h.awaitEmptySpool()

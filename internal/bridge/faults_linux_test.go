@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/testbed"
@@ -40,12 +41,15 @@ func TestARefusalIsNotSeenUntilItsClaimIsDurablyGone(t *testing.T) {
 			// Nor may the next bridge show it before it has synced.
 			p.Kill()
 			h.Run("resume")
-			if dir != bridge.SpoolDir {
-				p, _ = h.faultyBridge(fault{unix.SYS_FSYNC, unix.EIO, ""})
-				if p.Exit(); exists(h.ReplyPath("a", id)) {
-					t.Fatal("the reply is visible")
-				}
+			h.authority.Kill()
+			p, add = h.faultyBridge()
+			add(fault{unix.SYS_FSYNC, unix.EIO, ""})
+			h.Serve()
+			h.awaitOutput(p, "replies to a are held up")
+			if p.Kill(); exists(h.ReplyPath("a", id)) {
+				t.Fatal("the reply is visible")
 			}
+
 			h.Bridge()
 			if h.wantRefusal(h.Reply("a", id), refusal.Paused); h.tessie.Posts() != 0 {
 				t.Error("the refusal became an effect")
@@ -68,6 +72,30 @@ func TestAReplyIsNotSeenWhileItsClaimCannotBeRemoved(t *testing.T) {
 	h.Bridge()
 	if h.wantOK(h.Reply("a", id)); h.tessie.Posts() != 1 {
 		t.Errorf("%d POSTs", h.tessie.Posts())
+	}
+}
+
+// With no event to tell it of the swap, the bridge has only its own checks.
+func TestADetachedDirectoryGetsNoReplyAndMakesNoCall(t *testing.T) {
+	t.Parallel()
+	for _, resubmitted := range []bool{false, true} {
+		t.Run(fmt.Sprint("resubmitted ", resubmitted), func(t *testing.T) {
+			t.Parallel()
+			h := newHost(t, "a")
+			arrived, release := h.hold("/battery")
+			h.Send("a", ipc.NewID(), battery)
+			h.faultyBridge(fault{call: unix.SYS_INOTIFY_ADD_WATCH})
+			<-arrived
+			expect.OK(t, os.Rename(h.path("a"), h.path(".old")))
+			if resubmitted {
+				h.authority.Kill()
+				h.Serve()
+			}
+			release()
+			if h.awaitEmptySpool(); len(h.names(".old", "input-default")) > 0 || len(arrived) > 0 {
+				t.Errorf("it got %v, after %d more calls", h.names(".old", "input-default"), len(arrived))
+			}
+		})
 	}
 }
 
@@ -121,7 +149,7 @@ func TestTheHostsOwnFilesAreReadOnceAndLeftAlone(t *testing.T) {
 	}
 	before := map[string]syscall.Stat_t{}
 	stat := func(name string) (st syscall.Stat_t) {
-		must(t, syscall.Lstat(h.TaskPath("a", name), &st))
+		expect.OK(t, syscall.Lstat(h.TaskPath("a", name), &st))
 		st.Atim, st.Blocks = syscall.Timespec{}, 0
 		return st
 	}
@@ -176,18 +204,18 @@ func TestAnOverflowOfEventsLosesNoFile(t *testing.T) {
 	h.served("a")
 	h.served("b")
 	setting, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
-	must(t, err)
+	expect.OK(t, err)
 	queued, err := strconv.Atoi(strings.TrimSpace(string(setting)))
-	must(t, err)
-	must(t, p.Process.Signal(syscall.SIGSTOP))
+	expect.OK(t, err)
+	expect.OK(t, p.Process.Signal(syscall.SIGSTOP))
 	// The margin is for what the bridge reads before the signal has stopped it.
 	for i := range queued + 4096 {
 		fd, err := unix.Open(h.TaskPath("a", strconv.Itoa(i%2)), unix.O_CREAT|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
-		must(t, err)
-		must(t, unix.Close(fd))
+		expect.OK(t, err)
+		expect.OK(t, unix.Close(fd))
 	}
 	id := h.Send("b", ipc.NewID(), ipc.Policy{})
-	must(t, p.Process.Signal(syscall.SIGCONT))
+	expect.OK(t, p.Process.Signal(syscall.SIGCONT))
 	h.wantOK(h.Reply("b", id))
 	h.awaitOutput(p, "file events were lost")
 }
@@ -196,7 +224,7 @@ func TestConfinementIsAsFarAsTheKernelGoes(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "a")
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.OK(t, err)
 	defer listener.Close()
 	version, _ := ll.LandlockGetABIVersion()
 	denied := map[string]bool{

@@ -3,7 +3,6 @@ package bridge_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/bridge"
 	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/simulator"
@@ -37,11 +37,8 @@ func newHost(t testing.TB, folders ...string) *host {
 
 func newHostWith(t testing.TB, prepare func(*host), folders ...string) *host {
 	t.Helper()
-	tessie, err := simulator.Start()
-	must(t, err)
-	t.Cleanup(tessie.Close)
-	h := &host{Host: testbed.New(t), t: t, tessie: tessie}
-	h.TessieEnabled, h.OneCLI = true, tessie.OneCLI()
+	h := &host{Host: testbed.New(t), t: t}
+	h.tessie = h.WithTessie()
 	prepare(h)
 	h.authority = h.Serve()
 	var chats []string
@@ -49,10 +46,7 @@ func newHostWith(t testing.TB, prepare func(*host), folders ...string) *host {
 		h.AddGroup(folder, "trusted")
 		chats = append(chats, `"`+coretest.JID(folder)+`"`)
 	}
-	policy := fmt.Sprintf(`{"schema_version":2,"vehicle_selection":"explicit","owner_chats":[],"control_chats":[%s],"read_chats":[],
-		"vehicles":[{"vin":%q,"alias":"red","shared":false}],"default_vehicle":null,"low_battery_percent":null}`,
-		strings.Join(chats, ","), simulator.OwnedVIN)
-	must(t, os.WriteFile(filepath.Join(h.DataDir, "tessie-authority", "policy.json"), []byte(policy), 0o600))
+	h.InstallPolicy(strings.Replace(testbed.Policy, `"control@chat.test"`, strings.Join(chats, ","), 1))
 	return h
 }
 
@@ -62,7 +56,7 @@ func (h *host) bridgeHere() (stop func()) {
 	config := *h.Settings
 	config.LogLevel = slog.LevelError
 	b, err := bridge.Open(&config)
-	must(h.t, err)
+	expect.OK(h.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error, 1)
 	go func() { served <- b.Serve(ctx) }()
@@ -77,17 +71,10 @@ func (h *host) bridgeHere() (stop func()) {
 	return stop
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // share is a control that the simulator counts under its value.
 func share(value string) ipc.Vehicle {
 	return ipc.Vehicle{
-		Method: "POST", Path: "/" + simulator.OwnedVIN + "/command/share", Confirmation: new("red:share"),
+		Method: "POST", Path: "/" + simulator.OwnedVIN + "/command/share", Confirmation: new("Red:share"),
 		Query: map[string]string{"value": value, "locale": "en-US", "wait_for_completion": "true", "max_attempts": "1"},
 	}
 }
@@ -97,7 +84,7 @@ var battery = ipc.Vehicle{Method: "GET", Path: "/" + simulator.OwnedVIN + "/batt
 func encode(t testing.TB, id string, body ipc.Body) []byte {
 	t.Helper()
 	file, err := ipc.Request{ID: id, Body: body}.Encode()
-	must(t, err)
+	expect.OK(t, err)
 	return file
 }
 
@@ -140,7 +127,7 @@ func (h *host) served(folder string) {
 func (h *host) names(path ...string) (names []string) {
 	h.t.Helper()
 	entries, err := os.ReadDir(h.path(path...))
-	must(h.t, err)
+	expect.OK(h.t, err)
 	for _, entry := range entries {
 		names = append(names, entry.Name())
 	}
@@ -171,13 +158,13 @@ func exists(path string) bool {
 // freezeAuthority leaves the authority connected but answering nothing.
 func (h *host) freezeAuthority() (thaw func()) {
 	h.t.Helper()
-	must(h.t, h.authority.Process.Signal(syscall.SIGSTOP))
+	expect.OK(h.t, h.authority.Process.Signal(syscall.SIGSTOP))
 	var status syscall.WaitStatus
 	for !status.Stopped() {
 		_, err := syscall.Wait4(h.authority.Process.Pid, &status, syscall.WUNTRACED, nil)
 		if !errors.Is(err, syscall.EINTR) {
-			must(h.t, err)
+			expect.OK(h.t, err)
 		}
 	}
-	return func() { must(h.t, h.authority.Process.Signal(syscall.SIGCONT)) }
+	return func() { expect.OK(h.t, h.authority.Process.Signal(syscall.SIGCONT)) }
 }

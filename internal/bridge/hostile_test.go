@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/testbed"
@@ -22,12 +23,12 @@ func TestHostileFilesAreSetAsideWithAReason(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "a")
 	outside := filepath.Join(h.Root, "outside.json")
-	must(t, os.WriteFile(outside, encode(t, ipc.NewID(), share("outside")), 0o600))
+	expect.OK(t, os.WriteFile(outside, encode(t, ipc.NewID(), share("outside")), 0o600))
 	h.WriteTaskFile("a", "big.json", bytes.Repeat([]byte("x"), 3<<20))
-	must(t, os.Symlink(outside, h.TaskPath("a", "symlink.json")))
-	must(t, os.Link(outside, h.TaskPath("a", "hardlink.json")))
-	must(t, syscall.Mkfifo(h.TaskPath("a", "fifo.json"), 0o600))
-	must(t, os.Mkdir(h.TaskPath("a", "directory.json"), 0o700))
+	expect.OK(t, os.Symlink(outside, h.TaskPath("a", "symlink.json")))
+	expect.OK(t, os.Link(outside, h.TaskPath("a", "hardlink.json")))
+	expect.OK(t, syscall.Mkfifo(h.TaskPath("a", "fifo.json"), 0o600))
+	expect.OK(t, os.Mkdir(h.TaskPath("a", "directory.json"), 0o700))
 	h.WriteTaskFile("a", "bracket.json", []byte("["))
 	h.WriteTaskFile("a", "\x1b[2J\n\xff.json", []byte(`{"type":"tessie_request","requestId":"../../x"}`))
 	id := h.Send("a", ipc.NewID(), ipc.Policy{})
@@ -40,7 +41,7 @@ func TestHostileFilesAreSetAsideWithAReason(t *testing.T) {
 	}
 	for _, name := range h.names("errors") {
 		info, err := os.Lstat(h.path("errors", name))
-		must(t, err)
+		expect.OK(t, err)
 		kept, _ := os.ReadFile(h.path("errors", name))
 		if !info.Mode().IsRegular() || info.Size() > 64<<10 || bytes.Contains(kept, []byte("outside")) || strings.ContainsAny(name, "\x1b\n") ||
 			strings.HasSuffix(name, "bracket.json") && string(kept) != "[" {
@@ -79,14 +80,14 @@ func TestAHalfWrittenFileIsAnsweredOnce(t *testing.T) {
 	h.bridgeHere()
 	id := ipc.NewID()
 	whole := encode(t, id, share("once"))
-	must(t, os.WriteFile(h.TaskPath("a", "a.json"), whole[:30], 0o600))
+	expect.OK(t, os.WriteFile(h.TaskPath("a", "a.json"), whole[:30], 0o600))
 	h.served("a")
 	time.Sleep(300 * time.Millisecond)
 	file, err := os.OpenFile(h.TaskPath("a", "a.json"), os.O_WRONLY|os.O_APPEND, 0)
-	must(t, err)
+	expect.OK(t, err)
 	defer file.Close() // no event comes while it stays open
 	_, err = file.Write(whole[30:])
-	must(t, err)
+	expect.OK(t, err)
 	h.wantOK(h.Reply("a", id))
 	if h.served("a"); h.tessie.Posts() != 1 || exists(h.ReplyPath("a", id)) || len(h.names("errors")) > 0 {
 		t.Errorf("%d POSTs, errors %v", h.tessie.Posts(), h.names("errors"))
@@ -102,7 +103,7 @@ func TestAWaitingFileThatIsRewrittenIsReadAgain(t *testing.T) {
 	<-posted
 	rewritten, replaced := h.Send("a", ipc.NewID(), share("before")), h.Send("a", ipc.NewID(), share("replaced"))
 	h.served("a")
-	must(t, os.WriteFile(h.TaskPath("a", rewritten+".json"), encode(t, rewritten, share("after!")), 0o600))
+	expect.OK(t, os.WriteFile(h.TaskPath("a", rewritten+".json"), encode(t, rewritten, share("after!")), 0o600))
 	h.WriteTaskFile("a", replaced+".json", []byte(`{"type":"refresh_groups"}`))
 	release()
 	h.wantOK(h.Reply("a", rewritten))
@@ -116,12 +117,12 @@ func TestLinksInPlaceOfDirectoriesLeadNowhere(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "a", "b", "victim")
 	for link, target := range map[string]string{h.path("a", "input-default"): h.path("victim", "input-default"), h.path("b", "tasks"): h.Root} {
-		must(t, os.Remove(link))
-		must(t, os.Symlink(target, link))
+		expect.OK(t, os.Remove(link))
+		expect.OK(t, os.Symlink(target, link))
 	}
-	must(t, os.Symlink("victim", h.path("alias")))
+	expect.OK(t, os.Symlink("victim", h.path("alias")))
 	bait := filepath.Join(h.Root, "bait.json")
-	must(t, os.WriteFile(bait, encode(t, ipc.NewID(), share("bait")), 0o600))
+	expect.OK(t, os.WriteFile(bait, encode(t, ipc.NewID(), share("bait")), 0o600))
 	h.Send("a", ipc.NewID(), ipc.Policy{})
 	p := h.Bridge()
 
@@ -135,9 +136,9 @@ func TestLinksInPlaceOfDirectoriesLeadNowhere(t *testing.T) {
 	}
 
 	// Each group recovers once it has real directories again.
-	must(t, os.Remove(h.path("a", "input-default")))
-	must(t, os.Remove(h.path("b", "tasks")))
-	must(t, os.Mkdir(h.path("b", "tasks"), 0o700))
+	expect.OK(t, os.Remove(h.path("a", "input-default")))
+	expect.OK(t, os.Remove(h.path("b", "tasks")))
+	expect.OK(t, os.Mkdir(h.path("b", "tasks"), 0o700))
 	h.served("a")
 	h.served("b")
 }
@@ -147,7 +148,7 @@ func TestALinkAtTheReplysNameIsReplaced(t *testing.T) {
 	h := newHost(t, "a")
 	h.bridgeHere()
 	id, target := ipc.NewID(), filepath.Join(h.Root, "target")
-	must(t, os.Symlink(target, h.ReplyPath("a", id)))
+	expect.OK(t, os.Symlink(target, h.ReplyPath("a", id)))
 	h.wantOK(h.Reply("a", h.Send("a", id, ipc.Policy{})))
 	if exists(target) {
 		t.Error("the reply went through the link")
@@ -159,7 +160,7 @@ func TestEntriesSwappedWhileTheBridgeWorks(t *testing.T) {
 	h := newHost(t, "a", "victim")
 	h.bridgeHere()
 	secret := filepath.Join(h.Root, "secret.json")
-	must(t, os.WriteFile(secret, encode(t, ipc.NewID(), share("secret")), 0o600))
+	expect.OK(t, os.WriteFile(secret, encode(t, ipc.NewID(), share("secret")), 0o600))
 	input, aside := h.path("a", "input-default"), h.path("a", "aside")
 	var stop atomic.Bool
 	var swapping sync.WaitGroup
@@ -176,8 +177,8 @@ func TestEntriesSwappedWhileTheBridgeWorks(t *testing.T) {
 	for i := range 1000 {
 		name := fmt.Sprint(i, ".json")
 		h.WriteTaskFile("a", name, encode(t, ipc.NewID(), ipc.Policy{}))
-		must(t, os.Symlink(secret, h.TaskPath("a", "link")))
-		must(t, os.Rename(h.TaskPath("a", "link"), h.TaskPath("a", name)))
+		expect.OK(t, os.Symlink(secret, h.TaskPath("a", "link")))
+		expect.OK(t, os.Rename(h.TaskPath("a", "link"), h.TaskPath("a", name)))
 	}
 	stop.Store(true)
 	swapping.Wait()
@@ -190,8 +191,8 @@ func TestEntriesSwappedWhileTheBridgeWorks(t *testing.T) {
 func TestErrorsAndTheLogAreBounded(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "flood", "quiet")
-	must(t, os.MkdirAll(h.path("errors"), 0o700))
-	must(t, os.WriteFile(h.path("errors", "flood-1.2.json"), nil, 0o600)) // the host's own
+	expect.OK(t, os.MkdirAll(h.path("errors"), 0o700))
+	expect.OK(t, os.WriteFile(h.path("errors", "flood-1.2.json"), nil, 0o600)) // the host's own
 	h.WriteTaskFile("quiet", "x.json", []byte("junk"))
 	// The bound holds across a restart.
 	for range 2 {
@@ -214,16 +215,16 @@ func TestUnreadRepliesAreSwept(t *testing.T) {
 	h := newHost(t, "a")
 	plant := func(name string, size int64, age time.Duration) {
 		path := h.path("a", "input-default", name)
-		must(t, os.WriteFile(path, nil, 0o600))
-		must(t, os.Truncate(path, size))
-		must(t, os.Chtimes(path, time.Time{}, time.Now().Add(-age)))
+		expect.OK(t, os.WriteFile(path, nil, 0o600))
+		expect.OK(t, os.Truncate(path, size))
+		expect.OK(t, os.Chtimes(path, time.Time{}, time.Now().Add(-age)))
 	}
 	plant("123-message.json", 1, 2*time.Hour)
 	plant(ipc.ReplyName("new"), 40<<20, time.Minute)
 	plant(ipc.ReplyName("older"), 40<<20, 2*time.Minute)
 	stale := h.path("a", "input-maintenance", ipc.ReplyName("stale"))
-	must(t, os.WriteFile(stale, nil, 0o600))
-	must(t, os.Chtimes(stale, time.Time{}, time.Now().Add(-2*time.Hour)))
+	expect.OK(t, os.WriteFile(stale, nil, 0o600))
+	expect.OK(t, os.Chtimes(stale, time.Time{}, time.Now().Add(-2*time.Hour)))
 	h.bridgeHere()
 	h.served("a")
 	if left := h.names("a", "input-default"); !slices.Equal(left, []string{"123-message.json", ipc.ReplyName("new")}) || exists(stale) {
@@ -232,9 +233,9 @@ func TestUnreadRepliesAreSwept(t *testing.T) {
 
 	// Replies that keep coming bring on a sweep, which bounds their number.
 	seed := h.ReplyPath("a", "seed")
-	must(t, os.WriteFile(seed, nil, 0o600))
+	expect.OK(t, os.WriteFile(seed, nil, 0o600))
 	for i := range 10_000 {
-		must(t, os.Link(seed, h.ReplyPath("a", fmt.Sprint(i))))
+		expect.OK(t, os.Link(seed, h.ReplyPath("a", fmt.Sprint(i))))
 	}
 	var last string
 	for range 1999 {

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/settings"
 	"github.com/host-authority/host-authority/internal/testbed"
 )
@@ -39,7 +40,7 @@ func TestMain(m *testing.M) {
 
 func (h *host) role(role string, args ...string) *exec.Cmd {
 	self, err := os.Executable()
-	must(h.t, err)
+	expect.OK(h.t, err)
 	cmd := exec.Command(self, args...)
 	cmd.Env = append(h.Environ(), roleVariable+"="+role)
 	return cmd
@@ -146,11 +147,11 @@ func (h *host) faultyBridge(faults ...fault) (p *testbed.Process, add func(fault
 		cmd.Args = append(cmd.Args, f.String())
 	}
 	input, err := cmd.StdinPipe()
-	must(h.t, err)
+	expect.OK(h.t, err)
 	p = h.Start(cmd)
 	return p, func(f fault) {
 		_, err := io.WriteString(input, f.String()+"\n")
-		must(h.t, err)
+		expect.OK(h.t, err)
 		h.awaitOutput(p, "injected "+f.String()+" <nil>")
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/testbed"
@@ -85,12 +86,12 @@ func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
 			claim := h.path(bridge.SpoolDir, strings.Join(parts, "."))
 			if c.staged != nil {
 				name := strings.Join(append(parts[:3:3], "default", id, "reply"), ".")
-				must(t, os.WriteFile(h.path(bridge.SpoolDir, name), []byte(*c.staged), 0o600))
+				expect.OK(t, os.WriteFile(h.path(bridge.SpoolDir, name), []byte(*c.staged), 0o600))
 			}
 			if parts[3] = strconv.FormatInt(time.Now().Add(-c.age).UnixNano(), 10); c.claim {
-				must(t, os.Rename(claim, h.path(bridge.SpoolDir, strings.Join(parts, "."))))
+				expect.OK(t, os.Rename(claim, h.path(bridge.SpoolDir, strings.Join(parts, "."))))
 			} else {
-				must(t, os.Remove(claim))
+				expect.OK(t, os.Remove(claim))
 			}
 
 			h.bridgeHere()
@@ -113,9 +114,9 @@ func TestAClaimDoesNotOutliveItsGroup(t *testing.T) {
 	h, id := newHost(t, "a"), ipc.NewID()
 	parts := h.killedWith(id, battery)
 	staged := strings.Join([]string{parts[0], parts[1], "0", "default", "other", "reply"}, ".")
-	must(t, os.WriteFile(h.path(bridge.SpoolDir, staged), []byte(`{"schema_version":1,"data":"private"}`), 0o600))
+	expect.OK(t, os.WriteFile(h.path(bridge.SpoolDir, staged), []byte(`{"schema_version":1,"data":"private"}`), 0o600))
 	h.Run("group", "remove", "a")
-	must(t, os.RemoveAll(h.path(".removed"))) // which frees the inode for the next directory
+	expect.OK(t, os.RemoveAll(h.path(".removed"))) // which frees the inode for the next directory
 	h.AddGroup("a", "trusted")
 	h.bridgeHere()
 	h.served("a")
@@ -159,7 +160,7 @@ func TestAStopAnswersWhatIsUnderWayAndTakesNoMore(t *testing.T) {
 	id := h.Send("a", ipc.NewID(), share("first"))
 	<-posted
 	h.Send("a", ipc.NewID(), share("second"))
-	must(t, p.Process.Signal(syscall.SIGTERM))
+	expect.OK(t, p.Process.Signal(syscall.SIGTERM))
 	time.Sleep(200 * time.Millisecond)
 	release()
 	if code := p.Exit(); code != 0 || !exists(h.ReplyPath("a", id)) || len(h.names("a", "tasks")) != 1 || len(h.spooled()) > 0 {
@@ -182,12 +183,12 @@ func TestItMayStartFirstAndTellsSystemd(t *testing.T) {
 	t.Parallel()
 	h := testbed.New(t)
 	systemd, err := net.ListenPacket("unixgram", filepath.Join(h.Root, "notify"))
-	must(t, err)
+	expect.OK(t, err)
 	defer systemd.Close()
 	cmd := h.Command("ipc-bridge", "serve")
 	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+systemd.LocalAddr().String())
 	h.Start(cmd)
-	must(t, systemd.SetDeadline(time.Now().Add(testbed.Patience)))
+	expect.OK(t, systemd.SetDeadline(time.Now().Add(testbed.Patience)))
 	message := make([]byte, 64)
 	if n, _, err := systemd.ReadFrom(message); string(message[:n]) != "READY=1" {
 		t.Fatalf("got %q, %v", message[:n], err)
@@ -204,7 +205,7 @@ func TestItEndsWhenItsDirectoryIsReplaced(t *testing.T) {
 	h := newHost(t, "a")
 	p := h.Bridge()
 	h.served("a")
-	must(t, os.Rename(h.IPCDir, h.IPCDir+".old"))
+	expect.OK(t, os.Rename(h.IPCDir, h.IPCDir+".old"))
 	if p.Exit() != 1 || !strings.Contains(p.Output(), "start the bridge again") {
 		t.Errorf("it said %s", p.Output())
 	}

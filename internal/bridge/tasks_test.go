@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/jsondoc"
 	"github.com/host-authority/host-authority/internal/refusal"
@@ -36,11 +37,11 @@ type row struct {
 func (h *host) snapshot(folder string) []row {
 	h.t.Helper()
 	file, err := os.ReadFile(h.path(folder, ipc.TaskSnapshot))
-	must(h.t, err)
+	expect.OK(h.t, err)
 	var envelope struct {
 		Tasks []row `json:"tasks"`
 	}
-	must(h.t, json.Unmarshal(file, &envelope))
+	expect.OK(h.t, json.Unmarshal(file, &envelope))
 	return envelope.Tasks
 }
 
@@ -72,7 +73,7 @@ func TestEachTaskOperationIsInTheSnapshotWhenItIsAnswered(t *testing.T) {
 	h.wantRefusal(h.Ask("b", ipc.ScheduleTask{Prompt: "p", ScheduleType: "interval", ScheduleValue: "60000", TargetJID: "a@chat.test"}), refusal.Denied)
 
 	var receipt ipc.Receipt
-	must(t, jsondoc.Unmarshal(h.ReplyFile("a", h.Send("a", "stop-1", ipc.CancelTask{TaskID: "t"})), &receipt))
+	expect.OK(t, jsondoc.Unmarshal(h.ReplyFile("a", h.Send("a", "stop-1", ipc.CancelTask{TaskID: "t"})), &receipt))
 	want := ipc.Receipt{SchemaVersion: 1, RequestID: "stop-1", TaskID: "t", Outcome: "cancelled", ObservedAt: receipt.ObservedAt}
 	if _, err := time.Parse(time.RFC3339, receipt.ObservedAt); err != nil || receipt != want || len(h.snapshot("a")) > 0 {
 		t.Errorf("got %+v", receipt)
@@ -116,9 +117,9 @@ func TestADerivedIDFollowsNameBytesAndMtime(t *testing.T) {
 	}{{"x", "p", then, 1}, {"x", "p", then, 1}, {"y", "p", then, 2}, {"x", "q", then, 3}, {"x", "p", then.Add(time.Second), 4}} {
 		task, path := daily(""), h.TaskPath("a", c.name)
 		task.Prompt = c.prompt
-		must(t, os.WriteFile(path, encode(t, "", task), 0o600))
-		must(t, os.Chtimes(path, c.mtime, c.mtime))
-		must(t, os.Rename(path, path+".json"))
+		expect.OK(t, os.WriteFile(path, encode(t, "", task), 0o600))
+		expect.OK(t, os.Chtimes(path, c.mtime, c.mtime))
+		expect.OK(t, os.Rename(path, path+".json"))
 		if h.Ask("a", ipc.CancelTask{TaskID: "none"}); len(h.snapshot("a")) != c.tasks {
 			t.Fatalf("file %d left %d tasks, not %d", i, len(h.snapshot("a")), c.tasks)
 		}
@@ -139,7 +140,7 @@ func TestADerivedIDSurvivesARestart(t *testing.T) {
 	p.Kill()
 
 	// The claim comes back, as it could in a power cut.
-	must(t, os.WriteFile(claim, encode(t, "", daily("")), 0o600))
+	expect.OK(t, os.WriteFile(claim, encode(t, "", daily("")), 0o600))
 	h.bridgeHere()
 	if h.awaitEmptySpool(); len(h.snapshot("a")) != 1 || len(h.names("errors")) > 0 {
 		t.Errorf("the tasks are %+v", h.snapshot("a"))

@@ -1,0 +1,70 @@
+package bridge_test
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/expect"
+	"github.com/host-authority/host-authority/internal/harness/sample"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/testbed"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+func TestHarnessRequestsWaitForTheOwnerAndHoldUpNothingElse(t *testing.T) {
+	t.Parallel()
+	h := newHostWith(t, func(h *host) {
+		notes, err := sample.Install(filepath.Join(h.Root, "tools"))
+		expect.OK(t, err)
+		h.HarnessRegistry = notes.Registry
+	}, "a")
+	h.bridgeHere()
+	failing := h.Send("a", "failing", ipc.RunHarness{Name: sample.Name, Subcommand: "fail", Args: []string{"3", "a; b"}, GlobalFlags: []string{"--json"}})
+	first := h.awaitApprovals(1)[0]
+	var echoes []string
+	for range 9 {
+		echoes = append(echoes, h.Send("a", ipc.NewID(), ipc.RunHarness{Name: sample.Name, Subcommand: "echo", Args: []string{"x"}}))
+	}
+	asked := h.awaitApprovals(8)
+
+	h.wantOK(h.Ask("a", share("meanwhile")))
+	h.wantData(h.Ask("a", ipc.ListHarnesses{}), `{"harnesses":[{"name":"notes","package":"cli-anything-notes","version":"1.0.0",`+
+		`"subcommands":["add","show","echo","wait","fail"],"global_flags":["--json","--book="],"network":false,"timeout_seconds":60}]}`)
+	if waiting := h.names("a", "tasks"); len(waiting) != 2 || len(first.GetGlobalFlags()) != 1 {
+		t.Errorf("%v wait in the directory, and the owner is asked %v", waiting, first)
+	}
+
+	h.Run("approvals", "approve", first.GetId())
+	h.wantData(h.Reply("a", failing), `{"harness":"notes","subcommand":"fail","rc":3,"stdout":"","stderr":"a; b\n","truncated":false,"timed_out":false}`)
+	h.Run("approvals", "deny", asked[1].GetId())
+	h.wantRefusal(h.Reply("a", asked[1].GetRequestId()), refusal.ApprovalDenied)
+	for _, approval := range h.awaitApprovals(8) {
+		_, err := h.Admin.AnswerApproval(t.Context(), &pb.AnswerApprovalRequest{Id: approval.GetId(), Answer: pb.Answer_ANSWER_ONCE})
+		expect.OK(t, err)
+	}
+	for _, id := range echoes {
+		if id != asked[1].GetRequestId() {
+			h.wantData(h.Reply("a", id), `{"harness":"notes","subcommand":"echo","rc":0,"stdout":"[x]\n","stderr":"","truncated":false,"timed_out":false}`)
+		}
+	}
+	h.wantNeverBusy()
+}
+
+func (h *host) awaitApprovals(count int) (approvals []*pb.Approval) {
+	h.t.Helper()
+	testbed.Eventually(h.t, "the owner is asked", func() bool {
+		response, err := h.Admin.ListApprovals(h.t.Context(), &pb.ListApprovalsRequest{})
+		expect.OK(h.t, err)
+		approvals = response.GetApprovals()
+		return len(approvals) == count
+	})
+	return approvals
+}
+
+func (h *host) wantData(reply ipc.RawReply, want string) {
+	h.t.Helper()
+	if h.wantOK(reply); string(reply.Data) != want {
+		h.t.Errorf("got %s, want %s", reply.Data, want)
+	}
+}

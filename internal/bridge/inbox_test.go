@@ -1,0 +1,89 @@
+package bridge
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/expect"
+)
+
+// These tests step a folder by hand, to reach moments too brief to hit from outside.
+func stepped(t *testing.T) (f *folder, write func(name, text string, modified time.Time)) {
+	config := coretest.Settings(t)
+	tasks := filepath.Join(config.IPCDir, "a", "tasks")
+	expect.OK(t, os.MkdirAll(tasks, 0o700))
+	b, err := Open(config)
+	expect.OK(t, err)
+	t.Cleanup(b.Close)
+	f, err = b.openFolder(context.Background(), "a")
+	expect.OK(t, err, f.findTasks())
+	f.inbox.tasksEnabled = true
+	return f, func(name, text string, modified time.Time) {
+		path := filepath.Join(tasks, name)
+		expect.OK(t, os.WriteFile(path, []byte(text), 0o600), os.Chtimes(path, modified, modified))
+	}
+}
+
+const pauseOne, pauseTwo = `{"type":"pause_task","taskId":"1"}`, `{"type":"pause_task","taskId":"2"}`
+
+func (in *inbox) queued() (names []string) {
+	for _, w := range in.lanes[laneOrdered] {
+		names = append(names, w.name)
+	}
+	return names
+}
+
+func TestAFileRewrittenAsItIsClaimedIsGivenBack(t *testing.T) {
+	f, write := stepped(t)
+	then := time.Now()
+	write("x.json", pauseOne, then)
+	expect.OK(t, f.inbox.look("x.json"))
+	w := f.inbox.lanes[laneOrdered][0]
+	held, err := os.OpenFile(f.inbox.dir.Join("x.json"), os.O_WRONLY, 0)
+	expect.OK(t, err)
+	defer held.Close()
+	w.claim, err = f.spool.claim(f.inbox.dir, f.home, w)
+	expect.OK(t, err)
+	_, err = held.WriteString(pauseTwo)
+	expect.OK(t, err, os.Chtimes(f.spool.dir.Join(w.claim.name), then, then))
+
+	c, err := f.take(w)
+	back, _ := os.ReadFile(f.inbox.dir.Join(w.claim.serial + ".json"))
+	if c != nil || err != nil || string(back) != pauseTwo {
+		t.Errorf("took %+v, %v, and gave back %q", c, err, back)
+	}
+}
+
+func TestAFileThatAListingMissedIsNotOvertaken(t *testing.T) {
+	f, write := stepped(t)
+	then := time.Now()
+	write("second.json", pauseTwo, then.Add(time.Second))
+	expect.OK(t, f.inbox.update(nil))
+	if got := f.inbox.queued(); len(got) > 0 {
+		t.Fatalf("one listing queued %v", got)
+	}
+	write("first.json", pauseOne, then)
+	write("third.json", pauseOne, then.Add(2*time.Second))
+	expect.OK(t, f.inbox.update([]string{"third.json"}))
+	if got := f.inbox.queued(); !slices.Equal(got, []string{"first.json", "second.json"}) || !f.inbox.hungry() {
+		t.Errorf("two listings queued %v", got)
+	}
+}
+
+func TestAListingKeepsOnlyTheOldest(t *testing.T) {
+	f, write := stepped(t)
+	then := time.Now()
+	for i := range 20 {
+		write(fmt.Sprint(i, ".json"), pauseOne, then.Add(-time.Duration(i)*time.Second))
+	}
+	f.inbox.horizon = &then
+	if got, more, err := f.inbox.list(3); err != nil || !more || !slices.Equal(got, []string{"19.json", "18.json", "17.json"}) {
+		t.Errorf("got %v, %t, %v", got, more, err)
+	}
+}

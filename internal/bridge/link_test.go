@@ -1,0 +1,79 @@
+package bridge_test
+
+import (
+	"context"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/host-authority/host-authority/internal/expect"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/testbed"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+// undecided never decides a call, which the real authority cannot be made to do.
+type undecided struct {
+	pb.UnimplementedAuthorityServiceServer
+	calls  atomic.Int32
+	report atomic.Pointer[pb.AttachBridgeRequest]
+}
+
+func (u *undecided) Policy(context.Context, *pb.PolicyRequest) (*pb.PolicyResponse, error) {
+	u.calls.Add(1)
+	return nil, status.Error(codes.ResourceExhausted, "the message is too large")
+}
+
+func (u *undecided) AttachBridge(stream pb.AuthorityService_AttachBridgeServer) error {
+	err := stream.Send(&pb.AttachBridgeResponse{})
+	for err == nil {
+		var report *pb.AttachBridgeRequest
+		report, err = stream.Recv()
+		u.report.Store(report)
+	}
+	return err
+}
+
+func withUndecided(t *testing.T) (*host, *undecided) {
+	h, u := &host{Host: testbed.New(t), t: t}, &undecided{}
+	expect.OK(t, os.MkdirAll(filepath.Dir(h.AgentSocket()), 0o700), os.MkdirAll(h.path("a", "tasks"), 0o700))
+	listener, err := net.Listen("unix", h.AgentSocket())
+	expect.OK(t, err)
+	server := grpc.NewServer()
+	pb.RegisterAuthorityServiceServer(server, u)
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+	h.bridgeHere()
+	return h, u
+}
+
+func TestACallThatKeepsFailingIsRepeatedAndThenAnswered(t *testing.T) {
+	t.Parallel()
+	h, u := withUndecided(t)
+	if h.wantRefusal(h.Ask("a", ipc.Policy{}), refusal.Internal); u.calls.Load() != 3 {
+		t.Errorf("%d calls", u.calls.Load())
+	}
+}
+
+func TestAProblemIsReportedForAsLongAsItLasts(t *testing.T) {
+	t.Parallel()
+	h, u := withUndecided(t)
+	reported := func() bool {
+		return strings.Contains(strings.Join(u.report.Load().GetProblems(), "\n"), h.path("a", "tasks"))
+	}
+	expect.OK(t, os.Remove(h.path("a", "tasks")), os.WriteFile(h.path("a", "tasks"), nil, 0o600))
+	testbed.Eventually(t, "it is reported", reported)
+	expect.OK(t, os.Remove(h.path("a", "tasks")), os.Mkdir(h.path("a", "tasks"), 0o700))
+	testbed.Eventually(t, "it is over", func() bool { return !reported() })
+	if got := u.report.Load().GetIpcDir(); got != h.IPCDir {
+		t.Errorf("it reports the directory %q", got)
+	}
+}
