@@ -50,7 +50,7 @@ func copyDatabase(ctx context.Context, path, scratch string) error {
 		}
 	}
 	if errors.Is(err, errMidWrite) {
-		return fmt.Errorf("%w; if NanoClaw crashed, start it once so that it recovers", err)
+		return fmt.Errorf("%w; stop NanoClaw for the import, or if it crashed, start it once so that it recovers", err)
 	}
 	return fmt.Errorf("it %w, %d times; stop NanoClaw for the import", err, copyAttempts)
 }
