@@ -296,7 +296,7 @@ func TestLongRequestIsShownWholeBeforeItCanBeAllowed(t *testing.T) {
 	}
 	outcome := h.send("a", "show", args...)
 	page := term.until("There is more")
-	if strings.Count(page, "\nNetwork") != 1 || strings.Count(page[strings.Index(page, "Request "):], "\n") >= 24 {
+	if strings.Count(page, "\nNetwork") != 1 || strings.Contains(page, "argument-19") {
 		t.Errorf("the first page:\n%s", page)
 	}
 	term.press("o")

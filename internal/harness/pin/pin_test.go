@@ -57,6 +57,15 @@ func TestFillTakesThePinFromTheWheel(t *testing.T) {
 	}
 }
 
+func TestFillRefusesAnInstallationForTheUser(t *testing.T) {
+	h := must(sample.Install(t.TempDir()))
+	t.Setenv("HOME", h.Venv)
+	must(0, os.Remove(h.Venv+"/pyvenv.cfg"))
+	if err := pin.Fill(&h.Entry); err == nil || !strings.Contains(err.Error(), "installed for the user") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestVerifyNamesWhatDiffers(t *testing.T) {
 	beside := func(h *sample.Harness, name string) string { return filepath.Join(filepath.Dir(h.Script), name) }
 	for cause, change := range map[string]func(*sample.Harness) error{

@@ -42,6 +42,9 @@ func Fill(entry *registry.Entry) error {
 	if err != nil {
 		return err
 	}
+	if installation.Environment == "" && program.HoldsHome(installation.Prefix()) {
+		return fmt.Errorf("%s was installed for the user, where a sandbox's Python does not look; install it in a virtual environment", entry.Command)
+	}
 	if err := w.compare(installation); err != nil {
 		return err
 	}

@@ -149,7 +149,7 @@ func TestSumIsReusedOnlyOnceItsCtimeIsSafelyPast(t *testing.T) {
 func TestWarmDigestEqualsAColdOne(t *testing.T) {
 	base := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
-		root := must(os.MkdirTemp(base, ""))
+		root := must(os.MkdirTemp(base, "")) //nolint:usetesting // one for each case
 		var warm Digester
 		for step := range 6 {
 			path := filepath.Join(root, filepath.Join(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b"}), 1, 3).Draw(t, "path")...))

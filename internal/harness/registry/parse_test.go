@@ -126,8 +126,8 @@ func TestDefaultsClampsAndRepeats(t *testing.T) {
 		Subcommands: []string{"start", "export:workflow"}, TimeoutSeconds: 60,
 	}
 	listings := must(registry.Parse(file(
-		entry("netwrok", "true"), entry("network", "true"), entry("name", `"low"`, "timeout", "0"), entry("name", `"high"`, "timeout", "9999"), "7")))
-	if diff := cmp.Diff(registry.Listing{Name: "n8n", Entry: want, Ignored: []string{"netwrok"}}, listings[0]); diff != "" {
+		entry("networking", "true"), entry("network", "true"), entry("name", `"low"`, "timeout", "0"), entry("name", `"high"`, "timeout", "9999"), "7")))
+	if diff := cmp.Diff(registry.Listing{Name: "n8n", Entry: want, Ignored: []string{"networking"}}, listings[0]); diff != "" {
 		t.Error(diff)
 	}
 	if listings[1].Dropped == nil || listings[2].Entry.TimeoutSeconds != 1 || listings[3].Entry.TimeoutSeconds != 120 || listings[4].Dropped == nil {
