@@ -59,6 +59,9 @@ func TestRefusedWithoutAskingAndDespiteARule(t *testing.T) {
 	r.ok(r.core.Pause.Set(true))
 	r.send(call("paused", "add", "x")).ends(refusal.Paused)
 	r.send(call("paused-too", "show")).ends(refusal.Paused)
+	if events := r.events("paused"); len(events) != 1 {
+		t.Errorf("paused: logged %+v", events)
+	}
 	r.ok(r.core.Pause.Set(false))
 	r.ok(os.Remove(r.notes.Registry))
 	r.send(call("no-registry", "add", "x")).ends(refusal.Denied)
@@ -211,6 +214,37 @@ func TestChangeStopsAnApprovalAndARule(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLinkThatNowLeadsElsewhereStopsAnApproval(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	tools := filepath.Dir(r.notes.Venv)
+	other, link := must(sample.Install(filepath.Join(tools, "other"))), filepath.Join(tools, "current")
+	r.ok(os.Symlink(r.notes.Entry.Command, link))
+	r.notes.Entry.Command = link
+	r.ok(r.notes.WriteRegistry())
+	d, question := r.ask(call("a", "add", "x"))
+	r.ok(errors.Join(os.Remove(link), os.Symlink(other.Entry.Command, link)))
+	r.answer(question, approval.Once)
+	d.ends(refusal.HarnessChanged)
+}
+
+func TestCallerThatLeavesBeforeTheStartRunsNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.allowAlways("family", "add")
+	var d *delivery
+	r.holdingTheDatabase(func() {
+		d = r.send(call("a", "add", "x"))
+		r.awaitCallers("family", "a", 1)
+		d.leave()
+		r.awaitCallers("family", "a", 0)
+	})
+	d.ends(refusal.Internal)
+	r.wantBook("")
+	r.send(call("a", "add", "x")).ends("")
+	r.wantBook("x\n")
 }
 
 func TestOwnerIsToldOfAProgramThatLeftItsPin(t *testing.T) {
