@@ -144,6 +144,16 @@ func (s *Settings) resolvePaths() (err error) {
 	return nil
 }
 
+// Environ is the environment that gives a program these settings.
+func (s *Settings) Environ() []string {
+	flags, copied := pflag.NewFlagSet("", pflag.ContinueOnError), &Settings{}
+	copied.Bind(flags)
+	*copied = *s
+	environ := []string{APIKeyVariable + "=" + string(s.OneCLI.APIKey)}
+	flags.VisitAll(func(flag *pflag.Flag) { environ = append(environ, variables[flag.Name]+"="+flag.Value.String()) })
+	return environ
+}
+
 // under is rest beneath base, or nothing when base is unset.
 func under(base, rest string) string {
 	if base == "" {

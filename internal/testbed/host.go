@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -60,26 +59,7 @@ func (h *Host) dial(socket string) *grpc.ClientConn {
 
 // Environ is the whole environment of the host's programs.
 func (h *Host) Environ() []string {
-	return []string{
-		"PATH=" + filepath.Dir(Binary(h.t, "authority")) + ":" + os.Getenv("PATH"),
-		"HOME=" + h.Root,
-		"DATA_DIR=" + h.DataDir,
-		"AUTHORITY_IPC_DIR=" + h.IPCDir,
-		"AUTHORITY_RUN_DIR=" + h.RunDir,
-		"TESSIE_ENABLED=" + strconv.FormatBool(h.TessieEnabled),
-		"TASKS_ENABLED=" + strconv.FormatBool(h.TasksEnabled),
-		"TALOS_CLI_ANYTHING_REGISTRY=" + h.HarnessRegistry,
-		"AUTHORITY_APPROVAL_TTL=" + h.ApprovalTTL.String(),
-		"ONECLI_URL=" + h.OneCLI.URL,
-		"ONECLI_API_KEY=" + string(h.OneCLI.APIKey),
-		"ONECLI_API_KEY_FILE=" + h.OneCLI.APIKeyFile,
-		"ONECLI_AGENT=" + h.OneCLI.Agent,
-		"ONECLI_PROXY_ADDR=" + h.OneCLI.ProxyAddr,
-		"MOUNT_ALLOWLIST_PATH=" + h.MountAllowlist,
-		"TZ=" + h.Zone,
-		"AUTHORITY_METRICS_ADDR=" + h.MetricsAddr,
-		"AUTHORITY_LOG_LEVEL=" + h.LogLevel.String(),
-	}
+	return append(h.Settings.Environ(), "PATH="+filepath.Dir(Binary(h.t, "authority"))+":"+os.Getenv("PATH"), "HOME="+h.Root)
 }
 
 // Command prepares one of the two programs with the host's settings.

@@ -9,6 +9,7 @@ package authorityv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -58,7 +59,30 @@ func (*StatusRequest) Descriptor() ([]byte, []int) {
 }
 
 type StatusResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent when a command opened the data directory because nothing serves it.
+	StartedAt *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	DataDir   string                 `protobuf:"bytes,2,opt,name=data_dir,json=dataDir,proto3" json:"data_dir,omitempty"`
+	// Why the stores or the event log cannot be used. Empty if they can.
+	StorageFault string `protobuf:"bytes,3,opt,name=storage_fault,json=storageFault,proto3" json:"storage_fault,omitempty"`
+	Paused       bool   `protobuf:"varint,4,opt,name=paused,proto3" json:"paused,omitempty"`
+	Groups       int32  `protobuf:"varint,5,opt,name=groups,proto3" json:"groups,omitempty"`
+	// What each attached bridge last said of itself.
+	Bridges       []*AttachBridgeRequest `protobuf:"bytes,6,rep,name=bridges,proto3" json:"bridges,omitempty"`
+	TessieEnabled bool                   `protobuf:"varint,7,opt,name=tessie_enabled,json=tessieEnabled,proto3" json:"tessie_enabled,omitempty"`
+	// Why the policy cannot be used. Empty if it can, or while Tessie is off.
+	PolicyFault       string `protobuf:"bytes,8,opt,name=policy_fault,json=policyFault,proto3" json:"policy_fault,omitempty"`
+	QueueDepth        int32  `protobuf:"varint,9,opt,name=queue_depth,json=queueDepth,proto3" json:"queue_depth,omitempty"`
+	UncertainCommands int32  `protobuf:"varint,10,opt,name=uncertain_commands,json=uncertainCommands,proto3" json:"uncertain_commands,omitempty"`
+	HarnessesEnabled  bool   `protobuf:"varint,11,opt,name=harnesses_enabled,json=harnessesEnabled,proto3" json:"harnesses_enabled,omitempty"`
+	PendingApprovals  int32  `protobuf:"varint,12,opt,name=pending_approvals,json=pendingApprovals,proto3" json:"pending_approvals,omitempty"`
+	TasksEnabled      bool   `protobuf:"varint,13,opt,name=tasks_enabled,json=tasksEnabled,proto3" json:"tasks_enabled,omitempty"`
+	Tasks             int32  `protobuf:"varint,14,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	DueTasks          int32  `protobuf:"varint,15,opt,name=due_tasks,json=dueTasks,proto3" json:"due_tasks,omitempty"`
+	Runners           int32  `protobuf:"varint,16,opt,name=runners,proto3" json:"runners,omitempty"`
+	RunningTasks      int32  `protobuf:"varint,17,opt,name=running_tasks,json=runningTasks,proto3" json:"running_tasks,omitempty"`
+	// Tasks whose last dispatch was never reported.
+	UncertainRuns int32 `protobuf:"varint,18,opt,name=uncertain_runs,json=uncertainRuns,proto3" json:"uncertain_runs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -91,6 +115,132 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
 	return file_authority_v1_status_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *StatusResponse) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetDataDir() string {
+	if x != nil {
+		return x.DataDir
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetStorageFault() string {
+	if x != nil {
+		return x.StorageFault
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *StatusResponse) GetGroups() int32 {
+	if x != nil {
+		return x.Groups
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetBridges() []*AttachBridgeRequest {
+	if x != nil {
+		return x.Bridges
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetTessieEnabled() bool {
+	if x != nil {
+		return x.TessieEnabled
+	}
+	return false
+}
+
+func (x *StatusResponse) GetPolicyFault() string {
+	if x != nil {
+		return x.PolicyFault
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetQueueDepth() int32 {
+	if x != nil {
+		return x.QueueDepth
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetUncertainCommands() int32 {
+	if x != nil {
+		return x.UncertainCommands
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetHarnessesEnabled() bool {
+	if x != nil {
+		return x.HarnessesEnabled
+	}
+	return false
+}
+
+func (x *StatusResponse) GetPendingApprovals() int32 {
+	if x != nil {
+		return x.PendingApprovals
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetTasksEnabled() bool {
+	if x != nil {
+		return x.TasksEnabled
+	}
+	return false
+}
+
+func (x *StatusResponse) GetTasks() int32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetDueTasks() int32 {
+	if x != nil {
+		return x.DueTasks
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetRunners() int32 {
+	if x != nil {
+		return x.Runners
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetRunningTasks() int32 {
+	if x != nil {
+		return x.RunningTasks
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetUncertainRuns() int32 {
+	if x != nil {
+		return x.UncertainRuns
+	}
+	return 0
 }
 
 type DiagnoseRequest struct {
@@ -131,6 +281,7 @@ func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
 
 type DiagnoseResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Findings      []*Finding             `protobuf:"bytes,1,rep,name=findings,proto3" json:"findings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -165,15 +316,121 @@ func (*DiagnoseResponse) Descriptor() ([]byte, []int) {
 	return file_authority_v1_status_proto_rawDescGZIP(), []int{3}
 }
 
+func (x *DiagnoseResponse) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+// Finding is the result of one check.
+type Finding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What was checked, such as "policy" or "gateway connect".
+	Check string `protobuf:"bytes,1,opt,name=check,proto3" json:"check,omitempty"`
+	// ok, off, warn or fail.
+	Result string `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	Detail string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	// What to do about a warning or a failure.
+	Fix           string `protobuf:"bytes,4,opt,name=fix,proto3" json:"fix,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Finding) Reset() {
+	*x = Finding{}
+	mi := &file_authority_v1_status_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Finding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Finding) ProtoMessage() {}
+
+func (x *Finding) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_status_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Finding.ProtoReflect.Descriptor instead.
+func (*Finding) Descriptor() ([]byte, []int) {
+	return file_authority_v1_status_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Finding) GetCheck() string {
+	if x != nil {
+		return x.Check
+	}
+	return ""
+}
+
+func (x *Finding) GetResult() string {
+	if x != nil {
+		return x.Result
+	}
+	return ""
+}
+
+func (x *Finding) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *Finding) GetFix() string {
+	if x != nil {
+		return x.Fix
+	}
+	return ""
+}
+
 var File_authority_v1_status_proto protoreflect.FileDescriptor
 
 const file_authority_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x19authority/v1/status.proto\x12\fauthority.v1\"\x0f\n" +
-	"\rStatusRequest\"\x10\n" +
-	"\x0eStatusResponse\"\x11\n" +
-	"\x0fDiagnoseRequest\"\x12\n" +
-	"\x10DiagnoseResponseBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
+	"\x19authority/v1/status.proto\x12\fauthority.v1\x1a\x19authority/v1/bridge.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x0f\n" +
+	"\rStatusRequest\"\xaa\x05\n" +
+	"\x0eStatusResponse\x129\n" +
+	"\n" +
+	"started_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12\x19\n" +
+	"\bdata_dir\x18\x02 \x01(\tR\adataDir\x12#\n" +
+	"\rstorage_fault\x18\x03 \x01(\tR\fstorageFault\x12\x16\n" +
+	"\x06paused\x18\x04 \x01(\bR\x06paused\x12\x16\n" +
+	"\x06groups\x18\x05 \x01(\x05R\x06groups\x12;\n" +
+	"\abridges\x18\x06 \x03(\v2!.authority.v1.AttachBridgeRequestR\abridges\x12%\n" +
+	"\x0etessie_enabled\x18\a \x01(\bR\rtessieEnabled\x12!\n" +
+	"\fpolicy_fault\x18\b \x01(\tR\vpolicyFault\x12\x1f\n" +
+	"\vqueue_depth\x18\t \x01(\x05R\n" +
+	"queueDepth\x12-\n" +
+	"\x12uncertain_commands\x18\n" +
+	" \x01(\x05R\x11uncertainCommands\x12+\n" +
+	"\x11harnesses_enabled\x18\v \x01(\bR\x10harnessesEnabled\x12+\n" +
+	"\x11pending_approvals\x18\f \x01(\x05R\x10pendingApprovals\x12#\n" +
+	"\rtasks_enabled\x18\r \x01(\bR\ftasksEnabled\x12\x14\n" +
+	"\x05tasks\x18\x0e \x01(\x05R\x05tasks\x12\x1b\n" +
+	"\tdue_tasks\x18\x0f \x01(\x05R\bdueTasks\x12\x18\n" +
+	"\arunners\x18\x10 \x01(\x05R\arunners\x12#\n" +
+	"\rrunning_tasks\x18\x11 \x01(\x05R\frunningTasks\x12%\n" +
+	"\x0euncertain_runs\x18\x12 \x01(\x05R\runcertainRuns\"\x11\n" +
+	"\x0fDiagnoseRequest\"E\n" +
+	"\x10DiagnoseResponse\x121\n" +
+	"\bfindings\x18\x01 \x03(\v2\x15.authority.v1.FindingR\bfindings\"a\n" +
+	"\aFinding\x12\x14\n" +
+	"\x05check\x18\x01 \x01(\tR\x05check\x12\x16\n" +
+	"\x06result\x18\x02 \x01(\tR\x06result\x12\x16\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\x12\x10\n" +
+	"\x03fix\x18\x04 \x01(\tR\x03fixBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
 
 var (
 	file_authority_v1_status_proto_rawDescOnce sync.Once
@@ -187,19 +444,25 @@ func file_authority_v1_status_proto_rawDescGZIP() []byte {
 	return file_authority_v1_status_proto_rawDescData
 }
 
-var file_authority_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_authority_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_authority_v1_status_proto_goTypes = []any{
-	(*StatusRequest)(nil),    // 0: authority.v1.StatusRequest
-	(*StatusResponse)(nil),   // 1: authority.v1.StatusResponse
-	(*DiagnoseRequest)(nil),  // 2: authority.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil), // 3: authority.v1.DiagnoseResponse
+	(*StatusRequest)(nil),         // 0: authority.v1.StatusRequest
+	(*StatusResponse)(nil),        // 1: authority.v1.StatusResponse
+	(*DiagnoseRequest)(nil),       // 2: authority.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),      // 3: authority.v1.DiagnoseResponse
+	(*Finding)(nil),               // 4: authority.v1.Finding
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*AttachBridgeRequest)(nil),   // 6: authority.v1.AttachBridgeRequest
 }
 var file_authority_v1_status_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	5, // 0: authority.v1.StatusResponse.started_at:type_name -> google.protobuf.Timestamp
+	6, // 1: authority.v1.StatusResponse.bridges:type_name -> authority.v1.AttachBridgeRequest
+	4, // 2: authority.v1.DiagnoseResponse.findings:type_name -> authority.v1.Finding
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_authority_v1_status_proto_init() }
@@ -207,13 +470,14 @@ func file_authority_v1_status_proto_init() {
 	if File_authority_v1_status_proto != nil {
 		return
 	}
+	file_authority_v1_bridge_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_authority_v1_status_proto_rawDesc), len(file_authority_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

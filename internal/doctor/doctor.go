@@ -1,0 +1,152 @@
+// Package doctor walks the path that requests take, causes no effect, and says
+// what is wrong and what to do about it.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/harness"
+	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/mount"
+	"github.com/host-authority/host-authority/internal/printable"
+	"github.com/host-authority/host-authority/internal/task"
+	"github.com/host-authority/host-authority/internal/tessie"
+)
+
+// Result is how a check came out.
+type Result string
+
+// The results. Only Fail means that something does not work, or is unsafe.
+const (
+	OK   Result = "ok"
+	Off  Result = "off"
+	Warn Result = "warn"
+	Fail Result = "fail"
+)
+
+// Finding is the result of one check.
+type Finding struct {
+	Check       string
+	Result      Result
+	Detail, Fix string
+}
+
+// Bridge is what an attached bridge says of itself.
+type Bridge struct {
+	IPCDir, Confinement string
+	Problems            []string
+}
+
+// Patient is the authority to examine.
+type Patient struct {
+	Core      *core.Core
+	Tessie    *tessie.Broker
+	Harnesses *harness.Runner
+	Tasks     *task.Scheduler
+	Serving   bool
+	Bridges   []Bridge
+}
+
+// examination is the findings so far.
+type examination struct {
+	Patient
+	findings []Finding
+}
+
+func (e *examination) add(check string, result Result, detail any, fix string) {
+	e.findings = append(e.findings, Finding{Check: check, Result: result, Detail: printable.Text(fmt.Sprint(detail)), Fix: fix})
+}
+
+// judge passes the check with detail, unless there is an err.
+func (e *examination) judge(check, detail string, err error, fix string) {
+	if err != nil {
+		e.add(check, Fail, err, fix)
+	} else {
+		e.add(check, OK, detail, "")
+	}
+}
+
+// Examine makes every check.
+func Examine(ctx context.Context, patient Patient) []Finding {
+	e := &examination{Patient: patient}
+	e.stores()
+	e.groups()
+	e.bridge()
+	if err := e.Core.Pause.Check(); err != nil {
+		e.add("pause", Warn, "no new control, harness run or dispatch starts", "Run authority resume.")
+	}
+	if err := mount.CheckAllowlist(e.Core.Settings.MountAllowlist); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		e.add("mount allowlist", Fail, err, "Correct the file; until then every additional mount is refused.")
+	}
+	e.vehicles(ctx)
+	e.harnesses(ctx)
+	e.tasks()
+	return e.findings
+}
+
+// StoresFix is the advice for stores that cannot be used.
+const StoresFix = "Find out what changed it, since others may have read or written it. Then put it back as it was " +
+	"(yours, directories 0700, files 0600, .agent-empty 0555 and empty, no links) and restart the authority."
+
+// StorageFault says why the open stores or the event log cannot be used, if they cannot.
+func StorageFault(c *core.Core) error {
+	_, err := c.Stores.IPC.Attached()
+	return errors.Join(c.Stores.Verify(), c.Stores.VerifyMask(), err, c.Log.Sync())
+}
+
+func (e *examination) stores() {
+	e.judge("stores", e.Core.Stores.Data.Path(), StorageFault(e.Core), StoresFix)
+}
+
+func (e *examination) groups() {
+	groups := e.Core.Groups.All()
+	if len(groups) == 0 {
+		e.add("groups", Warn, "none is registered, so every request is refused", "Run authority group add, or authority import nanoclaw.")
+		return
+	}
+	var faults error
+	for _, g := range groups {
+		faults = errors.Join(faults, checkDirectories(e.Core.Stores.IPC, g.Folder))
+	}
+	e.judge("groups", fmt.Sprintf("%d registered", len(groups)), faults,
+		"Remove whatever stands in the directory's place, then repeat authority group add for that group.")
+}
+
+func checkDirectories(root *heldfs.Dir, folder string) error {
+	dir, err := root.OpenDir(folder)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for _, name := range []string{ipc.TasksDir, ipc.DefaultSession.InputDir(), ipc.MaintenanceSession.InputDir()} {
+		child, err := dir.OpenDir(name)
+		if err != nil {
+			return err
+		}
+		child.Close()
+	}
+	return nil
+}
+
+func (e *examination) bridge() {
+	if e.Serving && len(e.Bridges) == 0 {
+		e.add("bridge", Fail, "none is attached, so no task file is answered", "Start ipc-bridge serve with the same AUTHORITY_RUN_DIR.")
+	}
+	for _, b := range e.Bridges {
+		switch ours := e.Core.Stores.IPC.Path(); {
+		case b.IPCDir != ours:
+			e.add("bridge", Fail, fmt.Sprintf("it watches %s, but the groups are in %s", b.IPCDir, ours),
+				"Start ipc-bridge serve with the same DATA_DIR and AUTHORITY_IPC_DIR.")
+		case len(b.Problems) > 0:
+			e.add("bridge", Fail, "degraded: "+strings.Join(b.Problems, "\n"), "Put right what it names; the bridge recovers by itself.")
+		default:
+			e.add("bridge", OK, "attached; confinement: "+b.Confinement, "")
+		}
+	}
+}

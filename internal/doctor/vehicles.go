@@ -1,0 +1,93 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/host-authority/host-authority/internal/onecli"
+	"github.com/host-authority/host-authority/internal/tessie"
+)
+
+func (e *examination) vehicles(ctx context.Context) {
+	// These outlive the switch.
+	unresolved, err := e.Tessie.Unresolved()
+	if err == nil && len(unresolved) > 0 {
+		err = fmt.Errorf("controls that may or may not have happened: %d", len(unresolved))
+	}
+	enabled := e.Core.Settings.TessieEnabled
+	if enabled || err != nil {
+		e.judge("journal", "no control is uncertain", err,
+			"See authority journal list --unresolved, look at the car, and record what you find with authority journal resolve.")
+	}
+	if !enabled {
+		e.add("vehicles", Off, "TESSIE_ENABLED is not true", "")
+		return
+	}
+	health := e.Tessie.Check(ctx)
+	e.policy(health)
+	e.gateway(health)
+	if health.PolicyErr == nil && health.InventoryErr == nil {
+		e.fleet(health)
+	}
+}
+
+func (e *examination) policy(health tessie.Health) {
+	if health.PolicyErr != nil {
+		e.add("policy", Fail, health.PolicyErr, "Write or correct the policy, then run authority policy install FILE. No restart is needed.")
+		return
+	}
+	chats := slices.Sorted(maps.Keys(health.Policy.Roles))
+	strangers := slices.DeleteFunc(slices.Clone(chats), func(jid string) bool { return e.Core.Groups.ByJID(jid) != nil })
+	switch {
+	case len(chats) == 0:
+		e.add("policy", Warn, "no chat has a role", "Add a chat's JID to owner_chats, control_chats or read_chats.")
+	case len(strangers) > 0:
+		e.add("policy", Fail, "no group has these chats: "+strings.Join(strangers, ", "),
+			"Compare them with authority group list. Correct the policy, or register the chats with authority group add.")
+	default:
+		e.add("policy", OK, fmt.Sprintf("version %d; chats with a role: %d", health.Policy.Version, len(chats)), "")
+	}
+}
+
+func (e *examination) gateway(health tessie.Health) {
+	if failure, ok := errors.AsType[*onecli.Failure](health.InventoryErr); ok {
+		e.add("gateway "+string(failure.Hop), Fail, failure.Problem, failure.Fix)
+	} else {
+		e.judge("gateway", "route, proxy at "+health.Proxy+", tunnel, TLS, credential and vehicle list", health.InventoryErr,
+			"The gateway passed the request on. For 401 or 403, put a new Tessie token in OneCLI; otherwise try again later.")
+	}
+	switch {
+	case health.Keyless:
+		e.add("gateway bypass", Fail, "OneCLI hands out our agent's route to callers with no key, so agents can go round the authority",
+			"Make OneCLI demand a key, or keep its API port out of every container's reach.")
+	case health.KeylessErr == nil:
+		e.add("gateway bypass", OK, "a caller with no key gets no route", "")
+	case health.InventoryErr == nil:
+		e.add("gateway bypass", Warn, fmt.Sprintf("could not tell whether a route needs a key: %v", health.KeylessErr), "Run authority doctor again.")
+	}
+}
+
+func (e *examination) fleet(health tessie.Health) {
+	var admitted, missing []string
+	for _, v := range health.Admitted {
+		admitted = append(admitted, v.Alias)
+	}
+	for _, v := range health.Policy.Vehicles {
+		if !slices.Contains(health.Admitted, v) {
+			missing = append(missing, fmt.Sprintf("%s (%s)", v.Alias, v.VIN))
+		}
+	}
+	switch {
+	case len(missing) > 0:
+		e.add("vehicles", Fail, "listed, but not active and owned in the Tessie account: "+strings.Join(missing, ", "),
+			`Check the VIN, unarchive the car in Tessie, or set "shared": true for a car that is shared with you.`)
+	case len(admitted) == 0:
+		e.add("vehicles", Warn, "none is admitted", "List a vehicle in the policy, or unarchive one in Tessie.")
+	default:
+		e.add("vehicles", OK, strings.Join(admitted, ", "), "")
+	}
+}
