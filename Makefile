@@ -9,11 +9,14 @@ build:
 demo: build bubblewrap
 	bin/authority demo
 
-test: bubblewrap
-	go test -race ./...
+# The race detector needs a C compiler. -count=1, because Go's cache of results
+# cannot see that the programs in bin changed.
+test: build bubblewrap
+	@packaging/ensure.sh gcc gcc
+	CGO_ENABLED=1 AUTHORITY_TEST_BIN=$(CURDIR)/bin go test -race -count=1 ./...
 
 bubblewrap:
-	@packaging/ensure-bubblewrap.sh
+	@packaging/ensure.sh bwrap bubblewrap
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
 	cd proto && buf lint && buf format --diff --exit-code

@@ -124,12 +124,12 @@ var faults = map[string]struct {
 	breakIt func(*clinic) error
 	says    []string
 }{
-	"loose store": {func(c *clinic) error { return os.Chmod(c.DataDir+"/tessie-authority", 0o755) }, []string{"fail stores", "mode is 0755"}},
-	"log removed": {func(c *clinic) error { return os.Remove(c.DataDir + "/authority/events-000000000001.jsonl") }, []string{"fail stores", "event log"}},
+	"loose store":          {func(c *clinic) error { return os.Chmod(c.DataDir+"/tessie-authority", 0o755) }, []string{"fail stores", "mode is 0755"}},
+	"log removed":          {func(c *clinic) error { return os.Remove(c.DataDir + "/authority/events-000000000001.jsonl") }, []string{"fail stores", "event log"}},
 	"agent socket removed": {func(c *clinic) error { return os.Remove(c.AgentSocket()) }, []string{"fail sockets", "agent/authority.sock"}},
-	"server down": {do(func(c *clinic) { c.authority.Kill() }), []string{"fail sockets", "authority serve"}},
-	"long socket path": {do(func(c *clinic) { c.RunDir += strings.Repeat("x", 100) }), []string{"fail sockets", "the limit is"}},
-	"bridge down": {do(func(c *clinic) { c.bridge.Kill(); c.awaitBridges(0) }), []string{"fail bridge", "ipc-bridge serve"}},
+	"server down":          {do(func(c *clinic) { c.authority.Kill() }), []string{"fail sockets", "authority serve"}},
+	"long socket path":     {do(func(c *clinic) { c.RunDir += strings.Repeat("x", 100) }), []string{"fail sockets", "the limit is"}},
+	"bridge down":          {do(func(c *clinic) { c.bridge.Kill(); c.awaitBridges(0) }), []string{"fail bridge", "ipc-bridge serve"}},
 	"bridge elsewhere": {func(c *clinic) error {
 		c.bridge.Kill()
 		c.awaitBridges(0)
@@ -148,8 +148,8 @@ var faults = map[string]struct {
 		return nil
 	}, []string{"fail bridge", "degraded: no file events"}},
 	"reply directory gone": {func(c *clinic) error { return os.Remove(c.IPCDir + "/read/input-maintenance") }, []string{"fail groups", "input-maintenance"}},
-	"paused":    {do(func(c *clinic) { c.Run("pause") }), []string{"warn pause", "authority resume"}},
-	"allowlist": {func(c *clinic) error { return os.WriteFile(c.MountAllowlist, []byte("{,}"), 0o600) }, []string{"fail mount allowlist", "line 1"}},
+	"paused":               {do(func(c *clinic) { c.Run("pause") }), []string{"warn pause", "authority resume"}},
+	"allowlist":            {func(c *clinic) error { return os.WriteFile(c.MountAllowlist, []byte("{,}"), 0o600) }, []string{"fail mount allowlist", "line 1"}},
 
 	"no policy":       {func(c *clinic) error { return os.Remove(c.DataDir + "/tessie-authority/policy.json") }, []string{"fail policy", "policy install"}},
 	"misspelt key":    {editPolicy("read_chats", "reed_chats"), []string{"fail policy", `line 2`, `unknown key "reed_chats"`}},
@@ -172,7 +172,9 @@ var faults = map[string]struct {
 	"bad token": {do(func(c *clinic) { c.sim.Intercept(always(&simulator.Fault{Status: 401})) }), []string{"fail gateway:", "status 401", "new Tessie token"}},
 	"keyless":   {do(func(c *clinic) { c.sim.SetKeyless(true) }), []string{"fail gateway bypass", "go round"}},
 	"uncertain": {do(func(c *clinic) {
-		c.sim.Intercept(func(r simulator.Request) *simulator.Fault { return map[string]*simulator.Fault{"POST": {Drop: true}}[r.Method] })
+		c.sim.Intercept(func(r simulator.Request) *simulator.Fault {
+			return map[string]*simulator.Fault{"POST": {Drop: true}}[r.Method]
+		})
 		c.Ask("owner", ipc.Vehicle{Method: "POST", Path: "/" + simulator.OwnedVIN + "/command/lock", Confirmation: new("Red:lock")})
 		expect.Says(c.t, c.Run("status"), "1 UNCERTAIN")
 	}), []string{"fail journal", "journal resolve"}},
@@ -186,7 +188,7 @@ var faults = map[string]struct {
 		return nil
 	}, []string{"fail sandbox", "bubblewrap"}},
 	"broken registry": {func(c *clinic) error { return os.WriteFile(c.notes.Registry, []byte("{"), 0o600) }, []string{"fail registry", "ends before"}},
-	"dropped entry": {func(c *clinic) error { c.notes.Entry.SHA256 = "x"; return c.notes.WriteRegistry() }, []string{"fail harness notes", "sha256"}},
+	"dropped entry":   {func(c *clinic) error { c.notes.Entry.SHA256 = "x"; return c.notes.WriteRegistry() }, []string{"fail harness notes", "sha256"}},
 	"changed harness": {func(c *clinic) error { return os.WriteFile(c.notes.Script, []byte("exit"), 0o600) }, []string{"fail harness notes", "notes.sh"}},
 	"no runner": {func(c *clinic) error {
 		_, err := c.Agent.ScheduleTask(c.t.Context(), &pb.ScheduleTaskRequest{

@@ -22,7 +22,9 @@ func TestMetricsCountByVerdictAndNameNobody(t *testing.T) {
 	authority := h.Serve()
 	h.AddGroup("owner", "main")
 	h.AddGroup("read", "trusted")
-	sim.Intercept(func(r simulator.Request) *simulator.Fault { return map[string]*simulator.Fault{"POST": {Drop: true}}[r.Method] })
+	sim.Intercept(func(r simulator.Request) *simulator.Fault {
+		return map[string]*simulator.Fault{"POST": {Drop: true}}[r.Method]
+	})
 	for _, folder := range []string{"owner", "read", "read"} {
 		_, _ = h.Agent.Request(t.Context(), &pb.RequestRequest{
 			Group: folder, RequestId: ipc.NewID(), Method: "POST", Path: "/" + simulator.OwnedVIN + "/command/lock", Confirmation: new("Red:lock"),
