@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"io"
+	"log/slog"
 	"net/http"
 	"regexp"
 	"strings"
@@ -18,7 +19,7 @@ func TestMetricsCountByVerdictAndNameNobody(t *testing.T) {
 	t.Parallel()
 	h := testbed.New(t)
 	sim := h.WithTessie()
-	h.MetricsAddr = "127.0.0.1:0"
+	h.MetricsAddr, h.LogLevel = "127.0.0.1:0", slog.LevelInfo
 	authority := h.Serve()
 	h.AddGroup("owner", "main")
 	h.AddGroup("read", "trusted")
