@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/host-authority/host-authority/internal/audit"
+	"github.com/host-authority/host-authority/internal/mount"
 	"github.com/host-authority/host-authority/internal/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -40,6 +41,10 @@ func (a *Authority) Serve(ctx context.Context, ready func()) error {
 	}
 	defer run.close()
 
+	// A plan made while we are stopped must still know what to keep out of sight.
+	if err := (mount.Planner{Core: a.core}).Remember(); err != nil {
+		return err
+	}
 	serving, ctx := errgroup.WithContext(ctx)
 	for _, g := range a.core.Groups.All() {
 		// An agent can spoil its own directory, which must not stop the others.
