@@ -60,7 +60,7 @@ func (r *rig) succeeds(response onecli.Response, err error) {
 }
 
 // refused checks a failure's code and hop, and that it discloses nothing.
-func (r *rig) refused(err error, code refusal.Code, hop onecli.Hop) *onecli.Failure {
+func (r *rig) refused(err error, code refusal.Code, hop onecli.Hop) {
 	r.t.Helper()
 	failure, ok := errors.AsType[*onecli.Failure](err)
 	if !ok || refusal.CodeOf(err) != code || failure.Hop != hop || failure.Fix == "" {
@@ -72,7 +72,6 @@ func (r *rig) refused(err error, code refusal.Code, hop onecli.Hop) *onecli.Fail
 			r.t.Errorf("%q discloses %q", said, hidden)
 		}
 	}
-	return failure
 }
 
 func (r *rig) count(what string, got, want int) {

@@ -17,9 +17,11 @@ const (
 )
 
 // Values that occur nowhere by chance, so that a leak can be searched for.
+//
+//nolint:gosec // the tokens are made up
 const (
-	carToken       = "car-9d27f4b81e6a" //nolint:gosec // made up
-	carSecondToken = "car-03b5c8e7a2f1" //nolint:gosec // made up
+	carToken       = "car-9d27f4b81e6a"
+	carSecondToken = "car-03b5c8e7a2f1"
 	backseatToken  = "seat-6a1f0d94c7e3"
 
 	latitude       = "47.6193827"
