@@ -120,6 +120,21 @@ func TestARotatedTokenOrCAIsPickedUp(t *testing.T) {
 	}
 }
 
+func TestATunnelThatWasBusyThroughARotationIsNotReused(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.sim.Intercept(func(simulator.Request) *simulator.Fault {
+		r.sim.Intercept(nil)
+		r.sim.RotateToken()
+		if _, err := r.get(); err != nil {
+			t.Error(err)
+		}
+		return nil
+	})
+	r.succeeds(r.get())
+	r.succeeds(r.post())
+}
+
 // losses are the ways in which an answer fails to come after Tessie has acted.
 var losses = map[string]*simulator.Fault{
 	"hang-up":           {Act: true, Drop: true},
