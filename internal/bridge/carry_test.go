@@ -84,18 +84,18 @@ func TestWrittenAtIsTheEarlierOfMtimeAndCtime(t *testing.T) {
 	h := newHost(t, "a")
 	old, postdated := h.Send("a", ipc.NewID(), share("old")), h.Send("a", ipc.NewID(), share("postdated"))
 	ancient := h.Send("a", ipc.NewID(), share("ancient"))
-	h.date("a", old, time.Now().Add(-time.Minute))
-	h.date("a", postdated, time.Now().Add(time.Hour))
-	h.date("a", ancient, time.Unix(-1e9, 0))
+	h.date(old, time.Now().Add(-time.Minute))
+	h.date(postdated, time.Now().Add(time.Hour))
+	h.date(ancient, time.Unix(-1e9, 0))
 	h.bridgeHere()
 	h.wantRefusal(h.Reply("a", old), refusal.Expired)
 	h.wantRefusal(h.Reply("a", ancient), refusal.Expired)
 	h.wantOK(h.Reply("a", postdated))
 }
 
-func (h *host) date(folder, id string, at time.Time) {
+func (h *host) date(id string, at time.Time) {
 	h.t.Helper()
-	expect.OK(h.t, os.Chtimes(h.TaskPath(folder, id+".json"), at, at))
+	expect.OK(h.t, os.Chtimes(h.TaskPath("a", id+".json"), at, at))
 }
 
 func TestControlsGoByMtimeThenName(t *testing.T) {
@@ -107,7 +107,7 @@ func TestControlsGoByMtimeThenName(t *testing.T) {
 		// Pairs share an mtime, and names run against time from pair to pair.
 		id := fmt.Sprintf("%030d%02d", 100-i/2, i)
 		ids, want = append(ids, h.Send("a", id, share(id))), append(want, id)
-		h.date("a", id, start.Add(time.Duration(i/2)*time.Millisecond))
+		h.date(id, start.Add(time.Duration(i/2)*time.Millisecond))
 	}
 	h.bridgeHere()
 	for _, id := range ids {

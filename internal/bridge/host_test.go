@@ -51,7 +51,7 @@ func newHostWith(t testing.TB, prepare func(*host), folders ...string) *host {
 }
 
 // bridgeHere runs an unconfined bridge in this process, where the race detector sees it.
-func (h *host) bridgeHere() (stop func()) {
+func (h *host) bridgeHere() {
 	h.t.Helper()
 	config := *h.Settings
 	config.LogLevel = slog.LevelError
@@ -60,15 +60,13 @@ func (h *host) bridgeHere() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error, 1)
 	go func() { served <- b.Serve(ctx) }()
-	stop = sync.OnceFunc(func() {
+	h.t.Cleanup(func() {
 		cancel()
 		if err := <-served; err != nil {
 			h.t.Error(err)
 		}
 		b.Close()
 	})
-	h.t.Cleanup(stop)
-	return stop
 }
 
 // share is a control that the simulator counts under its value.

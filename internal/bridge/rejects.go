@@ -61,7 +61,7 @@ func (r *rejects) keep(folder, origin string, data []byte) error {
 	err = dir.Write(name, heldfs.WriteOptions{}, data)
 
 	r.mu.Lock()
-	names := append(r.kept[folder], name)
+	names := slices.Concat(r.kept[folder], []string{name})
 	excess := max(len(names)-maxRejects, 0)
 	r.kept[folder] = names[excess:]
 	r.mu.Unlock()

@@ -15,8 +15,8 @@ import (
 	"github.com/host-authority/host-authority/internal/ipc"
 )
 
-// SpoolDir, in the IPC root, holds the requests that are under way. Its name
-// cannot be a folder's, so no container has it mounted.
+// SpoolDir is the entry of the IPC root that holds the requests under way. Its
+// name cannot be a folder's, so no container has it mounted.
 const SpoolDir = ".bridge"
 
 // The spool's whole state is in the names of its files, so that each step is

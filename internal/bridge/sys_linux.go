@@ -20,7 +20,7 @@ const (
 // every socket but the agent socket, and the network, as far as the kernel can.
 // How far that is becomes part of the bridge's status.
 func (b *Bridge) Confine() {
-	time.Now().Zone() // the log's time zone is read from a file on first use
+	_ = time.Local.String() // the log's time zone is read from a file on first use
 	version, err := ll.LandlockGetABIVersion()
 	if err != nil || version < landlockRenames {
 		b.health.setConfinement("none: it needs Landlock, in Linux 5.19 or later")

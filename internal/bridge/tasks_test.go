@@ -34,9 +34,9 @@ type row struct {
 	Status   string `json:"status"`
 }
 
-func (h *host) snapshot(folder string) []row {
+func (h *host) snapshot() []row {
 	h.t.Helper()
-	file, err := os.ReadFile(h.path(folder, ipc.TaskSnapshot))
+	file, err := os.ReadFile(h.path("a", ipc.TaskSnapshot))
 	expect.OK(h.t, err)
 	var envelope struct {
 		Tasks []row `json:"tasks"`
@@ -65,7 +65,7 @@ func TestEachTaskOperationIsInTheSnapshotWhenItIsAnswered(t *testing.T) {
 		},
 	} {
 		reply := h.Ask("a", step.body)
-		if got := h.snapshot("a"); !slices.Equal(got, []row{step.want}) || !strings.HasPrefix(string(reply.Data), `{"task_id":"t","next_run":"2`) {
+		if got := h.snapshot(); !slices.Equal(got, []row{step.want}) || !strings.HasPrefix(string(reply.Data), `{"task_id":"t","next_run":"2`) {
 			t.Fatalf("after %+v: %s %+v, and the snapshot has %+v", step.body, reply.Data, reply.Error, got)
 		}
 	}
@@ -75,7 +75,7 @@ func TestEachTaskOperationIsInTheSnapshotWhenItIsAnswered(t *testing.T) {
 	var receipt ipc.Receipt
 	expect.OK(t, jsondoc.Unmarshal(h.ReplyFile("a", h.Send("a", "stop-1", ipc.CancelTask{TaskID: "t"})), &receipt))
 	want := ipc.Receipt{SchemaVersion: 1, RequestID: "stop-1", TaskID: "t", Outcome: "cancelled", ObservedAt: receipt.ObservedAt}
-	if _, err := time.Parse(time.RFC3339, receipt.ObservedAt); err != nil || receipt != want || len(h.snapshot("a")) > 0 {
+	if _, err := time.Parse(time.RFC3339, receipt.ObservedAt); err != nil || receipt != want || len(h.snapshot()) > 0 {
 		t.Errorf("got %+v", receipt)
 	}
 }
@@ -95,7 +95,7 @@ func TestABurstWithoutIDsIsAppliedInOrderAndNotAnswered(t *testing.T) {
 	h.bridgeHere()
 	h.wantOK(h.Reply("a", h.Send("a", "last", ipc.PauseTask{TaskID: "t1"})))
 
-	rows := h.snapshot("a")
+	rows := h.snapshot()
 	if len(rows) != 150 || slices.ContainsFunc(rows, func(r row) bool { return r.Status != "paused" }) {
 		t.Errorf("%d tasks are left, or not all are paused", len(rows))
 	}
@@ -120,8 +120,8 @@ func TestADerivedIDFollowsNameBytesAndMtime(t *testing.T) {
 		expect.OK(t, os.WriteFile(path, encode(t, "", task), 0o600))
 		expect.OK(t, os.Chtimes(path, c.mtime, c.mtime))
 		expect.OK(t, os.Rename(path, path+".json"))
-		if h.Ask("a", ipc.CancelTask{TaskID: "none"}); len(h.snapshot("a")) != c.tasks {
-			t.Fatalf("file %d left %d tasks, not %d", i, len(h.snapshot("a")), c.tasks)
+		if h.Ask("a", ipc.CancelTask{TaskID: "none"}); len(h.snapshot()) != c.tasks {
+			t.Fatalf("file %d left %d tasks, not %d", i, len(h.snapshot()), c.tasks)
 		}
 	}
 }
@@ -142,8 +142,8 @@ func TestADerivedIDSurvivesARestart(t *testing.T) {
 	// The claim comes back, as it could in a power cut.
 	expect.OK(t, os.WriteFile(claim, encode(t, "", daily("")), 0o600))
 	h.bridgeHere()
-	if h.awaitEmptySpool(); len(h.snapshot("a")) != 1 || len(h.names("errors")) > 0 {
-		t.Errorf("the tasks are %+v", h.snapshot("a"))
+	if h.awaitEmptySpool(); len(h.snapshot()) != 1 || len(h.names("errors")) > 0 {
+		t.Errorf("the tasks are %+v", h.snapshot())
 	}
 }
 

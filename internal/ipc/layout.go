@@ -14,7 +14,7 @@ const (
 	GroupSnapshot = "available_groups.json"
 )
 
-// ErrorsDir, in the IPC root, holds the files that could not be answered.
+// ErrorsDir is the entry of the IPC root that keeps the requests set aside.
 const ErrorsDir = "errors"
 
 // Session is one of the two containers that a group can run at once.
