@@ -11,12 +11,15 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -49,7 +52,8 @@ type Bridge struct {
 	logger  *slog.Logger
 	root    *heldfs.Dir
 	sockets *heldfs.Dir // the agent socket's directory
-	spool   *spool
+	spools  *heldfs.Dir
+	lock    io.Closer
 	rejects *rejects
 	health  *health
 	link    *link
@@ -90,10 +94,14 @@ func (b *Bridge) open(config *settings.Settings) (err error) {
 	if b.sockets, err = heldfs.Ensure(filepath.Dir(config.AgentSocket())); err != nil {
 		return err
 	}
-	if b.spool, err = openSpool(b.root); err != nil {
+	if b.spools, b.lock, err = lockSpools(b.root); err != nil {
 		return err
 	}
-	if b.rejects, err = openRejects(b.root, b.spool); err != nil {
+	// An earlier bridge may have made a spool and died before it synced it.
+	if err := errors.Join(b.root.Sync(), b.spools.Sync()); err != nil {
+		return err
+	}
+	if b.rejects, err = openRejects(b.root); err != nil {
 		return err
 	}
 	if b.watcher, err = newWatcher(); err != nil {
@@ -110,10 +118,10 @@ func (b *Bridge) Close() {
 	if b.link != nil {
 		b.link.close()
 	}
-	if b.spool != nil {
-		b.spool.close()
+	if b.lock != nil {
+		_ = b.lock.Close()
 	}
-	for _, dir := range []*heldfs.Dir{b.root, b.sockets} {
+	for _, dir := range []*heldfs.Dir{b.root, b.sockets, b.spools} {
 		if dir != nil {
 			dir.Close()
 		}
@@ -203,7 +211,7 @@ func (b *Bridge) tell(asked asks) {
 // cannot open its successor. It describes the root.
 func (b *Bridge) checkOwnDirectories() (heldfs.Info, error) {
 	root, rootErr := b.root.Attached()
-	_, err := b.spool.dir.Attached()
+	_, err := b.spools.Attached()
 	if err = errors.Join(rootErr, err); err == nil && b.tiedToSockets && !b.link.now().up {
 		_, err = b.sockets.Attached()
 	}
@@ -243,22 +251,34 @@ func (b *Bridge) discover(ctx, calls context.Context) error {
 	return errors.Join(err, b.discardOrphans(unopened))
 }
 
-// discardOrphans clears the spool of what came from a directory that is no
-// longer its folder's, so that the folder's next chat inherits nothing.
+// discardOrphans removes each spool whose directory is no longer its folder's,
+// so that the folder's next chat inherits nothing.
 func (b *Bridge) discardOrphans(unopened map[string]bool) error {
-	claims, replies, err := b.spool.list(func(h home) bool {
-		f := b.folders[h.folder]
-		return !unopened[h.folder] && (f == nil || f.home != h)
-	})
-	for _, c := range claims {
-		file, _ := readTaskFile(b.spool.dir, c.name) // what cannot be read is still discarded
-		b.logger.Warn("a request was set aside", "group", c.home.folder, "reason", errDetached)
-		err = errors.Join(err, b.rejects.keep(c.home.folder, c.name, file.data), b.spool.dir.RemoveAll(c.name))
-	}
-	for _, r := range replies {
-		err = errors.Join(err, b.spool.dir.RemoveAll(r.name))
+	names, err := b.spools.Names()
+	for _, name := range names {
+		folder, _, isSpool := strings.Cut(name, ".")
+		if f := b.folders[folder]; isSpool && !unopened[folder] && (f == nil || f.spool.name != name) {
+			b.keepClaims(folder, name)
+			err = errors.Join(err, b.spools.RemoveAll(name))
+		}
 	}
 	return err
+}
+
+// keepClaims gives the owner copies of what an orphaned spool held, if it can.
+func (b *Bridge) keepClaims(folder, name string) {
+	s, err := openSpool(b.spools, name)
+	var claims []*claim
+	if err == nil {
+		defer s.dir.Close()
+		claims, _, err = s.recover()
+	}
+	for _, c := range claims {
+		err = cmp.Or(err, b.rejects.keep(folder, c.name, c.file.data))
+	}
+	if len(claims) > 0 || err != nil {
+		b.health.log.warn("requests were set aside", "group", folder, "count", len(claims), "reason", errors.Join(errDetached, err))
+	}
 }
 
 // signal wakes one goroutine, once however often it is raised meanwhile.

@@ -36,18 +36,18 @@ func (a answer) encode() []byte {
 
 // call translates claims into one call, and its response into their answers.
 // Only task operations come more than one at a time.
-func call(ctx context.Context, authority pb.AuthorityServiceClient, claims []*claim) ([]answer, error) {
+func call(ctx context.Context, authority pb.AuthorityServiceClient, group string, claims []*claim) ([]answer, error) {
 	c := claims[0]
 	var reply any
 	switch body := c.file.request.Body.(type) {
 	case ipc.Policy:
-		response, err := authority.Policy(ctx, &pb.PolicyRequest{Group: c.home.folder})
+		response, err := authority.Policy(ctx, &pb.PolicyRequest{Group: group})
 		if err != nil {
 			return nil, err
 		}
 		reply = vehicleReply(200, response.GetDataJson(), nil)
 	case ipc.Vehicle:
-		group, id, writtenAt := c.envelope()
+		id, writtenAt := c.envelope()
 		response, err := authority.Request(ctx, &pb.RequestRequest{
 			Group: group, RequestId: id, WrittenAt: writtenAt,
 			Method: body.Method, Path: body.Path, Query: body.Query, BodyJson: string(body.Body), Confirmation: body.Confirmation,
@@ -57,13 +57,13 @@ func call(ctx context.Context, authority pb.AuthorityServiceClient, claims []*cl
 		}
 		reply = vehicleReply(response.GetStatus(), response.GetDataJson(), response.DispatchedAtEpoch)
 	case ipc.ListHarnesses:
-		response, err := authority.ListHarnesses(ctx, &pb.ListHarnessesRequest{Group: c.home.folder})
+		response, err := authority.ListHarnesses(ctx, &pb.ListHarnessesRequest{Group: group})
 		if err != nil {
 			return nil, err
 		}
 		reply = ipc.Answered(harnessList(response))
 	case ipc.RunHarness:
-		group, id, writtenAt := c.envelope()
+		id, writtenAt := c.envelope()
 		run, err := authority.RunHarness(ctx, &pb.RunHarnessRequest{
 			Group: group, RequestId: id, WrittenAt: writtenAt,
 			Name: body.Name, Subcommand: body.Subcommand, Args: body.Args, GlobalFlags: body.GlobalFlags,
@@ -76,15 +76,14 @@ func call(ctx context.Context, authority pb.AuthorityServiceClient, claims []*cl
 			Stdout: run.GetStdout(), Stderr: run.GetStderr(), Truncated: run.GetTruncated(), TimedOut: run.GetTimedOut(),
 		})
 	default:
-		return changeTasks(ctx, authority, claims)
+		return changeTasks(ctx, authority, group, claims)
 	}
 	return []answer{{reply: reply}}, nil
 }
 
-// envelope is who asked, under which id, and when. None of it but the id comes
-// from the file's contents.
-func (c *claim) envelope() (group, id string, writtenAt *timestamppb.Timestamp) {
-	return c.home.folder, cmp.Or(c.file.request.ID, c.digest), timestamppb.New(c.writtenAt)
+// envelope is the id and the time that the authority knows the request by.
+func (c *claim) envelope() (id string, writtenAt *timestamppb.Timestamp) {
+	return cmp.Or(c.file.request.ID, c.digest), timestamppb.New(c.writtenAt)
 }
 
 func vehicleReply(status int32, data string, dispatchedAt *float64) ipc.RawReply {
@@ -104,10 +103,10 @@ func harnessList(response *pb.ListHarnessesResponse) (list ipc.HarnessList) {
 	return list
 }
 
-func changeTasks(ctx context.Context, authority pb.AuthorityServiceClient, claims []*claim) ([]answer, error) {
+func changeTasks(ctx context.Context, authority pb.AuthorityServiceClient, group string, claims []*claim) ([]answer, error) {
 	request := &pb.ChangeTasksRequest{}
 	for _, c := range claims {
-		request.Changes = append(request.Changes, taskChange(c))
+		request.Changes = append(request.Changes, taskChange(group, c))
 	}
 	response, err := authority.ChangeTasks(ctx, request)
 	if err != nil {
@@ -133,8 +132,8 @@ func changeTasks(ctx context.Context, authority pb.AuthorityServiceClient, claim
 	return answers, nil
 }
 
-func taskChange(c *claim) *pb.TaskChange {
-	group, id, at := c.envelope()
+func taskChange(group string, c *claim) *pb.TaskChange {
+	id, at := c.envelope()
 	change := &pb.TaskChange{}
 	switch t := c.file.request.Body.(type) {
 	case ipc.ScheduleTask:

@@ -107,7 +107,7 @@ func (f *folder) attempt(claims []*claim) ([]answer, error) {
 	if err := f.persist(f.checkAttached); err != nil {
 		return nil, err
 	}
-	return call(f.calls, f.link, claims)
+	return call(f.calls, f.link, f.name, claims)
 }
 
 func (b *Bridge) shareOf(c *claim) *semaphore.Weighted {
@@ -241,7 +241,7 @@ func (f *folder) persist(step func() error) error {
 			return nil
 		}
 		if f.calls.Err() == nil {
-			f.report(aboutStorage, fmt.Errorf("replies to %s are held up: %w", f.home.folder, rootCause(err)))
+			f.report(aboutStorage, fmt.Errorf("replies to %s are held up: %w", f.name, rootCause(err)))
 		}
 		if pause(f.calls, attempt) != nil {
 			return context.Cause(f.calls)

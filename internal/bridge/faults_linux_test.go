@@ -24,14 +24,14 @@ import (
 
 func TestARefusalIsNotSeenUntilItsClaimIsDurablyGone(t *testing.T) {
 	t.Parallel()
-	for _, dir := range []string{bridge.SpoolDir, "a/tasks"} {
+	for _, dir := range []string{bridge.SpoolDir + "/a.*", "a/tasks"} {
 		t.Run(dir, func(t *testing.T) {
 			t.Parallel()
 			h := newHost(t, "a")
 			h.Run("pause")
 			p, add := h.faultyBridge()
 			h.served("a")
-			add(fault{unix.SYS_FSYNC, unix.EIO, h.path(dir)})
+			add(fault{unix.SYS_FSYNC, unix.EIO, h.glob(dir)[0]})
 			id := h.Send("a", ipc.NewID(), share("never"))
 			h.awaitOutput(p, "replies to a are held up: input/output error")
 			if h.served("a"); exists(h.ReplyPath("a", id)) { // a read needs no sync
@@ -63,7 +63,7 @@ func TestAReplyIsNotSeenWhileItsClaimCannotBeRemoved(t *testing.T) {
 	h := newHost(t, "a")
 	p, add := h.faultyBridge()
 	h.served("a")
-	add(fault{unix.SYS_UNLINKAT, unix.EIO, h.path(bridge.SpoolDir)})
+	add(fault{unix.SYS_UNLINKAT, unix.EIO, h.spoolOf("a")})
 	id := h.Send("a", ipc.NewID(), share("once"))
 	h.awaitOutput(p, "replies to a are held up")
 	if p.Kill(); exists(h.ReplyPath("a", id)) || len(h.spooled()) != 2 {

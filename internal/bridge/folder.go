@@ -30,10 +30,11 @@ const (
 // folder serves one group directory for as long as it keeps its name.
 type folder struct {
 	*Bridge
-	home home
-	dir  *heldfs.Dir
-	id   heldfs.ID
-	log  *warnings
+	name  string
+	spool *spool
+	dir   *heldfs.Dir
+	id    heldfs.ID
+	log   *warnings
 
 	// calls ends when the directory is detached, or a stop runs out of patience.
 	calls  context.Context
@@ -66,11 +67,15 @@ func (b *Bridge) openFolder(calls context.Context, name string) (*folder, error)
 	if err != nil {
 		return nil, err
 	}
-	f := &folder{Bridge: b, dir: dir, log: newWarnings(b.logger.With("group", name)), done: make(chan struct{}), wake: newSignal()}
+	f := &folder{Bridge: b, name: name, dir: dir, log: newWarnings(b.logger.With("group", name)), done: make(chan struct{}), wake: newSignal()}
 	info, err := dir.Stat()
+	var spool string
 	if err == nil {
 		f.id = info.ID
-		f.home, err = homeOf(name, dir, info)
+		spool, err = spoolName(name, dir, info)
+	}
+	if err == nil {
+		f.spool, err = openSpool(b.spools, spool)
 	}
 	if err != nil {
 		dir.Close()
@@ -85,7 +90,7 @@ func (b *Bridge) openFolder(calls context.Context, name string) (*folder, error)
 // checkAttached fails with errDetached, and ends the folder, once its name no
 // longer leads to its directory. A container may still have that mounted.
 func (f *folder) checkAttached() error {
-	info, err := f.root.Lstat(f.home.folder)
+	info, err := f.root.Lstat(f.name)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && info.ID != f.id {
 		f.detach(errDetached)
 	}
@@ -133,6 +138,7 @@ func (f *folder) run(ctx context.Context) {
 	f.carriers.Wait()
 	f.holdTasks(nil)
 	f.dir.Close()
+	f.spool.dir.Close()
 	for _, about := range []string{aboutTasks, aboutEvents, aboutStorage} {
 		f.report(about, nil)
 	}
@@ -146,7 +152,7 @@ const (
 	aboutStorage = "/storage"
 )
 
-func (f *folder) report(about string, problem error) { f.health.set(f.home.folder+about, problem) }
+func (f *folder) report(about string, problem error) { f.health.set(f.name+about, problem) }
 
 // step does all that can be done now. After a failure it does nothing until the
 // next tick, so that a directory we cannot change costs next to nothing.
@@ -268,12 +274,7 @@ func cannotWatch(dir *heldfs.Dir, err error) error {
 
 // recover takes up what an earlier bridge left under way, ahead of all else.
 func (f *folder) recover() error {
-	claims, replies, err := f.spool.list(func(h home) bool { return h == f.home })
-	for _, c := range claims {
-		if err == nil {
-			c.file, err = readTaskFile(f.spool.dir, c.name)
-		}
-	}
+	claims, replies, err := f.spool.recover()
 	if err != nil {
 		return err
 	}

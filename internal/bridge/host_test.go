@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -134,8 +133,16 @@ func (h *host) names(path ...string) (names []string) {
 
 func (h *host) path(path ...string) string { return filepath.Join(h.IPCDir, filepath.Join(path...)) }
 
-func (h *host) spooled() []string {
-	return slices.DeleteFunc(h.names(bridge.SpoolDir), func(name string) bool { return name == "lock" })
+// spooled is the paths of all claims and staged replies.
+func (h *host) spooled() []string { return h.glob(bridge.SpoolDir, "*", "*") }
+
+// spoolOf is the path of a group's spool, which exists once it has been served.
+func (h *host) spoolOf(folder string) string { return h.glob(bridge.SpoolDir, folder+".*")[0] }
+
+func (h *host) glob(pattern ...string) []string {
+	paths, err := filepath.Glob(h.path(pattern...))
+	expect.OK(h.t, err)
+	return paths
 }
 
 func (h *host) awaitEmptySpool() {

@@ -48,14 +48,16 @@ func TestAFileRewrittenAsItIsClaimedIsGivenBack(t *testing.T) {
 	held, err := os.OpenFile(f.inbox.dir.Join("x.json"), os.O_WRONLY, 0)
 	expect.OK(t, err)
 	defer held.Close()
-	w.claim, err = f.spool.claim(f.inbox.dir, f.home, w)
+	w.claim, err = f.spool.claim(f.inbox.dir, w)
 	expect.OK(t, err)
 	_, err = held.WriteString(pauseTwo)
 	expect.OK(t, err, os.Chtimes(f.spool.dir.Join(w.claim.name), then, then))
 
 	c, err := f.take(w)
-	back, _ := os.ReadFile(f.inbox.dir.Join(w.claim.serial + ".json"))
-	if c != nil || err != nil || string(back) != pauseTwo {
+	names, listErr := f.inbox.dir.Names()
+	expect.OK(t, err, listErr)
+	expect.Equal(t, len(names), 1)
+	if back, err := os.ReadFile(f.inbox.dir.Join(names[0])); c != nil || string(back) != pauseTwo {
 		t.Errorf("took %+v, %v, and gave back %q", c, err, back)
 	}
 }

@@ -2,9 +2,12 @@ package bridge
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/heldfs"
 	"github.com/host-authority/host-authority/internal/ipc"
@@ -15,14 +18,16 @@ const (
 	maxRejects = 32
 	// maxOriginBytes is how much of a file's own name its copy keeps.
 	maxOriginBytes = 128
+	serialDigits   = 16
 )
 
 // rejects is the errors directory. It gets copies, named
 // <folder>.<serial>.<name>, and never the entries themselves: those could be
 // links, or be grown through a descriptor that an agent kept.
 type rejects struct {
-	root  *heldfs.Dir
-	spool *spool
+	root *heldfs.Dir
+	// serial is the last copy's. It starts from the clock, to follow an earlier bridge's.
+	serial atomic.Uint64
 
 	mu sync.Mutex
 	// kept lists each folder's copies, oldest first. The host may keep files of
@@ -30,13 +35,14 @@ type rejects struct {
 	kept map[string][]string
 }
 
-func openRejects(root *heldfs.Dir, s *spool) (*rejects, error) {
+func openRejects(root *heldfs.Dir) (*rejects, error) {
 	dir, err := root.EnsureDir(ipc.ErrorsDir, 0o700)
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
-	r := &rejects{root: root, spool: s, kept: map[string][]string{}}
+	r := &rejects{root: root, kept: map[string][]string{}}
+	r.serial.Store(uint64(time.Now().UnixNano()))
 	err = dir.Scan(func(name string) bool {
 		if parts := strings.SplitN(name, ".", 3); len(parts) == 3 && len(parts[1]) == serialDigits && strings.Trim(parts[1], "0123456789abcdef") == "" {
 			r.kept[parts[0]] = append(r.kept[parts[0]], name)
@@ -57,7 +63,7 @@ func (r *rejects) keep(folder, origin string, data []byte) error {
 		return err
 	}
 	defer dir.Close()
-	name := folder + "." + r.spool.nextSerial() + "." + strings.Map(plain, origin[:min(len(origin), maxOriginBytes)])
+	name := fmt.Sprintf("%s.%0*x.%s", folder, serialDigits, r.serial.Add(1), strings.Map(plain, origin[:min(len(origin), maxOriginBytes)]))
 	err = dir.Write(name, heldfs.WriteOptions{}, data)
 
 	r.mu.Lock()
@@ -82,7 +88,7 @@ func plain(r rune) rune {
 // setAside logs why a file is not carried, and keeps a copy of what was read of it.
 func (f *folder) setAside(name string, data []byte, why error) {
 	f.log.warn("a request was set aside", "file", shorten(name), "reason", shorten(why.Error()))
-	if err := f.rejects.keep(f.home.folder, name, data); err != nil {
+	if err := f.rejects.keep(f.name, name, data); err != nil {
 		f.log.warn("no copy of it was kept", "error", shorten(err.Error()))
 	}
 }

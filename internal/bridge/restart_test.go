@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/host-authority/host-authority/internal/bridge"
 	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
@@ -60,7 +59,7 @@ func (h *host) killedWith(id string, body ipc.Vehicle) []string {
 	h.authority.Kill()
 	release()
 	h.Serve()
-	return strings.Split(h.spooled()[0], ".")
+	return strings.Split(filepath.Base(h.spooled()[0]), ".")
 }
 
 func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
@@ -83,13 +82,13 @@ func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
 			t.Parallel()
 			h, id := newHost(t, "a"), ipc.NewID()
 			parts := h.killedWith(id, share("x"))
-			claim := h.path(bridge.SpoolDir, strings.Join(parts, "."))
+			claim := filepath.Join(h.spoolOf("a"), strings.Join(parts, "."))
 			if c.staged != nil {
-				name := strings.Join(append(parts[:3:3], "default", id, "reply"), ".")
-				expect.OK(t, os.WriteFile(h.path(bridge.SpoolDir, name), []byte(*c.staged), 0o600))
+				name := strings.Join([]string{parts[0], "default", id, "reply"}, ".")
+				expect.OK(t, os.WriteFile(filepath.Join(h.spoolOf("a"), name), []byte(*c.staged), 0o600))
 			}
-			if parts[3] = strconv.FormatInt(time.Now().Add(-c.age).UnixNano(), 10); c.claim {
-				expect.OK(t, os.Rename(claim, h.path(bridge.SpoolDir, strings.Join(parts, "."))))
+			if parts[1] = strconv.FormatInt(time.Now().Add(-c.age).UnixNano(), 10); c.claim {
+				expect.OK(t, os.Rename(claim, filepath.Join(h.spoolOf("a"), strings.Join(parts, "."))))
 			} else {
 				expect.OK(t, os.Remove(claim))
 			}
@@ -112,9 +111,9 @@ func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
 func TestAClaimDoesNotOutliveItsGroup(t *testing.T) {
 	t.Parallel()
 	h, id := newHost(t, "a"), ipc.NewID()
-	parts := h.killedWith(id, battery)
-	staged := strings.Join([]string{parts[0], parts[1], "0", "default", "other", "reply"}, ".")
-	expect.OK(t, os.WriteFile(h.path(bridge.SpoolDir, staged), []byte(`{"schema_version":1,"data":"private"}`), 0o600))
+	h.killedWith(id, battery)
+	const staged = "0.default.other.reply"
+	expect.OK(t, os.WriteFile(filepath.Join(h.spoolOf("a"), staged), []byte(`{"schema_version":1,"data":"private"}`), 0o600))
 	h.Run("group", "remove", "a")
 	expect.OK(t, os.RemoveAll(h.path(".removed"))) // which frees the inode for the next directory
 	h.AddGroup("a", "trusted")

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/heldfs"
@@ -19,11 +18,12 @@ import (
 // name cannot be a folder's, so no container has it mounted.
 const SpoolDir = ".bridge"
 
-// The spool's whole state is in the names of its files, so that each step is
-// one atomic change to a directory:
+// Each group directory has a spool of its own, so that groups do not queue for
+// one directory's lock. A spool's whole state is in the names of its files, so
+// each step is one atomic change:
 //
-//	<folder>.<identity>.<serial>.<written at>.<digest>.claim
-//	<folder>.<identity>.<serial>.<session>.<request id>.reply
+//	<folder>.<identity>/<serial>.<written at>.<digest>.claim
+//	<folder>.<identity>/<serial>.<session>.<request id>.reply
 //
 // A claim is submitted until it is removed. A reply is published only once the
 // claim with its serial has been removed.
@@ -32,42 +32,47 @@ const (
 	replySuffix = "reply"
 )
 
-type spool struct {
-	dir    *heldfs.Dir
-	lock   io.Closer
-	serial atomic.Uint64
+// lockSpools holds the directory of the spools, and keeps a second bridge out.
+func lockSpools(root *heldfs.Dir) (*heldfs.Dir, io.Closer, error) {
+	dir, err := root.EnsureDir(SpoolDir, 0o700)
+	if err != nil {
+		return nil, nil, err
+	}
+	lock, err := dir.Lock("lock")
+	if errors.Is(err, heldfs.ErrLocked) {
+		err = fmt.Errorf("another bridge serves %s; stop it first: %w", root.Path(), err)
+	}
+	if err != nil {
+		dir.Close()
+		return nil, nil, err
+	}
+	return dir, lock, nil
 }
 
-// home names one directory that a folder has had. When the folder is removed
-// and added again, it has another.
-type home struct{ folder, identity string }
-
-func homeOf(folder string, dir *heldfs.Dir, info heldfs.Info) (home, error) {
+// spoolName belongs to one directory. When its folder is removed and added
+// again, the new directory gets another.
+func spoolName(folder string, dir *heldfs.Dir, info heldfs.Info) (string, error) {
 	var born int64
 	err := dir.Control("stat", func(fd int) error {
 		born = birth(fd)
 		return nil
 	})
 	// Inode numbers are used again, and device numbers change at a reboot.
-	sum := sha256.Sum256(fmt.Append(nil, info.ID.Inode, born))
-	return home{folder: folder, identity: fmt.Sprintf("%x", sum[:8])}, err
+	identity := sha256.Sum256(fmt.Append(nil, info.ID.Inode, born))
+	return fmt.Sprintf("%s.%x", folder, identity[:8]), err
 }
 
-// spooled is what claims and replies have in common.
-type spooled struct {
-	name   string
-	home   home
-	serial string
-}
-
-func (s spooled) with(first, second, suffix string) spooled {
-	s.name = strings.Join([]string{s.home.folder, s.home.identity, s.serial, first, second, suffix}, ".")
-	return s
+type spool struct {
+	name string
+	dir  *heldfs.Dir
+	// serial is the last claim's. Only the folder's own goroutine claims.
+	serial uint64
 }
 
 // claim is a task file that has left its directory.
 type claim struct {
-	spooled
+	name      string
+	serial    uint64
 	writtenAt time.Time
 	digest    string
 	// origin is the name that it had, or after a restart its name in the spool.
@@ -77,80 +82,50 @@ type claim struct {
 
 // stagedReply is a reply that is written but not yet visible.
 type stagedReply struct {
-	spooled
+	name    string
 	session ipc.Session
 	id      string
 	size    int
 }
 
-func openSpool(root *heldfs.Dir) (*spool, error) {
-	dir, err := root.EnsureDir(SpoolDir, 0o700)
-	if err != nil {
-		return nil, err
-	}
-	s := &spool{dir: dir}
-	if s.lock, err = dir.Lock("lock"); errors.Is(err, heldfs.ErrLocked) {
-		err = fmt.Errorf("another bridge serves %s; stop it first: %w", root.Path(), err)
-	}
-	if err == nil {
-		// An earlier bridge may have made the spool and died before it synced it.
-		err = errors.Join(root.Sync(), s.recover())
-	}
-	if err != nil {
-		s.close()
-		return nil, err
-	}
-	return s, nil
+// entryName sorts by serial.
+func entryName(serial uint64, first, second, suffix string) string {
+	return fmt.Sprintf("%016x.%s.%s.%s", serial, first, second, suffix)
 }
 
-// recover drops each reply whose claim was never retired, which may be torn,
-// and has serials go on from the last even if the clock was set back.
-func (s *spool) recover() error {
-	claims, replies, err := s.list(func(home) bool { return true })
-	s.serial.Store(uint64(time.Now().UnixNano()))
-	unretired := map[string]bool{}
-	for _, c := range claims {
-		unretired[c.serial] = true
-		serial, _ := strconv.ParseUint(c.serial, 16, 64)
-		s.serial.Store(max(s.serial.Load(), serial))
-	}
-	for _, r := range replies {
-		if unretired[r.serial] {
-			err = errors.Join(err, s.dir.Remove(r.name))
-		}
-	}
-	return err
+func openSpool(spools *heldfs.Dir, name string) (*spool, error) {
+	dir, err := spools.EnsureDir(name, 0o700)
+	return &spool{name: name, dir: dir}, err
 }
 
-func (s *spool) close() {
-	if s.lock != nil {
-		_ = s.lock.Close()
-	}
-	s.dir.Close()
-}
-
-const serialDigits = 16
-
-// nextSerial sorts after every earlier one.
-func (s *spool) nextSerial() string { return fmt.Sprintf("%0*x", serialDigits, s.serial.Add(1)) }
-
-// list returns, unread and oldest first, what came from the wanted homes.
-func (s *spool) list(wanted func(home) bool) (claims []*claim, replies []stagedReply, err error) {
+// recover returns what an earlier bridge left, oldest first, with the claims
+// read. It drops each reply whose claim was never retired, which may be torn.
+func (s *spool) recover() (claims []*claim, replies []stagedReply, err error) {
 	names, err := s.dir.Names()
 	if err != nil {
 		return nil, nil, err
 	}
-	slices.Sort(names)
+	slices.Sort(names) // a claim before its reply, since a digit sorts before a letter
 	for _, name := range names {
 		parts := strings.Split(name, ".")
-		if len(parts) != 6 || !wanted(home{parts[0], parts[1]}) {
+		serial, notOurs := strconv.ParseUint(parts[0], 16, 64)
+		if len(parts) != 4 || notOurs != nil {
 			continue
 		}
-		entry := spooled{name: name, home: home{parts[0], parts[1]}, serial: parts[2]}
-		if nanoseconds, err := strconv.ParseInt(parts[3], 10, 64); err == nil && parts[5] == claimSuffix {
-			claims = append(claims, &claim{spooled: entry, writtenAt: time.Unix(0, nanoseconds), digest: parts[4], origin: name})
-		} else if parts[5] == replySuffix {
-			replies = append(replies, stagedReply{spooled: entry, session: ipc.Session(parts[3]), id: parts[4]})
+		s.serial = serial
+		switch {
+		case parts[3] == claimSuffix:
+			nanoseconds, _ := strconv.ParseInt(parts[1], 10, 64) // failing that, it is long expired
+			c := &claim{name: name, serial: serial, writtenAt: time.Unix(0, nanoseconds), digest: parts[2], origin: name}
+			c.file, err = readTaskFile(s.dir, name)
+			claims = append(claims, c)
+		case len(claims) > 0 && claims[len(claims)-1].serial == serial:
+			err = s.dir.Remove(name)
+		default:
+			replies = append(replies, stagedReply{name: name, session: ipc.Session(parts[1]), id: parts[2]})
+		}
+		if err != nil {
+			return nil, nil, err
 		}
 	}
 	return claims, replies, nil
@@ -158,19 +133,20 @@ func (s *spool) list(wanted func(home) bool) (claims []*claim, replies []stagedR
 
 // claim moves a waiting file out of tasks. Whatever has its name by then is
 // what moves, so the caller must read the claim and compare.
-func (s *spool) claim(tasks *heldfs.Dir, h home, w *waiting) (*claim, error) {
-	entry := spooled{home: h, serial: s.nextSerial()}.with(strconv.FormatInt(w.writtenAt.UnixNano(), 10), w.digest, claimSuffix)
-	if err := tasks.Rename(w.name, s.dir, entry.name); err != nil {
+func (s *spool) claim(tasks *heldfs.Dir, w *waiting) (*claim, error) {
+	s.serial++
+	name := entryName(s.serial, strconv.FormatInt(w.writtenAt.UnixNano(), 10), w.digest, claimSuffix)
+	if err := tasks.Rename(w.name, s.dir, name); err != nil {
 		return nil, err
 	}
-	return &claim{spooled: entry, writtenAt: w.writtenAt, digest: w.digest, origin: w.name}, nil
+	return &claim{name: name, serial: s.serial, writtenAt: w.writtenAt, digest: w.digest, origin: w.name}, nil
 }
 
 // stage writes the reply to c.
 func (s *spool) stage(c *claim, reply []byte, owner heldfs.Info) (stagedReply, error) {
 	request := c.file.request
-	staged := stagedReply{spooled: c.with(string(request.Session), request.ID, replySuffix), session: request.Session, id: request.ID, size: len(reply)}
-	return staged, s.write(staged.name, reply, owner)
+	name := entryName(c.serial, string(request.Session), request.ID, replySuffix)
+	return stagedReply{name: name, session: request.Session, id: request.ID, size: len(reply)}, s.write(name, reply, owner)
 }
 
 // write puts reply at name, in place of whatever a failed attempt left.

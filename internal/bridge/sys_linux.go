@@ -27,7 +27,7 @@ func (b *Bridge) Confine() {
 		return
 	}
 	const files = ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSRemoveFile | ll.AccessFSMakeReg |
-		ll.AccessFSReadDir | ll.AccessFSMakeDir | ll.AccessFSRefer
+		ll.AccessFSReadDir | ll.AccessFSMakeDir | ll.AccessFSRemoveDir | ll.AccessFSRefer
 	err = landlock.V10.BestEffort().Restrict(
 		landlock.PathAccess(files, b.root.Path()),
 		landlock.PathAccess(ll.AccessFSResolveUnix, b.sockets.Path()))

@@ -84,7 +84,7 @@ func (f *folder) take(w *waiting) (c *claim, err error) {
 		if same, err := f.inbox.unchanged(w); !same {
 			return nil, err
 		}
-		if w.claim, err = f.spool.claim(f.inbox.dir, f.home, w); err != nil {
+		if w.claim, err = f.spool.claim(f.inbox.dir, w); err != nil {
 			if same, checkErr := f.inbox.unchanged(w); !same {
 				return nil, checkErr
 			}
@@ -103,5 +103,5 @@ func (f *folder) take(w *waiting) (c *claim, err error) {
 	if f.inbox.dir == nil {
 		return nil, fs.ErrNotExist
 	}
-	return nil, f.spool.dir.Rename(c.name, f.inbox.dir, c.serial+ipc.RequestSuffix)
+	return nil, f.spool.dir.Rename(c.name, f.inbox.dir, ipc.NewID()+ipc.RequestSuffix)
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/host-authority/host-authority/internal/bridge"
 	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/jsondoc"
@@ -134,7 +133,7 @@ func TestADerivedIDSurvivesARestart(t *testing.T) {
 	thaw := h.freezeAuthority()
 	h.WriteTaskFile("a", "x.json", encode(t, "", daily("")))
 	testbed.Eventually(t, "it is claimed", func() bool { return len(h.spooled()) == 1 })
-	claim := h.path(bridge.SpoolDir, h.spooled()[0])
+	claim := h.spooled()[0]
 	thaw()
 	h.awaitEmptySpool()
 	p.Kill()
