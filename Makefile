@@ -1,7 +1,7 @@
 TOOLS ?= $(CURDIR)/.tools
 export PATH := $(TOOLS):$(PATH)
 
-.PHONY: build demo test lint generate check-generated dist bench torture bubblewrap clean
+.PHONY: build demo test lint generate check-generated bench torture torture-mutants bubblewrap clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -28,6 +28,15 @@ generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 check-generated: generate
 	@test -z "$$(git status --porcelain proto)" || { git status --short proto; echo "run make generate and commit the result"; exit 1; }
 
+# BENCHFLAGS=-scale=10 tries ten times the groups, tasks, cars and journal files.
+bench: build bubblewrap
+	cd internal/bench && AUTHORITY_TEST_BIN=$(CURDIR)/bin go test -run '^$$' -bench . -benchtime 3s -timeout 1h $(BENCHFLAGS)
+
+torture: torture-mutants
+
+torture-mutants: bubblewrap
+	cd internal/torture/mutants && go test -long -timeout 2h
+
 clean:
 	rm -rf bin dist .tools
 
@@ -40,3 +49,5 @@ $(TOOLS)/protoc-gen-go:
 	GOBIN=$(TOOLS) go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 $(TOOLS)/protoc-gen-go-grpc:
 	GOBIN=$(TOOLS) go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+
+include packaging/dist.mk examples/examples.mk internal/torture/torture.mk

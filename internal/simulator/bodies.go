@@ -72,6 +72,8 @@ var readBodies = map[string]string{
 "phantom_drain_percent":0.8,"energy_remaining":47.9,"lifetime_energy_used":8214.3,"pack_current":-0.4,
 "pack_voltage":371.6,"module_temp_min":17.5,"module_temp_max":19,"latitude":` + latitude + `,"longitude":` + longitude + `}`,
 	"battery_health": `{"result":{"max_range":309.8,"max_ideal_range":346.1,"capacity":74.6}}`,
+	"states": `{"results":[{"id":7100000001,"timestamp":$seconds,"state":"online","charging_state":"Stopped","shift_state":"P",
+"battery_level":$battery,"latitude":` + latitude + `,"longitude":` + longitude + `,"elevation":212,"odometer":20418.6,"locked":1}]}`,
 	"tire_pressure": `{"front_left":2.85,"front_right":2.875,"rear_left":2.9,"rear_right":2.35,"front_left_status":"normal",
 "front_right_status":"normal","rear_left_status":"normal","rear_right_status":"low","timestamp":$seconds}`,
 	"firmware_alerts": `{"results":[{"timestamp":1704103200,"name":"VCFRONT_a361_washerFluidLow",

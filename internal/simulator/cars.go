@@ -100,6 +100,17 @@ func (s *Simulator) AddCars(n int) (vins []string) {
 	return vins
 }
 
+// SetCars adds cars, or removes the latest, until the account has n.
+func (s *Simulator) SetCars(n int) {
+	s.AddCars(n - len(read(s, &s.account.vehicles)))
+	s.locked(func() {
+		for _, v := range s.account.vehicles[n:] {
+			delete(s.account.byVIN, v.vin)
+		}
+		s.account.vehicles, s.account.inventory = s.account.vehicles[:n], nil
+	})
+}
+
 // Effects counts the writes that Tessie carried out, on any car and by either
 // method. key is exactly one of: a write's name ("lock", "share", "set_tag"), a
 // value given to share, or "" for all of them.

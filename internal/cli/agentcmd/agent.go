@@ -2,8 +2,6 @@
 package agentcmd
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -99,10 +97,7 @@ func list[T any](cmd *cobra.Command, items []T, err error, header string, row fu
 	if err != nil {
 		return show[T](cmd, nil, err, nil)
 	}
-	// A table is written a cell at a time, and main's can have 100,000 rows.
-	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
-	cmd.SetOut(out)
-	return cmp.Or(command.List(cmd, items, header, row), out.Flush())
+	return command.List(cmd, items, header, row)
 }
 
 // say prints a line.

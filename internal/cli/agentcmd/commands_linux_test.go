@@ -26,12 +26,6 @@ func TestEveryOperationHasACommand(t *testing.T) {
 		"set_temperatures": "--temperature 21.5", "set_charge_limit": "--percent 70", "share": "--value Berlin",
 		"set_drive_tag": fmt.Sprint("--tag work --drives ", simulator.FirstDriveID),
 	}
-	b.cars.Intercept(func(r simulator.Request) *simulator.Fault {
-		if strings.HasSuffix(r.Path, "/states") {
-			return &simulator.Fault{Body: `{"results":[]}`}
-		}
-		return nil
-	})
 	controls := 0
 	for _, op := range operation.All {
 		line := op.Name + " " + required[op.Name]

@@ -1,6 +1,8 @@
 package command
 
 import (
+	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -59,7 +61,8 @@ func List[T any](cmd *cobra.Command, items []T, header string, row func(T) []str
 	if WantsJSON(cmd) {
 		return JSON(cmd, items)
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+	out := bufio.NewWriter(cmd.OutOrStdout()) // the table writes cell by cell
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, header) //nolint:errcheck // Flush reports it
 	for _, item := range items {
 		cells := row(item)
@@ -68,7 +71,7 @@ func List[T any](cmd *cobra.Command, items []T, header string, row func(T) []str
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t")) //nolint:errcheck // Flush reports it
 	}
-	return table.Flush()
+	return errors.Join(table.Flush(), out.Flush())
 }
 
 // Time is how tables show an instant.

@@ -1,0 +1,159 @@
+package bench
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/host-authority/host-authority/internal/expect"
+	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/testbed"
+)
+
+// host is an installation with the policy of testbed, not yet started.
+type host struct {
+	*testbed.Host
+	b                 *testing.B
+	authority, bridge *testbed.Process
+}
+
+func newHost(b *testing.B) *host {
+	h := &host{Host: testbed.New(b), b: b}
+	h.TessieEnabled, h.TasksEnabled = true, true
+	h.InstallPolicy(testbed.Policy)
+	return h
+}
+
+// start runs both programs, with owner as main, and read and folders trusted.
+func (h *host) start(folders ...string) *host {
+	h.authority = h.Serve()
+	h.AddGroup("owner", "main")
+	for _, folder := range append(folders, "read") {
+		h.AddGroup(folder, "trusted")
+	}
+	h.bridge = h.Bridge()
+	h.Ask("read", ipc.Policy{})
+	return h
+}
+
+func numbered(n int) (folders []string) {
+	for i := range n {
+		folders = append(folders, fmt.Sprint("g", i))
+	}
+	return folders
+}
+
+func (h *host) ok(_ any, err error) { expect.OK(h.b, err) }
+
+func (h *host) healthCheck() {
+	h.ok(healthpb.NewHealthClient(h.AgentConn).Check(h.b.Context(), &healthpb.HealthCheckRequest{}))
+}
+
+// play starts the test binary in a role, and returns the line that it prints when ready.
+func (h *host) play(role string, args ...string) []byte {
+	self, err := os.Executable()
+	expect.OK(h.b, err)
+	cmd := exec.Command(self, args...)
+	cmd.Env = []string{roleVariable + "=" + role}
+	process := h.Start(cmd)
+	testbed.Eventually(h.b, role+" is ready", func() bool { return strings.HasSuffix(process.Output(), "\n") })
+	return []byte(process.Output())
+}
+
+// arrivals is a bare, blocking inotify descriptor for files renamed into some directories.
+type arrivals struct {
+	fd     int
+	buffer [64 << 10]byte
+}
+
+func watch(dirs ...string) (a *arrivals, err error) {
+	a = &arrivals{}
+	a.fd, err = unix.InotifyInit1(unix.IN_CLOEXEC)
+	for _, dir := range dirs {
+		_, watchErr := unix.InotifyAddWatch(a.fd, dir, unix.IN_MOVED_TO)
+		err = errors.Join(err, watchErr)
+	}
+	return a, err
+}
+
+func (a *arrivals) next() (names []string) {
+	for len(names) == 0 {
+		n, _ := unix.Read(a.fd, a.buffer[:])
+		for rest := a.buffer[:max(n, 0)]; len(rest) > 0; {
+			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(rest[12:])
+			names, rest = append(names, string(bytes.TrimRight(rest[unix.SizeofInotifyEvent:end], "\x00"))), rest[end:]
+		}
+	}
+	return names
+}
+
+func (h *host) replies(folders ...string) *arrivals {
+	var inputs []string
+	for _, folder := range folders {
+		inputs = append(inputs, filepath.Join(h.IPCDir, folder, ipc.DefaultSession.InputDir()))
+	}
+	replies, err := watch(inputs...)
+	expect.OK(h.b, err)
+	h.b.Cleanup(func() { _ = unix.Close(replies.fd) })
+	return replies
+}
+
+// byFile returns a function that sends each body as a task file and waits for its reply.
+func (h *host) byFile(folder string, bodies ...ipc.Body) func() {
+	replies := h.replies(folder)
+	return func() {
+		for _, body := range bodies {
+			id := h.Send(folder, ipc.NewID(), body)
+			for !slices.Contains(replies.next(), ipc.ReplyName(id)) {
+				continue // a reply to some other way of asking
+			}
+			if reply := h.ReplyFile(folder, id); bytes.HasPrefix(reply, []byte(`{"schema_version":1,"error"`)) {
+				h.b.Fatalf("%s", reply)
+			}
+		}
+	}
+}
+
+// fileEcho answers each task file of one group's directory with its own bytes.
+func fileEcho(args []string) error {
+	tasks, input := filepath.Join(args[0], ipc.TasksDir), filepath.Join(args[0], ipc.DefaultSession.InputDir())
+	if err := errors.Join(os.MkdirAll(tasks, 0o700), os.Mkdir(input, 0o700)); err != nil {
+		return err
+	}
+	requests, err := watch(tasks)
+	for fmt.Println("ready"); err == nil; {
+		for _, name := range requests.next() {
+			data, readErr := os.ReadFile(tasks + "/" + name)
+			err = errors.Join(readErr, os.Remove(tasks+"/"+name), os.WriteFile(input+"/tmp", data, 0o600),
+				os.Rename(input+"/tmp", input+"/"+ipc.ReplyName(strings.TrimSuffix(name, ipc.RequestSuffix))))
+		}
+	}
+	return err
+}
+
+// echo returns the floor of a task file's way there and back.
+func (h *host) echo() func() {
+	h.play("echo", filepath.Join(h.IPCDir, ".echo"))
+	return h.byFile(".echo", ipc.Policy{})
+}
+
+// appendAndSync returns the floor of one durable record.
+func (h *host) appendAndSync() func() {
+	file, err := os.CreateTemp(h.Root, "log")
+	expect.OK(h.b, err)
+	h.b.Cleanup(func() { _ = file.Close() })
+	return func() {
+		h.ok(file.Write(make([]byte, 500)))
+		expect.OK(h.b, file.Sync())
+	}
+}
