@@ -68,3 +68,12 @@ func TestFieldTellsAbsentFromNull(t *testing.T) {
 	expect.Equal(t, []jsondoc.Field[int]{got.A, got.B, got.C}, []jsondoc.Field[int]{jsondoc.Some(1), {Present: true, Null: true}, {}})
 	expect.Says(t, jsondoc.Unmarshal([]byte(`{"a":1}`), &got), "unknown")
 }
+
+func TestAWholeNumberMayHaveAPoint(t *testing.T) {
+	for _, saved := range []string{"20", "20.0", "2e1"} {
+		root, err := jsondoc.Parse([]byte(saved))
+		expect.OK(t, err)
+		value, _ := root.Int(1, 100)
+		expect.Equal(t, value, 20)
+	}
+}

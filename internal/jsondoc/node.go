@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -152,14 +153,14 @@ func (n Node) Float(least, most float64) (float64, bool) {
 	return value, true
 }
 
-// Int returns a whole number from least to most.
+// Int returns a whole number from least to most, however it is written.
 func (n Node) Int(least, most int) (int, bool) {
-	value, err := strconv.Atoi(string(n.raw))
-	if err != nil || value < least || value > most {
+	value, err := strconv.ParseFloat(string(n.raw), 64)
+	if err != nil || value != math.Trunc(value) || value < float64(least) || value > float64(most) {
 		n.Faultf("must be a whole number from %d to %d", least, most)
 		return 0, false
 	}
-	return value, true
+	return int(value), true
 }
 
 func (n Node) is(kind jsontext.Kind, name string) bool {

@@ -132,8 +132,12 @@ func details(r *audit.Record) string {
 		}
 	}
 	add("", r.Subject)
-	for _, arg := range r.Args {
-		add("", printable.Quote(arg))
+	if r.Kind == audit.KindMount && len(r.Args) > 0 {
+		add("mounts=", strconv.Itoa(len(r.Args))) // --json lists them
+	} else {
+		for _, arg := range r.Args {
+			add("", printable.Quote(arg))
+		}
 	}
 	add("by=", r.By)
 	if r.Status != 0 {
