@@ -63,7 +63,7 @@ func TestAReplyIsNotSeenWhileItsClaimCannotBeRemoved(t *testing.T) {
 	h := newHost(t, "a")
 	p, add := h.faultyBridge()
 	h.served("a")
-	add(fault{unix.SYS_UNLINKAT, unix.EIO, h.spoolOf("a")})
+	add(fault{unix.SYS_UNLINKAT, unix.EIO, h.spool()})
 	id := h.Send("a", ipc.NewID(), share("once"))
 	h.awaitOutput(p, "replies to a are held up")
 	if p.Kill(); exists(h.ReplyPath("a", id)) || len(h.spooled()) != 2 {

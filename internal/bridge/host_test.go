@@ -136,8 +136,8 @@ func (h *host) path(path ...string) string { return filepath.Join(h.IPCDir, file
 // spooled is the paths of all claims and staged replies.
 func (h *host) spooled() []string { return h.glob(bridge.SpoolDir, "*", "*") }
 
-// spoolOf is the path of a group's spool, which exists once it has been served.
-func (h *host) spoolOf(folder string) string { return h.glob(bridge.SpoolDir, folder+".*")[0] }
+// spool is the path of the only group's spool, which exists once it has been served.
+func (h *host) spool() string { return h.glob(bridge.SpoolDir, "*.*")[0] }
 
 func (h *host) glob(pattern ...string) []string {
 	paths, err := filepath.Glob(h.path(pattern...))

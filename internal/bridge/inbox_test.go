@@ -11,6 +11,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/coretest"
 	"github.com/host-authority/host-authority/internal/expect"
+	"github.com/host-authority/host-authority/internal/heldfs"
 )
 
 // These tests step a folder by hand, to reach moments too brief to hit from outside.
@@ -88,4 +89,22 @@ func TestAListingKeepsOnlyTheOldest(t *testing.T) {
 	if got, more, err := f.inbox.list(3); err != nil || !more || !slices.Equal(got, []string{"19.json", "18.json", "17.json"}) {
 		t.Errorf("got %v, %t, %v", got, more, err)
 	}
+}
+
+func TestAReusedInodeNumberGetsAnotherSpool(t *testing.T) {
+	var names [2]string
+	var births [2]int64
+	for i := range names {
+		time.Sleep(20 * time.Millisecond) // a tick of the file clock
+		dir, err := heldfs.Open(t.TempDir())
+		expect.OK(t, err)
+		names[i], err = spoolName("a", dir, heldfs.Info{ID: heldfs.ID{Inode: 7}})
+		expect.OK(t, err, dir.Control("stat", func(fd int) error {
+			births[i] = birth(fd)
+			return nil
+		}))
+		dir.Close()
+	}
+	// Not every file system keeps the time of birth.
+	expect.Equal(t, names[0] != names[1], births[1] != 0)
 }

@@ -82,13 +82,13 @@ func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
 			t.Parallel()
 			h, id := newHost(t, "a"), ipc.NewID()
 			parts := h.killedWith(id, share("x"))
-			claim := filepath.Join(h.spoolOf("a"), strings.Join(parts, "."))
+			claim := filepath.Join(h.spool(), strings.Join(parts, "."))
 			if c.staged != nil {
 				name := strings.Join([]string{parts[0], "default", id, "reply"}, ".")
-				expect.OK(t, os.WriteFile(filepath.Join(h.spoolOf("a"), name), []byte(*c.staged), 0o600))
+				expect.OK(t, os.WriteFile(filepath.Join(h.spool(), name), []byte(*c.staged), 0o600))
 			}
 			if parts[1] = strconv.FormatInt(time.Now().Add(-c.age).UnixNano(), 10); c.claim {
-				expect.OK(t, os.Rename(claim, filepath.Join(h.spoolOf("a"), strings.Join(parts, "."))))
+				expect.OK(t, os.Rename(claim, filepath.Join(h.spool(), strings.Join(parts, "."))))
 			} else {
 				expect.OK(t, os.Remove(claim))
 			}
@@ -113,7 +113,7 @@ func TestAClaimDoesNotOutliveItsGroup(t *testing.T) {
 	h, id := newHost(t, "a"), ipc.NewID()
 	h.killedWith(id, battery)
 	const staged = "0.default.other.reply"
-	expect.OK(t, os.WriteFile(filepath.Join(h.spoolOf("a"), staged), []byte(`{"schema_version":1,"data":"private"}`), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(h.spool(), staged), []byte(`{"schema_version":1,"data":"private"}`), 0o600))
 	h.Run("group", "remove", "a")
 	expect.OK(t, os.RemoveAll(h.path(".removed"))) // which frees the inode for the next directory
 	h.AddGroup("a", "trusted")
