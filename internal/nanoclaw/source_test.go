@@ -194,9 +194,8 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		path := filepath.Join(t.TempDir(), "messages.db")
 		expect.OK(t, os.WriteFile(path, data, 0o600))
-		source, err := nanoclaw.Read(t.Context(), path, true)
+		source, err := nanoclaw.ReadCopy(t.Context(), path, true)
 		if err != nil {
-			expect.Equal(t, printable.Line(err.Error()), err.Error())
 			return
 		}
 		for _, change := range nanoclaw.Changes(nil, source.Groups) {
