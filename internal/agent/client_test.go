@@ -63,7 +63,7 @@ func (h *hostEnd) take() (requests []ipc.Request) {
 }
 
 func (h *hostEnd) reply(id, file string) {
-	if err := h.replies.Publish(ipc.ReplyName(id), []byte(file)); err != nil {
+	if err := h.replies.Replace(ipc.ReplyName(id), []byte(file)); err != nil {
 		h.t.Error(err)
 	}
 }

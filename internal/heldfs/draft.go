@@ -36,8 +36,11 @@ func (d *Dir) Draft(data []byte, modified time.Time) (*Draft, error) {
 	return draft, nil
 }
 
-// Publish puts the draft at name, as Dir.Publish would.
+// Publish atomically puts the draft at name. It is not durable, so it suits only
+// files that are written again at each start.
 func (f *Draft) Publish(name string) error {
+	// Renaming over a file makes ext4 write the new one out first; an exchange
+	// does not, and also displaces a directory planted at name.
 	if f.dir.at("exchange", name, func(dirfd int) error { return exchange(dirfd, f.temporary, name) }) == nil {
 		return f.dir.RemoveAll(f.temporary)
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -112,7 +113,7 @@ func TestNoOperationLeavesTheDirectory(t *testing.T) {
 	is(t, dir.Create("dangling", nil), fs.ErrExist)
 	_, err = dir.Lock("dangling")
 	is(t, err, heldfs.ErrUnsafe)
-	expect.OK(t, dir.Publish("file", []byte("new")), dir.Replace("dangling", []byte("new")), dir.RemoveAll("link"))
+	expect.OK(t, publish(dir, "file", []byte("new")), dir.Replace("dangling", []byte("new")), dir.RemoveAll("link"))
 
 	names, err := outside.Names()
 	expect.OK(t, err)
@@ -155,16 +156,24 @@ func TestCreateHasOneWinner(t *testing.T) {
 	expect.Equal(t, winners.Load(), 1)
 }
 
+func publish(dir *heldfs.Dir, name string, data []byte) error {
+	draft, err := dir.Draft(data, time.Now())
+	if err != nil {
+		return err
+	}
+	return draft.Publish(name)
+}
+
 func TestAReaderNeverSeesPartOfAReplacement(t *testing.T) {
 	dir := held(t)
 	versions := [][]byte{bytes.Repeat([]byte("a"), 50_000), bytes.Repeat([]byte("b"), 70_000)}
-	expect.OK(t, os.MkdirAll(dir.Join("file/planted"), 0o700), dir.Publish("file", versions[0][:1], versions[0][1:]))
+	expect.OK(t, os.MkdirAll(dir.Join("file/planted"), 0o700), publish(dir, "file", versions[0]))
 	var done atomic.Bool
 	var writer sync.WaitGroup
 	writer.Go(func() {
 		defer done.Store(true)
 		for range 50 {
-			if err := errors.Join(dir.Replace("file", versions[1]), dir.Publish("file", versions[0])); err != nil {
+			if err := errors.Join(dir.Replace("file", versions[1]), publish(dir, "file", versions[0])); err != nil {
 				t.Error(err)
 			}
 		}
@@ -185,7 +194,7 @@ func TestScanSeesEveryEntryAndStopsWhenTold(t *testing.T) {
 	var want []string
 	for i := range 200 {
 		want = append(want, strings.Repeat("n", i+1))
-		expect.OK(t, dir.Write(want[i], heldfs.WriteOptions{}))
+		expect.OK(t, dir.Write(want[i], heldfs.WriteOptions{}, nil))
 	}
 	names, err := dir.Names()
 	slices.Sort(names)

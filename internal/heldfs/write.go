@@ -11,7 +11,7 @@ import (
 
 const temporaryPrefix = ".tmp-"
 
-// IsTemporary reports whether name is one that Replace or Publish writes
+// IsTemporary reports whether name is one that Replace or Draft writes
 // through. A crash can leave such a file; nothing ever reads it.
 func IsTemporary(name string) bool { return strings.HasPrefix(name, temporaryPrefix) }
 
@@ -26,28 +26,26 @@ type WriteOptions struct {
 // Write makes the new 0600 file name, or fails with fs.ErrExist. If a later
 // step fails, what was written stays: the caller knows whether it is evidence
 // or litter.
-func (d *Dir) Write(name string, options WriteOptions, parts ...[]byte) error {
+func (d *Dir) Write(name string, options WriteOptions, data []byte) error {
 	return d.at("write", name, func(dirfd int) error {
 		fd, err := openat(dirfd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 		if err != nil {
 			return err
 		}
-		return errors.Join(fill(fd, options, parts), unix.Close(fd))
+		return errors.Join(fill(fd, options, data), unix.Close(fd))
 	})
 }
 
-func fill(fd int, options WriteOptions, parts [][]byte) error {
+func fill(fd int, options WriteOptions, data []byte) error {
 	if err := ownLike(fd, options.OwnedLike); err != nil {
 		return err
 	}
-	for _, rest := range parts {
-		for len(rest) > 0 {
-			n, err := unix.Write(fd, rest)
-			if err != nil {
-				return err
-			}
-			rest = rest[n:]
+	for len(data) > 0 {
+		n, err := unix.Write(fd, data)
+		if err != nil {
+			return err
 		}
+		data = data[n:]
 	}
 	if options.Sync {
 		return syncFile(fd)
@@ -77,28 +75,6 @@ func (d *Dir) Replace(name string, data []byte) error {
 		return err
 	}
 	return d.Sync()
-}
-
-// Publish atomically puts a 0600 file, owned like d, at name. It is not
-// durable, so it suits only files that are written again at each start.
-func (d *Dir) Publish(name string, parts ...[]byte) error {
-	owner, err := d.Stat()
-	if err != nil {
-		return err
-	}
-	temporary := temporaryPrefix + rand.Text()
-	if err = d.Write(temporary, WriteOptions{OwnedLike: owner}, parts...); err == nil {
-		// Renaming over a file makes ext4 write the new one out first; an
-		// exchange does not, and also displaces a directory planted at name.
-		if d.at("exchange", name, func(dirfd int) error { return exchange(dirfd, temporary, name) }) == nil {
-			return d.RemoveAll(temporary)
-		}
-		err = d.Rename(temporary, d, name)
-	}
-	if err != nil {
-		_ = d.Remove(temporary)
-	}
-	return err
 }
 
 // Rename moves the entry name to newName in to, replacing any file there.

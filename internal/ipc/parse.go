@@ -254,16 +254,9 @@ func (t *longText) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	if decoder.PeekKind() != jsontext.KindBeginObject {
 		return json.UnmarshalDecode(decoder, (*string)(t))
 	}
-	type octet byte // a []byte would be read as base64
-	var buffer struct {
-		Type string  `json:"type"`
-		Data []octet `json:"data"`
+	err := json.UnmarshalDecode(decoder, (*NodeBuffer)(t))
+	if err == nil && !utf8.ValidString(string(*t)) {
+		return errors.New("a Buffer that is not UTF-8")
 	}
-	if err := json.UnmarshalDecode(decoder, &buffer); err != nil {
-		return err
-	}
-	if *t = longText(buffer.Data); buffer.Type != "Buffer" || !utf8.ValidString(string(*t)) {
-		return errors.New("neither a string nor a Buffer of UTF-8")
-	}
-	return nil
+	return err
 }

@@ -57,8 +57,10 @@ func (b *batch) commit(work func(*batch) error) error {
 	decided := false
 	err := b.core.DB.Write(func(tx *state.Tx) error {
 		b.Tx, b.now = tx, time.Now()
-		b.clockReached = max(b.clockReached, b.now.UnixMilli())
 		if err := work(b); err != nil {
+			return err
+		}
+		if err := b.noteClock(); err != nil {
 			return err
 		}
 		if decided = true; b.core.Settings.TasksEnabled {
@@ -81,13 +83,17 @@ func (b *batch) record() error {
 		return nil
 	}
 	err := b.core.Log.Record(b.events...)
-	if !slices.ContainsFunc(b.events, func(e audit.Event) bool { return e.Effect }) {
+	if !b.hasEffect() {
 		return nil // a refusal or a repeat stands even if it cannot be recorded
 	}
 	if err != nil {
 		return err
 	}
 	return b.core.Log.Sync()
+}
+
+func (b *batch) hasEffect() bool {
+	return slices.ContainsFunc(b.events, func(e audit.Event) bool { return e.Effect })
 }
 
 // intend adds the record of an effect on t.

@@ -16,6 +16,7 @@ import (
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/state"
+	"github.com/host-authority/host-authority/internal/task/snapshot"
 )
 
 func TestOperations(t *testing.T) {
@@ -342,5 +343,58 @@ func TestATaskCarriesItsAuthorsLowestTier(t *testing.T) {
 
 		f.do("open", daily("b"))
 		equal(t, "an untrusted group's task", f.task("b").AuthorTier, group.Untrusted)
+	})
+}
+
+func TestARemovedAuthorIsNotTrusted(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		op := daily("a")
+		op.TargetJID = coretest.JID("family")
+		f.do("main", op)
+		f.ok(f.core.Groups.Remove("main"))
+		equal(t, "once it is removed", f.task("a").AuthorTier, group.Untrusted)
+		coretest.AddGroup(t, f.core, "main", group.Main)
+		equal(t, "with another chat in its folder", f.task("a").AuthorTier, group.Untrusted)
+	})
+}
+
+func TestAllGroupsBytesAreLimited(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		// Rows that are in no database and no view, so that only memory is filled.
+		f.setTier("main", group.Trusted)
+		f.do("family", daily("a"))
+		release := f.takeTurn()
+		_, _, one := f.views.Usage("family")
+		text := strings.Repeat("x", 1<<20)
+		empty, large := must(snapshot.Encode(snapshot.Task{})), must(snapshot.Encode(snapshot.Task{Prompt: text}))
+		for i, room := 0, MaxTotalBytes-2*one; room > 0; i++ {
+			row := large
+			if room < large.Size() {
+				row = must(snapshot.Encode(snapshot.Task{Prompt: text[:room-empty.Size()]}))
+			}
+			f.views.Add(&group.Group{ID: -1, Folder: fmt.Sprint("full", i)}, row)
+			room -= row.Size()
+		}
+		f.views.Settle()
+		release()
+
+		f.do("family", daily("b"))
+		f.refused("garden", daily("c"), refusal.TaskLimit)
+		f.do("family", Operation{Verb: Cancel, TaskID: "a"})
+		f.do("garden", daily("c"))
+	})
+}
+
+func TestAFailedReceiptIsStoredOnceTheDatabaseWorks(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		f.do("family", daily("a"))
+		f.sql("PRAGMA query_only = ON")
+		cancel := f.request("family", Operation{Verb: Cancel, TaskID: "a"})
+		receipt := f.send(cancel)
+		equal(t, "the outcome", receipt.Outcome, Failed)
+		f.sql("PRAGMA query_only = OFF")
+		awaitUpkeep()
+		f.restart()
+		equal(t, "a repeat", f.send(cancel), receipt)
 	})
 }

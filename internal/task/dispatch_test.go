@@ -230,11 +230,70 @@ func TestAClockThatRanAheadLosesAndRepeatsNothing(t *testing.T) {
 		release := f.takeTurn()
 		f.clockReached = 951868800000
 		release()
-		time.Sleep(upkeepEvery)
-		synctest.Wait()
+		awaitUpkeep()
 		equal(t, "cron", f.task("cron").NextRun, "2000-01-02T09:00:00.000Z")
 		equal(t, "interval", f.task("interval").NextRun, "2000-01-01T02:00:00.000Z")
 		edited := f.do("family", Operation{Verb: Update, TaskID: "cron", Value: new("0 9,18 * * *")})
 		equal(t, "after an edit", edited.NextRun, "2000-01-01T18:00:00.000Z")
+	})
+}
+
+func TestAClockSetBackWhileTheAuthorityWasDownIsNoticed(t *testing.T) {
+	t.Parallel()
+	config := coretest.Settings(t)
+	// Each bubble's clock starts anew.
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixtureIn(t, config)
+		f.do("family", daily("a"))
+		f.shut()
+		time.Sleep(60 * 24 * time.Hour)
+		f.start()
+		equal(t, "the advance", f.next(f.connect(1)).Task.NextRun, "2000-03-01T09:00:00.000Z")
+	})
+	synctest.Test(t, func(t *testing.T) {
+		f := &fixture{t: t, config: config}
+		f.start()
+		equal(t, "the next run", f.next(f.connect(1)).ScheduledFor, "2000-01-02T09:00:00.000Z")
+	})
+}
+
+func TestAZoneChangeLosesNoWaitingRun(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		f.do("family", scheduling("a", "cron", "0 1,2 * * *", "local"))
+		runner := f.connect(1)
+		f.ok(f.Report(f.next(runner).ID, true, ""))
+		time.Sleep(90 * time.Minute)
+		// In Tokyo, 02:00 came before the run that has already happened.
+		must(f.SetZone("Asia/Tokyo"))
+		d := f.next(runner)
+		equal(t, "the waiting run and the next", d.ScheduledFor+" "+d.Task.NextRun, "2000-01-01T02:00:00.000Z 2000-01-01T16:00:00.000Z")
+	})
+}
+
+func TestGroupsTakeTurns(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		for i := range 7 {
+			f.do("family", scheduling(fmt.Sprint("f", i), "once", fmt.Sprintf("1999-01-%02dT00:00:00Z", 10-i), ""))
+		}
+		for _, id := range []string{"g0", "g1", "g2"} {
+			f.do("garden", overdue(id))
+		}
+		var order []string
+		take := func(r *Runner) (last Dispatch) {
+			for _, last = range within(r, time.Second) {
+				order = append(order, last.Task.ID)
+			}
+			return last
+		}
+		one := f.connect(1)
+		f.ok(f.Report(take(one).ID, true, ""))
+		f.ok(f.Report(take(one).ID, true, ""))
+		equal(t, "one at a time", fmt.Sprint(order), "[f6 g0]")
+		take(f.connect(3))
+		equal(t, "several at once", fmt.Sprint(order[2:]), "[f5 g1 f4]")
+		f.do("garden", overdue("g3"))
+		f.ok(f.Report(take(one).ID, true, ""))
+		take(one)
+		equal(t, "while family has more running", fmt.Sprint(order[5:]), "[g2 g3]")
 	})
 }

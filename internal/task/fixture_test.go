@@ -34,8 +34,10 @@ type fixture struct {
 	ids    atomic.Int64
 }
 
-func newFixture(t testing.TB) *fixture {
-	f := &fixture{t: t, config: coretest.Settings(t)}
+func newFixture(t testing.TB) *fixture { return newFixtureIn(t, coretest.Settings(t)) }
+
+func newFixtureIn(t testing.TB, config *settings.Settings) *fixture {
+	f := &fixture{t: t, config: config}
 	f.config.TasksEnabled = true
 	f.start()
 	for folder, tier := range map[string]group.Tier{"main": group.Main, "family": group.Trusted, "garden": group.Trusted, "open": group.Untrusted} {
@@ -210,4 +212,9 @@ func (f *fixture) nothingFor(r *Runner, patience time.Duration) {
 	for _, d := range within(r, patience) {
 		f.t.Errorf("%s was dispatched for %s", d.Task.ID, d.ScheduledFor)
 	}
+}
+
+func awaitUpkeep() {
+	time.Sleep(upkeepEvery)
+	synctest.Wait()
 }

@@ -63,7 +63,7 @@ func (s *Scheduler) Import(rows []Foreign, options ImportOptions) ([]Imported, e
 }
 
 func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported, err error) {
-	if result.Repeat, err = b.holds("SELECT 1 FROM imported_tasks WHERE id = ?", row.ID); result.Repeat || err != nil {
+	if _, result.Repeat, err = number(b.Tx, "SELECT 1 FROM imported_tasks WHERE id = ?", row.ID); result.Repeat || err != nil {
 		return result, err
 	}
 	t := new(row.Task)

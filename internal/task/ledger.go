@@ -48,8 +48,6 @@ func newLedger() ledger {
 	return ledger{written: map[group.ID]int{}, unstored: map[requestKey]admitted{}}
 }
 
-func (l ledger) forget(id group.ID) { delete(l.written, id) }
-
 func (l ledger) hold(r admitted) {
 	if r.answer.Outcome != "" && len(l.unstored) < maxUnstored {
 		r.Request, r.answer = new(*r.Request), new(*r.answer) // not the whole batch

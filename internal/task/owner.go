@@ -1,6 +1,8 @@
 package task
 
 import (
+	"time"
+
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/state"
@@ -25,16 +27,6 @@ func (s *Scheduler) List(folder string) (tasks []*Task, err error) {
 	return tasks, err
 }
 
-// discountAuthors lowers the task's tier if the owner now trusts one of its
-// authors less than when it wrote.
-func (s *Scheduler) discountAuthors(t *Task) {
-	for _, folder := range t.authors {
-		if author := s.core.Groups.ByFolder(folder); author != nil {
-			t.AuthorTier = min(t.AuthorTier, author.Tier)
-		}
-	}
-}
-
 // Remove cancels any group's task for the owner.
 func (s *Scheduler) Remove(id string) error {
 	defer s.takeTurn()()
@@ -46,4 +38,42 @@ func (s *Scheduler) Remove(id string) error {
 		b.intend(t, audit.Event{Kind: audit.KindTask, Action: string(Cancel), By: audit.ByOwner})
 		return b.delete(t)
 	})
+}
+
+// Summary is the scheduler at a glance.
+type Summary struct {
+	Stored int
+	// Due counts the active tasks whose time has come, and DueSince is the
+	// earliest of those times, or zero.
+	Due      int
+	DueSince time.Time
+	Runners  int
+	Running  int
+	// Uncertain counts the tasks whose last dispatch was never reported.
+	Uncertain int
+}
+
+// Summary reads only indexes, so it suits a metrics scrape.
+func (s *Scheduler) Summary() (summary Summary, err error) {
+	defer s.takeTurn()()
+	summary.Runners, summary.Running = len(s.runners), len(s.running)
+	err = s.core.DB.Read(func(tx *state.Tx) error {
+		var since int64
+		err := tx.Each(func(scan state.Scan) error { return scan(&summary.Stored, &summary.Due, &since) },
+			"SELECT (SELECT count(*) FROM tasks), count(*), coalesce(min(due_at), 0) FROM tasks WHERE due_at <= ?", time.Now().UnixMilli())
+		if summary.Due > 0 {
+			summary.DueSince = time.UnixMilli(since)
+		}
+		if err != nil {
+			return err
+		}
+		unreported, err := column[string](tx, "SELECT run_id FROM tasks WHERE run_outcome = 'uncertain'")
+		for _, id := range unreported {
+			if _, running := s.running[id]; !running {
+				summary.Uncertain++
+			}
+		}
+		return err
+	})
+	return summary, err
 }

@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/rpc"
@@ -35,13 +37,6 @@ func serve(t testing.TB) *host {
 	return h
 }
 
-func (h *host) check(err error) {
-	h.t.Helper()
-	if err != nil {
-		h.t.Fatal(err)
-	}
-}
-
 func (h *host) same(got, want any) {
 	h.t.Helper()
 	if diff := cmp.Diff(want, got, protocmp.Transform()); diff != "" {
@@ -61,7 +56,7 @@ func once(id, at string) *pb.ScheduleTaskRequest {
 func (h *host) scheduleDue(id string) {
 	h.t.Helper()
 	_, err := h.Agent.ScheduleTask(h.t.Context(), once(id, "2020-01-01T00:00:00Z"))
-	h.check(err)
+	expect.OK(h.t, err)
 }
 
 // awaitRuns waits until the tasks' last runs, in order, have those outcomes.
@@ -81,15 +76,15 @@ func TestTheAgentService(t *testing.T) {
 	t.Parallel()
 	h, ctx := serve(t), t.Context()
 	scheduled, err := h.Agent.ScheduleTask(ctx, once("a", "2040-01-01T00:00:00"))
-	h.check(err)
+	expect.OK(t, err)
 	h.same(scheduled, &pb.ScheduleTaskResponse{TaskId: "a", NextRun: new("2040-01-01T00:00:00.000Z")})
 	h.same(strings.Contains(h.read(h.IPCDir, "family", ipc.TaskSnapshot), `"id":"a"`), true)
 
 	updated, err := h.Agent.UpdateTask(ctx, &pb.UpdateTaskRequest{Group: "main", RequestId: "u", TaskId: "a", Timezone: new("local")})
-	h.check(err)
+	expect.OK(t, err)
 	h.same(updated.GetNextRun(), scheduled.GetNextRun())
 	_, err = h.Agent.PauseTask(ctx, &pb.PauseTaskRequest{Group: "family", RequestId: "p", TaskId: "a"})
-	h.check(err)
+	expect.OK(t, err)
 	h.same(h.Run("timezone", "Asia/Tokyo"), "Your zone is now Asia/Tokyo. Local tasks rescheduled: 1.\n")
 	h.same(h.Run("timezone"), "Asia/Tokyo\n")
 	h.same(strings.Join(strings.Fields(h.Run("tasks", "list"))[9:], " "), "a family once 2040-01-01T00:00:00 local paused 2039-12-31T15:00:00Z - do a")
@@ -97,17 +92,17 @@ func TestTheAgentService(t *testing.T) {
 	h.same(rpc.RefusalCode(err), refusal.BindingMismatch)
 
 	view, err := h.Agent.Snapshot(ctx, &pb.SnapshotRequest{Group: "main"})
-	h.check(err)
+	expect.OK(t, err)
 	h.same(view, &pb.SnapshotResponse{TasksJson: h.read(h.IPCDir, "main", ipc.TaskSnapshot), GroupsJson: h.read(h.IPCDir, "main", ipc.GroupSnapshot)})
 
 	cancel := &pb.CancelTaskRequest{Group: "family", RequestId: "c", TaskId: "a"}
 	receipt, err := h.Agent.CancelTask(ctx, cancel)
-	h.check(err)
+	expect.OK(t, err)
 	h.same(receipt, &pb.CancelTaskResponse{SchemaVersion: 1, RequestId: "c", TaskId: "a", Outcome: "cancelled", ObservedAt: receipt.GetObservedAt()})
 	observed, err := time.Parse(time.RFC3339, receipt.GetObservedAt())
-	h.check(err)
+	expect.OK(t, err)
 	file, err := os.Stat(filepath.Join(h.IPCDir, "family", ipc.TaskSnapshot))
-	h.check(err)
+	expect.OK(t, err)
 	h.same(file.ModTime().Before(observed), false)
 
 	h.authority.Kill()
@@ -120,7 +115,7 @@ func TestTheAgentService(t *testing.T) {
 		{Operation: &pb.TaskChange_Schedule{Schedule: undated}},
 		{Operation: &pb.TaskChange_Schedule{Schedule: once("b", "2040-01-01T00:00:00Z")}},
 	}})
-	h.check(err)
+	expect.OK(t, err)
 	invalid := &pb.TaskChangeResult{Result: &pb.TaskChangeResult_Refusal{Refusal: "invalid_request"}}
 	h.same(batch.GetResults(), []*pb.TaskChangeResult{
 		{Result: &pb.TaskChangeResult_Receipt{Receipt: receipt}}, invalid, invalid,
@@ -136,14 +131,14 @@ func TestImportAndOwnerCommands(t *testing.T) {
 		ContextMode: "group", Status: "active", NextRun: "2020-01-01T00:00:00Z", AuthorTier: "untrusted", ContinuationCycleId: "7",
 	}
 	imported, err := h.Admin.ImportTasks(t.Context(), &pb.ImportTasksRequest{Tasks: []*pb.Task{row, row, {Id: "lost", Group: "gone"}}})
-	h.check(err)
+	expect.OK(t, err)
 	h.same(imported.GetResults(), []*pb.ImportedTask{
 		{TaskId: "old", Outcome: "imported", Historical: true, Due: true},
 		{TaskId: "old", Outcome: "already_imported"},
 		{TaskId: "lost", Outcome: "refused", Reason: `no group is registered for folder "gone"`},
 	})
 	listed, err := h.Admin.ListTasks(t.Context(), &pb.ListTasksRequest{Group: "family"})
-	h.check(err)
+	expect.OK(t, err)
 	h.same(listed.GetTasks(), []*pb.Task{row})
 
 	h.authority.Stop()
@@ -168,7 +163,7 @@ func TestTheRunnerGivesACommandItsTaskAndNoKey(t *testing.T) {
 	h.awaitRuns("a:failed")
 
 	listed, err := h.Admin.ListTasks(t.Context(), &pb.ListTasksRequest{})
-	h.check(err)
+	expect.OK(t, err)
 	run := listed.GetTasks()[0].GetLastRun()
 	h.same(run.GetScheduledFor()+" "+run.GetDetail(), "2020-01-01T00:00:00.000Z exit status 3")
 	h.same(h.read(h.Root, "input"), `{"id":"a","group":"family","chat_jid":"family@chat.test","prompt":"do a","script":"","context_mode":"isolated",`+
@@ -195,10 +190,10 @@ func TestTheRunnerKeepsToItsLimitAcrossARestart(t *testing.T) {
 	h.authority.Kill()
 	h.Serve()
 	h.awaitRuns("a:running b:")
-	h.check(os.WriteFile(filepath.Join(h.Root, "go"), nil, 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(h.Root, "go"), nil, 0o600))
 	h.awaitRuns("a:succeeded b:succeeded")
 
-	h.check(os.Remove(filepath.Join(h.Root, "go")))
+	expect.OK(t, os.Remove(filepath.Join(h.Root, "go")))
 	h.scheduleDue("c")
 	testbed.Eventually(t, "each ran once", func() bool { return h.read(h.Root, "ran") == "a\nb\nc\n" })
 	runner.Kill()
@@ -213,11 +208,18 @@ func TestTheRunnerEndsARunThatOverstays(t *testing.T) {
 	h.awaitRuns("slow:failed")
 	impatient.Stop()
 
+	h.scheduleDue("stubborn")
+	expect.OK(t, unix.Mkfifo(filepath.Join(h.Root, "alive"), 0o600))
+	impatient = h.Start(h.Command("authority", "tasks", "dispatch", "--timeout", "500ms", "--", "sh", "-c", "(trap '' TERM; sleep 20; echo survived) > alive & wait"))
+	h.same(h.read(h.Root, "alive"), "") // the read ends when the child does
+	h.awaitRuns("slow:failed stubborn:failed")
+	impatient.Stop()
+
 	h.scheduleDue("stopped")
 	runner := h.Start(h.Command("authority", "tasks", "dispatch", "--", "sh", "-c", "echo > started; exec sleep 60"))
 	testbed.Eventually(t, "it runs", func() bool { return h.read(h.Root, "started") != "" })
 	h.same(runner.Stop(), 0)
-	h.awaitRuns("slow:failed stopped:failed")
+	h.awaitRuns("slow:failed stubborn:failed stopped:failed")
 
 	h.authority.Stop()
 	h.TasksEnabled = false

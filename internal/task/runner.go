@@ -135,16 +135,16 @@ func (r *Runner) wait(ctx context.Context, until time.Time) {
 func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time.Time, err error) {
 	s := r.s
 	defer s.takeTurn()()
-	free, busy := r.places, map[string]bool{}
+	free := r.places
 	for _, held := range s.running {
-		if busy[held.task.ID] = true; held.runner == r {
+		if held.runner == r {
 			free--
 		}
 	}
 	if free <= 0 || s.core.Pause.Check() != nil {
 		return nil, time.Time{}, nil
 	}
-	ids, nextDue, err := s.due(free, busy)
+	ids, nextDue, err := s.due(free)
 	if err != nil || len(ids) == 0 {
 		return nil, nextDue, err
 	}
@@ -170,27 +170,8 @@ func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time
 	}
 	for _, d := range dispatches {
 		s.running[d.ID] = run{runner: r, task: d.Task}
+		s.dispatched++
+		s.lastServed[d.Task.Owner.ID] = s.dispatched
 	}
 	return dispatches, nextDue, nil
-}
-
-// due returns up to limit tasks whose time has come and that are not busy,
-// longest waiting first, and the first due time still ahead, if it found one.
-func (s *Scheduler) due(limit int, busy map[string]bool) (ids []string, next time.Time, err error) {
-	now := time.Now().UnixMilli()
-	err = s.core.DB.Read(func(tx *state.Tx) error {
-		return tx.Each(func(scan state.Scan) error {
-			var id string
-			var at int64
-			err := scan(&id, &at)
-			switch {
-			case at > now && next.IsZero():
-				next = time.UnixMilli(at)
-			case at <= now && !busy[id] && len(ids) < limit:
-				ids = append(ids, id)
-			}
-			return err
-		}, "SELECT id, due_at FROM tasks WHERE due_at IS NOT NULL ORDER BY due_at LIMIT ?", limit+len(busy))
-	})
-	return ids, next, err
 }

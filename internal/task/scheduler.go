@@ -5,7 +5,6 @@ package task
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/core"
@@ -33,7 +32,10 @@ type Scheduler struct {
 	ledger  ledger
 	runners map[*Runner]bool
 	running map[string]run // by dispatch id
-	// clockReached is the wall clock's highest reading at a change, in milliseconds.
+	// lastServed is the count of all dispatches as of each group's latest.
+	lastServed map[group.ID]int64
+	dispatched int64
+	// clockReached is the stored reading of the wall clock, in milliseconds.
 	clockReached int64
 	// zonesInForce has no Host until zones is first asked.
 	zonesInForce schedule.Zones
@@ -43,7 +45,7 @@ type Scheduler struct {
 func New(c *core.Core) (*Scheduler, error) {
 	s := &Scheduler{
 		core: c, stop: func() {}, turn: make(chan struct{}, 1),
-		ledger: newLedger(), runners: map[*Runner]bool{}, running: map[string]run{},
+		ledger: newLedger(), runners: map[*Runner]bool{}, running: map[string]run{}, lastServed: map[group.ID]int64{},
 	}
 	c.Groups.Observe(s.regroup)
 	c.Pause.OnResume(func() {
@@ -99,6 +101,9 @@ func (s *Scheduler) load() error {
 	}
 	views := snapshot.NewWriter(s.core.Stores.IPC, s.core.Groups, s.core.Logger)
 	err := s.core.DB.Read(func(tx *state.Tx) error {
+		if err := s.loadClock(tx); err != nil {
+			return err
+		}
 		return eachTask(tx, func(t *Task) error {
 			row, err := t.row()
 			views.Add(t.Owner, row)
@@ -134,7 +139,8 @@ func (s *Scheduler) regroup(change group.Change) error {
 	}
 	s.views.Regroup(change)
 	if change.Before != nil && change.After == nil {
-		s.ledger.forget(change.Before.ID)
+		delete(s.ledger.written, change.Before.ID)
+		delete(s.lastServed, change.Before.ID)
 		if enabled {
 			s.views.WithdrawRemoved(change.Before.Folder)
 		}
@@ -173,43 +179,4 @@ func (s *Scheduler) viewer(folder string) (*group.Group, error) {
 		return nil, refusal.Denied.Errorf("an untrusted group has no snapshot")
 	}
 	return g, s.load()
-}
-
-// Summary is the scheduler at a glance.
-type Summary struct {
-	Stored int
-	// Due counts the active tasks whose time has come, and DueSince is the
-	// earliest of those times, or zero.
-	Due      int
-	DueSince time.Time
-	Runners  int
-	Running  int
-	// Uncertain counts the tasks whose last dispatch was never reported.
-	Uncertain int
-}
-
-// Summary reads only indexes, so it suits a metrics scrape.
-func (s *Scheduler) Summary() (summary Summary, err error) {
-	defer s.takeTurn()()
-	summary.Runners, summary.Running = len(s.runners), len(s.running)
-	err = s.core.DB.Read(func(tx *state.Tx) error {
-		var since int64
-		err := tx.Each(func(scan state.Scan) error { return scan(&summary.Stored, &summary.Due, &since) },
-			"SELECT (SELECT count(*) FROM tasks), count(*), coalesce(min(due_at), 0) FROM tasks WHERE due_at <= ?", time.Now().UnixMilli())
-		if summary.Due > 0 {
-			summary.DueSince = time.UnixMilli(since)
-		}
-		if err != nil {
-			return err
-		}
-		return tx.Each(func(scan state.Scan) error {
-			var id string
-			err := scan(&id)
-			if _, running := s.running[id]; !running {
-				summary.Uncertain++
-			}
-			return err
-		}, "SELECT run_id FROM tasks WHERE run_outcome = 'uncertain'")
-	})
-	return summary, err
 }

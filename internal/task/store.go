@@ -66,18 +66,9 @@ func (b *batch) get(id string) (*Task, error) {
 	return tasks[0], nil
 }
 
-// holds reports whether the query has a row.
-func (b *batch) holds(query string, args ...any) (found bool, err error) {
-	err = b.Each(func(state.Scan) error {
-		found = true
-		return nil
-	}, query, args...)
-	return found, err
-}
-
 // checkVacant refuses an id that any group's task has.
 func (b *batch) checkVacant(id string) error {
-	taken, err := b.holds("SELECT 1 FROM tasks WHERE id = ?", id)
+	_, taken, err := number(b.Tx, "SELECT 1 FROM tasks WHERE id = ?", id)
 	if taken {
 		return refusal.TaskExists.Errorf("a task with the id %q exists", id)
 	}
@@ -124,4 +115,13 @@ func number(tx *state.Tx, query string, args ...any) (value int64, found bool, e
 	var scanned sql.NullInt64
 	err = tx.Each(func(scan state.Scan) error { return scan(&scanned) }, query, args...)
 	return scanned.Int64, scanned.Valid, err
+}
+
+// column returns the one value of each of the query's rows.
+func column[T any](tx *state.Tx, query string, args ...any) (values []T, err error) {
+	err = tx.Each(func(scan state.Scan) error {
+		values = append(values, *new(T))
+		return scan(&values[len(values)-1])
+	}, query, args...)
+	return values, err
 }

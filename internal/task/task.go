@@ -1,7 +1,6 @@
 package task
 
 import (
-	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -49,7 +48,7 @@ type Task struct {
 	AuthorTier group.Tier
 	LastRun    Run
 
-	authors []string // their folders
+	authors []string // their signatures
 	// spentUntil is the latest due time that was handed out. Due times only
 	// rise, so no edit and no clock can have one handed out twice.
 	spentUntil time.Time
@@ -102,13 +101,6 @@ func (t *Task) after(now time.Time) time.Time {
 		return t.spentUntil
 	}
 	return now
-}
-
-func (t *Task) writtenBy(author *group.Group) {
-	t.AuthorTier = min(t.AuthorTier, author.Tier)
-	if !slices.Contains(t.authors, author.Folder) {
-		t.authors = append(t.authors, author.Folder)
-	}
 }
 
 // check is what every stored task must pass, apart from its schedule.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/state"
-	"github.com/host-authority/host-authority/internal/task/schedule"
 )
 
 const (
@@ -33,7 +32,7 @@ func (s *Scheduler) keepUp(ctx context.Context) {
 
 func (s *Scheduler) upkeep() error {
 	defer s.takeTurn()()
-	s.views.Retry()
+	s.views.TouchOverdue()
 	s.views.Publish()
 	var anyExpired bool
 	err := s.core.DB.Read(func(tx *state.Tx) (err error) {
@@ -45,6 +44,9 @@ func (s *Scheduler) upkeep() error {
 	}
 	if err == nil && time.Now().UnixMilli() < s.clockReached {
 		err = s.transact((*batch).rewind)
+	}
+	if err == nil && len(s.ledger.unstored) > 0 {
+		err = s.transact((*batch).storeUnstored)
 	}
 	return err
 }
@@ -61,17 +63,4 @@ func (b *batch) expire() error {
 		}
 	}
 	return nil
-}
-
-// rewind brings back the runs that a clock which ran ahead had skipped.
-func (b *batch) rewind() error {
-	b.onCommit = append(b.onCommit, func() { b.clockReached = b.now.UnixMilli() })
-	b.events = append(b.events, audit.Event{Kind: audit.KindTask, Action: "rewind", Effect: true, Reason: "the clock was set back"})
-	_, err := b.replan("AND schedule_type != 'once'", func(t *Task, parsed schedule.Schedule) time.Time {
-		if next := parsed.Next(t.due(), t.after(b.now), b.zonesInForce); next.Before(t.due()) {
-			return next
-		}
-		return t.due()
-	})
-	return err
 }

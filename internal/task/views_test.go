@@ -7,13 +7,13 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/coretest"
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/task/snapshot"
 )
 
 func TestTheTaskSnapshotHasExactlyTheseFields(t *testing.T) {
@@ -155,8 +155,7 @@ func TestASpoiltDirectoryStopsNothing(t *testing.T) {
 
 		f.ok(os.Remove(f.path("family", "")))
 		f.ok(os.Rename(elsewhere, f.path("family", "")))
-		time.Sleep(upkeepEvery)
-		synctest.Wait()
+		awaitUpkeep()
 		equal(t, "the mended directory", f.sees("family"), "a ")
 	})
 }
@@ -196,5 +195,27 @@ func TestOwnerCommandsPublishWithoutAStart(t *testing.T) {
 
 		f.config.Zone = "EST+5"
 		equal(t, "a start with a nameless zone", refusal.CodeOf(f.Start(context.Background())), refusal.InvalidTimezone)
+	})
+}
+
+func TestAViewThatCannotBeWrittenIsWithdrawn(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		f.sql("ALTER TABLE chats RENAME TO hidden")
+		f.ok(f.core.Groups.Remove("garden"))
+		equal(t, "whether an outdated file is left", f.exists("main", ipc.TaskSnapshot) || f.exists("main", ipc.GroupSnapshot), false)
+		f.sql("ALTER TABLE hidden RENAME TO chats")
+		awaitUpkeep()
+		equal(t, "whether both are back", f.exists("main", ipc.TaskSnapshot) && f.exists("main", ipc.GroupSnapshot), true)
+	})
+}
+
+func TestAQuietGroupsViewIsKeptFresh(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		time.Sleep(snapshot.MaxAge - 2*upkeepEvery)
+		awaitUpkeep()
+		equal(t, "the age before it is old", time.Since(f.view("family").GeneratedAt), snapshot.MaxAge-upkeepEvery)
+		f.ok(f.core.Groups.ReportChats(nil, true)) // which rewrites only main's other file
+		awaitUpkeep()
+		equal(t, "the ages after", time.Since(f.view("family").GeneratedAt)+time.Since(f.view("main").GeneratedAt), 0)
 	})
 }

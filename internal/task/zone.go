@@ -58,14 +58,12 @@ func (s *Scheduler) SetZone(name string) (moved int, err error) {
 		b.events = append(b.events, audit.Event{Kind: audit.KindTask, Action: zoneSetting, Effect: true, Subject: name, By: audit.ByOwner})
 		b.onCommit = append(b.onCommit, func() { s.zonesInForce = zones })
 		moved, err = b.replan("AND timezone = 'local'", func(t *Task, parsed schedule.Schedule) time.Time {
-			after := b.now
-			// A run that is waiting keeps its wall time, and so is not lost.
-			if due := t.due(); !due.After(b.now) {
-				if same := schedule.Move(due, from, zone); !same.After(b.now) {
-					after = same.Add(-time.Millisecond)
-				}
+			// A run that is waiting, and whose wall time has passed in the new zone
+			// too, must not be lost. If that instant is spent, replan keeps the old.
+			if same := schedule.Move(t.due(), from, zone); !t.due().After(b.now) && !same.After(b.now) {
+				return parsed.First(same.Add(-time.Millisecond), zones)
 			}
-			return parsed.First(t.after(after), zones)
+			return parsed.First(t.after(b.now), zones)
 		})
 		if err != nil {
 			return err

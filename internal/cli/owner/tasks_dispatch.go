@@ -29,7 +29,8 @@ import (
 
 const (
 	// stopPatience is how long a run gets between SIGTERM and SIGKILL.
-	stopPatience = 10 * time.Second
+	stopPatience   = 10 * time.Second
+	exitCheckEvery = 10 * time.Millisecond
 	// reportPatience is how long a stopping runner waits for the authority.
 	reportPatience = 2 * time.Second
 	retryAfter     = 100 * time.Millisecond
@@ -167,7 +168,7 @@ func (r *taskRunner) run(ctx context.Context, dispatch *pb.DispatchTasksResponse
 	cmd.Env = runEnviron(os.Environ(), dispatch.GetEnv())
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(input, '\n')), os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
+	cmd.Cancel = func() error { return endGroup(cmd.Process.Pid, min(stopPatience, r.timeout)) }
 	cmd.WaitDelay = stopPatience
 	err = cmd.Run()
 	if err != nil && ctx.Err() != nil {
@@ -177,6 +178,21 @@ func (r *taskRunner) run(ctx context.Context, dispatch *pb.DispatchTasksResponse
 		return nil // it succeeded, and left a child that holds its input open
 	}
 	return err
+}
+
+// endGroup ends a run's whole process group, since a script's children may
+// outlast it and would then overlap the task's next run.
+func endGroup(leader int, patience time.Duration) error {
+	if err := syscall.Kill(-leader, syscall.SIGTERM); err != nil {
+		return os.ErrProcessDone
+	}
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(exitCheckEvery) {
+		if syscall.Kill(-leader, 0) != nil {
+			return nil //nolint:nilerr // none of it is left
+		}
+	}
+	_ = syscall.Kill(-leader, syscall.SIGKILL)
+	return nil
 }
 
 // runEnviron keeps the gateway's key and any other task's context from a run.

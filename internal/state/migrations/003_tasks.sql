@@ -14,7 +14,7 @@ CREATE TABLE tasks (
     expires_at     INTEGER,          -- when a finished task is removed
     spent_until    INTEGER NOT NULL, -- the latest due time that was handed out
     author_tier    TEXT NOT NULL,
-    authors        TEXT NOT NULL,    -- their folders, with spaces between
+    authors        TEXT NOT NULL,    -- each one's folder#id, with spaces between
     continuation   TEXT NOT NULL,
     run_id         TEXT,             -- the last dispatch
     run_outcome    TEXT NOT NULL,    -- uncertain until it is reported
@@ -23,9 +23,8 @@ CREATE TABLE tasks (
     script         TEXT NOT NULL
 ) STRICT;
 
--- Each index is a page more in a commit, so there is none for the rare
--- searches by group.
-CREATE INDEX tasks_by_due_at ON tasks (due_at) WHERE due_at IS NOT NULL;
+-- Each index is a page more in a commit, so rare searches have none.
+CREATE INDEX tasks_by_due_at ON tasks (group_id, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX tasks_by_expiry ON tasks (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX tasks_by_run ON tasks (run_id) WHERE run_id IS NOT NULL;
 CREATE INDEX tasks_unreported ON tasks (run_id) WHERE run_outcome = 'uncertain';

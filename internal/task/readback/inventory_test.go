@@ -53,7 +53,7 @@ func TestTaskFields(t *testing.T) {
 		{"schedule_type", nil, []string{"", "null", `"weekly"`, `"Interval"`}},
 		{"schedule_value", []string{`"1"`, `"9007199254740991"`}, []string{"", "null", "60000", `""`, `"0"`, `"-5"`, `"x"`, `"9007199254740992"`}},
 		{"status", []string{`"paused"`, `"completed"`}, []string{"", "null", `"running"`, `"Active"`}},
-		{"next_run", []string{"null", `"2025-03-09T07:31:00+02:00"`}, []string{"", "7", `""`, `"soon"`, `"2025-02-30T00:00:00.000Z"`, `"2025-03-09T05:31:00"`}},
+		{"next_run", []string{"null", `"2025-03-09T07:31:00+02:00"`}, []string{"", "7", `""`, `"soon"`, `"2025-02-30T00:00:00.000Z"`, `"2025-03-09T05:31:00"`, `"2025-03-09T5:31:00Z"`, `"2025-03-09T05:31:00,5Z"`}},
 		{"added_later", []string{`{"a":1}`}, nil},
 	}
 	contextMode := fieldCase{"context_mode", []string{`"group"`}, []string{"", "null", `"shared"`}}

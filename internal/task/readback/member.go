@@ -47,15 +47,11 @@ func (m member) isFolder() bool {
 }
 
 // instant reads an ISO 8601 time with an offset.
-func (m member) instant() (time.Time, bool) {
-	t, err := time.Parse(time.RFC3339, m.text)
-	return t, err == nil
-}
+func (m member) instant() (time.Time, bool) { return schedule.ParseInstant(m.text) }
 
 func (m member) utcInstant() (time.Time, bool) {
 	t, ok := m.instant()
-	_, offset := t.Zone()
-	return t, ok && offset == 0
+	return t, ok && (strings.HasSuffix(m.text, "Z") || strings.HasSuffix(m.text, "+00:00"))
 }
 
 // canonicalInstant reads a time in UTC with exactly three decimals.

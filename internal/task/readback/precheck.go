@@ -26,7 +26,7 @@ func (r Reader) OnceDue(intent Intent) (Due, error) {
 	if err != nil {
 		return Due{}, err
 	}
-	if nextRun, _ := time.Parse(time.RFC3339, task.NextRun); !nextRun.Equal(d.scheduledFor) {
+	if nextRun, _ := schedule.ParseInstant(task.NextRun); !nextRun.Equal(d.scheduledFor) {
 		return Due{}, Mismatch.holdf("the next_run of the task %s is %s, not the dispatched %s", quote(task.ID), quote(task.NextRun), schedule.Format(d.scheduledFor))
 	}
 	return Due{TaskID: task.ID, ScheduledFor: schedule.Format(d.scheduledFor)}, nil

@@ -92,8 +92,10 @@ func (v view) match(intent Intent, statuses ...string) (Task, error) {
 		return Task{}, NotFound.holdf("the snapshot has no task %s", id)
 	case t.Folder != v.own || t.Folder != cmp.Or(intent.Folder, v.own):
 		return Task{}, Scope.holdf("the task %s belongs to the group %s", id, t.Folder)
+	case t.Historical && t.Status != "cancelled" && formOf(t.ScheduleType, t.ScheduleValue, t.Timezone) == hostLocal:
+		return Task{}, Unusable.holdf("the task %s is there, but its time has neither an offset nor a zone, so the instant cannot be proved; do not schedule it again, but update it with a time zone", id)
 	case t.Historical:
-		return Task{}, Unusable.holdf("the task %s is cancelled or has a historical schedule, such as a once with neither offset nor zone", id)
+		return Task{}, Unusable.holdf("the task %s is a historical record, which proves only that its id is present", id)
 	case t.Version < 1:
 		return Task{}, Unusable.holdf("the task %s is a version-0 record, which does not show its context mode", id)
 	case t.Version < 2 && intent.Timezone != "":

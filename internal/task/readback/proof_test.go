@@ -1,7 +1,9 @@
 package readback
 
 import (
+	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -173,6 +175,15 @@ func TestZoneProof(t *testing.T) {
 		v3(scheduled(row3, "cron", "0 9 * * *", "")):         Mismatch,
 	} {
 		expect(t, snapshot, second(trusted(snapshot).reader().Created(intent, before)), want)
+	}
+}
+
+func TestAOnceInTheHostsZoneIsPresentButUnproved(t *testing.T) {
+	intent := intended
+	intent.ScheduleType, intent.ScheduleValue = "once", "2025-06-01T09:00:00"
+	err := second(trusted(v3(scheduled(row3, "once", intent.ScheduleValue, ""))).reader().Created(intent, before))
+	if expect(t, "created", err, Unusable); !strings.Contains(fmt.Sprint(err), "update it with a time zone") {
+		t.Errorf("the hold names no way out: %v", err)
 	}
 }
 

@@ -92,7 +92,7 @@ func checkReadOnly(fd int) error {
 func holdFor(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return Missing.holdf("%v; only main and trusted groups get snapshots, and only while tasks are on", err)
+		return Missing.holdf("%v; only main and trusted groups get snapshots, while tasks are on and the host can write them", err)
 	case errors.Is(err, heldfs.ErrTooLarge):
 		return TooLarge.holdf("%v", err)
 	case errors.Is(err, heldfs.ErrChanged):

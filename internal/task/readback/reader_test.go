@@ -50,8 +50,9 @@ func TestASnapshotBeingReplacedIsReadWhole(t *testing.T) {
 	defer dir.Close()
 	const size = 1 << 16
 	publish := func(i int) {
-		if err := dir.Publish("snapshot", bytes.Repeat([]byte{byte(i)}, size)); err != nil {
-			t.Error(err)
+		draft, err := dir.Draft(bytes.Repeat([]byte{byte(i)}, size), published)
+		if err != nil || draft.Publish("snapshot") != nil {
+			t.Error("the snapshot was not replaced", err)
 		}
 	}
 	publish(0)

@@ -7,6 +7,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/host-authority/host-authority/internal/ipc"
 )
 
 // Task is one record of a snapshot, with every value as the host wrote it.
@@ -66,8 +68,10 @@ func (r *record) task(version int, known forms) (Task, error) {
 		Version: version, ID: r.ID.text, Folder: r.Folder.text, Prompt: r.Prompt.text,
 		ScheduleType: r.ScheduleType.text, ScheduleValue: r.ScheduleValue.text, Status: r.Status.text,
 	}
-	if !r.Prompt.isString() {
-		t.Prompt, t.bufferPrompt = decodeBuffer(r.Prompt)
+	if r.Prompt.kind == jsontext.KindBeginObject { // as old hosts stored some
+		var buffer ipc.NodeBuffer
+		t.bufferPrompt = json.Unmarshal([]byte(r.Prompt.text), &buffer) == nil
+		t.Prompt = strings.ToValidUTF8(string(buffer), "\ufffd")
 	}
 	if r.Script.isString() {
 		t.Script = r.Script.text
@@ -110,18 +114,3 @@ func (r *record) task(version int, known forms) (Task, error) {
 	}
 	return t, err
 }
-
-// decodeBuffer reads Node's serialized Buffer, which old hosts stored as a prompt.
-func decodeBuffer(m member) (string, bool) {
-	var buffer struct {
-		Type string  `json:"type"`
-		Data []octet `json:"data"`
-	}
-	if m.kind != jsontext.KindBeginObject || json.Unmarshal([]byte(m.text), &buffer) != nil || buffer.Type != "Buffer" || buffer.Data == nil {
-		return "", false
-	}
-	return strings.ToValidUTF8(string(buffer.Data), "\ufffd"), true
-}
-
-// octet has a name so that a slice of it is an array of numbers, not base64.
-type octet byte

@@ -132,8 +132,7 @@ func lastActivity(chat group.Chat) string {
 		return chat.LastActivity
 	}
 	at, _ := time.Parse(time.RFC3339, chat.LastActivity) // checked when it was reported
-	const lastSecondOf9999 = 253_402_300_799
-	if at.Unix() < 0 || at.Unix() > lastSecondOf9999 {
+	if _, ok := schedule.ParseInstant(schedule.Format(at)); !ok {
 		at = time.Unix(0, 0)
 	}
 	return schedule.Format(at)

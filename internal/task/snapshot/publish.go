@@ -34,14 +34,15 @@ func (w *Writer) Publish() { w.publishAt(time.Now()) }
 func (w *Writer) publishAt(at time.Time) {
 	for _, v := range w.stale {
 		err := w.write(v, at)
-		if err == nil {
-			v.failed &^= v.stale
-			continue
+		if err != nil {
+			_ = withdraw(w.root, v.group.Folder) // a full disk still allows this
+			if !v.failed {
+				w.logger.Warn("a group's snapshots cannot be written", "group", v.group.Folder, "error", err)
+			}
 		}
-		if v.failed == 0 {
-			w.logger.Warn("a group's snapshots cannot be written", "group", v.group.Folder, "error", err)
+		if v.failed = err != nil; v.stale&taskFile != 0 {
+			v.writtenAt = at
 		}
-		v.failed |= v.stale
 	}
 	w.Settle()
 }

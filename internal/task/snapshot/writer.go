@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/heldfs"
@@ -15,8 +16,9 @@ import (
 // Writer holds every task's row and publishes the views that changed. It is
 // not safe for concurrent use. Changes are tentative until Publish or Settle.
 //
-// A view that cannot be written is logged and tried again by Retry. It fails no
-// caller, since the change is stored, and readers see that the file is stale.
+// A view that cannot be written is withdrawn, since the old one may show too
+// much, and is tried again by TouchOverdue. That fails no caller, because the
+// change is stored.
 type Writer struct {
 	root     *heldfs.Dir
 	registry *group.Registry
@@ -33,8 +35,10 @@ type Writer struct {
 type view struct {
 	shelf
 	group *group.Group
-	// stale and failed say which files need writing, and which could not be written.
-	stale, failed files
+	stale files // those that need writing
+	// failed is set while it cannot be written, and writtenAt is when it last was.
+	failed    bool
+	writtenAt time.Time
 	// settled is the shelf to go back to, while it has tentative changes.
 	settled *shelf
 	// draft is the next task snapshot in dir, between Prepare and Publish.
@@ -148,12 +152,19 @@ func (w *Writer) TouchAll() {
 	}
 }
 
-// Retry has the files that could not be written tried again. It is also when an
-// idle writer gives back its buffer.
-func (w *Writer) Retry() {
+// MaxAge is how long a task snapshot goes without being written. A reader takes
+// a declaration from one that is up to a day old.
+const MaxAge = 6 * time.Hour
+
+// TouchOverdue has the views written again that failed, are old, or are dated
+// ahead of the clock. It is also when an idle writer gives back its buffer.
+func (w *Writer) TouchOverdue() {
 	w.buffer = nil
+	now := time.Now().Round(0) // readers go by the wall clock
 	for _, v := range w.ordered {
-		w.mark(v, v.failed)
+		if age := now.Sub(v.writtenAt); v.failed || age < 0 || age >= MaxAge {
+			w.mark(v, taskFile)
+		}
 	}
 }
 
@@ -171,10 +182,12 @@ func (w *Writer) Regroup(change group.Change) {
 }
 
 func (w *Writer) mark(v *view, stale files) {
-	if v.stale == 0 && stale != 0 {
+	if v.stale == 0 {
 		w.stale = append(w.stale, v)
 	}
-	v.stale |= stale
+	if v.stale |= stale; v.failed {
+		v.stale = bothFiles
+	}
 }
 
 func (w *Writer) markMains(stale files) {
