@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -37,6 +38,9 @@ type root struct {
 	hostpath.Route
 	writable bool
 }
+
+// CheckAllowlist says why the allowlist at path cannot be used, if it cannot.
+func CheckAllowlist(path string) error { return loadAllowlist(path).unusable }
 
 func loadAllowlist(path string) *allowlist {
 	list := &allowlist{path: path}
@@ -99,13 +103,18 @@ func ExpandHome(path string) string {
 	return path
 }
 
+// broken says what is wrong with a file that exists.
+func (a *allowlist) broken() error {
+	if a.unusable == nil || errors.Is(a.unusable, fs.ErrNotExist) {
+		return nil
+	}
+	return fmt.Errorf("the mount allowlist %s is unusable: %w", a.path, a.unusable)
+}
+
 // admit returns the first root that holds source, a path with no link in it.
 func (a *allowlist) admit(source string) (root, error) {
-	if errors.Is(a.unusable, fs.ErrNotExist) {
-		return root{}, fmt.Errorf("there is no mount allowlist at %s; write one, or set MOUNT_ALLOWLIST_PATH", a.path)
-	}
 	if a.unusable != nil {
-		return root{}, fmt.Errorf("the mount allowlist %s is unusable: %w", a.path, a.unusable)
+		return root{}, cmp.Or(a.broken(), fmt.Errorf("there is no mount allowlist at %s; write one, or set MOUNT_ALLOWLIST_PATH", a.path))
 	}
 	for _, pattern := range slices.Concat(alwaysBlocked, a.blocked) {
 		if strings.Contains(source, pattern) {
@@ -124,7 +133,7 @@ func (a *allowlist) admit(source string) (root, error) {
 // the file is broken, nobody knows.
 func (a *allowlist) agentsMayWrite(path string) bool {
 	if a.unusable != nil {
-		return !errors.Is(a.unusable, fs.ErrNotExist)
+		return a.broken() != nil
 	}
 	return slices.ContainsFunc(a.roots, func(r root) bool { return r.writable && settings.Within(filepath.Dir(path), r.Real) })
 }

@@ -63,7 +63,7 @@ func (d *draft) addExtra(extra Extra) error {
 	m := Mount{Source: route.Real, Target: target}
 	// An agent could hide a link in a directory that it then closed to us.
 	closed := errors.Is(unresolved, fs.ErrPermission) && !d.agentsMayWrite(m.Source)
-	m.Opaque = len(route.Links) == 0 && (closed || errors.Is(unresolved, fs.ErrNotExist))
+	m.Opaque = !d.request.ByDescriptor && len(route.Links) == 0 && (closed || errors.Is(unresolved, fs.ErrNotExist))
 	if unresolved != nil && !m.Opaque {
 		return unresolved
 	}
@@ -81,7 +81,7 @@ func (d *draft) addExtra(extra Extra) error {
 		return fmt.Errorf("it leads through the symbolic link %s towards %s; name %s itself, and what is private will be masked", route.Links[0].Path, private[0], m.Source)
 	}
 	if m.Opaque {
-		if err := d.checkOpaque(); err != nil {
+		if err := d.checkOpaque(d.guards.configured); err != nil {
 			return fmt.Errorf("%w, and %w; name a path that the authority can resolve on this host", unresolved, err)
 		}
 		d.Notes = append(d.Notes, m.Source+" cannot be resolved here and is mounted unchecked; stop this container before you install a policy or turn on a power")
@@ -118,7 +118,8 @@ func (d *draft) resolve(given string) (hostpath.Route, error) {
 	}
 	route, err := hostpath.Resolve(given)
 	if link := d.plantedLink(route); link != "" {
-		return route, fmt.Errorf("it leads through the symbolic link %s, which an agent could have planted; name the real path", link)
+		// While the allowlist is broken, every link is suspect.
+		return route, cmp.Or(d.allowlist.broken(), fmt.Errorf("it leads through the symbolic link %s, which an agent could have planted; name the real path", link))
 	}
 	if err == nil && !route.Info.IsDir() && !route.Info.Mode().IsRegular() {
 		err = errors.New("only a directory or a regular file can be mounted")

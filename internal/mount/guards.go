@@ -24,7 +24,8 @@ func (p place) String() string { return p.what + " " + p.real }
 
 // guards is every place, by how far a container may get to it.
 type guards struct {
-	table hostpath.Table
+	table      hostpath.Table
+	configured configured
 	// A mount may hold a private place, which is then masked.
 	private []place
 	// No mount may touch these. A mask would not do: it falls away when the host
@@ -45,21 +46,21 @@ func (p Planner) guards() (*guards, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &guards{table: table}
+	g := &guards{table: table, configured: paths}
 	config, stores := p.Core.Settings, p.Core.Stores
 	g.private = slices.Concat(
 		g.find("the private store", stores.Tessie.Path(), stores.Authority.Path()),
 		g.find("the workspaces", stores.Workspaces.Path()),
-		g.find("the IPC root", stores.IPC.Path()))
+		g.find("the IPC root", slices.Concat([]string{stores.IPC.Path()}, paths.IPCRoots)...))
 	g.unreachable = slices.Concat(
 		g.find("the socket directory", paths.SocketDirs...),
 		g.find("the gateway key file", paths.KeyFiles...))
-	g.roots = slices.Concat(g.find("the data directory", config.DataDir), g.find("the IPC root", config.IPCDir), g.private)
+	g.roots = slices.Concat(g.find("the data directory", config.DataDir), g.private)
 	bwrap, _ := exec.LookPath("bwrap") // empty where there is none
 	g.readOnly = slices.Concat(
 		g.find("the program", p.Executable, p.bridgePath(), bwrap),
 		g.find("the harness registry", paths.Registries...),
-		g.find("the mount allowlist", config.MountAllowlist))
+		g.find("the mount allowlist", paths.Allowlists...))
 	for _, path := range paths.Registries {
 		withRegistry := *config
 		withRegistry.HarnessRegistry = path
@@ -83,7 +84,7 @@ func (g *guards) hidden() (paths []string) {
 	for _, p := range slices.Concat(g.private, g.unreachable) {
 		paths = append(paths, p.real)
 	}
-	return paths
+	return slices.Compact(paths)
 }
 
 // checkGroupMount refuses a group's own directory if the owner put something

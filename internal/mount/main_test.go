@@ -1,7 +1,6 @@
 package mount_test
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -9,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/testbed"
 )
 
@@ -32,30 +32,23 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func check(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func mkdir(t testing.TB, path string) string {
 	t.Helper()
-	check(t, os.MkdirAll(path, 0o700))
+	expect.OK(t, os.MkdirAll(path, 0o700))
 	return path
 }
 
 func write(t testing.TB, path, content string) string {
 	t.Helper()
 	mkdir(t, filepath.Dir(path))
-	check(t, os.WriteFile(path, []byte(content), 0o600))
+	expect.OK(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
 func link(t testing.TB, path, target string) string {
 	t.Helper()
 	mkdir(t, filepath.Dir(path))
-	check(t, os.Symlink(target, path))
+	expect.OK(t, os.Symlink(target, path))
 	return path
 }
 

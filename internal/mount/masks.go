@@ -34,15 +34,30 @@ func (d *draft) add(m Mount, private []string) error {
 	return nil
 }
 
-// secretsWithin includes the project's .env, where NanoClaw keeps its keys.
-func (d *draft) secretsWithin(source string) (found []string) {
-	secrets := sandbox.Secrets()
-	if project := d.request.Project; project != "" {
-		if env, err := d.resolve(filepath.Join(project, ".env")); err == nil && !env.Info.IsDir() {
-			secrets = append(secrets, env.Real)
+// envFiles finds where a host such as NanoClaw keeps its keys: in the project,
+// which need not have been named, as it lies above something private. Any link
+// is followed, since one that an agent planted can only hide more.
+func (d *draft) envFiles() (files []string) {
+	var dirs []string
+	for _, p := range d.guards.private {
+		for dir := filepath.Dir(p.real); dir != "/" && !slices.Contains(dirs, dir); dir = filepath.Dir(dir) {
+			dirs = append(dirs, dir)
 		}
 	}
-	for _, secret := range secrets {
+	if d.request.Project != "" {
+		dirs = append(dirs, d.request.Project)
+	}
+	for _, dir := range dirs {
+		file := filepath.Join(dir, ".env")
+		if info, err := os.Stat(file); err == nil && !info.IsDir() { // a directory is a Python environment
+			files = append(files, file)
+		}
+	}
+	return files
+}
+
+func (d *draft) secretsWithin(source string) (found []string) {
+	for _, secret := range slices.Concat(sandbox.Secrets(), d.envFiles()) {
 		route, err := hostpath.Resolve(secret)
 		if err != nil {
 			continue

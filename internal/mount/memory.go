@@ -19,6 +19,8 @@ const (
 // the service is stopped, plans are made from the owner's shell, which may lack
 // the service's settings; what those named must stay guarded all the same.
 type configured struct {
+	IPCRoots   []string `json:"ipc_roots"`
+	Allowlists []string `json:"allowlists"`
 	SocketDirs []string `json:"socket_dirs"`
 	KeyFiles   []string `json:"key_files"`
 	Registries []string `json:"registries"`
@@ -45,6 +47,8 @@ func (p Planner) remember() (known configured, err error) {
 	}
 	config := p.Core.Settings
 	toGuard := configured{
+		IPCRoots:   merge(&known.IPCRoots, config.IPCDir),
+		Allowlists: merge(&known.Allowlists, config.MountAllowlist),
 		SocketDirs: merge(&known.SocketDirs, filepath.Dir(config.AgentSocket()), filepath.Dir(config.AdminSocket())),
 		KeyFiles:   merge(&known.KeyFiles, config.OneCLI.APIKeyFile),
 		Registries: merge(&known.Registries, config.HarnessRegistry),

@@ -2,7 +2,6 @@ package mount
 
 import (
 	"errors"
-	"path/filepath"
 
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/refusal"
@@ -18,16 +17,16 @@ const retainedSetting = "private-content-retained"
 var errRetained = errors.New("this data directory has held private content, which rules out unchecked mounts for good")
 
 // checkOpaque says why the exception is closed, if it is.
-func (p Planner) checkOpaque() error {
+func (p Planner) checkOpaque(guarded configured) error {
 	config := p.Core.Settings
 	switch {
 	case config.TessieEnabled:
 		return errors.New("with Tessie on, every mount must be checked")
 	case config.TasksEnabled:
 		return errors.New("with tasks on, every mount must be checked")
-	case filepath.IsAbs(config.HarnessRegistry):
-		return errors.New("with harnesses on, every mount must be checked")
-	case config.OneCLI.APIKeyFile != "":
+	case len(guarded.Registries) > 0:
+		return errors.New("with a harness registry, every mount must be checked")
+	case len(guarded.KeyFiles) > 0:
 		return errors.New("with a gateway key file, every mount must be checked")
 	}
 	if err := p.checkNothingRetained(); err != nil {

@@ -1,6 +1,7 @@
 package mount_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/mount"
@@ -67,7 +69,7 @@ const groupMounts = 6
 func (f *fixture) want(request mount.Request, skip int, want ...string) *mount.Plan {
 	f.t.Helper()
 	plan, err := f.Plan(request)
-	check(f.t, err)
+	expect.OK(f.t, err)
 	var got []string
 	for _, m := range plan.Mounts[skip:] {
 		line := strings.TrimPrefix(m.Source, f.root+"/") + " " + m.Target
@@ -136,23 +138,42 @@ func TestRefusedRequests(t *testing.T) {
 	for _, name := range []string{"a\nb", "a\x1b[2J", "a\u202eb", "a\xff", "a "} {
 		f.refuses(ro(mkdir(t, docs+"/"+name)), "rename it")
 	}
-	check(t, syscall.Mkfifo(docs+"/fifo", 0o600))
+	expect.OK(t, syscall.Mkfifo(docs+"/fifo", 0o600))
 	f.refuses(ro(docs+"/fifo"), "only a directory or a regular file")
 	for _, name := range []string{"/etc", "../ipc", "a/../../ipc", ".", "a:rw", strings.Repeat("n", 256)} {
 		f.refuses(asking("main", mount.Extra{HostPath: docs, Name: name}), "its name must be")
 	}
 	f.refuses(asking("main", extra, extra), "overlaps")
 	f.refuses(asking("main", extra, mount.Extra{HostPath: docs, Name: "docs/inner"}), "overlaps")
-	check(t, os.Remove(f.root+"/bin/ipc-bridge"))
+	expect.OK(t, os.Remove(f.root+"/bin/ipc-bridge"))
 	f.refuses(asking("main"), "install it beside authority")
 }
 
+const emptyMask = "project/data/tessie-authority/.agent-empty "
+
 func masks(target string) []string {
-	const empty = "project/data/tessie-authority/.agent-empty "
 	return []string{
-		"project " + target, empty + target + "/data/tessie-authority", empty + target + "/data/authority",
-		empty + target + "/data/workspaces", empty + target + "/ipc",
+		"project " + target, emptyMask + target + "/data/tessie-authority", emptyMask + target + "/data/authority",
+		emptyMask + target + "/data/workspaces", emptyMask + target + "/ipc",
 	}
+}
+
+func TestTheHostsEnvFileIsMaskedInEveryView(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	write(t, f.root+"/project/.env", "")
+	mkdir(t, f.DataDir+"/.env")
+	f.want(ro(f.root+"/project"), groupMounts, append(masks("/workspace/extra/x"), "/dev/null /workspace/extra/x/.env")...)
+	link(t, f.root+"/other/.env", write(t, f.root+"/other/production.env", ""))
+	f.want(viewing(f.root+"/other"), groupMounts, "other /workspace/project", "/dev/null /workspace/project/production.env")
+}
+
+func TestHomeSecretsAreMasked(t *testing.T) {
+	f := newFixture(t)
+	t.Setenv("HOME", f.root+"/home")
+	write(t, f.root+"/home/.ssh/id_rsa", "")
+	write(t, f.root+"/home/.netrc", "")
+	f.want(ro(f.root+"/home"), groupMounts, "home /workspace/extra/x", emptyMask+"/workspace/extra/x/.ssh", "/dev/null /workspace/extra/x/.netrc")
 }
 
 func TestMountRoundTheMask(t *testing.T) {
@@ -180,11 +201,16 @@ func TestUnsafeStorageRefusesEveryPlan(t *testing.T) {
 	for reason, spoil := range map[string]func(*fixture) error{
 		"mode is 0755": func(f *fixture) error { return os.Chmod(f.DataDir+"/tessie-authority", 0o755) },
 		"mode is 0777": func(f *fixture) error { return os.Chmod(f.Core.Stores.Mask.Path(), 0o777) },
-		"moved":        func(f *fixture) error { return os.Rename(f.IPCDir, f.IPCDir+"-old") },
+		"must be empty": func(f *fixture) error {
+			mask := f.Core.Stores.Mask.Path()
+			return errors.Join(os.Chmod(mask, 0o700), os.WriteFile(mask+"/file", nil, 0o600), os.Chmod(mask, 0o555))
+		},
+		"moved": func(f *fixture) error { return os.Rename(f.IPCDir, f.IPCDir+"-old") },
 	} {
 		f := newFixture(t)
-		check(t, spoil(f))
+		expect.OK(t, spoil(f))
 		f.refuses(asking("untrusted"), reason)
+		expect.OK(t, os.Chmod(f.Core.Stores.Mask.Path(), 0o700)) // so that it can be removed
 	}
 }
 
@@ -198,7 +224,7 @@ func TestSocketsAndKeyAreNeverMounted(t *testing.T) {
 		f.refuses(ro(path), "socket directory")
 		f.refuses(viewing(path), "socket directory")
 	}
-	check(t, os.Link(key, f.root+"/hard"))
+	expect.OK(t, os.Link(key, f.root+"/hard"))
 	for _, path := range []string{key, f.root + "/keys", f.OneCLI.APIKeyFile, f.root + "/hard"} {
 		f.refuses(ro(path), "gateway key file")
 	}
@@ -214,12 +240,17 @@ func TestEarlierSettingsStayGuarded(t *testing.T) {
 	shell := *f.Settings
 	f.OneCLI.APIKeyFile, f.HarnessRegistry = write(t, f.root+"/keys/key", ""), write(t, f.root+"/registry/registry.json", "")
 	f.RunDir = filepath.Dir(mkdir(t, f.root+"/service/admin"))
-	check(t, f.Remember())
+	f.IPCDir, f.MountAllowlist = mkdir(t, f.root+"/nanoclaw/ipc"), write(t, f.root+"/lists/allowlist.json", "")
+	expect.OK(t, f.Remember())
 	*f.Settings = shell
+	f.want(viewing(f.root+"/nanoclaw"), groupMounts, "nanoclaw /workspace/project", emptyMask+"/workspace/project/ipc")
+	f.refuses(rw(f.root+"/nanoclaw"), "IPC root")
+	f.refuses(rw(f.root+"/lists"), "mount allowlist")
+	f.refuses(ro(f.root+"/opaque"), "every mount must be checked")
 	f.refuses(viewing(f.root+"/keys"), "gateway key file")
 	f.refuses(ro(f.root+"/service"), "socket directory")
 	f.refuses(rw(f.root+"/registry"), "harness registry")
-	check(t, os.Remove(f.root+"/keys/key"))
+	expect.OK(t, os.Remove(f.root+"/keys/key"))
 	f.want(viewing(f.root+"/keys"), groupMounts, "keys /workspace/project")
 }
 
@@ -227,7 +258,7 @@ func TestWritableAliasesAreRefused(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	program := write(t, f.root+"/tools/tool", "#!/bin/sh\n")
-	check(t, os.Chmod(program, 0o700))
+	expect.OK(t, os.Chmod(program, 0o700))
 	f.HarnessRegistry = link(t, f.root+"/registry-link/registry.json", write(t, f.root+"/registry/registry.json", fmt.Sprintf(
 		`{"version": 1, "harnesses": [{"name": "t", "package": "t", "version": "1", "sha256": "%064d", "command": %q, "subcommands": ["go"]}]}`,
 		0, link(t, f.root+"/tool-link/tool", program))))
@@ -258,7 +289,7 @@ func TestPlantedLinksRedirectNothing(t *testing.T) {
 	t.Parallel()
 	for _, entry := range []string{"ipc/main", "ipc/main/tasks", "ipc/main/messages", "ipc/main/input", "ipc/main/input-default", "data/workspaces/main"} {
 		f := newFixture(t)
-		check(t, os.RemoveAll(f.root+"/project/"+entry))
+		expect.OK(t, os.RemoveAll(f.root+"/project/"+entry))
 		link(t, f.root+"/project/"+entry, f.IPCDir+"/trusted")
 		f.refuses(asking("main"), "a link or a file")
 	}
@@ -271,18 +302,16 @@ func TestPlantedLinksRedirectNothing(t *testing.T) {
 	f.refuses(viewing(planted), "could have planted")
 	f.refuses(ro(other), "its allowed root leads through")
 	f.refuses(viewing(link(t, f.DataDir+"/workspaces/trusted/planted", other)), "could have planted")
-	link(t, shared+"/.env", write(t, shared+"/README", ""))
-	f.want(viewing(shared), groupMounts, "shared /workspace/project")
 	f.want(ro(link(t, f.root+"/owners-link", shared)), groupMounts, "shared /workspace/extra/x")
 	f.allow("{")
-	f.refuses(viewing(planted), "could have planted")
+	f.refuses(viewing(planted), "is unusable")
 }
 
 func TestLinkPlantedAfterThePlanIsNotFollowed(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	plan := must(f.Plan(ro(mkdir(t, f.root+"/shared/data/authority"))))
-	check(t, os.RemoveAll(f.root+"/shared/data"))
+	expect.OK(t, os.RemoveAll(f.root+"/shared/data"))
 	link(t, f.root+"/shared/data", f.DataDir)
 	_, err := plan.Run(t.Context(), mount.Container{Argv: []string{"true"}, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
 	if err == nil || !strings.Contains(err.Error(), "a symbolic link was put in its way") {
@@ -324,9 +353,9 @@ func TestAllowlist(t *testing.T) {
 		f.refuses(ro(docs), reason)
 	}
 	f.allow(saved)
-	check(t, os.Chmod(f.MountAllowlist, 0o666))
+	expect.OK(t, os.Chmod(f.MountAllowlist, 0o666))
 	f.refuses(ro(docs), "anyone may write")
-	check(t, os.Remove(f.MountAllowlist))
+	expect.OK(t, os.Remove(f.MountAllowlist))
 	f.refuses(ro(docs), "there is no mount allowlist")
 }
 
@@ -338,6 +367,9 @@ func TestOpaqueMountNeedsEveryPrecondition(t *testing.T) {
 	if _, err := plan.BubblewrapArguments(false); err == nil || len(plan.Notes) != 1 {
 		t.Errorf("bubblewrap: %v, notes: %q", err, plan.Notes)
 	}
+	opened := ro(opaque)
+	opened.ByDescriptor = true
+	f.refuses(opened, "no such file")
 	f.refuses(ro(f.root+"-elsewhere"), "under no allowed root")
 	f.refuses(ro(opaque+"/.aws"), "blocked pattern")
 	f.refuses(ro(f.RunDir+"/admin"), "socket directory")
@@ -366,12 +398,12 @@ func TestOpaqueExceptionClosesForGood(t *testing.T) {
 		must(f.Plan(asking("untrusted")))
 		f.refuses(ro(f.root+"/opaque"), "for good")
 		f.shut()
-		check(t, os.Remove(retained))
+		expect.OK(t, os.Remove(retained))
 		f.Core, _ = coretest.Open(t, f.Settings)
 		f.refuses(ro(f.root+"/opaque"), "for good")
 	}
 	f := newFixture(t)
-	check(t, f.Core.Log.Intend(audit.Event{Kind: audit.KindHarness, Action: "run"}))
+	expect.OK(t, f.Core.Log.Intend(audit.Event{Kind: audit.KindHarness, Action: "run"}))
 	f.refuses(ro(f.root+"/opaque"), "for good")
 }
 
@@ -379,7 +411,7 @@ func TestDirectoryClosedByAnAgentIsNotOpaque(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	planted := link(t, f.root+"/shared/closed/planted", f.DataDir)
-	check(t, os.Chmod(filepath.Dir(planted), 0))
+	expect.OK(t, os.Chmod(filepath.Dir(planted), 0))
 	defer os.Chmod(filepath.Dir(planted), 0o700) //nolint:errcheck // only so that it can be removed
 	f.refuses(ro(planted), "cannot mount")
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 
+	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/mount"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
@@ -27,10 +28,23 @@ func (s adminService) PlanMounts(_ context.Context, request *pb.PlanMountsReques
 	if err != nil {
 		return nil, err
 	}
+	if err := s.refreshSnapshot(request.GetFolder()); err != nil {
+		plan.Notes = append(plan.Notes, "the task snapshot could not be refreshed: "+err.Error())
+	}
 	return &pb.PlanMountsResponse{
 		Mounts: each(plan.Mounts, func(m mount.Mount) *pb.Mount {
 			return &pb.Mount{Source: m.Source, Target: m.Target, Writable: m.Writable, Opaque: m.Opaque}
 		}),
 		Environment: plan.Environment, User: plan.User, HiddenPaths: plan.Hidden, Notes: plan.Notes,
 	}, nil
+}
+
+// refreshSnapshot lets a container start with a fresh declaration, however long
+// its group's tasks have been left alone.
+func (s adminService) refreshSnapshot(folder string) error {
+	g, err := s.core.Groups.Identify(folder)
+	if err == nil && g.Tier >= group.Trusted && s.core.Settings.TasksEnabled && !s.startedAt.IsZero() {
+		_, _, err = s.tasks.Snapshot(folder)
+	}
+	return err
 }

@@ -25,7 +25,7 @@ func (a *app) mountsCommand() *cobra.Command {
 	var format string
 	formats := []string{"docker", "bwrap", "json"}
 	cmd := &cobra.Command{
-		Use: "mounts FOLDER --format docker|bwrap|json", Short: "Print the mounts and environment for a group's container",
+		Use: "mounts FOLDER", Short: "Print the mounts and environment for a group's container",
 		Long: "Print the mounts and environment for a group's container. Arguments are quoted for a shell's eval.\n" +
 			"If any mount is refused, nothing is printed but the reasons.",
 		Example: `  authority mounts family --format json
