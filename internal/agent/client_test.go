@@ -204,6 +204,14 @@ func TestRefusalsAndBadReplies(t *testing.T) {
 	}
 }
 
+func TestAnErrorSaysItsOutcomeOnce(t *testing.T) {
+	for code, want := range map[string]string{"denied": "denied: no", "paused": "denied (paused): no"} {
+		if got := Denied.errorf(code, "no").Error(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestALinkIsNoReply(t *testing.T) {
 	_, _, err := waitIn(t, true, func(h *hostEnd, _ func()) {
 		target := filepath.Join(h.path, "elsewhere")
@@ -280,7 +288,7 @@ func TestCancellationOutcomes(t *testing.T) {
 }
 
 func TestAHarnessThatFailsKeepsItsOutput(t *testing.T) {
-	for data, want := range map[string]string{`"rc":0`: "", `"rc":3`: "failed harness_exit", `"rc":0,"timed_out":true`: "failed harness_exit"} {
+	for data, want := range map[string]string{`"rc":0`: "", `"rc":3`: "failed harness_exit", `"rc":0,"timed_out":true`: "unconfirmed timed_out"} {
 		h := newHostEnd(t).serve(always(`{"schema_version":1,"data":{"stdout":"out",` + data + `}}`))
 		result, err := h.client().RunHarness(t.Context(), Run{Name: "notes", Subcommand: "show"})
 		if expect(t, err, want); result.Stdout != "out" {

@@ -20,7 +20,7 @@ const (
 
 // ControlResult is a control that was sent to Tessie.
 type ControlResult struct {
-	Outcome   string `json:"outcome" jsonschema:"confirmed, unconfirmed or failed"`
+	Outcome   string `json:"outcome" jsonschema:"confirmed, unconfirmed or failed; or accepted, for a control that no state can show"`
 	Action    string `json:"action"`
 	Alias     string `json:"alias"`
 	VIN       string `json:"vin"`
@@ -31,8 +31,9 @@ type ControlResult struct {
 	DispatchedAtEpoch *float64 `json:"dispatched_at_epoch,omitzero"`
 }
 
-// Control sends the control once. It succeeds only if the car's state, dated at
-// or after the dispatch, shows the result.
+// Control sends the control once. It is confirmed only if the car's state, dated
+// at or after the dispatch, shows the result. One that no state can show
+// succeeds as accepted.
 func (c Client) Control(ctx context.Context, op *operation.Operation, choice Choice, args map[string]string) (*ControlResult, error) {
 	request, choice, err := c.prepare(ctx, op, choice, args)
 	if err != nil {
@@ -46,7 +47,7 @@ func (c Client) Control(ctx context.Context, op *operation.Operation, choice Cho
 		return nil, err
 	}
 
-	result := &ControlResult{Outcome: "confirmed", Action: op.Name, Alias: choice.Alias, VIN: choice.VIN, RequestID: id, Status: reply.Status}
+	result := &ControlResult{Action: op.Name, Alias: choice.Alias, VIN: choice.VIN, RequestID: id, Status: reply.Status}
 	// A dispatch that is dated before the request would let older state pass as proof.
 	if at := reply.DispatchedAtEpoch; at != nil && *at >= float64(asked.UnixMilli())/1000 {
 		result.DispatchedAtEpoch = at
@@ -61,10 +62,14 @@ func (c Client) Control(ctx context.Context, op *operation.Operation, choice Cho
 		err = Failed.errorf(codeDeclined, "the car or Tessie declined %s", op.Name)
 	case reply.Status/100 == 4 && reply.Status != http.StatusRequestTimeout:
 		err = Failed.errorf(codeTessieStatus, "Tessie refused %s with HTTP status %d", op.Name, reply.Status)
+	case result.Accepted && op.Readback == nil:
+		result.Outcome = "accepted"
 	default:
 		// After any other error the car may still have acted.
 		if doubt := c.confirm(ctx, request, result.DispatchedAtEpoch); doubt != "" {
 			err = Unconfirmed.errorf(codeNotShown, "%s was sent and got HTTP status %d, but %s; do not send it again", op.Name, reply.Status, doubt)
+		} else {
+			result.Outcome = "confirmed"
 		}
 	}
 	if err != nil {
@@ -88,15 +93,17 @@ func (c Client) confirm(ctx context.Context, control *operation.Call, dispatched
 	deadline := time.Now().Add(c.config.Settle)
 	for pause := firstReread; ; pause *= 2 {
 		state, err := c.read(ctx, read)
-		if err != nil {
-			return "the state could not be read (" + Explain(err).Code + ")"
-		}
-		if control.ConfirmedBy(state, *dispatchedAt) {
+		switch {
+		case err != nil: // as it may be while the car wakes
+			doubt = "the state could not be read (" + Explain(err).Code + ")"
+		case control.ConfirmedBy(state, *dispatchedAt):
 			return ""
+		default:
+			doubt = "no state from after the dispatch shows it"
 		}
 		left := time.Until(deadline)
-		if left <= 0 {
-			return "no state from after the dispatch shows it"
+		if left <= 0 || err != nil && Explain(err).Outcome == Denied {
+			return doubt
 		}
 		c.progress("the car's state to show the change")
 		select {

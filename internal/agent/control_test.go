@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -36,18 +37,20 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 		settle  time.Duration
 		want    string
 	}{
-		"fresh":                {"lock", []string{accepted, fresh}, time.Minute, ""},
-		"a millisecond older":  {"lock", []string{accepted, stale}, 0, unconfirmed},
-		"fresh and otherwise":  {"lock", []string{accepted, state(false, 0)}, 0, unconfirmed},
-		"the cache catches up": {"lock", []string{accepted, stale, fresh}, time.Minute, ""},
-		"state is refused":     {"lock", []string{accepted, refusing(refusal.Denied)}, time.Minute, unconfirmed},
-		"no dispatch time":     {"lock", []string{`{"schema_version":1,"status":200,"data":{"result":true}}`}, 0, unconfirmed},
-		"dispatch before ask":  {"lock", []string{receipt(200, `{"result":true}`, time.Now().Add(-time.Minute))}, 0, unconfirmed},
-		"nothing can show it":  {"flash", []string{accepted}, 0, unconfirmed},
-		"declined":             {"lock", []string{receipt(200, `{"result":false}`, dispatch)}, 0, "failed declined"},
-		"refused by Tessie":    {"lock", []string{receipt(401, "null", dispatch)}, 0, "failed tessie_status"},
-		"acted despite a 503":  {"lock", []string{receipt(503, "null", dispatch), fresh}, 0, ""},
-		"a 408 is no proof":    {"lock", []string{receipt(408, "null", dispatch), stale}, 0, unconfirmed},
+		"fresh":                 {"lock", []string{accepted, fresh}, time.Minute, ""},
+		"a millisecond older":   {"lock", []string{accepted, stale}, 0, unconfirmed},
+		"fresh and otherwise":   {"lock", []string{accepted, state(false, 0)}, 0, unconfirmed},
+		"the cache catches up":  {"lock", []string{accepted, stale, fresh}, time.Minute, ""},
+		"state is refused":      {"lock", []string{accepted, refusing(refusal.Denied)}, time.Minute, unconfirmed},
+		"no dispatch time":      {"lock", []string{`{"schema_version":1,"status":200,"data":{"result":true}}`}, 0, unconfirmed},
+		"dispatch before ask":   {"lock", []string{receipt(200, `{"result":true}`, time.Now().Add(-time.Minute))}, 0, unconfirmed},
+		"a read fails at first": {"lock", []string{accepted, refusing(refusal.Provider), fresh}, time.Minute, ""},
+		"nothing can show it":   {"flash", []string{accepted}, 0, ""},
+		"nor was it accepted":   {"flash", []string{receipt(503, "null", dispatch)}, 0, unconfirmed},
+		"declined":              {"lock", []string{receipt(200, `{"result":false}`, dispatch)}, 0, "failed declined"},
+		"refused by Tessie":     {"lock", []string{receipt(401, "null", dispatch)}, 0, "failed tessie_status"},
+		"acted despite a 503":   {"lock", []string{receipt(503, "null", dispatch), fresh}, 0, ""},
+		"a 408 is no proof":     {"lock", []string{receipt(408, "null", dispatch), stale}, 0, unconfirmed},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -58,7 +61,8 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 			})
 			result, err := New(Config{Dir: h.path, Settle: c.settle}).Control(t.Context(), operation.Find(c.op), red, nil)
 			expect(t, err, c.want)
-			if outcome, _, _ := strings.Cut(c.want, " "); result.Outcome != outcome && (outcome != "" || result.Outcome != "confirmed") {
+			success := map[string]string{"lock": "confirmed", "flash": "accepted"}[c.op]
+			if outcome, _, _ := strings.Cut(cmp.Or(c.want, success), " "); result.Outcome != outcome {
 				t.Errorf("the result says %s", result.Outcome)
 			}
 			if want := redVIN + "/command/" + c.op + strings.Repeat(" "+redVIN+"/state", len(c.replies)-1); h.asked() != want {

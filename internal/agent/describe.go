@@ -24,7 +24,7 @@ func Describe(op *operation.Operation) string {
 	case !op.IsControl():
 		return text + "Never wakes the car."
 	case op.Readback == nil:
-		return text + "Sent once. No state can show its result, so even when accepted it is unconfirmed; do not repeat it."
+		return text + "Sent once. No state can show its result, so at best it is accepted, never confirmed; do not repeat it."
 	}
 	return text + "Sent once, and confirmed only if the car's state then shows it; do not repeat it if unconfirmed."
 }

@@ -38,7 +38,7 @@ func (c Client) RunHarness(ctx context.Context, run Run) (*ipc.HarnessResult, er
 	case err != nil:
 		return nil, err
 	case result.TimedOut:
-		return result, Failed.errorf(codeHarnessExit, "the harness was stopped at its time limit, perhaps with part of its work done")
+		return result, Unconfirmed.errorf(codeTimedOut, "the harness was stopped at its time limit, with some or all of its work done; check its files before you run it again")
 	case result.RC != 0:
 		return result, Failed.errorf(codeHarnessExit, "the harness exited with code %d", result.RC)
 	}

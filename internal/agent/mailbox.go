@@ -23,10 +23,10 @@ type mailbox struct {
 }
 
 func openMailbox(hostDir string) (*mailbox, error) {
-	named := ipc.Session(os.Getenv("NANOCLAW_SESSION_NAME"))
+	named := ipc.Session(os.Getenv(sessionVariable))
 	m := &mailbox{session: cmp.Or(named, ipc.DefaultSession)}
 	if m.session != ipc.DefaultSession && m.session != ipc.MaintenanceSession {
-		return nil, Failed.errorf(codeNoChannel, "NANOCLAW_SESSION_NAME is %q; set it to default or maintenance", m.session)
+		return nil, Failed.errorf(codeNoChannel, "%s is %q; set it to default or maintenance", sessionVariable, m.session)
 	}
 	input := "input"
 	if hostDir != "" {
@@ -48,7 +48,7 @@ func openMailbox(hostDir string) (*mailbox, error) {
 		return nil, Failed.errorf(codeNoChannel, "%v", err)
 	}
 	if named == "" && isMountedFrom(m.replies, root, ipc.MaintenanceSession.InputDir()) {
-		// MCP clients often start their servers without the host's variables.
+		// Some hosts name the session only to their own tools.
 		m.session = ipc.MaintenanceSession
 	}
 	watch(m.replies, m.wake)

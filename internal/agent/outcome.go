@@ -34,6 +34,7 @@ const (
 	codeDeclined      = "declined"
 	codeNotShown      = "not_shown"
 	codeHarnessExit   = "harness_exit"
+	codeTimedOut      = "timed_out"
 )
 
 // Error is a call that did not succeed. Code is an error code of the file
@@ -44,7 +45,12 @@ type Error struct {
 	Message string  `json:"message"`
 }
 
-func (e *Error) Error() string { return fmt.Sprintf("%s (%s): %s", e.Outcome, e.Code, e.Message) }
+func (e *Error) Error() string {
+	if e.Code == string(e.Outcome) {
+		return e.Code + ": " + e.Message
+	}
+	return fmt.Sprintf("%s (%s): %s", e.Outcome, e.Code, e.Message)
+}
 
 func (o Outcome) errorf(code, format string, args ...any) error {
 	return &Error{Outcome: o, Code: code, Message: fmt.Sprintf(format, args...)}

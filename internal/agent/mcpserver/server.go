@@ -66,6 +66,9 @@ func (s server) add(tool *mcp.Tool, handle handler) {
 		}
 		if value != nil {
 			result.Content = append(result.Content, &mcp.TextContent{Text: string(printable.JSON(value))})
+		}
+		// Tessie's own JSON stays text: it need not be an object, and clients round its ids.
+		if value != nil && tool.OutputSchema != nil {
 			result.StructuredContent = value
 		}
 		return result, nil

@@ -30,7 +30,7 @@ func Command() *cobra.Command {
 	cmd.Long = cmd.Short + `.
 
 Exit codes:
-  0  success
+  0  success: a control was confirmed, or accepted if no state can show it
   1  failed: it was not done, or it ran and failed
   2  the command line was not understood
   3  unconfirmed: it may have happened, so do not send it again
@@ -45,7 +45,10 @@ Exit codes:
 		if t.config.Timeout < 0 || t.config.Settle < 0 {
 			return errors.New("--timeout and --settle cannot be negative")
 		}
-		return nil
+		if t.config.Dir != "" {
+			return nil
+		}
+		return agent.InheritIdentity()
 	}
 	return cmd
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/harness/sample"
 	"github.com/host-authority/host-authority/internal/simulator"
 	"github.com/host-authority/host-authority/internal/testbed"
@@ -29,26 +30,15 @@ type bed struct {
 
 func newBed(t testing.TB) *bed {
 	b := &bed{Host: testbed.New(t), t: t}
-	var err error
-	if b.cars, err = simulator.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(b.cars.Close)
+	b.cars = b.WithTessie()
 	notes, err := sample.Install(filepath.Join(b.Root, "harnesses"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	b.TessieEnabled, b.TasksEnabled, b.OneCLI, b.HarnessRegistry = true, true, b.cars.OneCLI(), notes.Registry
-	policy := filepath.Join(b.Root, "policy.json")
-	err = os.WriteFile(policy, fmt.Appendf(nil, `{"schema_version": 2, "vehicle_selection": "explicit",
+	expect.OK(t, err)
+	b.TasksEnabled, b.HarnessRegistry = true, notes.Registry
+	b.InstallPolicy(fmt.Sprintf(`{"schema_version": 2, "vehicle_selection": "explicit",
 		"owner_chats": [%q], "control_chats": [%q], "read_chats": [%q], "default_vehicle": "Red", "low_battery_percent": null,
 		"vehicles": [{"vin": %q, "alias": "Red", "shared": false}, {"vin": %q, "alias": "Blue", "shared": true}]}`,
-		coretest.JID("main"), coretest.JID("family"), coretest.JID("work"), simulator.OwnedVIN, simulator.SharedVIN), 0o600)
-	if err != nil {
-		t.Fatal(err)
-	}
+		coretest.JID("main"), coretest.JID("family"), coretest.JID("work"), simulator.OwnedVIN, simulator.SharedVIN))
 	b.Serve()
-	b.Run("policy", "install", policy)
 	for folder, tier := range map[string]string{"main": "main", "family": "trusted", "work": "trusted"} {
 		b.AddGroup(folder, tier)
 	}
@@ -95,8 +85,6 @@ func (b *bed) answer(verdict ...string) {
 
 func (b *bed) waitingFiles(folder string) int {
 	entries, err := os.ReadDir(b.TaskPath(folder, ""))
-	if err != nil {
-		b.t.Fatal(err)
-	}
+	expect.OK(b.t, err)
 	return len(entries)
 }

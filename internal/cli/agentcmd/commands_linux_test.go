@@ -34,7 +34,7 @@ func TestEveryOperationHasACommand(t *testing.T) {
 			b.expect(success, "{", "main", "read "+line)
 			continue
 		case op.Readback == nil:
-			b.expect(unconfirmed, `"accepted": true`, "main", "control --json "+line)
+			b.expect(success, "Red: "+op.Name+" accepted", "main", "control "+line)
 		default:
 			b.expect(success, "Red: "+op.Name+" confirmed", "main", "control "+line)
 		}

@@ -12,7 +12,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/host-authority/host-authority/internal/agent"
 	"github.com/host-authority/host-authority/internal/simulator"
 	"github.com/host-authority/host-authority/internal/testbed"
 )
@@ -50,6 +49,9 @@ func (c *mcpClient) expect(isError bool, want, name, arguments string) string {
 		c.t.Errorf("%s: %v", name, err)
 		return ""
 	}
+	if structured := result.StructuredContent != nil; !isError && structured == strings.HasPrefix(name, "read_") {
+		c.t.Errorf("%s: the structured content is %v", name, result.StructuredContent)
+	}
 	text := result.Content[0].(*mcp.TextContent).Text
 	if result.IsError != isError || !strings.Contains(text, want) {
 		c.t.Errorf("%s: got %s, want %s", name, text, want)
@@ -63,7 +65,7 @@ func TestToolsInAContainer(t *testing.T) {
 	c := connect(t, b.inside("main", "mcp"))
 	c.expect(false, `"role":"owner"`, "list_vehicles", `{}`)
 	c.expect(false, `"outcome":"confirmed"`, "control_lock", `{"alias":"red"}`)
-	c.expect(true, "unconfirmed (not_shown)", "control_flash", `{}`)
+	c.expect(false, `"outcome":"accepted"`, "control_flash", `{}`)
 	if !b.cars.Car(simulator.OwnedVIN).Locked || b.cars.Posts() != 2 {
 		t.Errorf("%d POSTs left %+v", b.cars.Posts(), b.cars.Car(simulator.OwnedVIN))
 	}
@@ -115,6 +117,20 @@ func TestEachSessionGetsItsRepliesWithoutTheHostsVariables(t *testing.T) {
 	}
 }
 
+func TestToolsStartedWithNoEnvironmentKnowTheirGroup(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	b.expect(success, "t: next run", "family", "tasks schedule --id t --interval 3600000 --prompt p")
+	// Under the printed arguments, the container's first process has no variables either.
+	const launcher = `/usr/bin/env -i /bin/sh -c '"$0" agent mcp; exit' "$(command -v ipc-bridge)"; exit`
+	printed := exec.Command("sh", "-c", `eval "env -i bwrap $1 sh -c \"\$2\""`, "sh", strings.TrimSpace(b.Run("mounts", "family", "--format", "bwrap")), launcher)
+	connect(t, printed).expect(false, `"total":1`, "list_tasks", `{}`)
+
+	c := connect(t, b.Command("authority", "exec", "main", "--", "env", "-i", "/opt/host-authority/bin/ipc-bridge", "agent", "mcp"))
+	c.expect(false, `"total":1`, "list_tasks", `{}`)
+	c.expect(false, `"outcome":"cancelled"`, "cancel_task", `{"task_id":"t"}`)
+}
+
 func TestAnAbandonedCallIsWithdrawn(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
@@ -131,39 +147,5 @@ func TestAnAbandonedCallIsWithdrawn(t *testing.T) {
 		abandon(cancel, server)
 		testbed.Eventually(t, "the "+name+" request is withdrawn", func() bool { return b.waitingFiles("family") == 0 })
 		cancel()
-	}
-}
-
-// BenchmarkPolicy puts each way of asking beside what it cannot avoid.
-func BenchmarkPolicy(b *testing.B) {
-	bed := newBed(b)
-	dir := filepath.Join(bed.IPCDir, "family")
-	process := func(args ...string) func() {
-		return func() {
-			if err := bed.Command("ipc-bridge", args...).Run(); err != nil {
-				b.Fatal(err)
-			}
-		}
-	}
-	tools, client := connect(b, bed.Command("ipc-bridge", "agent", "mcp", "--dir", dir)), agent.New(agent.Config{Dir: dir})
-	for _, way := range []struct {
-		name string
-		ask  func()
-	}{
-		{"task file", func() {
-			if _, err := client.Vehicles(b.Context()); err != nil {
-				b.Fatal(err)
-			}
-		}},
-		{"process start", process("--version")},
-		{"command", process("agent", "vehicles", "--dir", dir)},
-		{"tool that sends nothing", func() { tools.expect(true, "required", "pause_task", `{}`) }},
-		{"tool", func() { tools.expect(false, "Red", "list_vehicles", `{}`) }},
-	} {
-		b.Run(way.name, func(b *testing.B) {
-			for b.Loop() {
-				way.ask()
-			}
-		})
 	}
 }

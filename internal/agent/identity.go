@@ -1,0 +1,46 @@
+package agent
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+)
+
+// identity is the host's variables that hold for a container's whole life. Those
+// of one dispatch are left out, since a runner may have cleared them on purpose.
+var identity = []string{folderVariable, chatVariable, "NANOCLAW_IS_MAIN", sessionVariable}
+
+const folderVariable, chatVariable, sessionVariable = "NANOCLAW_GROUP_FOLDER", "NANOCLAW_CHAT_JID", "NANOCLAW_SESSION_NAME"
+
+// InheritIdentity gives this process, if it was not told its group, the identity
+// of its nearest ancestor that was. Many MCP clients start their servers with
+// next to no environment. The variables grant nothing: they say only which
+// snapshot to expect.
+func InheritIdentity() error {
+	environ := os.Environ()
+	for process := "self"; !namesGroup(environ); {
+		status, err := os.ReadFile("/proc/" + process + "/status")
+		if err != nil {
+			return nil //nolint:nilerr // past the first process; the reader will say what is missing
+		}
+		_, parent, _ := strings.Cut(string(status), "\nPPid:\t")
+		process, _, _ = strings.Cut(parent, "\n")
+		block, _ := os.ReadFile("/proc/" + process + "/environ") // another user's is closed to us
+		environ = strings.Split(string(block), "\x00")
+	}
+	var err error
+	for _, variable := range environ {
+		if name, value, _ := strings.Cut(variable, "="); slices.Contains(identity, name) && os.Getenv(name) == "" {
+			err = errors.Join(err, os.Setenv(name, value))
+		}
+	}
+	return err
+}
+
+func namesGroup(environ []string) bool {
+	return slices.ContainsFunc(environ, func(variable string) bool {
+		name, value, _ := strings.Cut(variable, "=")
+		return value != "" && (name == folderVariable || name == chatVariable)
+	})
+}
