@@ -48,7 +48,9 @@ func readTaskFile(dir *heldfs.Dir, name string) (file taskFile, err error) {
 	default:
 		return file, err
 	}
-	file.fault = refusal.InvalidRequest.Wrap(err)
+	if file.fault = refusal.InvalidRequest.Wrap(err); errors.Is(err, ipc.ErrCrowded) {
+		file.fault = refusal.TooLarge.Wrap(err)
+	}
 	return file, nil
 }
 

@@ -19,9 +19,15 @@ import (
 var (
 	ErrForeign    = errors.New("the type is not one that the bridge carries")
 	ErrIncomplete = errors.New("the file ends before its JSON does")
+	ErrCrowded    = fmt.Errorf("its payload has more than %d keys, values and brackets", maxPayloadTokens)
 )
 
-const maxIDBytes = 128
+const (
+	maxIDBytes = 128
+	// maxPayloadTokens is far past any valid payload. Decoded, an empty string
+	// takes many times the three bytes that it does in a file.
+	maxPayloadTokens = 1024
+)
 
 // ValidID reports whether id can name a reply: 1 to 128 letters, digits, _ or -.
 func ValidID(id string) bool {
@@ -148,6 +154,8 @@ func parseBody(kind Type, data []byte) (Body, error) {
 		return nil, err
 	}
 	switch isObject := file.Payload.Kind() == jsontext.KindBeginObject; {
+	case isCrowded(file.Payload):
+		return nil, ErrCrowded
 	case kind == TypeTessie && isObject:
 		return parseVehicle(file.Payload)
 	case kind == TypeHarness && isObject:
@@ -158,6 +166,19 @@ func parseBody(kind Type, data []byte) (Body, error) {
 		return ListHarnesses{}, nil
 	}
 	return nil, errors.New("its payload is missing or unknown")
+}
+
+func isCrowded(payload []byte) bool {
+	if len(payload) <= maxPayloadTokens {
+		return false
+	}
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(payload))
+	for range maxPayloadTokens + 1 {
+		if _, err := decoder.ReadToken(); err != nil {
+			return false
+		}
+	}
+	return true
 }
 
 func parseVehicle(payload []byte) (Body, error) {

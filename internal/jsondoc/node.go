@@ -176,6 +176,10 @@ func (n Node) children(visit func(key string, child Node)) {
 	decoder := jsontext.NewDecoder(bytes.NewBuffer(n.raw))
 	_, _ = decoder.ReadToken()
 	for index := 0; !strings.ContainsRune("]}", rune(decoder.PeekKind())); index++ {
+		if index == maxChildren {
+			n.Faultf("has more than %d entries, which is the limit", maxChildren)
+			return
+		}
 		key, field := "", fmt.Sprintf("%s[%d]", n.field, index)
 		if n.raw.Kind() == jsontext.KindBeginObject {
 			name, _ := decoder.ReadToken()
@@ -189,6 +193,11 @@ func (n Node) children(visit func(key string, child Node)) {
 	}
 }
 
-const maxKeyShown = 64
+const (
+	// maxChildren bounds the Nodes of one array or object, each of which takes
+	// far more memory than the two bytes that it may in a file.
+	maxChildren = 100_000
+	maxKeyShown = 64
+)
 
 func quote(key string) string { return printable.Quote(printable.Cut(key, maxKeyShown)) }

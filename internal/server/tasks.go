@@ -17,7 +17,9 @@ func (s agentService) Snapshot(_ context.Context, request *pb.SnapshotRequest) (
 }
 
 func (s agentService) ChangeTasks(_ context.Context, request *pb.ChangeTasksRequest) (*pb.ChangeTasksResponse, error) {
-	requests := each(request.GetChanges(), changeRequest)
+	// One past the limit is enough to be refused, and a call has room for two million.
+	changes := request.GetChanges()
+	requests := each(changes[:min(len(changes), task.MaxChanges+1)], changeRequest)
 	answers, err := s.tasks.Change(requests...)
 	response := &pb.ChangeTasksResponse{Results: make([]*pb.TaskChangeResult, len(answers))}
 	for i, answer := range answers {

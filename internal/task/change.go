@@ -54,7 +54,7 @@ type call struct {
 // batch is being written share the next one.
 func (s *Scheduler) Change(requests ...Request) ([]Answer, error) {
 	if len(requests) > MaxChanges {
-		err := refusal.TooLarge.Errorf("the call has %d changes and the limit is %d", len(requests), MaxChanges)
+		err := refusal.TooLarge.Errorf("the call has more than %d changes, which is the limit", MaxChanges)
 		return nil, s.core.Log.Refuse(audit.Event{Kind: audit.KindTask, Action: "change"}, err)
 	}
 	own := &call{requests: requests, done: make(chan struct{})}

@@ -14,12 +14,8 @@ import (
 	"github.com/host-authority/host-authority/internal/tessie/operation"
 )
 
-const (
-	// getTimeout lets a read's two GETs end before the client's 75 s do.
-	getTimeout = 35 * time.Second
-	// maxDataBytes leaves room for the envelope in the 2 MiB that clients read.
-	maxDataBytes = 2<<20 - 256
-)
+// getTimeout lets a read's two GETs end before the client's 75 s do.
+const getTimeout = 35 * time.Second
 
 var null = []byte("null")
 
@@ -42,8 +38,8 @@ func (b *Broker) read(ctx context.Context, c *caller, call *operation.Call, even
 	} else {
 		reply, err = b.readVehicle(ctx, c, call)
 	}
-	if len(reply.Data) > maxDataBytes {
-		return Reply{}, refusal.ReplyTooLarge.Errorf("the answer is %d bytes, and the limit is %d", len(reply.Data), maxDataBytes)
+	if errors.Is(err, operation.ErrTooLarge) || len(reply.Data) > operation.MaxDataBytes {
+		return Reply{}, refusal.ReplyTooLarge.Errorf("the answer is over %d bytes, which is the limit", operation.MaxDataBytes)
 	}
 	event.Status = reply.Status
 	return reply, err
@@ -82,7 +78,7 @@ func (b *Broker) readVehicle(ctx context.Context, c *caller, call *operation.Cal
 	if !journal.Succeeded(response.Status) {
 		return Reply{Status: response.Status, Data: null}, nil
 	}
-	data, err := call.Op.Project(make([]byte, 0, len(response.Body)), response.Body, c.role)
+	data, err := call.Op.Project(make([]byte, 0, min(len(response.Body), operation.MaxDataBytes)), response.Body, c.role)
 	return Reply{Status: response.Status, Data: data}, refusal.Provider.Wrap(err)
 }
 

@@ -100,3 +100,10 @@ func FuzzInventory(f *testing.F) {
 		}
 	})
 }
+
+func TestRowsAreCounted(t *testing.T) {
+	odd := strings.Repeat("0,", 9_999)
+	expect.Equal(t, len(admit(t, everyActive, odd+owned(1, `"Red"`)).Vehicles), 1)
+	_, err := fleet.Parse(answer(odd+"0", owned(1, `"Red"`)), nil)
+	expect.Refused(t, err, refusal.Provider)
+}

@@ -4,6 +4,7 @@ package fleet
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -44,6 +45,28 @@ func (r *row) access() string { return r.LastState.Access }
 // lenient finds the rows, so that whatever is odd inside one costs that row alone.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
+// maxRows is more cars than an answer has room for. A row costs memory however
+// short it is, and an answer has room for millions of empty ones.
+const maxRows = 10_000
+
+// rawRows is an array that stops being read past maxRows.
+type rawRows []jsontext.Value
+
+func (rows *rawRows) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	if opening, err := decoder.ReadToken(); err != nil || opening.Kind() != jsontext.KindBeginArray {
+		return errors.New("not an array")
+	}
+	for *rows = (rawRows{}); decoder.PeekKind() != jsontext.KindEndArray; {
+		raw, err := decoder.ReadValue()
+		if err != nil || len(*rows) == maxRows {
+			return errors.New("malformed or too long")
+		}
+		*rows = append(*rows, raw.Clone())
+	}
+	_, err := decoder.ReadToken()
+	return err
+}
+
 // Parse reads an answer to /vehicles. If previous came from the very same
 // bytes, it is the result.
 func Parse(answer []byte, previous *Inventory) (*Inventory, error) {
@@ -51,10 +74,10 @@ func Parse(answer []byte, previous *Inventory) (*Inventory, error) {
 		return previous, nil
 	}
 	var list struct {
-		Results []jsontext.Value `json:"results"`
+		Results rawRows `json:"results"`
 	}
 	if json.Unmarshal(answer, &list, lenient) != nil || list.Results == nil {
-		return nil, refusal.Provider.Errorf("the vehicle list is not a JSON object with an array of results")
+		return nil, refusal.Provider.Errorf("the vehicle list is not a JSON object with an array of at most %d results", maxRows)
 	}
 	inventory := &Inventory{answer: answer}
 	listed := map[string]int{}

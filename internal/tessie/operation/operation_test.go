@@ -190,3 +190,12 @@ func TestReadbackNeedsMatchingStateNoOlderThanTheDispatch(t *testing.T) {
 		}
 	}
 }
+
+func TestProjectionStopsPastItsLimit(t *testing.T) {
+	answer := []byte(`{"hidden":[` + strings.Repeat(`"`+strings.Repeat("x", 1021)+`",`, 2050) + `0]}`)
+	_, err := operation.State.Project(nil, answer, operation.Owner)
+	expect.Says(t, err, operation.ErrTooLarge.Error())
+	shown, err := operation.State.Project(nil, answer, operation.Read)
+	expect.OK(t, err)
+	expect.Equal(t, string(shown), "{}")
+}

@@ -31,6 +31,12 @@ func (s Shape) with(name string, member Shape) Shape {
 // errMalformed quotes nothing, because the cause of a refusal is logged.
 var errMalformed = errors.New("the answer is not one well-formed JSON object")
 
+// MaxDataBytes leaves room for the envelope in the 2 MiB that clients read.
+const MaxDataBytes = 2<<20 - 256
+
+// ErrTooLarge is why Project gave up, once it had passed MaxDataBytes.
+var ErrTooLarge = errors.New("the answer is too large to show")
+
 // Project appends to out what role may see of a read's answer. For Vehicles,
 // answer is one row. Numbers keep their digits.
 func (o *Operation) Project(out, answer []byte, role Role) ([]byte, error) {
@@ -39,7 +45,12 @@ func (o *Operation) Project(out, answer []byte, role Role) ([]byte, error) {
 	p.out, p.owner = out, role == Owner
 	defer func() { p.out = nil }()
 	p.decoder.Reset(bytes.NewBuffer(answer))
-	if p.decoder.PeekKind() != jsontext.KindBeginObject || p.container(o.Visible) != nil {
+	if p.decoder.PeekKind() != jsontext.KindBeginObject {
+		return nil, errMalformed
+	}
+	if err := p.container(o.Visible); errors.Is(err, ErrTooLarge) {
+		return nil, err
+	} else if err != nil {
 		return nil, errMalformed
 	}
 	if _, err := p.decoder.ReadToken(); !errors.Is(err, io.EOF) {
@@ -75,6 +86,9 @@ func (p *projector) container(shape Shape) error {
 			return err
 		}
 		before := len(p.out)
+		if before > MaxDataBytes {
+			return ErrTooLarge
+		}
 		if before > empty {
 			p.out = append(p.out, ',')
 		}

@@ -1,0 +1,19 @@
+package ipc_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/expect"
+	"github.com/host-authority/host-authority/internal/ipc"
+)
+
+func TestCrowdedPayloadIsNotDecoded(t *testing.T) {
+	const room = 1024 - 9 // two keys with their values, a third key, and four brackets
+	for args, crowded := range map[int]bool{room: false, room + 1: true} {
+		file, err := ipc.Request{ID: "r", Body: ipc.RunHarness{Name: "n", Subcommand: "s", Args: make([]string, args)}}.Encode()
+		expect.OK(t, err)
+		_, request, err := ipc.ParseRequest(file)
+		expect.Equal(t, []any{errors.Is(err, ipc.ErrCrowded), request.Body == nil, request.ID}, []any{crowded, crowded, "r"})
+	}
+}
