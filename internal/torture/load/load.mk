@@ -1,0 +1,33 @@
+# The long forms of the leak search, the limits, the flood and the soak. They print their counts.
+LOAD = cd internal/torture/load && go test -long -timeout 1h
+FUZZTIME ?= 2m
+# The envelope, request, policy, journal, registry, schedule and snapshot parsers.
+FUZZED ?= ipc tessie/operation tessie/policy tessie/journal harness/registry task/schedule task/readback
+
+.PHONY: torture-leaks torture-limits torture-soak torture-ratios fuzz
+
+torture: torture-leaks torture-limits torture-soak torture-ratios
+
+torture-leaks: bubblewrap
+	$(LOAD) -run Leaks
+
+torture-limits: bubblewrap
+	$(LOAD) -run 'Limits|Flood'
+
+torture-soak: bubblewrap
+	$(LOAD) -run Soak
+
+# Speeds are printed and never asserted. They need a quiet machine.
+torture-ratios:
+	$(LOAD) -run '^$$' -bench Flood -benchtime 1x
+	$(LOAD) -run '^$$' -bench FullJournal -benchtime 1000x
+
+# Go fuzzes one target at a time, and keeps an input that fails under its package's testdata.
+fuzz:
+	@for package in $(FUZZED); do \
+		targets=$$(go test -list '^Fuzz' ./internal/$$package | grep '^Fuzz') || { echo "$$package has no fuzz target"; exit 1; }; \
+		for target in $$targets; do \
+			said=$$(go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) ./internal/$$package) || { echo "$$said"; exit 1; }; \
+			printf 'fuzz    %-18s %-18s %s executions\n' $$package $$target "$$(echo "$$said" | sed -n 's/.*execs: \([0-9]*\).*/\1/p' | tail -1)"; \
+		done; \
+	done
