@@ -31,7 +31,7 @@ linters:
               desc: only main imports the commands
         domain-has-no-transport:
           files:
-            - "**/internal/{audit,core,group,harness,heldfs,ipc,jsondoc,mount,onecli,printable,refusal,sandbox,settings,state,task,tessie}/**"
+            - "**/internal/{audit,core,doctor,group,harness,heldfs,ipc,jsondoc,mount,nanoclaw,onecli,printable,refusal,sandbox,settings,state,task,tessie}/**"
             - "!$test"
           deny:
             - pkg: google.golang.org/grpc

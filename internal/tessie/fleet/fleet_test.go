@@ -80,7 +80,8 @@ func TestAParseIsReusedOnlyForTheSameBytesAndPolicy(t *testing.T) {
 	second, err := fleet.Parse(answer(owned(1, `"B"`)), first)
 	expect.OK(t, err)
 	expect.Equal(t, second.Admit(everyActive).Vehicles[0].Alias, "B")
-	for _, bad := range []string{"", "{}", `{"results":null}`, `{"results":{}}`, "[]"} {
+	for _, bad := range []string{"", "{}", `{"results":null}`, `{"results":{}}`, "[]", `{"results":[1,]}`, `{"results":[1 2]}`, `{"results":[]`,
+		`{"results":[],"results":[]}`, `{"a":{"results":[]}}`, `{"results":[]}{}`} {
 		_, err := fleet.Parse([]byte(bad), second)
 		expect.Refused(t, err, refusal.Provider)
 	}
@@ -88,11 +89,16 @@ func TestAParseIsReusedOnlyForTheSameBytesAndPolicy(t *testing.T) {
 
 func FuzzInventory(f *testing.F) {
 	f.Add(answer(append(odd, owned(1, `"A"`), owned(2, `"a"`))...))
+	previous, _ := fleet.Parse(answer(owned(1, `"A"`), owned(3, `"C"`)), nil)
+	f.Add([]byte(` {"a":[1], "results" : [ ` + owned(1, `"A"`) + " ,\n" + owned(3, `"D"`) + ` ] , "b":2}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		inventory, err := fleet.Parse(data, nil)
-		if err != nil {
+		reusing, reusingErr := fleet.Parse(data, previous)
+		if expect.Equal(t, err == nil, reusingErr == nil); err != nil {
 			return
 		}
+		expect.Equal(t, jsontext.Value(data).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)), true)
+		expect.Equal(t, reusing.Admit(everyActive).Vehicles, inventory.Admit(everyActive).Vehicles)
 		for _, role := range []operation.Role{operation.Read, operation.Owner} {
 			if shown, err := inventory.Admit(everyActive).Project(role); err != nil || !jsontext.Value(shown).IsValid() {
 				t.Fatalf("%s: %v", shown, err)

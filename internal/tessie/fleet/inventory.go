@@ -4,7 +4,6 @@ package fleet
 
 import (
 	"bytes"
-	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -16,10 +15,11 @@ import (
 	"github.com/host-authority/host-authority/internal/tessie/operation"
 )
 
-// Inventory is the sound rows of one answer to /vehicles.
+// Inventory is one answer to /vehicles.
 type Inventory struct {
 	answer []byte
-	rows   []*row
+	all    []*row // as listed
+	rows   []*row // those that are sound and have a VIN to themselves
 	// admitted is the latest result of Admit, which depends on nothing but the policy.
 	admitted atomic.Pointer[Fleet]
 }
@@ -37,64 +37,97 @@ type row struct {
 		} `json:"vehicle_config"`
 	} `json:"last_state"`
 
-	raw jsontext.Value
+	raw   jsontext.Value
+	sound bool
 }
 
 func (r *row) access() string { return r.LastState.Access }
 
-// lenient finds the rows, so that whatever is odd inside one costs that row alone.
+// lenient finds where a row ends, so that whatever is odd inside one costs that row alone.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 // maxRows is more cars than an answer has room for. A row costs memory however
 // short it is, and an answer has room for millions of empty ones.
 const maxRows = 10_000
 
-// rawRows is an array that stops being read past maxRows.
-type rawRows []jsontext.Value
+// maxWrapperBytes bounds what an answer holds besides its rows, for the same reason.
+const maxWrapperBytes = 64 << 10
 
-func (rows *rawRows) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
-	if opening, err := decoder.ReadToken(); err != nil || opening.Kind() != jsontext.KindBeginArray {
-		return errors.New("not an array")
-	}
-	for *rows = (rawRows{}); decoder.PeekKind() != jsontext.KindEndArray; {
-		raw, err := decoder.ReadValue()
-		if err != nil || len(*rows) == maxRows {
-			return errors.New("malformed or too long")
-		}
-		*rows = append(*rows, raw.Clone())
-	}
-	_, err := decoder.ReadToken()
-	return err
-}
-
-// Parse reads an answer to /vehicles. If previous came from the very same
-// bytes, it is the result.
+// Parse reads an answer to /vehicles. Of a previous inventory it reuses the rows
+// whose bytes are the very same: most cars sleep, and theirs do not change.
 func Parse(answer []byte, previous *Inventory) (*Inventory, error) {
-	if previous != nil && bytes.Equal(previous.answer, answer) {
-		return previous, nil
-	}
-	var list struct {
-		Results rawRows `json:"results"`
-	}
-	if json.Unmarshal(answer, &list, lenient) != nil || list.Results == nil {
-		return nil, refusal.Provider.Errorf("the vehicle list is not a JSON object with an array of at most %d results", maxRows)
+	var known []*row
+	if previous != nil {
+		if bytes.Equal(previous.answer, answer) {
+			return previous, nil
+		}
+		known = previous.all
 	}
 	inventory := &Inventory{answer: answer}
-	listed := map[string]int{}
-	for _, raw := range list.Results {
-		r := &row{raw: raw}
-		if json.Unmarshal(raw, r) == nil && operation.IsVIN(r.VIN) && r.Active != nil && (!r.Access.Present || r.Access.Value == r.access()) {
-			inventory.rows = append(inventory.rows, r)
-			listed[r.VIN]++
-			continue
-		}
-		// An odd row still makes a sound one with its VIN ambiguous.
-		var odd struct {
-			VIN string `json:"vin"`
-		}
-		_ = json.Unmarshal(raw, &odd, lenient)
-		listed[odd.VIN]++
+	if inventory.all = parseRows(answer, known); inventory.all == nil {
+		return nil, refusal.Provider.Errorf("the vehicle list is not a JSON object with an array of at most %d results", maxRows)
 	}
-	inventory.rows = slices.DeleteFunc(inventory.rows, func(r *row) bool { return listed[r.VIN] > 1 })
+	// An odd row still makes a sound one with its VIN ambiguous.
+	listed := map[string]int{}
+	for _, r := range inventory.all {
+		listed[r.VIN]++
+	}
+	inventory.rows = slices.DeleteFunc(slices.Clone(inventory.all), func(r *row) bool { return !r.sound || listed[r.VIN] > 1 })
 	return inventory, nil
+}
+
+// parseRows returns nil if the answer as a whole is malformed.
+func parseRows(answer []byte, known []*row) []*row {
+	start := startOfResults(answer)
+	if start < 0 {
+		return nil
+	}
+	rows, rest := []*row{}, skipSpace(answer[start:])
+	for more := !bytes.HasPrefix(rest, []byte("]")); more; {
+		var r *row
+		if i := len(rows); i < len(known) && known[i].sound && bytes.HasPrefix(rest, known[i].raw) {
+			r = known[i]
+		} else if r = parseRow(rest); r == nil || i >= maxRows {
+			return nil
+		}
+		rest, more = bytes.CutPrefix(skipSpace(rest[len(r.raw):]), []byte(","))
+		rows, rest = append(rows, r), skipSpace(rest)
+	}
+	if !bytes.HasPrefix(rest, []byte("]")) || len(answer[:start])+len(rest) > maxWrapperBytes || !jsontext.Value(slices.Concat(answer[:start], rest)).IsValid() {
+		return nil
+	}
+	return rows
+}
+
+func skipSpace(text []byte) []byte { return bytes.TrimLeft(text, " \t\r\n") }
+
+// startOfResults is the offset just inside the array of results, or -1.
+func startOfResults(answer []byte) int {
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(answer[:min(len(answer), maxWrapperBytes)]))
+	for token, err := decoder.ReadToken(); err == nil; token, err = decoder.ReadToken() {
+		if token.Kind() == jsontext.KindBeginArray && decoder.StackPointer() == "/results" {
+			return int(decoder.InputOffset())
+		}
+	}
+	return -1
+}
+
+// parseRow reads the value that text begins with, or returns nil if there is none.
+func parseRow(text []byte) *row {
+	r, decoder := &row{}, jsontext.NewDecoder(bytes.NewBuffer(text))
+	if json.UnmarshalDecode(decoder, r) == nil {
+		// A copy, or a row that is reused would keep the whole answer in memory.
+		r.raw = bytes.Clone(text[:decoder.InputOffset()])
+		r.sound = operation.IsVIN(r.VIN) && r.Active != nil && (!r.Access.Present || r.Access.Value == r.access())
+		return r
+	}
+	raw, err := jsontext.NewDecoder(bytes.NewBuffer(text), lenient).ReadValue()
+	if err != nil {
+		return nil
+	}
+	var odd struct {
+		VIN string `json:"vin"`
+	}
+	_ = json.Unmarshal(raw, &odd, lenient)
+	return &row{VIN: odd.VIN, raw: raw}
 }

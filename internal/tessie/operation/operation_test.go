@@ -145,7 +145,11 @@ func TestProjection(t *testing.T) {
 	expect.OK(t, err)
 	expect.Equal(t, string(got), `{"results":[{"id":1},{"id":2}]}`)
 
-	for _, answer := range []string{"", "[]", `"text"`, "<html>", `{"vin":1`, `{"vin":1}{}`, `{"vin":1,"vin":2}`, "{\"vin\":\"\xff\"}"} {
+	got, err = operation.State.Project(nil, []byte(`{"a":{"\u0074okens":1},"tokens":1,"tokens":2}`), operation.Owner)
+	expect.OK(t, err)
+	expect.Equal(t, string(got), `{"a":{}}`)
+
+	for _, answer := range []string{"", "[]", `"text"`, "<html>", `{"vin":1`, `{"vin":1}{}`, "{\"vin\":\"\xff\"}"} {
 		if got, err := operation.State.Project(nil, []byte(answer), operation.Owner); err == nil {
 			t.Errorf("%q gave %s", answer, got)
 		}
@@ -161,7 +165,7 @@ func FuzzProjection(f *testing.F) {
 				continue
 			}
 			twice, err := operation.State.Project(nil, once, role)
-			if err != nil || !bytes.Equal(once, twice) || !jsontext.Value(once).IsValid() {
+			if err != nil || !bytes.Equal(once, twice) || !jsontext.Value(once).IsValid(jsontext.AllowDuplicateNames(true)) {
 				t.Fatalf("%s became %s and then %s: %v", answer, once, twice, err)
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -40,16 +39,13 @@ var ErrTooLarge = errors.New("the answer is too large to show")
 // Project appends to out what role may see of a read's answer. For Vehicles,
 // answer is one row. Numbers keep their digits.
 func (o *Operation) Project(out, answer []byte, role Role) ([]byte, error) {
-	p := projectors.Get().(*projector)
-	defer projectors.Put(p)
-	p.out, p.owner = out, role == Owner
-	defer func() { p.out = nil }()
-	p.decoder.Reset(bytes.NewBuffer(answer))
+	p := newProjector(out, answer, role == Owner)
+	p.skims = p.owner
 	if p.decoder.PeekKind() != jsontext.KindBeginObject {
 		return nil, errMalformed
 	}
-	if err := p.container(o.Visible); errors.Is(err, ErrTooLarge) {
-		return nil, err
+	if err := p.container(o.Visible); errors.Is(err, ErrTooLarge) || len(p.out) > MaxDataBytes {
+		return nil, ErrTooLarge
 	} else if err != nil {
 		return nil, errMalformed
 	}
@@ -59,15 +55,21 @@ func (o *Operation) Project(out, answer []byte, role Role) ([]byte, error) {
 	return p.out, nil
 }
 
-// projector copies a document in one pass, leaving members out.
+// projector copies a document, leaving members out.
 type projector struct {
-	decoder jsontext.Decoder
+	decoder *jsontext.Decoder
 	out     []byte
 	owner   bool
+	// skims copies a container whole if no credential can be in it. Only the
+	// outermost projector does, so that nothing is read more than twice.
+	skims bool
 }
 
-// The decoder's tables for finding repeated names are worth keeping.
-var projectors = sync.Pool{New: func() any { return new(projector) }}
+func newProjector(out, document []byte, owner bool) *projector {
+	// Each of a repeated name's members is judged by itself, so there is no
+	// need to look for repeats, which is most of what decoding costs.
+	return &projector{decoder: jsontext.NewDecoder(bytes.NewBuffer(document), jsontext.AllowDuplicateNames(true)), out: out, owner: owner}
+}
 
 // container copies the object or array that comes next.
 func (p *projector) container(shape Shape) error {
@@ -112,10 +114,11 @@ func (p *projector) member(shape Shape) (shown bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	var buffer [64]byte
-	name, err := jsontext.AppendUnquote(buffer[:0], quoted)
-	if err != nil {
-		return false, err
+	name := []byte(quoted[1 : len(quoted)-1])
+	if bytes.IndexByte(name, '\\') >= 0 {
+		if name, err = jsontext.AppendUnquote(nil, quoted); err != nil {
+			return false, err
+		}
 	}
 	inner, named := shape[string(name)]
 	if isCredential(name) || !named && !p.owner {
@@ -129,10 +132,16 @@ func (p *projector) member(shape Shape) (shown bool, err error) {
 func (p *projector) value(shape Shape) (shown bool, err error) {
 	kind := p.decoder.PeekKind()
 	isContainer := kind == jsontext.KindBeginObject || kind == jsontext.KindBeginArray
-	if isContainer && (p.owner || shape != nil) {
+	if isContainer && !p.skims && (p.owner || shape != nil) {
 		return true, p.container(shape)
 	}
 	raw, err := p.decoder.ReadValue()
+	if isContainer && p.skims && mayHoldCredential(raw) {
+		inner := newProjector(p.out, raw, true)
+		err := inner.container(nil)
+		p.out = inner.out
+		return true, err
+	}
 	if shown = p.owner || kind == jsontext.KindNull || !isContainer && shape == nil; shown {
 		p.out = append(p.out, raw...)
 	}
@@ -142,4 +151,9 @@ func (p *projector) value(shape Shape) (shown bool, err error) {
 // isCredential names the members that not even the owner's agent gets.
 func isCredential(name []byte) bool {
 	return string(name) == "tokens" || bytes.HasPrefix(name, []byte("backseat_token"))
+}
+
+// mayHoldCredential is true of any text with such a name in it, however escaped.
+func mayHoldCredential(text []byte) bool {
+	return bytes.Contains(text, []byte("token")) || bytes.Contains(text, []byte(`\u`))
 }
