@@ -73,28 +73,30 @@ func (h *host) play(role string, args ...string) []byte {
 // arrivals is a bare, blocking inotify descriptor for files renamed into some directories.
 type arrivals struct {
 	fd     int
+	dirs   map[uint32]string
 	buffer [64 << 10]byte
 }
 
 func watch(dirs ...string) (a *arrivals, err error) {
-	a = &arrivals{}
+	a = &arrivals{dirs: map[uint32]string{}}
 	a.fd, err = unix.InotifyInit1(unix.IN_CLOEXEC)
 	for _, dir := range dirs {
-		_, watchErr := unix.InotifyAddWatch(a.fd, dir, unix.IN_MOVED_TO)
-		err = errors.Join(err, watchErr)
+		id, watchErr := unix.InotifyAddWatch(a.fd, dir, unix.IN_MOVED_TO)
+		a.dirs[uint32(id)], err = dir, errors.Join(err, watchErr)
 	}
 	return a, err
 }
 
-func (a *arrivals) next() (names []string) {
-	for len(names) == 0 {
+func (a *arrivals) next() (paths []string) {
+	for len(paths) == 0 {
 		n, _ := unix.Read(a.fd, a.buffer[:])
 		for rest := a.buffer[:max(n, 0)]; len(rest) > 0; {
 			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(rest[12:])
-			names, rest = append(names, string(bytes.TrimRight(rest[unix.SizeofInotifyEvent:end], "\x00"))), rest[end:]
+			name := bytes.TrimRight(rest[unix.SizeofInotifyEvent:end], "\x00")
+			paths, rest = append(paths, a.dirs[binary.NativeEndian.Uint32(rest)]+"/"+string(name)), rest[end:]
 		}
 	}
-	return names
+	return paths
 }
 
 func (h *host) replies(folders ...string) *arrivals {
@@ -114,7 +116,7 @@ func (h *host) byFile(folder string, bodies ...ipc.Body) func() {
 	return func() {
 		for _, body := range bodies {
 			id := h.Send(folder, ipc.NewID(), body)
-			for !slices.Contains(replies.next(), ipc.ReplyName(id)) {
+			for !slices.Contains(replies.next(), h.ReplyPath(folder, id)) {
 				continue // a reply to some other way of asking
 			}
 			if reply := h.ReplyFile(folder, id); bytes.HasPrefix(reply, []byte(`{"schema_version":1,"error"`)) {
@@ -124,28 +126,57 @@ func (h *host) byFile(folder string, bodies ...ipc.Body) func() {
 	}
 }
 
-// fileEcho answers each task file of one group's directory with its own bytes.
-func fileEcho(args []string) error {
-	tasks, input := filepath.Join(args[0], ipc.TasksDir), filepath.Join(args[0], ipc.DefaultSession.InputDir())
-	if err := errors.Join(os.MkdirAll(tasks, 0o700), os.Mkdir(input, 0o700)); err != nil {
-		return err
+// fileEcho answers each task file of some groups' directories with its own bytes.
+func fileEcho(groups []string) (err error) {
+	var watched []string
+	for _, group := range groups {
+		watched = append(watched, group+"/tasks")
+		err = errors.Join(err, os.MkdirAll(group+"/tasks", 0o700), os.Mkdir(group+"/input-default", 0o700))
 	}
-	requests, err := watch(tasks)
-	for fmt.Println("ready"); err == nil; {
-		for _, name := range requests.next() {
-			data, readErr := os.ReadFile(tasks + "/" + name)
-			err = errors.Join(readErr, os.Remove(tasks+"/"+name), os.WriteFile(input+"/tmp", data, 0o600),
-				os.Rename(input+"/tmp", input+"/"+ipc.ReplyName(strings.TrimSuffix(name, ipc.RequestSuffix))))
+	requests, watchErr := watch(watched...)
+	buffer := make([]byte, 4096)
+	fmt.Println("ready")
+	for err = errors.Join(err, watchErr); err == nil; {
+		for _, path := range requests.next() {
+			group, name, _ := strings.Cut(path, "/tasks/")
+			n, takeErr := bareTake(path, buffer)
+			err = errors.Join(err, takeErr, bareWrite(group+"/input-default/"+ipc.ReplyName(strings.TrimSuffix(name, ipc.RequestSuffix)), buffer[:n]))
 		}
 	}
 	return err
 }
 
-// echo returns the floor of a task file's way there and back.
-func (h *host) echo() func() {
-	h.play("echo", filepath.Join(h.IPCDir, ".echo"))
-	return h.byFile(".echo", ipc.Policy{})
+// bareWrite and bareTake make no system call that either end could do without.
+func bareWrite(path string, data []byte) error {
+	fd, err := unix.Open(path+".tmp", unix.O_WRONLY|unix.O_CREAT, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = unix.Write(fd, data)
+	return errors.Join(err, unix.Close(fd), unix.Rename(path+".tmp", path))
 }
+
+func bareTake(path string, into []byte) (int, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY, 0)
+	if err != nil {
+		return 0, err
+	}
+	n, err := unix.Read(fd, into)
+	return max(n, 0), errors.Join(err, unix.Close(fd), unix.Unlink(path))
+}
+
+// echoes starts a file echo for as many groups, which the bridge leaves alone.
+func (h *host) echoes(n int) (folders []string) {
+	var dirs []string
+	for _, folder := range numbered(n) {
+		folders, dirs = append(folders, ".echo"+folder), append(dirs, filepath.Join(h.IPCDir, ".echo"+folder))
+	}
+	h.play("echo", dirs...)
+	return folders
+}
+
+// echo returns the floor of a task file's way there and back.
+func (h *host) echo() func() { return h.byFile(h.echoes(1)[0], ipc.Policy{}) }
 
 // appendAndSync returns the floor of one durable record.
 func (h *host) appendAndSync() func() {

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,8 +9,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/host-authority/host-authority/internal/core/coretest"
 	"github.com/host-authority/host-authority/internal/expect"
@@ -30,8 +27,6 @@ func BenchmarkPolicyFile(b *testing.B) {
 	compare(b, "`policy` task file to reply", h.byFile("read", ipc.Policy{}), h.echo(), h.healthCheck)
 }
 
-// BenchmarkSustained keeps four policy files under way in each group. The
-// writer shares the cores with both programs, and reads each reply.
 func BenchmarkSustained(b *testing.B) {
 	folders := numbered(50 * *scale)
 	h := newHost(b).start(folders...)
@@ -40,54 +35,45 @@ func BenchmarkSustained(b *testing.B) {
 		chats += fmt.Sprintf(",%q", coretest.JID(folder))
 	}
 	h.InstallPolicy(strings.Replace(testbed.Policy, `"read@chat.test"`, chats, 1))
-	replies, senders := h.replies(folders...), map[string]string{}
-	template, err := ipc.Request{ID: ipc.NewID(), Session: ipc.DefaultSession, Body: ipc.Policy{}}.Encode()
-	expect.OK(b, err)
-	at := strings.Index(string(template), `"requestId":"`) + len(`"requestId":"`)
+	ours, floor := h.sustain(folders, `"status":200`), h.sustain(h.echoes(len(folders)), `"payload"`)
+	var our, its samples
+	for b.Loop() {
+		our.time(ours)
+		its.time(floor)
+	}
+	figure(fmt.Sprintf("Sustained `policy` files from %d groups", len(folders)), "%.0f a second; a bare file echo does %.0f",
+		sustained/our.ms(50)*1000, sustained/its.ms(50)*1000)
+}
+
+const sustained = 5000
+
+// sustain returns a function that asks for that many policies, four at a time
+// in each group. It shares the cores with what it measures, and reads each reply.
+func (h *host) sustain(folders []string, want string) func() {
+	replies, senders, reply := h.replies(folders...), map[string]string{}, make([]byte, 4096)
 	send := func(folder string) {
 		id := ipc.NewID()
-		copy(template[at:], id)
-		senders[ipc.ReplyName(id)] = folder
-		expect.OK(b, bareWrite(h.TaskPath(folder, id+".json"), template))
+		senders[h.ReplyPath(folder, id)] = folder
+		request := `{"type":"tessie_request","requestId":"` + id + `","sessionName":"default","payload":"policy"}`
+		expect.OK(h.b, bareWrite(h.TaskPath(folder, id+".json"), []byte(request)))
 	}
-	for _, folder := range slices.Repeat(folders, 4) {
-		send(folder)
-	}
-	var arrived []string
-	reply := make([]byte, 4096)
-	for b.Loop() {
-		if len(arrived) == 0 {
-			arrived = replies.next()
+	return func() {
+		sent := 4 * len(folders)
+		for _, folder := range slices.Repeat(folders, 4) {
+			send(folder)
 		}
-		folder := senders[arrived[0]]
-		n, err := bareTake(h.IPCDir+"/"+folder+"/input-default/"+arrived[0], reply)
-		if err != nil || !bytes.Contains(reply[:n], []byte(`"status":200`)) {
-			b.Fatalf("%v: %s", err, reply)
+		for len(senders) > 0 {
+			for _, path := range replies.next() {
+				if n, err := bareTake(path, reply); err != nil || !bytes.Contains(reply[:n], []byte(want)) {
+					h.b.Fatalf("%v: %s", err, reply[:n])
+				}
+				if sent++; sent <= sustained {
+					send(senders[path])
+				}
+				delete(senders, path)
+			}
 		}
-		delete(senders, arrived[0])
-		arrived = arrived[1:]
-		send(folder)
 	}
-	figure(fmt.Sprintf("Sustained `policy` files from %d groups", len(folders)), "%.0f a second", float64(b.N)/b.Elapsed().Seconds())
-}
-
-// bareWrite and bareTake make no system call that a client could do without.
-func bareWrite(path string, data []byte) error {
-	fd, err := unix.Open(path+".tmp", unix.O_WRONLY|unix.O_CREAT, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = unix.Write(fd, data)
-	return errors.Join(err, unix.Close(fd), unix.Rename(path+".tmp", path))
-}
-
-func bareTake(path string, into []byte) (int, error) {
-	fd, err := unix.Open(path, unix.O_RDONLY, 0)
-	if err != nil {
-		return 0, err
-	}
-	n, err := unix.Read(fd, into)
-	return n, errors.Join(err, unix.Close(fd), unix.Unlink(path))
 }
 
 func BenchmarkIdle(b *testing.B) {

@@ -13,9 +13,9 @@ import (
 
 // OK ends the test if any of errs is not nil.
 func OK(t testing.TB, errs ...error) {
-	t.Helper()
 	for _, err := range errs {
 		if err != nil {
+			t.Helper() // only now, since it costs enough to show in a benchmark
 			t.Fatal(err)
 		}
 	}
