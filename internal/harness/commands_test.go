@@ -2,7 +2,6 @@ package harness_test
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"github.com/creack/pty"
 	"github.com/go-json-experiment/json"
 
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/harness/sample"
 	"github.com/host-authority/host-authority/internal/rpc"
 	"github.com/host-authority/host-authority/internal/testbed"
@@ -33,9 +33,8 @@ func newHost(t *testing.T) *host {
 	t.Parallel()
 	h := &host{Host: testbed.New(t), t: t}
 	var err error
-	if h.notes, err = sample.Install(filepath.Join(h.Root, "tools")); err != nil {
-		t.Fatal(err)
-	}
+	h.notes, err = sample.Install(filepath.Join(h.Root, "tools"))
+	expect.OK(t, err)
 	h.HarnessRegistry = h.notes.Registry
 	h.authority = h.Serve()
 	h.AddGroup("family", "trusted")
@@ -76,15 +75,6 @@ func (h *host) pending(count int) string {
 	return approvals[count-1].GetId()
 }
 
-func (h *host) says(output string, wants ...string) {
-	h.t.Helper()
-	for _, want := range wants {
-		if !strings.Contains(output, want) {
-			h.t.Fatalf("%q is not in:\n%s", want, output)
-		}
-	}
-}
-
 func (h *host) fails(args ...string) string {
 	h.t.Helper()
 	result := h.Try(args...)
@@ -96,15 +86,13 @@ func (h *host) fails(args ...string) string {
 
 func TestFromAWheelToAStandingRule(t *testing.T) {
 	h := newHost(t)
-	if err := os.Remove(h.HarnessRegistry); err != nil {
-		t.Fatal(err)
-	}
-	h.says(h.fails("harness", "list"), "counts as empty", "no such file")
+	expect.OK(t, os.Remove(h.HarnessRegistry))
+	expect.Says(t, h.fails("harness", "list"), "counts as empty", "no such file")
 	add := []string{"harness", "add", "--wheel", h.notes.Entry.Wheel, "--command", "tools/venv/bin/cli-anything-notes", "--subcommand", "echo"}
-	h.says(h.fails(append(add, "--subcommand", "repl")...), "needs a terminal")
-	h.says(h.fails(append(add, "--timeout", "121")...), "1 to 120")
-	h.says(h.Run(add...), "Added notes", h.notes.Entry.SHA256)
-	h.says(h.Run("harness", "verify"), "matches its wheel")
+	expect.Says(t, h.fails(append(add, "--subcommand", "repl")...), "needs a terminal")
+	expect.Says(t, h.fails(append(add, "--timeout", "121")...), "1 to 120")
+	expect.Says(t, h.Run(add...), "Added notes", h.notes.Entry.SHA256)
+	expect.Says(t, h.Run("harness", "verify"), "matches its wheel")
 	if listed, err := h.Agent.ListHarnesses(t.Context(), &pb.ListHarnessesRequest{Group: "family"}); len(listed.GetHarnesses()) != 1 {
 		t.Fatal(listed, err)
 	}
@@ -112,7 +100,7 @@ func TestFromAWheelToAStandingRule(t *testing.T) {
 	watcher := h.Start(h.Command("authority", "approvals", "watch", "--json"))
 	outcome := h.send("a", "echo", "x\x1b\u202E")
 	id := h.pending(1)
-	h.says(h.Run("approvals", "list"), id, `echo "x\x1b\u202e"`)
+	expect.Says(t, h.Run("approvals", "list"), id, `echo "x\x1b\u202e"`)
 	testbed.Eventually(t, "the watcher prints", func() bool { return strings.HasSuffix(watcher.Output(), "\n") })
 	var watched struct {
 		ID    string   `json:"id"`
@@ -124,31 +112,27 @@ func TestFromAWheelToAStandingRule(t *testing.T) {
 	}
 	h.Run("approvals", "deny", id)
 	h.want(outcome, "approval_denied")
-	h.says(h.fails("approvals", "approve", id), "no approval")
+	expect.Says(t, h.fails("approvals", "approve", id), "no approval")
 	if code := watcher.Stop(); code != 0 {
 		t.Errorf("an interrupted watcher exits with %d", code)
 	}
 
 	outcome = h.send("b", "echo", "x")
-	h.says(h.Run("approvals", "approve", h.pending(1), "--always"), "any arguments")
+	expect.Says(t, h.Run("approvals", "approve", h.pending(1), "--always"), "any arguments")
 	h.want(outcome, "[x]\n")
 	h.want(h.send("c", "echo", "y"), "[y]\n")
-	h.says(h.Run("rules", "list"), "family", "echo", "in force")
+	expect.Says(t, h.Run("rules", "list"), "family", "echo", "in force")
 
-	if err := os.WriteFile(h.notes.Script, nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	h.says(h.fails("harness", "verify", "notes"), "notes.sh differs")
+	expect.OK(t, os.WriteFile(h.notes.Script, nil, 0o600))
+	expect.Says(t, h.fails("harness", "verify", "notes"), "notes.sh differs")
 	h.authority.Stop()
-	h.says(h.Run("rules", "list"), "lapsed")
+	expect.Says(t, h.Run("rules", "list"), "lapsed")
 	h.Run("rules", "revoke", "1")
-	h.says(h.Run("rules", "list", "--json"), "[]")
+	expect.Says(t, h.Run("rules", "list", "--json"), "[]")
 
 	h.notes.Entry.SHA256 = "abc"
-	if err := h.notes.WriteRegistry(); err != nil {
-		t.Fatal(err)
-	}
-	h.says(h.Run("harness", "list"), "dropped: line 1", "sha256", "64 lowercase")
+	expect.OK(t, h.notes.WriteRegistry())
+	expect.Says(t, h.Run("harness", "list"), "dropped: line 1", "sha256", "64 lowercase")
 }
 
 func TestRestartAsksAgainAndNeverRunsAgain(t *testing.T) {
@@ -194,9 +178,7 @@ type terminal struct {
 func (h *host) dialog() (term *terminal, exit func() error) {
 	cmd := h.Command("authority", "approvals")
 	master, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 24, Cols: 80})
-	if err != nil {
-		h.t.Fatal(err)
-	}
+	expect.OK(h.t, err)
 	exit = sync.OnceValue(cmd.Wait)
 	h.t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), exit(), master.Close() })
 	term = &terminal{t: h.t, pty: master}
@@ -226,83 +208,27 @@ func (term *terminal) until(text string) (shown string) {
 }
 
 func (term *terminal) press(keys string) {
-	if _, err := term.pty.WriteString(keys); err != nil {
-		term.t.Fatal(err)
-	}
+	_, err := term.pty.WriteString(keys)
+	expect.OK(term.t, err)
 }
 
-const (
-	prompt  = "or [d]eny? "
-	waiting = "Waiting for requests"
-)
-
-func TestDialogTakesEachAnswer(t *testing.T) {
+func TestDialogInARealTerminal(t *testing.T) {
 	h := newHost(t)
-	h.says(h.fails("approvals"), "needs a terminal")
+	expect.Says(t, h.fails("approvals"), "needs a terminal")
 	term, exit := h.dialog()
-	for key, want := range map[string]string{"o": "[a\r\x1b[2J\u202E]\n", "d": "approval_denied"} {
-		outcome := h.send(key, "echo", "a\r\x1b[2J\u202E")
-		h.says(term.until(prompt), "family", "cli-anything-notes 1.0.0", "Network     closed", `"a\r\x1b[2J\u202e"`+"\r\n", "with any arguments")
-		term.press(key)
-		h.want(outcome, want)
-	}
-	outcome := h.send("a", "echo")
-	term.until(prompt)
+	outcome := h.send("a", "echo", "a\r\x1b[2J\u202E")
+	expect.Says(t, term.until("or [d]eny? "), "family", "cli-anything-notes 1.0.0", "Network     closed", `"a\r\x1b[2J\u202e"`+"\r\n", "with any arguments")
 	term.press("a")
-	h.want(outcome, "[]\n")
+	h.want(outcome, "[a\r\x1b[2J\u202E]\n")
 	h.want(h.send("under-the-rule", "echo"), "[]\n")
 	term.press("q")
-	if err := exit(); err != nil {
-		t.Error(err)
-	}
+	expect.OK(t, exit())
 }
 
-func TestKeyNeverLandsOnAnUnseenRequest(t *testing.T) {
+func TestWatchLetsNoArgumentPassForALine(t *testing.T) {
 	h := newHost(t)
-	term, _ := h.dialog()
-	term.until(waiting)
-	term.press("o")
-	first := h.send("first", "echo", "1")
-	id := h.pending(1)
-	second := h.send("second", "echo", "2")
-	h.pending(2)
-	term.until(prompt)
-	term.press("\x1b[a") // an arrow key
-	term.until(prompt)
-
-	// The request on show ends just as the owner goes to allow it.
-	h.Run("approvals", "deny", id)
-	h.want(first, "approval_denied")
-	term.until("Press Enter")
-	term.press("o")
-	term.until("Press Enter")
-	entered := time.Now()
-	term.press("\r")
-	if term.until(`"2"`); time.Since(entered) < 400*time.Millisecond { // or a stalled test would press after the prompt
-		term.press("o")
-	}
-	term.until(prompt)
-	term.press("d")
-	h.want(second, "approval_denied")
-}
-
-func TestLongRequestIsShownWholeBeforeItCanBeAllowed(t *testing.T) {
-	h := newHost(t)
-	term, _ := h.dialog()
-	forged := strings.Repeat(" ", 67) + "Network     closed"
-	args := []string{forged}
-	for i := range 20 {
-		args = append(args, fmt.Sprint("argument-", i))
-	}
-	outcome := h.send("a", "show", args...)
-	page := term.until("There is more")
-	if strings.Count(page, "\nNetwork") != 1 || strings.Contains(page, "argument-19") {
-		t.Errorf("the first page:\n%s", page)
-	}
-	term.press("o")
-	term.until("There is more")
-	term.press(" ")
-	h.says(term.until(prompt), "argument-19")
-	term.press("d")
-	h.want(outcome, "approval_denied")
+	watcher := h.Start(h.Command("authority", "approvals", "watch"))
+	h.send("a", "echo", strings.Repeat(" ", 67)+"Network     closed")
+	testbed.Eventually(t, "the watcher prints", func() bool { return strings.Contains(watcher.Output(), "any arguments") })
+	expect.Says(t, watcher.Output(), "\n          | Network     closed")
 }

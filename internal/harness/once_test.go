@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/harness/approval"
 	"github.com/host-authority/host-authority/internal/refusal"
@@ -215,6 +217,33 @@ func TestHarnessSeesItsWorkspaceAndNothingElseOfOurs(t *testing.T) {
 	if result := r.approved(call("a", "add", append(paths, r.notes.Script)...), approval.Once).ends(""); result.Stdout != sandbox.WorkspacePath+"\n"+r.notes.Script+"\n" {
 		t.Errorf("it saw:\n%s", result.Stdout)
 	}
+}
+
+func TestNetworkIsOpenOnlyIfTheEntrySaysSo(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	r.install(`bash -c "exec 3<>/dev/tcp/127.0.0.1/$2"`)
+	for _, open := range []bool{false, true} {
+		r.notes.Entry.Network = open
+		r.ok(r.notes.WriteRegistry())
+		d, question := r.ask(call(fmt.Sprint(open), "add", port))
+		expect.Equal(t, strings.Contains(question.Text(), "OPEN"), open)
+		r.answer(question, approval.Always)
+		expect.Equal(t, d.ends("").RC == 0, open)
+	}
+}
+
+func TestWorkspaceThatIsALinkIsRefused(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.allowAlways("family", "add")
+	workspace := r.inWorkspace("family", "")
+	r.ok(os.Remove(workspace), os.Symlink(t.TempDir(), workspace))
+	r.send(call("a", "add", "x")).ends(refusal.Storage)
+	r.wantBook("")
 }
 
 func TestLinkedProgramRuns(t *testing.T) {

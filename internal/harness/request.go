@@ -8,7 +8,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
 )
@@ -69,10 +68,6 @@ func (r *Request) fingerprint() fingerprint {
 		encoded = append(binary.BigEndian.AppendUint32(encoded, uint32(len(text))), text...)
 	}
 	return sha256.Sum256(encoded)
-}
-
-func (r *Request) event() audit.Event {
-	return audit.Event{Kind: audit.KindHarness, Action: "run", Group: r.Folder, Request: r.ID, Subject: r.Name}
 }
 
 var errOtherRequest = refusal.BindingMismatch.Errorf("the request id was already used for another call")

@@ -14,6 +14,7 @@ import (
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/harness/approval"
 	"github.com/host-authority/host-authority/internal/harness/sample"
@@ -54,11 +55,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (r *rig) ok(err error) {
+func (r *rig) ok(errs ...error) {
 	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	expect.OK(r.t, errs...)
 }
 
 func (r *rig) open() {
@@ -101,21 +100,15 @@ func (r *rig) send(request Request) *delivery {
 	return d
 }
 
-func (d *delivery) wait() {
+// ends waits for the call to end with the code, which is empty for a result.
+func (d *delivery) ends(want refusal.Code) sandbox.Result {
 	d.t.Helper()
 	select {
 	case <-d.done:
 	case <-time.After(testbed.Patience):
 		d.t.Fatal("the call did not end")
 	}
-}
-
-// ends waits for the call to end with the code, which is empty for a result.
-func (d *delivery) ends(want refusal.Code) sandbox.Result {
-	d.t.Helper()
-	if d.wait(); refusal.CodeOf(d.err) != want {
-		d.t.Fatalf("the call ended with %q (%v), want %q", refusal.CodeOf(d.err), d.err, want)
-	}
+	expect.Refused(d.t, d.err, want)
 	return d.result
 }
 
@@ -175,9 +168,7 @@ func (r *rig) book(folder string) string {
 
 func (r *rig) wantBook(want string) {
 	r.t.Helper()
-	if got := r.book("family"); got != want {
-		r.t.Fatalf("the book holds %q, want %q", got, want)
-	}
+	expect.Equal(r.t, r.book("family"), want)
 }
 
 func (r *rig) awaitLines(folder string, lines int) {

@@ -18,11 +18,15 @@ import (
 	"github.com/host-authority/host-authority/internal/sandbox"
 )
 
+// digestLife is how long a look at the program's files vouches for them. The
+// two writes before a start take less, unless the disk or the database stalls.
+const digestLife = 20 * time.Millisecond
+
 // Run carries out the request at most once, if the owner allows it. If ctx ends
 // before the harness starts, nothing is decided and the error is ctx's.
 func (r *Runner) Run(ctx context.Context, request Request) (sandbox.Result, error) {
 	age := time.Since(request.WrittenAt)
-	event := request.event()
+	event := audit.Event{Kind: audit.KindHarness, Action: "run", Group: request.Folder, Request: request.ID, Subject: request.Name}
 	g, err := r.admit(r.core.Groups.IdentifyAt(request.Folder, request.WrittenAt))
 	if err == nil {
 		event.JID, err = g.JID, request.check()
@@ -51,7 +55,8 @@ type attempt struct {
 
 	listing   registry.Listing
 	binding   approval.Binding
-	rule      int64 // the standing rule that allows the run; zero if the owner is asked
+	digested  time.Time // when the program was last seen to match the binding
+	rule      int64     // the standing rule that allows the run; zero if the owner is asked
 	workspace *heldfs.Dir
 }
 
@@ -108,6 +113,7 @@ func (a *attempt) judge() (err error) {
 	if a.binding, err = a.bind(a.listing); err != nil {
 		return err
 	}
+	a.digested = time.Now()
 	if a.rule, err = a.coveringRule(); a.rule != 0 {
 		a.event.By = fmt.Sprint("rule ", a.rule)
 	}
@@ -118,13 +124,16 @@ func (a *attempt) coveringRule() (int64, error) {
 	return a.Rules.Covering(a.group.ID, a.request.Name, a.request.Subcommand, a.binding)
 }
 
-// ask waits for the owner, who is not troubled for a run that could not start.
-func (a *attempt) ask() error {
+// prepare makes the question, unless the run could not start anyway. That costs
+// a sandbox and a read of the whole installation, so a group gets one at a time.
+func (a *attempt) prepare() (*approval.Question, error) {
+	a.flight.lane.preparing.Lock()
+	defer a.flight.lane.preparing.Unlock()
 	if err := a.Approvals.RoomFor(a.group); err != nil {
-		return err
+		return nil, err
 	}
 	if err := sandbox.Probe(a.flight.wanted, Confinement(a.listing, a.workspace)); err != nil {
-		return err
+		return nil, err
 	}
 	question := &approval.Question{
 		Group: a.group, RequestID: a.request.ID, Entry: a.listing.Entry, Binding: a.binding,
@@ -133,7 +142,16 @@ func (a *attempt) ask() error {
 	if err := pin.Verify(a.listing.Entry, a.listing.Installation); err != nil {
 		question.PinFault = printable.Line(err.Error())
 	}
-	err := a.Approvals.Ask(a.flight.wanted, question, a.recheckCaller)
+	return question, nil
+}
+
+// ask waits for the owner's answer.
+func (a *attempt) ask() error {
+	question, err := a.prepare()
+	if err != nil {
+		return err
+	}
+	err = a.Approvals.Ask(a.flight.wanted, question, a.recheckCaller)
 	a.event.Ref = question.ID
 	switch code := refusal.CodeOf(err); code {
 	case "":
@@ -186,7 +204,21 @@ func (a *attempt) recheckProgram() error {
 	if binding != a.binding {
 		return errProgramChanged
 	}
+	a.digested = time.Now()
 	return nil
+}
+
+// recheckAfterDisk is the last look before the start.
+func (a *attempt) recheckAfterDisk() error {
+	if time.Since(a.digested) > digestLife {
+		if err := a.recheckProgram(); err != nil {
+			return err
+		}
+	}
+	if a.serving.Err() != nil {
+		return refusal.Busy.Errorf("the authority stopped before the run began")
+	}
+	return a.recheck()
 }
 
 // execute makes the intent durable, in the event log and then in the ledger,
@@ -200,7 +232,7 @@ func (a *attempt) execute() (result sandbox.Result, err error) {
 	if err != nil {
 		return result, cmp.Or(a.recheckCaller(), err) // a removed group has no ledger
 	}
-	if err := a.recheck(); err != nil { // the disk was a wait too
+	if err := a.recheckAfterDisk(); err != nil {
 		a.warn(a.ledger.refuse(a.key, refusal.CodeOf(err)))
 		return result, err
 	}

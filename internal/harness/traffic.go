@@ -31,8 +31,9 @@ type traffic struct {
 
 // lane is one group's part of the traffic.
 type lane struct {
-	running *semaphore.Weighted
-	flights map[string]*flight
+	running   *semaphore.Weighted
+	preparing sync.Mutex // held while a question is made ready
+	flights   map[string]*flight
 }
 
 // flight is one request, however many times it was delivered.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/harness/approval"
 	"github.com/host-authority/host-authority/internal/harness/sample"
@@ -126,9 +127,7 @@ func TestApprovedOnceRunsExactlyThatAndIsLogged(t *testing.T) {
 	for _, record := range r.events("a") {
 		logged = append(logged, record.Event)
 	}
-	if diff := cmp.Diff([]audit.Event{asked, allowed, done}, logged); diff != "" {
-		t.Error(diff)
-	}
+	expect.Equal(t, logged, []audit.Event{asked, allowed, done})
 
 	request.ID = "b"
 	r.ask(request)
@@ -225,7 +224,7 @@ func TestLinkThatNowLeadsElsewhereStopsAnApproval(t *testing.T) {
 	r.notes.Entry.Command = link
 	r.ok(r.notes.WriteRegistry())
 	d, question := r.ask(call("a", "add", "x"))
-	r.ok(errors.Join(os.Remove(link), os.Symlink(other.Entry.Command, link)))
+	r.ok(os.Remove(link), os.Symlink(other.Entry.Command, link))
 	r.answer(question, approval.Once)
 	d.ends(refusal.HarnessChanged)
 }
@@ -306,19 +305,34 @@ func TestRecheckedAfterEachWait(t *testing.T) {
 			}
 		})
 	}
-	t.Run("the disk", func(t *testing.T) {
-		t.Parallel()
-		r := newRig(t)
-		d, question := r.ask(call("a", "add", "x"))
-		r.holdingTheDatabase(func() {
-			r.answer(question, approval.Once)
-			r.awaitEvents("a", 2)
-			changesToTheHarness["its network"](r)
+}
+
+// The id is claimed by then, so a repeat gets the same refusal and is not uncertain.
+func TestRecheckedAfterTheDisk(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		change func(*rig)
+		want   refusal.Code
+	}{
+		"entry":    {changesToTheHarness["its network"], refusal.HarnessChanged},
+		"program":  {changesToTheHarness["its code"], refusal.HarnessChanged},
+		"shutdown": {(*rig).Close, refusal.Busy},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			d, question := r.ask(call("a", "add", "x"))
+			r.holdingTheDatabase(func() {
+				r.answer(question, approval.Once)
+				r.awaitEvents("a", 2)
+				test.change(r)
+				time.Sleep(digestLife)
+			})
+			d.ends(test.want)
+			r.send(call("a", "add", "x")).ends(test.want)
+			r.wantBook("")
 		})
-		d.ends(refusal.HarnessChanged)
-		r.send(call("a", "add", "x")).ends(refusal.HarnessChanged)
-		r.wantBook("")
-	})
+	}
 }
 
 func TestPendingQuestionsAreBoundedPerGroup(t *testing.T) {
@@ -366,4 +380,14 @@ func TestSandboxThatCannotStartIsFoundBeforeAnyoneIsAsked(t *testing.T) {
 	if health := r.Check(t.Context()); refusal.CodeOf(health.Sandbox) != refusal.SandboxUnavailable {
 		t.Errorf("without bubblewrap: %+v", health)
 	}
+}
+
+func TestGroupProbesOneSandboxAtATime(t *testing.T) {
+	r, dir := newRig(t), t.TempDir()
+	r.ok(os.WriteFile(dir+"/bwrap", fmt.Appendf(nil, "#!/bin/sh\ncd %s; echo in >>trace; sleep 0.03; echo out >>trace", dir), 0o700))
+	t.Setenv("PATH", dir)
+	for _, d := range []*delivery{r.send(call("a", "add")), r.send(call("b", "add")), r.send(call("c", "add"))} {
+		d.ends(refusal.SandboxUnavailable)
+	}
+	expect.Equal(t, string(must(os.ReadFile(dir+"/trace"))), strings.Repeat("in\nout\n", 3))
 }

@@ -16,6 +16,9 @@ import (
 // SystemPath is the PATH inside a sandbox.
 const SystemPath = "/usr/local/bin:/usr/bin:/bin"
 
+// keyList names the keys in the user's keyrings, in any namespace.
+const keyList = "/proc/keys"
+
 // Throwaway space is memory, so each part of it is bounded.
 const (
 	tmpBytes  = 256 << 20
@@ -59,6 +62,9 @@ func BaseArguments(spec Spec) ([]string, error) {
 		"--size", strconv.Itoa(shmBytes), "--tmpfs", "/dev/shm", "--remount-ro", "/dev",
 		"--size", strconv.Itoa(tmpBytes), "--tmpfs", "/tmp",
 		"--size", strconv.Itoa(homeBytes), "--tmpfs", Home,
+	}
+	if _, err := os.Stat(keyList); err == nil {
+		v.masked = append(v.masked, keyList)
 	}
 	if spec.Network {
 		args = append(args, "--share-net")
@@ -104,18 +110,4 @@ func runInBubblewrap(ctx context.Context, spec Spec, stdout, stderr io.Writer) (
 		return 0, diagnose(string(said.kept))
 	}
 	return rc, err
-}
-
-// ProbeSystem is Probe for bubblewrap with nothing but the system in it.
-func ProbeSystem(ctx context.Context) error {
-	args, err := BaseArguments(Spec{})
-	if err != nil {
-		return refusal.SandboxUnavailable.Wrap(err)
-	}
-	var said head
-	_, err = Bubblewrap{Args: slices.Concat(args, []string{"--"}, harmless), Stderr: &said}.Run(ctx)
-	if errors.Is(err, ErrNotStarted) {
-		return diagnose(string(said.kept))
-	}
-	return err
 }

@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -23,8 +22,8 @@ import (
 // killPatience is how long a killed sandbox gets to end and close its output.
 const killPatience = 2 * time.Second
 
-// ErrNotStarted means that bubblewrap gave up before the program began, and
-// wrote why to standard error.
+// ErrNotStarted means that bubblewrap ended before the program began. If it
+// knew why, it wrote that to standard error.
 var ErrNotStarted = errors.New("bubblewrap could not start the program")
 
 // Bubblewrap is one run of bwrap.
@@ -44,11 +43,8 @@ func (b Bubblewrap) Run(ctx context.Context) (rc int, err error) {
 	go func() {
 		defer close(done)
 		// Bubblewrap dies with the thread that started it, so the thread is kept
-		// until then. One that was restricted stays locked, and Go discards it.
+		// until then. It is never unlocked, so Go discards it and its restrictions.
 		runtime.LockOSThread()
-		if !b.Network {
-			defer runtime.UnlockOSThread()
-		}
 		if err = refusal.SandboxUnavailable.Wrap(errors.Join(sealInherited(), restrictThread(b.Network))); err == nil {
 			rc, err = b.supervise(ctx)
 		}
@@ -83,78 +79,47 @@ func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, refusal.SandboxUnavailable.Wrap(err)
 	}
-	exited := make(chan *int, 1)
-	go func() { exited <- watch(ctx, statusReader) }()
+	watched := make(chan status, 1)
+	go func() { watched <- watch(ctx, statusReader) }()
 	_ = cmd.Wait() // the status below says more
 	_ = statusReader.SetReadDeadline(time.Now().Add(killPatience))
-	rc := <-exited
 
-	switch {
-	case ctx.Err() != nil && (rc == nil || *rc == killedStatus):
+	switch s := <-watched; {
+	case ctx.Err() != nil && (s.ExitCode == nil || *s.ExitCode == killedStatus):
 		return killedStatus, context.Cause(ctx)
-	case rc != nil:
-		return *rc, nil
-	case cmd.ProcessState.ExitCode() == 1:
+	case s.ExitCode != nil:
+		return *s.ExitCode, nil
+	case s.whole && (s.PID == 0 || cmd.ProcessState.ExitCode() == 1):
 		return 1, ErrNotStarted
 	}
 	return killedStatus, refusal.Uncertain.Errorf("bubblewrap was ended from outside: %v", cmd.ProcessState)
 }
 
-// watch reads bubblewrap's reports and returns the program's exit status, which
-// is reported only if the program started.
-//
-// When ctx ends it kills the sandbox's first process, and the kernel kills the
-// rest. Killing bubblewrap instead would miss a sandbox that is still starting.
-func watch(ctx context.Context, reports io.Reader) *int {
-	for decoder := jsontext.NewDecoder(reports); ; {
-		var report struct {
-			PID      int  `json:"child-pid"`
-			ExitCode *int `json:"exit-code"`
-		}
-		if err := json.UnmarshalDecode(decoder, &report); err != nil || report.ExitCode != nil {
-			return report.ExitCode
-		}
-		if report.PID > 0 {
-			first, _ := os.FindProcess(report.PID) // it cannot fail on Unix
-			kill := sync.OnceFunc(func() {
-				_ = first.Kill()
-				_ = first.Release()
-			})
-			defer kill()
-			defer context.AfterFunc(ctx, kill)()
-		}
-	}
+// status is what bubblewrap has reported.
+type status struct {
+	PID      int  `json:"child-pid"` // of the sandbox's first process, which waits until this is reported
+	ExitCode *int `json:"exit-code"` // only of a program that started
+	whole    bool // whether the reports were read to their end
 }
 
-// The fixes for what bubblewrap says when it cannot start, most specific first.
-var fixes = []struct {
-	signs []string
-	fix   string
-}{
-	{[]string{"Unknown option", "setuid"}, "install bubblewrap 0.10 or later, not setuid"},
-	{
-		[]string{"RTM_NEWADDR", "uid map", "gid map"},
-		"AppArmor may be restricting user namespaces, as on Ubuntu 24.04: install apparmor-profiles and load its bwrap-userns-restrict profile",
-	},
-	{
-		[]string{"mount proc", "make / slave", "pivot_root", "max_user_namespaces:"},
-		"a container is restricting mounts: run the authority on the host, or give Docker --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined",
-	},
-	{
-		[]string{"namespace"},
-		"user namespaces are not allowed: raise the sysctl user.max_user_namespaces, or in Docker add --security-opt seccomp=unconfined",
-	},
-}
-
-// diagnose turns the message of a bubblewrap that gave up into a refusal.
-func diagnose(said string) error {
-	if strings.Contains(said, "bwrap: execvp ") {
-		return refusal.HarnessFailed.Errorf("%s; check that the program is executable, and that its interpreter is among the read paths", complaint(said))
+// watch reads bubblewrap's reports. When ctx ends it kills the sandbox's first
+// process, and the kernel kills the rest. Killing bubblewrap instead would miss
+// a sandbox that is still starting.
+func watch(ctx context.Context, reports io.Reader) (s status) {
+	decoder := jsontext.NewDecoder(reports)
+	err := json.UnmarshalDecode(decoder, &s)
+	if s.PID > 0 {
+		first, _ := os.FindProcess(s.PID) // it cannot fail on Unix
+		kill := sync.OnceFunc(func() {
+			_ = first.Kill()
+			_ = first.Release()
+		})
+		defer kill()
+		defer context.AfterFunc(ctx, kill)()
 	}
-	for _, known := range fixes {
-		if slices.ContainsFunc(known.signs, func(sign string) bool { return strings.Contains(said, sign) }) {
-			return refusal.SandboxUnavailable.Errorf("%s; %s", complaint(said), known.fix)
-		}
+	for err == nil && s.ExitCode == nil {
+		err = json.UnmarshalDecode(decoder, &s)
 	}
-	return refusal.SandboxUnavailable.Errorf("%w: %s", ErrNotStarted, complaint(said))
+	s.whole = errors.Is(err, io.EOF)
+	return s
 }

@@ -29,7 +29,6 @@ const (
 	// MaxTimeout bounds every run.
 	MaxTimeout = 120 * time.Second
 
-	probeTimeout = 10 * time.Second
 	killedStatus = 128 + int(syscall.SIGKILL)
 )
 
@@ -59,9 +58,6 @@ type Result struct {
 }
 
 var errTimeout = errors.New("the program ran out of time")
-
-// harmless is the program of a probe.
-var harmless = []string{"/bin/sh", "-c", ":"}
 
 // Run runs the program to its end, or kills it with all that it started.
 //
@@ -100,22 +96,6 @@ func confine(ctx context.Context, spec Spec, stdout, stderr io.Writer) (int, err
 	return 0, refusal.SandboxUnavailable.Errorf("there is no sandbox for %s; run harnesses on Linux or macOS", runtime.GOOS)
 }
 
-// Probe starts the sandbox that Run would, around a program that does nothing.
-// Its refusal names the cause and the fix.
-func Probe(ctx context.Context, spec Spec) error {
-	spec.Argv, spec.Timeout = harmless, probeTimeout
-	result, err := Run(ctx, spec)
-	switch {
-	case err != nil:
-		return err
-	case result.TimedOut:
-		return refusal.SandboxUnavailable.Errorf("the sandbox did not start within %v; look for a hung mount among the read paths", probeTimeout)
-	case result.RC != 0:
-		return refusal.SandboxUnavailable.Errorf("/bin/sh ended with status %d in the sandbox: %s", result.RC, complaint(result.Stderr))
-	}
-	return nil
-}
-
 // head keeps the start of a stream and drains the rest, so that a program that
 // says too much is not held up.
 type head struct{ kept []byte }
@@ -133,9 +113,4 @@ func (h *head) text() (text string, cut bool) {
 		text = string([]rune(text))
 	}
 	return printable.Cut(text, MaxOutput), len(text) > MaxOutput
-}
-
-// complaint fits what a failed program said into an error message.
-func complaint(stderr string) string {
-	return printable.Cut(printable.Line(strings.TrimSpace(stderr)), 400)
 }

@@ -15,18 +15,31 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/heldfs"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/sandbox"
 )
 
-// TestMain lets the test program play two more parts: a harness that dials an
-// address, and an authority that runs a script in a sandbox.
+// TestMain lets the test program play more parts: a harness that dials an address,
+// one that makes system calls, and an authority that runs a script in a sandbox.
 func TestMain(m *testing.M) {
 	switch args := os.Args[1:]; {
 	case len(args) == 3 && args[0] == "dial":
 		_, err := net.DialTimeout(args[1], args[2], 5*time.Second)
 		fmt.Print(err == nil)
+	case len(args) == 1 && args[0] == "calls":
+		// With these arguments, a call that is let through fails too, but otherwise.
+		for _, call := range []uintptr{unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_IO_URING_SETUP} {
+			_, _, errno := unix.Syscall(call, 0, 0, 0)
+			fmt.Println(unix.ErrnoName(errno))
+		}
+		for _, family := range []uintptr{unix.AF_VSOCK, unix.AF_PACKET} {
+			_, _, errno := unix.Syscall(unix.SYS_SOCKET, family, unix.SOCK_RAW, 0)
+			fmt.Println(unix.ErrnoName(errno))
+		}
 	case len(args) == 5 && args[0] == "run":
 		workspace, _ := heldfs.Open(args[1])
 		spec := sandbox.Spec{Workspace: workspace, Argv: shell(args[2]), ReadPaths: args[3:4], Hidden: args[4:]}
@@ -62,26 +75,20 @@ func newSpec(t testing.TB, argv []string) sandbox.Spec {
 
 func write(t *testing.T, path, content string) string {
 	t.Helper()
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o700)); err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o700))
 	return path
 }
 
 func link(t *testing.T, path, target string) string {
 	t.Helper()
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.Symlink(target, path)); err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, os.MkdirAll(filepath.Dir(path), 0o700), os.Symlink(target, path))
 	return path
 }
 
 func run(t *testing.T, spec sandbox.Spec) sandbox.Result {
 	t.Helper()
 	result, err := sandbox.Run(t.Context(), spec)
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	return result
 }
 
@@ -107,9 +114,7 @@ func TestWorkspaceIsTheHeldDirectory(t *testing.T) {
 	t.Parallel()
 	spec := newSpec(t, shell("cat name"))
 	write(t, spec.Workspace.Join("name"), "held")
-	if err := os.Rename(spec.Workspace.Path(), filepath.Join(t.TempDir(), "moved")); err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, os.Rename(spec.Workspace.Path(), filepath.Join(t.TempDir(), "moved")))
 	link(t, spec.Workspace.Path(), filepath.Dir(write(t, filepath.Join(t.TempDir(), "name"), "swapped")))
 	wantOutput(t, spec, "held")
 }
@@ -240,6 +245,12 @@ func TestNoInputPrivilegeOrSharedSession(t *testing.T) {
 		"/dev/null\n0000000000000000\n0000000000000000\n1\n1\nsandbox\n")
 }
 
+func TestKeyringsAndOddSocketsAreOutOfReach(t *testing.T) {
+	t.Parallel()
+	wantOutput(t, newSpec(t, []string{must(os.Executable()), "calls"}), strings.Repeat("ENOSYS\n", 4)+strings.Repeat("EAFNOSUPPORT\n", 2))
+	wantOutput(t, newSpec(t, shell("test -f /proc/keys && echo listed")), "")
+}
+
 func TestNoDescriptorIsInherited(t *testing.T) {
 	t.Parallel()
 	dir := must(os.Open(t.TempDir()))
@@ -261,6 +272,14 @@ func listen(t *testing.T, network, address string) string {
 	listener := must(net.Listen(network, address))
 	t.Cleanup(func() { _ = listener.Close() })
 	return listener.Addr().String()
+}
+
+func TestOpenNetworkKnowsServicesByName(t *testing.T) {
+	t.Parallel()
+	spec := newSpec(t, shell("cat /etc/services"))
+	spec.Network = true
+	services, _ := os.ReadFile("/etc/services") // a small host has none
+	expect.Says(t, run(t, spec).Stdout, string(services[:min(len(services), 100)]))
 }
 
 func TestSockets(t *testing.T) {
@@ -372,9 +391,7 @@ func TestTreeDiesWithTheAuthority(t *testing.T) {
 	t.Parallel()
 	workspace := t.TempDir()
 	authority := exec.Command(must(os.Executable()), "run", workspace, lingering+"sleep 100", "/usr", "")
-	if err := authority.Start(); err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, authority.Start())
 	await(t, "it starts", started(workspace))
 	_ = authority.Process.Kill()
 	_ = authority.Wait()
@@ -439,6 +456,21 @@ func TestProbeNamesCauseAndFix(t *testing.T) {
 		if got := within(t, outer, "echo ran", "/usr", ""); !strings.HasPrefix(got, "sandbox_unavailable: ") || !strings.Contains(got, fix) {
 			t.Errorf("got %q, want %q", got, fix)
 		}
+	}
+}
+
+func TestOnlyARunThatMayHaveBegunIsUncertain(t *testing.T) {
+	dir, spec := t.TempDir(), newSpec(t, shell(":"))
+	t.Setenv("PATH", dir)
+	for script, want := range map[string]refusal.Code{
+		"exit 127":      refusal.SandboxUnavailable,
+		"kill -KILL $$": refusal.SandboxUnavailable,
+		`sleep 5 >/dev/null 2>&1 4>&- & echo "{\"child-pid\": $!}" >&4; kill -KILL $$`: refusal.Uncertain,
+	} {
+		write(t, dir+"/bwrap", "#!/bin/sh\n"+script)
+		_, err := sandbox.Run(t.Context(), spec)
+		expect.Refused(t, err, want)
+		expect.Refused(t, sandbox.Probe(t.Context(), spec), refusal.SandboxUnavailable)
 	}
 }
 

@@ -1,7 +1,10 @@
 package sandbox
 
 import (
+	"cmp"
 	"fmt"
+	"runtime"
+	"unsafe"
 
 	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
@@ -17,22 +20,80 @@ func ClosesAbstractSockets() bool {
 	return err == nil && abi >= scopedABI
 }
 
-// restrictThread narrows what the calling thread's children inherit. The
-// library's own entry points would restrict the whole process.
+// restrictThread narrows, for good, what the calling thread and its children may do.
 func restrictThread(network bool) error {
-	if !network || !ClosesAbstractSockets() {
-		return nil
+	if err := cmp.Or(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), filterCalls()); err != nil {
+		return fmt.Errorf("cannot filter system calls: %w", err)
 	}
-	ruleset, err := landlock.LandlockCreateRuleset(&landlock.RulesetAttr{Scoped: landlock.ScopeAbstractUnixSocket}, 0)
-	if err == nil {
-		defer unix.Close(ruleset)
-		err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-	}
-	if err == nil {
-		err = landlock.LandlockRestrictSelf(ruleset, 0)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot close abstract sockets with Landlock: %w", err)
+	if network && ClosesAbstractSockets() {
+		if err := closeAbstractSockets(); err != nil {
+			return fmt.Errorf("cannot close abstract sockets with Landlock: %w", err)
+		}
 	}
 	return nil
 }
+
+// The library's own entry points would restrict the whole process.
+func closeAbstractSockets() error {
+	ruleset, err := landlock.LandlockCreateRuleset(&landlock.RulesetAttr{Scoped: landlock.ScopeAbstractUnixSocket}, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(ruleset)
+	return landlock.LandlockRestrictSelf(ruleset, 0)
+}
+
+// filterCalls refuses the system calls that reach past every namespace: the
+// user's keyrings, and sockets such as vsock, which io_uring could open too.
+func filterCalls() error {
+	// These are little-endian, and have no socketcall to go round the filter.
+	arch, known := map[string]uint32{
+		"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64, "arm": unix.AUDIT_ARCH_ARM, "riscv64": unix.AUDIT_ARCH_RISCV64,
+	}[runtime.GOARCH]
+	if !known {
+		return fmt.Errorf("there is no filter for %s", runtime.GOARCH)
+	}
+	const (
+		numberAt, archAt, familyAt = 0, 4, 16 // in struct seccomp_data
+		firstX32Call               = 1 << 30
+		allow                      = unix.SECCOMP_RET_ALLOW
+		absent                     = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
+	)
+	var f filter
+	f.load(archAt)
+	f.unless(arch, unix.SECCOMP_RET_KILL_PROCESS) // another's calls have other numbers
+	f.load(numberAt)
+	f.when(unix.BPF_JGE, firstX32Call, absent)
+	for _, call := range []uint32{unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_IO_URING_SETUP} {
+		f.when(unix.BPF_JEQ, call, absent)
+	}
+	f.unless(unix.SYS_SOCKET, allow)
+	f.load(familyAt)
+	for _, family := range []uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK} {
+		f.when(unix.BPF_JEQ, family, allow)
+	}
+	f = append(f, verdict(unix.SECCOMP_RET_ERRNO|uint32(unix.EAFNOSUPPORT)))
+
+	program := unix.SockFprog{Len: uint16(len(f)), Filter: &f[0]}
+	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program))); errno != 0 { //nolint:gosec // as prctl wants it
+		return errno
+	}
+	return nil
+}
+
+// filter is a seccomp program. Each test is of the word that was loaded last.
+type filter []unix.SockFilter
+
+func (f *filter) load(offset uint32) {
+	*f = append(*f, unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset})
+}
+
+func (f *filter) when(test uint16, value, then uint32) {
+	*f = append(*f, unix.SockFilter{Code: unix.BPF_JMP | test, K: value, Jf: 1}, verdict(then))
+}
+
+func (f *filter) unless(value, then uint32) {
+	*f = append(*f, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: value, Jt: 1}, verdict(then))
+}
+
+func verdict(action uint32) unix.SockFilter { return unix.SockFilter{Code: unix.BPF_RET, K: action} }

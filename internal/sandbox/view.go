@@ -24,7 +24,10 @@ var (
 		"/etc/ld.so.cache", "/etc/alternatives", "/etc/localtime", "/etc/fonts",
 		"/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/hosts",
 	}
-	networkPaths = []string{"/etc/resolv.conf", "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/ca-trust"}
+	networkPaths = []string{
+		"/etc/resolv.conf", "/etc/services", "/etc/protocols",
+		"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/ca-trust", "/etc/ca-certificates/extracted",
+	}
 )
 
 var (
@@ -96,18 +99,28 @@ func readable(path string, hidden []string) (hostpath.Route, error) {
 	if err != nil {
 		return route, err
 	}
-	if secret := enclosing(route.Real, hidden); secret != "" {
-		return route, fmt.Errorf("%s lies in %s, which no sandbox may see; install it elsewhere", path, secret)
+	if !route.Info.IsDir() && !route.Info.Mode().IsRegular() {
+		return route, fmt.Errorf("%s %w", path, errLive)
 	}
-	if enclosing(route.Real, liveDirs) != "" || !route.Info.IsDir() && !route.Info.Mode().IsRegular() {
-		return route, fmt.Errorf("%s would let the sandbox reach a device or another process; name only files and directories of the program", path)
+	return route, CheckReadPath(route.Real, hidden)
+}
+
+var errLive = errors.New("would let the sandbox reach a device or another process; name only files and directories of the program")
+
+// CheckReadPath says why no sandbox would show path, which has no link in it.
+func CheckReadPath(path string, hidden []string) error {
+	if secret := enclosing(path, hidden); secret != "" {
+		return fmt.Errorf("%s lies in %s, which no sandbox may see; install it elsewhere", path, secret)
+	}
+	if enclosing(path, liveDirs) != "" {
+		return fmt.Errorf("%s %w", path, errLive)
 	}
 	for _, own := range ownDirs {
-		if settings.Within(own, route.Real) {
-			return route, fmt.Errorf("%s would cover the sandbox's own %s; name a narrower path", path, own)
+		if settings.Within(own, path) {
+			return fmt.Errorf("%s would cover the sandbox's own %s; name a narrower path", path, own)
 		}
 	}
-	return route, nil
+	return nil
 }
 
 // hiddenPlaces is every place where one of paths, or a well-known secret, shows.

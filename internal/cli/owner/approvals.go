@@ -102,9 +102,10 @@ func watchApprovals(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient)
 		case command.WantsJSON(cmd):
 			return command.JSONLine(cmd, a)
 		case isPending(a):
-			command.Printf(cmd, "Request %s, until %s\n%s\n", a.GetId(), command.Time(a.GetExpiresAt().AsTime()), a.GetText())
+			columns, _ := screenSize()
+			command.Printf(cmd, "%s\n", strings.Join(questionRows(a, columns), "\n"))
 		default:
-			command.Printf(cmd, "%s\n\n", ending(a))
+			command.Printf(cmd, "\n%s\n", ending(a))
 		}
 		return nil
 	})

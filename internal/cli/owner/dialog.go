@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -38,10 +39,12 @@ var (
 // counts until all of the request has been shown and the keyboard has then been
 // quiet; and when a request ends unanswered, only Enter brings on the next.
 type dialog struct {
-	ctx   context.Context
-	admin pb.AdminServiceClient
-	keys  chan byte // 0 for several bytes at once, such as a paste or an arrow
-	news  chan *pb.Approval
+	ctx    context.Context
+	screen io.Writer
+	size   func() (columns, rows int)
+	answer func(id string, answer pb.Answer) (*pb.Approval, error)
+	keys   chan byte // 0 for several bytes at once, such as a paste or an arrow
+	news   chan *pb.Approval
 
 	queue []*pb.Approval // pending and not yet shown
 	shown *pb.Approval
@@ -60,8 +63,14 @@ func runDialog(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) erro
 
 	ctx, end := context.WithCancelCause(cmd.Context())
 	defer end(nil)
-	d := &dialog{ctx: ctx, admin: admin, keys: make(chan byte, 1), news: make(chan *pb.Approval)}
-	go func() { end(d.readKeys()) }()
+	d := &dialog{
+		ctx: ctx, screen: os.Stdout, size: screenSize, keys: make(chan byte, 1), news: make(chan *pb.Approval),
+		answer: func(id string, answer pb.Answer) (*pb.Approval, error) {
+			response, err := admin.AnswerApproval(ctx, &pb.AnswerApprovalRequest{Id: id, Answer: answer})
+			return response.GetApproval(), err
+		},
+	}
+	go func() { end(d.readKeys(os.Stdin)) }()
 	go func() {
 		end(followApprovals(ctx, admin, func(a *pb.Approval) error {
 			select {
@@ -81,10 +90,18 @@ func runDialog(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) erro
 	return err
 }
 
-func (d *dialog) readKeys() error {
+func screenSize() (columns, rows int) {
+	columns, rows, err := term.GetSize(int(os.Stdout.Fd()))
+	if err != nil || columns == 0 || rows == 0 {
+		return 80, 24
+	}
+	return columns, rows
+}
+
+func (d *dialog) readKeys(keyboard io.Reader) error {
 	var typed [256]byte
 	for {
-		n, err := os.Stdin.Read(typed[:])
+		n, err := keyboard.Read(typed[:])
 		switch {
 		case err != nil, slices.Contains(typed[:n], ctrlC), slices.Contains(typed[:n], ctrlD):
 			return errQuit
@@ -115,15 +132,10 @@ func (d *dialog) next() error {
 	return err
 }
 
-func (d *dialog) ask() error {
+func (d *dialog) ask() (err error) {
 	a := d.shown
-	columns, rows, err := term.GetSize(int(os.Stdout.Fd()))
-	if err != nil || columns == 0 || rows == 0 {
-		columns, rows = 80, 24
-	}
-	lines := wrap(fmt.Sprintf("\nRequest %s, until %s\n%s"+
-		"Always lets %s run %s %s from now on, with any arguments.",
-		a.GetId(), a.GetExpiresAt().AsTime().Local().Format(time.TimeOnly), a.GetText(), a.GetGroup(), a.GetHarness(), a.GetSubcommand()), columns)
+	columns, rows := d.size()
+	lines := questionRows(a, columns)
 
 	var key byte
 	const promptRows = 2
@@ -141,12 +153,12 @@ func (d *dialog) ask() error {
 			break
 		}
 	}
-	response, err := d.admin.AnswerApproval(d.ctx, &pb.AnswerApprovalRequest{Id: a.GetId(), Answer: answerKeys[key]})
+	answered, err := d.answer(a.GetId(), answerKeys[key])
 	if err != nil {
 		d.say("That answer did not count: " + status.Convert(err).Message())
 		return errGone
 	}
-	d.say(ending(response.GetApproval()))
+	d.say(ending(answered))
 	return nil
 }
 
@@ -164,9 +176,9 @@ func (d *dialog) prompt(text, accepted string) (byte, error) {
 			return 0, err
 		case what == heardSilence:
 			armed = true
-			fmt.Print(text)
+			d.print(text)
 		case what == heardKey:
-			fmt.Print(clearLine)
+			d.print(clearLine)
 			if armed && strings.IndexByte(accepted, key) >= 0 {
 				return key, nil
 			}
@@ -213,7 +225,15 @@ func (d *dialog) listen(quiet <-chan time.Time) (byte, heard, error) {
 }
 
 func (d *dialog) say(text string) {
-	fmt.Print(strings.ReplaceAll(printable.Text(text)+"\n", "\n", "\r\n"))
+	d.print(strings.ReplaceAll(printable.Text(text)+"\n", "\n", "\r\n"))
+}
+
+func (d *dialog) print(text string) { _, _ = io.WriteString(d.screen, text) }
+
+// questionRows is a pending request as the owner reads it.
+func questionRows(a *pb.Approval, columns int) []string {
+	return wrap(fmt.Sprintf("\nRequest %s, until %s\n%sAlways lets %s run %s %s from now on, with any arguments.",
+		a.GetId(), a.GetExpiresAt().AsTime().Local().Format(time.TimeOnly), a.GetText(), a.GetGroup(), a.GetHarness(), a.GetSubcommand()), columns)
 }
 
 // wrap breaks text into rows that the terminal need not break, so that no part

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/sandbox/hostpath"
 )
 
 const (
@@ -37,7 +38,7 @@ func (d *Digester) Digest(i *Installation) (Digest, error) { return d.digest(i.O
 
 // DigestTree is the digest of the one file or directory at path.
 func DigestTree(path string) (Digest, error) {
-	return new(Digester).digest([]string{Resolve(path)}, time.Now())
+	return new(Digester).digest([]string{hostpath.Real(path)}, time.Now())
 }
 
 func (d *Digester) digest(paths []string, now time.Time) (Digest, error) {

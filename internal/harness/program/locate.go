@@ -150,7 +150,7 @@ func (i *Installation) showPython(prefix string) {
 	}) {
 		return
 	}
-	if HoldsHome(Resolve(prefix)) {
+	if HoldsHome(hostpath.Real(prefix)) {
 		prefix = lib
 	}
 	_, _ = i.show(prefix) // it was there a moment ago
@@ -160,7 +160,7 @@ func (i *Installation) showPython(prefix string) {
 // or .local, where other programs keep their data.
 func HoldsHome(path string) bool {
 	home, _ := os.UserHomeDir()
-	return settings.Within(filepath.Join(Resolve(home), ".local"), path)
+	return settings.Within(filepath.Join(hostpath.Real(home), ".local"), path)
 }
 
 func (i *Installation) add(path string) (hostpath.Route, error) {
@@ -179,17 +179,6 @@ func (i *Installation) show(path string) (hostpath.Route, error) {
 	}
 	return route, err
 }
-
-// Route is every place that decides what the absolute path leads to: the file,
-// which need not exist, and the links on the way.
-func Route(path string) []string {
-	var i Installation
-	_, _ = i.show(path)
-	return append(i.Real, i.Links...)
-}
-
-// Resolve is the absolute path with links resolved, as far as it exists.
-func Resolve(path string) string { return Route(path)[0] }
 
 // Installers start a launcher with the second form when the interpreter's path
 // is too long for the first, or has a space in it.

@@ -12,6 +12,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"github.com/host-authority/host-authority/internal/sandbox/hostpath"
 )
 
 func must[T any](value T, err error) T {
@@ -66,7 +68,7 @@ func TestLocate(t *testing.T) {
 		}, "", []string{"local/bin/tool", "local/lib/python3.11/dist-packages"}, []string{"local/bin/tool", "local/lib/python3.11/dist-packages"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			root := Resolve(t.TempDir())
+			root := hostpath.Real(t.TempDir())
 			t.Setenv("HOME", root)
 			lay(t, root, test.files)
 			relative := func(paths ...string) (names []string) {
@@ -159,7 +161,7 @@ func TestWarmDigestEqualsAColdOne(t *testing.T) {
 				_ = os.MkdirAll(filepath.Dir(path), 0o700)
 				_ = os.WriteFile(path, fmt.Append(nil, step), 0o600)
 			}
-			if must(warm.Digest(&Installation{Own: []string{Resolve(root)}})) != must(DigestTree(root)) {
+			if must(warm.Digest(&Installation{Own: []string{hostpath.Real(root)}})) != must(DigestTree(root)) {
 				t.Fatal("they differ")
 			}
 		}

@@ -11,9 +11,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sys/unix"
 
-	"github.com/host-authority/host-authority/internal/harness/program"
 	"github.com/host-authority/host-authority/internal/heldfs"
 	"github.com/host-authority/host-authority/internal/jsondoc"
+	"github.com/host-authority/host-authority/internal/sandbox/hostpath"
 )
 
 // document is the file with everything in it kept as the owner wrote it.
@@ -28,10 +28,10 @@ type document struct {
 // the same name if told to.
 func (f *File) Add(entry *Entry, replace bool) error {
 	places := placesOf(f.config)
-	if _, err := f.saved(places); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := f.checkPath(places); err != nil {
 		return err
 	}
-	path := program.Resolve(f.config.HarnessRegistry)
+	path := hostpath.Real(f.config.HarnessRegistry)
 	dir, err := heldfs.Ensure(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -41,7 +41,7 @@ func (f *File) Add(entry *Entry, replace bool) error {
 	if err := dir.Control("lock", func(fd int) error { return unix.Flock(fd, unix.LOCK_EX) }); err != nil {
 		return err
 	}
-	saved, err := f.saved(places)
+	saved, err := f.saved()
 	if errors.Is(err, fs.ErrNotExist) {
 		saved, err = []byte(`{"version":1,"harnesses":[]}`), nil
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/core/coretest"
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/harness/registry"
 	"github.com/host-authority/host-authority/internal/harness/sample"
 	"github.com/host-authority/host-authority/internal/settings"
@@ -29,20 +30,13 @@ func newHost(t *testing.T) *host {
 	h.root, h.workspace = filepath.Dir(h.DataDir), filepath.Join(h.DataDir, "workspaces", "family")
 	h.Harness = must(sample.Install(filepath.Join(h.root, "tools")))
 	h.HarnessRegistry = h.Registry
-	h.ok(os.MkdirAll(h.workspace, 0o700))
-	h.ok(os.MkdirAll(h.IPCDir, 0o700))
+	expect.OK(h.t, os.MkdirAll(h.workspace, 0o700))
+	expect.OK(h.t, os.MkdirAll(h.IPCDir, 0o700))
 	return h
 }
 
-func (h *host) ok(err error) {
-	h.t.Helper()
-	if err != nil {
-		h.t.Fatal(err)
-	}
-}
-
 func (h *host) link(target, dir, name string) string {
-	h.ok(os.Symlink(target, filepath.Join(dir, name)))
+	expect.OK(h.t, os.Symlink(target, filepath.Join(dir, name)))
 	return filepath.Join(dir, name)
 }
 
@@ -56,14 +50,14 @@ func TestUnsafeOrMissingPlacesAreRefused(t *testing.T) {
 		"missing registry":  {func(h *host) { h.HarnessRegistry += ".gone" }, "no such file"},
 		"registry in a workspace": {func(h *host) {
 			h.HarnessRegistry = filepath.Join(h.workspace, "r.json")
-			h.ok(os.Rename(h.Registry, h.HarnessRegistry))
+			expect.OK(h.t, os.Rename(h.Registry, h.HarnessRegistry))
 		}, writable},
 		"registry by way of the IPC root":             {func(h *host) { h.HarnessRegistry = h.link(h.link(h.Registry, h.IPCDir, "hop"), h.root, "r.json") }, writable},
 		"program in a workspace":                      {func(h *host) { h.Entry.Command = must(sample.Install(h.workspace)).Entry.Command }, writable},
 		"program by way of a workspace":               {func(h *host) { h.Entry.Command = h.link(h.Venv, h.workspace, "venv") + "/bin/cli-anything-notes" }, writable},
 		"program where the sandbox has the workspace": {func(h *host) { h.Entry.Command = "/workspace/harness/tool" }, writable},
 		"interpreter in a workspace": {func(h *host) {
-			h.ok(os.WriteFile(h.Entry.Command, []byte("#!"+h.link("/bin/sh", h.workspace, "sh")+"\n"), 0o700))
+			expect.OK(h.t, os.WriteFile(h.Entry.Command, []byte("#!"+h.link("/bin/sh", h.workspace, "sh")+"\n"), 0o700))
 		}, writable},
 		"wheel in a workspace":     {func(h *host) { h.Entry.Wheel = filepath.Join(h.workspace, "a.whl") }, writable},
 		"read path in a workspace": {func(h *host) { h.Entry.ReadPaths = []string{h.workspace} }, writable},
@@ -72,21 +66,26 @@ func TestUnsafeOrMissingPlacesAreRefused(t *testing.T) {
 			h.Entry.ReadPaths = []string{h.t.TempDir()}
 			h.t.Setenv("HOME", h.Entry.ReadPaths[0])
 		}, "home directory"},
-		"missing program":    {func(h *host) { h.Entry.Command += ".gone" }, "no such file"},
-		"program is no such": {func(h *host) { h.Entry.Command = h.Script }, "not an executable"},
+		"program among secrets": {func(h *host) {
+			h.t.Setenv("HOME", h.root)
+			h.Entry.Command = must(sample.Install(filepath.Join(h.root, ".config"))).Entry.Command
+		}, "no sandbox may see"},
+		"read path among devices": {func(h *host) { h.Entry.ReadPaths = []string{"/dev"} }, "a device"},
+		"missing program":         {func(h *host) { h.Entry.Command += ".gone" }, "no such file"},
+		"program is no such":      {func(h *host) { h.Entry.Command = h.Script }, "not an executable"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t)
 			must(registry.At(h.Settings).Find(sample.Name))
 			test.arrange(h)
-			h.ok(h.WriteRegistry())
+			expect.OK(h.t, h.WriteRegistry())
 			if _, err := registry.At(h.Settings).Find(sample.Name); err == nil || !strings.Contains(err.Error(), test.cause) {
 				t.Errorf("got %v, want %q", err, test.cause)
 			}
 		})
 	}
 	h := newHost(t)
-	h.ok(os.Chmod(h.Registry, 0o666))
+	expect.OK(h.t, os.Chmod(h.Registry, 0o666))
 	if _, err := registry.At(h.Settings).Load(); err == nil || !strings.Contains(err.Error(), "chmod o-w") {
 		t.Errorf("a registry that anyone may write: %v", err)
 	}
@@ -99,14 +98,29 @@ func TestEditAppliesAtOnce(t *testing.T) {
 	h := newHost(t)
 	file := registry.At(h.Settings)
 	must(file.Find(sample.Name))
-	h.ok(os.WriteFile(h.Registry, []byte("{"), 0o600))
+	expect.OK(h.t, os.WriteFile(h.Registry, []byte("{"), 0o600))
 	if _, err := file.Find(sample.Name); err == nil {
 		t.Error("a broken file still has the harness")
 	}
 	h.Entry.Version = "2"
-	h.ok(h.WriteRegistry())
+	expect.OK(h.t, h.WriteRegistry())
 	if got := must(file.Find(sample.Name)).Entry.Version; got != "2" {
 		t.Errorf("version %s", got)
+	}
+}
+
+func TestRequestOutlastsAnEdit(t *testing.T) {
+	h := newHost(t)
+	file := registry.At(h.Settings)
+	saved := must(os.ReadFile(h.Registry))
+	for range 300 {
+		expect.OK(t, os.WriteFile(h.Registry+".new", saved, 0o600))
+		renamed := make(chan error, 1)
+		go func() { renamed <- os.Rename(h.Registry+".new", h.Registry) }()
+		for range 2 {
+			must(file.Find(sample.Name))
+		}
+		expect.OK(t, <-renamed)
 	}
 }
 
@@ -114,7 +128,7 @@ func TestProtectedHasEveryWayToTheProgram(t *testing.T) {
 	h := newHost(t)
 	h.Entry.Command = h.link(h.Entry.Command, h.root, "linked")
 	h.Entry.ReadPaths = []string{filepath.Join(h.root, "not", "yet")}
-	h.ok(h.WriteRegistry())
+	expect.OK(h.t, h.WriteRegistry())
 	h.HarnessRegistry = h.link(h.Registry, h.root, "r.json")
 	protected := registry.Protected(h.Settings)
 	for _, path := range []string{h.HarnessRegistry, h.Registry, h.Entry.Command, h.Venv, h.Entry.Wheel, h.Entry.ReadPaths[0]} {
@@ -127,7 +141,7 @@ func TestProtectedHasEveryWayToTheProgram(t *testing.T) {
 func TestAddKeepsWhatTheOwnerWrote(t *testing.T) {
 	h := newHost(t)
 	file := registry.At(h.Settings)
-	h.ok(os.WriteFile(h.Registry, []byte("\uFEFF"+`{"note": "mine", "version": 1, "harnesses": [{"name": "half-done"}]}`), 0o600))
+	expect.OK(h.t, os.WriteFile(h.Registry, []byte("\uFEFF"+`{"note": "mine", "version": 1, "harnesses": [{"name": "half-done"}]}`), 0o600))
 	var adding sync.WaitGroup
 	for i := range 8 {
 		adding.Go(func() {
@@ -139,7 +153,7 @@ func TestAddKeepsWhatTheOwnerWrote(t *testing.T) {
 		})
 	}
 	adding.Wait()
-	h.ok(file.Add(&h.Entry, false))
+	expect.OK(h.t, file.Add(&h.Entry, false))
 	saved := string(must(os.ReadFile(h.Registry)))
 	if len(must(file.Load())) != 10 || !strings.Contains(saved, `"note": "mine"`) || !strings.Contains(saved, "half-done") {
 		t.Errorf("wrote %s", saved)
@@ -151,12 +165,12 @@ func TestAddKeepsWhatTheOwnerWrote(t *testing.T) {
 	if file.Add(&h.Entry, false) == nil || file.Add(&bad, true) == nil || string(must(os.ReadFile(h.Registry))) != saved {
 		t.Error("a repeated name or a bad entry was written")
 	}
-	h.ok(file.Add(&h.Entry, true))
+	expect.OK(h.t, file.Add(&h.Entry, true))
 	if got := must(file.Find(sample.Name)).Entry.Version; got != "2" {
 		t.Errorf("version %s", got)
 	}
 
-	h.ok(os.WriteFile(h.Registry, []byte("{broken"), 0o600))
+	expect.OK(h.t, os.WriteFile(h.Registry, []byte("{broken"), 0o600))
 	if file.Add(&h.Entry, true) == nil || string(must(os.ReadFile(h.Registry))) != "{broken" {
 		t.Error("a broken registry was overwritten")
 	}

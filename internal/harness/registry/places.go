@@ -7,6 +7,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/harness/program"
 	"github.com/host-authority/host-authority/internal/sandbox"
+	"github.com/host-authority/host-authority/internal/sandbox/hostpath"
 	"github.com/host-authority/host-authority/internal/settings"
 	"github.com/host-authority/host-authority/internal/state"
 )
@@ -18,13 +19,13 @@ type places struct {
 }
 
 func placesOf(config *settings.Settings) places {
-	data := program.Resolve(config.DataDir)
+	data := hostpath.Real(config.DataDir)
 	p := places{
-		writable: []string{program.Resolve(config.IPCDir), filepath.Join(data, state.WorkspacesDir)},
-		private:  []string{filepath.Join(data, state.TessieDir), filepath.Join(data, state.AuthorityDir), program.Resolve(config.RunDir)},
+		writable: []string{hostpath.Real(config.IPCDir), filepath.Join(data, state.WorkspacesDir)},
+		private:  []string{filepath.Join(data, state.TessieDir), filepath.Join(data, state.AuthorityDir), hostpath.Real(config.RunDir)},
 	}
 	if key := config.OneCLI.APIKeyFile; key != "" {
-		p.private = append(p.private, program.Resolve(key))
+		p.private = append(p.private, hostpath.Real(key))
 	}
 	return p
 }
@@ -57,6 +58,7 @@ func (p places) admit(listing *Listing) error {
 		return err
 	}
 	listing.Hidden = slices.Concat(p.writable, p.private)
+	secrets := sandbox.Secrets()
 	for _, path := range listing.Installation.Real {
 		for _, dir := range listing.Hidden {
 			if settings.Within(path, dir) || settings.Within(dir, path) && slices.Contains(listing.Installation.Own, path) {
@@ -66,6 +68,9 @@ func (p places) admit(listing *Listing) error {
 		if program.HoldsHome(path) {
 			return fmt.Errorf("the harness needs %s, which would show it secrets in the home directory; name a narrower directory", path)
 		}
+		if err := sandbox.CheckReadPath(path, secrets); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -73,7 +78,7 @@ func (p places) admit(listing *Listing) error {
 func (l *Listing) route() []string {
 	route := slices.Concat(l.Installation.Real, l.Installation.Links)
 	if l.Entry.Wheel != "" {
-		route = append(route, program.Route(l.Entry.Wheel)...)
+		route = append(route, hostpath.Places(l.Entry.Wheel)...)
 	}
 	return route
 }

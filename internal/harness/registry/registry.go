@@ -14,6 +14,7 @@ import (
 	"github.com/host-authority/host-authority/internal/harness/program"
 	"github.com/host-authority/host-authority/internal/heldfs"
 	"github.com/host-authority/host-authority/internal/jsondoc"
+	"github.com/host-authority/host-authority/internal/sandbox/hostpath"
 	"github.com/host-authority/host-authority/internal/settings"
 )
 
@@ -135,7 +136,10 @@ func (f *File) Find(name string) (Listing, error) {
 }
 
 func (f *File) read(places places) ([]Listing, error) {
-	saved, err := f.saved(places)
+	if err := f.checkPath(places); err != nil {
+		return nil, err
+	}
+	saved, err := f.saved()
 	if err != nil {
 		return nil, err
 	}
@@ -150,18 +154,24 @@ func (f *File) read(places places) ([]Listing, error) {
 	return last.listings, last.err
 }
 
-func (f *File) saved(places places) ([]byte, error) {
-	path := f.config.HarnessRegistry
-	switch {
+// checkPath refuses a path at which no registry may be.
+func (f *File) checkPath(places places) error {
+	switch path := f.config.HarnessRegistry; {
 	case path == "":
-		return nil, ErrOff
+		return ErrOff
 	case !filepath.IsAbs(path):
-		return nil, fmt.Errorf("TALOS_CLI_ANYTHING_REGISTRY is %q; it must be an absolute path", path)
+		return fmt.Errorf("TALOS_CLI_ANYTHING_REGISTRY is %q; it must be an absolute path", path)
+	default:
+		return places.refuseWritable(hostpath.Places(path))
 	}
-	if err := places.refuseWritable(program.Route(path)); err != nil {
-		return nil, err
+}
+
+func (f *File) saved() ([]byte, error) {
+	path, rule := f.config.HarnessRegistry, heldfs.Rule{MaxBytes: MaxBytes}
+	saved, info, err := heldfs.ReadPath(path, rule)
+	if errors.Is(err, heldfs.ErrChanged) { // an edit must not cost a request for another entry
+		saved, info, err = heldfs.ReadPath(path, rule)
 	}
-	saved, info, err := heldfs.ReadPath(path, heldfs.Rule{MaxBytes: MaxBytes})
 	if err == nil && info.Mode&0o002 != 0 {
 		return nil, fmt.Errorf("anyone may write %s; run chmod o-w on it", path)
 	}
@@ -175,7 +185,7 @@ func Protected(config *settings.Settings) []string {
 	if !filepath.IsAbs(config.HarnessRegistry) {
 		return nil
 	}
-	paths := program.Route(config.HarnessRegistry)
+	paths := hostpath.Places(config.HarnessRegistry)
 	listings, _ := At(config).Load() // an empty registry runs nothing
 	for _, listing := range listings {
 		if listing.Entry != nil {

@@ -53,6 +53,23 @@ func Resolve(path string) (Route, error) {
 	}
 }
 
+// Real is the absolute path with links resolved, as far as it exists.
+func Real(path string) string {
+	route, _ := Resolve(path)
+	return route.Real
+}
+
+// Places is all that decides what the absolute path leads to: the file, which
+// need not exist, and the links on the way.
+func Places(path string) []string {
+	route, _ := Resolve(path)
+	places := []string{route.Real}
+	for _, link := range route.Links {
+		places = append(places, link.Path)
+	}
+	return places
+}
+
 func (r *Route) follow(link string) (string, error) {
 	if len(r.Links) == maxLinks {
 		return "", &fs.PathError{Op: "resolve", Path: link, Err: syscall.ELOOP}
