@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -152,6 +153,10 @@ func TestNothingIsHandedOutUnlessTheAdvanceIsStored(t *testing.T) {
 		leave()
 		dispatches, _, _ := runner.claim(left)
 		equal(t, "dispatches to a runner that left", len(dispatches), 0)
+
+		f.ok(os.Chmod(f.core.Stores.Authority.Path(), 0o755))
+		f.nothingFor(runner, time.Second)
+		f.ok(os.Chmod(f.core.Stores.Authority.Path(), 0o700))
 
 		mend := f.failCommits()
 		f.nothingFor(runner, time.Second)

@@ -124,13 +124,14 @@ func (f *fixture) refused(folder string, op Operation, want refusal.Code) {
 	equal(f.t, "the refusal of "+string(op.Verb)+" by "+folder, f.try(folder, op).Refusal, want)
 }
 
-// task returns nil if there is none with that id.
 func (f *fixture) task(id string) *Task {
+	f.t.Helper()
 	for _, t := range must(f.List("")) {
 		if t.ID == id {
 			return t
 		}
 	}
+	f.t.Fatalf("no task has the id %q", id)
 	return nil
 }
 
