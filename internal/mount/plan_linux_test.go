@@ -121,6 +121,14 @@ func TestEachTier(t *testing.T) {
 		"project/ipc/untrusted/input-default /workspace/ipc/input")
 }
 
+func TestBubblewrapGetsEachMountsAccess(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	args := must(must(f.Plan(asking("untrusted"))).BubblewrapArguments(false))
+	expect.Says(t, strings.Join(args, " "), fmt.Sprintf(
+		"--bind %s/messages /workspace/ipc/messages --ro-bind %[1]s/input-default /workspace/ipc/input --remount-ro / ", f.IPCDir+"/untrusted"))
+}
+
 func TestRefusedRequests(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
