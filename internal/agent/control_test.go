@@ -56,6 +56,9 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 			t.Parallel()
 			replies := c.replies
 			h := newHostEnd(t).serve(func(ipc.Request) (reply string) {
+				if len(replies) == 0 {
+					return fresh // to a request that should not have come
+				}
 				reply, replies = replies[0], replies[1:]
 				return reply
 			})

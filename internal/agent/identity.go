@@ -5,13 +5,13 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/host-authority/host-authority/internal/ipc"
 )
 
 // identity is the host's variables that hold for a container's whole life. Those
 // of one dispatch are left out, since a runner may have cleared them on purpose.
-var identity = []string{folderVariable, chatVariable, "NANOCLAW_IS_MAIN", sessionVariable}
-
-const folderVariable, chatVariable, sessionVariable = "NANOCLAW_GROUP_FOLDER", "NANOCLAW_CHAT_JID", "NANOCLAW_SESSION_NAME"
+var identity = []string{ipc.FolderVariable, ipc.ChatVariable, ipc.MainVariable, ipc.SessionVariable}
 
 // InheritIdentity gives this process, if it was not told its group, the identity
 // of its nearest ancestor that was. Many MCP clients start their servers with
@@ -41,6 +41,6 @@ func InheritIdentity() error {
 func namesGroup(environ []string) bool {
 	return slices.ContainsFunc(environ, func(variable string) bool {
 		name, value, _ := strings.Cut(variable, "=")
-		return value != "" && (name == folderVariable || name == chatVariable)
+		return value != "" && (name == ipc.FolderVariable || name == ipc.ChatVariable)
 	})
 }

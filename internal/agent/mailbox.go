@@ -10,7 +10,6 @@ import (
 	"github.com/host-authority/host-authority/internal/heldfs"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/task/readback"
 )
 
 // mailbox is the two directories through which a session talks to the host.
@@ -23,16 +22,16 @@ type mailbox struct {
 }
 
 func openMailbox(hostDir string) (*mailbox, error) {
-	named := ipc.Session(os.Getenv(sessionVariable))
-	m := &mailbox{session: cmp.Or(named, ipc.DefaultSession)}
-	if m.session != ipc.DefaultSession && m.session != ipc.MaintenanceSession {
-		return nil, Failed.errorf(codeNoChannel, "%s is %q; set it to default or maintenance", sessionVariable, m.session)
+	named := os.Getenv(ipc.SessionVariable)
+	session, err := ipc.ParseSession(named)
+	if err != nil {
+		return nil, Failed.errorf(codeNoChannel, "%s: %v", ipc.SessionVariable, err)
 	}
-	input := "input"
+	m, input := &mailbox{session: session}, ipc.ContainerInput
 	if hostDir != "" {
 		input = m.session.InputDir()
 	}
-	root, err := heldfs.Open(cmp.Or(hostDir, readback.Dir))
+	root, err := heldfs.Open(cmp.Or(hostDir, ipc.ContainerDir))
 	if err == nil {
 		defer root.Close()
 		m.replies, err = root.OpenDir(input)

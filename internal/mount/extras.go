@@ -6,16 +6,40 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/printable"
-	"github.com/host-authority/host-authority/internal/sandbox/hostpath"
-	"github.com/host-authority/host-authority/internal/settings"
 )
 
 const maxNameBytes = 255
+
+// Extra is an additional mount that the owner asks for.
+type Extra struct {
+	HostPath string
+	Name     string // beneath /workspace/extra; HostPath's last element if empty
+	Writable bool
+}
+
+// ParseExtra reads HOST, HOST:NAME, or HOST:NAME followed by :rw or :ro. It
+// reads from the right, so HOST may hold colons.
+func ParseExtra(written string) (Extra, error) {
+	parts := strings.Split(written, ":")
+	var extra Extra
+	if mode := parts[len(parts)-1]; len(parts) > 1 && (mode == "rw" || mode == "ro") {
+		if len(parts) == 2 {
+			return Extra{}, fmt.Errorf("a name must come before :%s, as in HOST:NAME:%[1]s", mode)
+		}
+		extra.Writable, parts = mode == "rw", parts[:len(parts)-1]
+	}
+	if len(parts) > 1 {
+		extra.Name, parts = parts[len(parts)-1], parts[:len(parts)-1]
+	}
+	if extra.HostPath = strings.Join(parts, ":"); extra.HostPath == "" {
+		return Extra{}, errors.New("the host path is empty; write HOST:NAME")
+	}
+	return extra, nil
+}
 
 // addOwnerMounts adds the project and the additional mounts, or says why each
 // one that is refused is.
@@ -109,38 +133,4 @@ func (d *draft) extraTarget(extra Extra) (string, error) {
 		}
 	}
 	return target, nil
-}
-
-// resolve follows only links that no agent could have planted.
-func (d *draft) resolve(given string) (hostpath.Route, error) {
-	if err := checkSpelling(given); err != nil {
-		return hostpath.Route{}, err
-	}
-	route, err := hostpath.Resolve(given)
-	if link := d.plantedLink(route); link != "" {
-		// While the allowlist is broken, every link is suspect.
-		return route, cmp.Or(d.allowlist.broken(), fmt.Errorf("it leads through the symbolic link %s, which an agent could have planted; name the real path", link))
-	}
-	if err == nil && !route.Info.IsDir() && !route.Info.Mode().IsRegular() {
-		err = errors.New("only a directory or a regular file can be mounted")
-	}
-	return route, cmp.Or(checkSpelling(route.Real), err)
-}
-
-// plantedLink is the first link of route that lies where agents write, if any does.
-func (d *draft) plantedLink(route hostpath.Route) string {
-	for _, link := range route.Links {
-		if d.agentsMayWrite(link.Path) {
-			return link.Path
-		}
-	}
-	return ""
-}
-
-// agentsMayWrite reports whether an agent could replace path, under any name.
-func (d *draft) agentsMayWrite(path string) bool {
-	return slices.ContainsFunc(d.guards.table.Aliases(path), func(alias string) bool {
-		return d.allowlist.agentsMayWrite(alias) ||
-			slices.ContainsFunc(d.guards.private, func(p place) bool { return settings.Within(alias, p.real) })
-	})
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/host-authority/host-authority/internal/core/coretest"
 	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/group"
-	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/mount"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/settings"
@@ -50,11 +49,11 @@ func newFixture(t *testing.T) *fixture {
 func (f *fixture) allow(allowlist string) { write(f.t, f.MountAllowlist, allowlist) }
 
 func asking(folder string, extras ...mount.Extra) mount.Request {
-	return mount.Request{Folder: folder, Session: ipc.DefaultSession, Extras: extras}
+	return mount.Request{Folder: folder, Extras: extras}
 }
 
 func viewing(project string) mount.Request {
-	return mount.Request{Folder: "main", Session: ipc.DefaultSession, Project: project}
+	return mount.Request{Folder: "main", Project: project}
 }
 
 func ro(path string) mount.Request { return asking("main", mount.Extra{HostPath: path, Name: "x"}) }
@@ -99,18 +98,18 @@ func TestEachTier(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	for folder, isMain := range map[string]string{"main": "1", "trusted": "0"} {
-		for _, session := range []ipc.Session{ipc.DefaultSession, ipc.MaintenanceSession} {
+		for _, session := range []string{"default", "maintenance"} {
 			dir := "project/ipc/" + folder
 			plan := f.want(mount.Request{Folder: folder, Session: session}, 0,
 				dir+" /workspace/ipc",
 				dir+"/tasks /workspace/ipc/tasks rw",
 				"project/data/workspaces/"+folder+" /workspace/harness rw",
 				dir+"/messages /workspace/ipc/messages rw",
-				dir+"/input-"+string(session)+" /workspace/ipc/input rw",
+				dir+"/input-"+session+" /workspace/ipc/input rw",
 				"bin/ipc-bridge /usr/local/bin/ipc-bridge")
 			if diff := cmp.Diff(map[string]string{
 				"NANOCLAW_CHAT_JID": coretest.JID(folder), "NANOCLAW_GROUP_FOLDER": folder,
-				"NANOCLAW_IS_MAIN": isMain, "NANOCLAW_SESSION_NAME": string(session), "TZ": "UTC",
+				"NANOCLAW_IS_MAIN": isMain, "NANOCLAW_SESSION_NAME": session, "TZ": "UTC",
 			}, plan.Environment); diff != "" {
 				t.Error(diff)
 			}
@@ -136,7 +135,7 @@ func TestRefusedRequests(t *testing.T) {
 	extra := mount.Extra{HostPath: docs}
 	f.refuses(asking("stranger"), "no group is registered")
 	f.refuses(mount.Request{Folder: "main", Session: "../x"}, "not default or maintenance")
-	f.refuses(mount.Request{Folder: "trusted", Session: ipc.DefaultSession, Project: docs}, "only a main group")
+	f.refuses(mount.Request{Folder: "trusted", Project: docs}, "only a main group")
 	f.refuses(asking("untrusted", extra), "no additional mounts")
 	f.refuses(asking("main", slices.Repeat([]mount.Extra{extra}, 33)...), "the limit is 32")
 	f.refuses(viewing(f.root+"/absent"), "no such file")

@@ -25,23 +25,3 @@ func checkSpelling(path string) error {
 }
 
 func disturbsTerminal(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control) }
-
-// ParseExtra reads HOST, HOST:NAME, or HOST:NAME followed by :rw or :ro. It
-// reads from the right, so HOST may hold colons.
-func ParseExtra(written string) (Extra, error) {
-	parts := strings.Split(written, ":")
-	var extra Extra
-	if mode := parts[len(parts)-1]; len(parts) > 1 && (mode == "rw" || mode == "ro") {
-		if len(parts) == 2 {
-			return Extra{}, fmt.Errorf("a name must come before :%s, as in HOST:NAME:%[1]s", mode)
-		}
-		extra.Writable, parts = mode == "rw", parts[:len(parts)-1]
-	}
-	if len(parts) > 1 {
-		extra.Name, parts = parts[len(parts)-1], parts[:len(parts)-1]
-	}
-	if extra.HostPath = strings.Join(parts, ":"); extra.HostPath == "" {
-		return Extra{}, errors.New("the host path is empty; write HOST:NAME")
-	}
-	return extra, nil
-}

@@ -1,12 +1,10 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"os"
 
 	"github.com/host-authority/host-authority/internal/group"
-	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/mount"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -18,7 +16,7 @@ func (s adminService) PlanMounts(_ context.Context, request *pb.PlanMountsReques
 	}
 	plan, err := mount.Planner{Core: s.core, Executable: executable}.Plan(mount.Request{
 		Folder:  request.GetFolder(),
-		Session: cmp.Or(ipc.Session(request.GetSession()), ipc.DefaultSession),
+		Session: request.GetSession(),
 		Project: request.GetProject(),
 		Extras: each(request.GetAdditionalMounts(), func(m *pb.AdditionalMount) mount.Extra {
 			return mount.Extra{HostPath: m.GetHostPath(), Name: m.GetName(), Writable: m.GetWritable()}
