@@ -152,7 +152,7 @@ func (r *rig) bridgeTrial(p plan, inherited bool) disk.Trace {
 }
 
 // claimAndDie runs a bridge until the authority has heard from it, and kills it
-// before there is an answer.
+// before there is an answer. The claim is then durable, and will be refused.
 func (c *client) claimAndDie() {
 	c.t.Helper()
 	asked, release := make(chan struct{}), make(chan struct{})
@@ -170,6 +170,8 @@ func (c *client) claimAndDie() {
 		c.t.Fatal("the bridge does not submit the request")
 	}
 	c.bridge.Kill()
+	c.check(c.setPaused(true))
+	c.check(c.disk.SyncAll())
 }
 
 func TestBridge(t *testing.T) {
