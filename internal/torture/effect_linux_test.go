@@ -146,7 +146,7 @@ func TestControl(t *testing.T) {
 			Group: folder, RequestId: id, Method: v.Method, Path: v.Path, Query: v.Query, Confirmation: v.Confirmation,
 		})
 	}}
-	r.sweep("control", func(p plan) disk.Trace { return control.trial(r, p) })
+	r.sweep("control", func(p plan) disk.Trace { return control.trial(r, p) }, "sync "+path.Join(dataDir, state.TessieDir))
 }
 
 func TestHarnessRun(t *testing.T) {

@@ -171,7 +171,13 @@ func TestLogRotation(t *testing.T) {
 	r.fillLog()
 	r.sweep("log rotation", func(p plan) disk.Trace {
 		trace := change{
-			request: func(r *rig) error { return r.setPaused(true) },
+			request: func(r *rig) error {
+				// SQLite syncs the directory with its first commit, which would cover for the log.
+				if _, err := r.Admin.ReportChats(r.ctx(), &pb.ReportChatsRequest{Chats: []*pb.Chat{{Jid: "a", LastActivity: "2030-01-31T09:00:00Z"}}}); err != nil {
+					return err
+				}
+				return r.setPaused(true)
+			},
 			inForce: (*rig).paused,
 			record:  audit.Event{Kind: audit.KindService, Action: "pause"},
 		}.trial(r, p)

@@ -3,7 +3,6 @@ package torture_test
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"syscall"
 	"testing"
 
@@ -90,11 +89,15 @@ func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...str
 		random(t).Shuffle(len(plans), func(i, j int) { plans[i], plans[j] = plans[j], plans[i] })
 		plans = plans[:min(sampleSize, len(plans))]
 		for _, name := range delicate {
-			step := 1 + slices.IndexFunc(ops, func(op disk.Op) bool { return op.String() == name })
-			if step == 0 {
+			before := len(plans)
+			for i, op := range ops {
+				if op.String() == name {
+					plans = append(plans, plan{disk.Fault{Halt: true, Step: i + 1}, killThenCut})
+				}
+			}
+			if len(plans) == before {
 				t.Errorf("%q is not among %v", name, ops)
 			}
-			plans = append(plans, plan{disk.Fault{Halt: true, Step: step}, killThenCut})
 		}
 	}
 	for _, p := range plans {
