@@ -179,10 +179,11 @@ func TestBridge(t *testing.T) {
 	for _, c := range []struct {
 		name              string
 		paused, inherited bool
+		delicate          []string
 	}{
 		{name: "bridge with a control"},
 		{name: "bridge with a refusal", paused: true},
-		{name: "bridge start with a claim", inherited: true},
+		{name: "bridge start with a claim", inherited: true, delicate: []string{"statx " + dataDir + "/ipc/" + folder}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -191,7 +192,7 @@ func TestBridge(t *testing.T) {
 			r.serve()
 			r.check(r.addGroup())
 			r.check(r.setPaused(c.paused))
-			r.sweep(c.name, func(p plan) disk.Trace { return r.bridgeTrial(p, c.inherited) })
+			r.sweep(c.name, func(p plan) disk.Trace { return r.bridgeTrial(p, c.inherited) }, c.delicate...)
 		})
 	}
 }

@@ -197,7 +197,7 @@ func (l *load) settle(folders []string) {
 	l.compare("controls", l.controls, l.sim.Effects, l.sim.Effects(""))
 	l.compare("harness runs", l.runs, func(id string) int { return notes[id] }, sumOf(notes)-len(folders))
 
-	for _, pattern := range []string{"*/tasks/*", "*/input-*/*", ipc.ErrorsDir + "/*", bridge.SpoolDir + "/*.*"} {
+	for _, pattern := range []string{"*/tasks/*", "*/input-*/*", ipc.ErrorsDir + "/*", bridge.SpoolDir + "/*/*"} {
 		if left := must(filepath.Glob(filepath.Join(l.IPCDir, pattern)))(l.t); len(left) > 0 {
 			l.t.Errorf("left over: %q", left)
 		}

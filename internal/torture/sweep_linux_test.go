@@ -47,7 +47,7 @@ const sampleSize = 2
 
 // sweep runs trial from the disk's present state: once with no fault, to learn
 // the steps, and then with each fault at each step. Without -long it tries a
-// sample, and a kill before each of the delicate operations.
+// sample, and a kill and an error at each of the delicate operations.
 func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...string) {
 	t, saved := r.t, r.save()
 	r.disk.Report()
@@ -92,7 +92,9 @@ func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...str
 			before := len(plans)
 			for i, op := range ops {
 				if op.String() == name {
-					plans = append(plans, plan{disk.Fault{Halt: true, Step: i + 1}, killThenCut})
+					plans = append(plans,
+						plan{disk.Fault{Step: i + 1, Halt: true}, killThenCut},
+						plan{disk.Fault{Step: i + 1, Errno: syscall.EIO}, cutPower})
 				}
 			}
 			if len(plans) == before {

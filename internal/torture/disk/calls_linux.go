@@ -38,7 +38,7 @@ type call struct {
 var calls = withOlderCalls(map[uint32]call{
 	unix.SYS_OPENAT:     {"open", looks, byEntry},
 	unix.SYS_NEWFSTATAT: {"stat", looks, byEntry},
-	unix.SYS_STATX:      {"stat", looks, byEntry},
+	unix.SYS_STATX:      {"statx", looks, byEntry},
 	unix.SYS_FSTAT:      {"stat", looks, byDescriptor},
 	unix.SYS_READ:       {"read", looks, byDescriptor},
 	unix.SYS_PREAD64:    {"read", looks, byDescriptor},
