@@ -99,9 +99,9 @@ func TestAReusedInodeNumberGetsAnotherSpool(t *testing.T) {
 		dir, err := heldfs.Open(t.TempDir())
 		expect.OK(t, err)
 		names[i], err = spoolName("a", dir, heldfs.Info{ID: heldfs.ID{Inode: 7}})
-		expect.OK(t, err, dir.Control("stat", func(fd int) error {
-			births[i] = birth(fd)
-			return nil
+		expect.OK(t, err, dir.Control("stat", func(fd int) (err error) {
+			births[i], err = birth(fd)
+			return err
 		}))
 		dir.Close()
 	}

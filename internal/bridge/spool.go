@@ -53,9 +53,9 @@ func lockSpools(root *heldfs.Dir) (*heldfs.Dir, io.Closer, error) {
 // again, the new directory gets another.
 func spoolName(folder string, dir *heldfs.Dir, info heldfs.Info) (string, error) {
 	var born int64
-	err := dir.Control("stat", func(fd int) error {
-		born = birth(fd)
-		return nil
+	err := dir.Control("stat", func(fd int) (err error) {
+		born, err = birth(fd)
+		return err
 	})
 	// Inode numbers are used again, and device numbers change at a reboot.
 	identity := sha256.Sum256(fmt.Append(nil, info.ID.Inode, born))

@@ -12,12 +12,10 @@ import (
 func (b *Bridge) Confine() { b.health.setConfinement("none: it needs Linux") }
 
 // birth is when the file was made, in nanoseconds.
-func birth(fd int) int64 {
+func birth(fd int) (int64, error) {
 	var st unix.Stat_t
-	if unix.Fstat(fd, &st) != nil {
-		return 0
-	}
-	return st.Btim.Nano()
+	err := unix.Fstat(fd, &st)
+	return st.Btim.Nano(), err
 }
 
 // On macOS the bridge polls, and never has a watcher.

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"errors"
 	"time"
 
 	"github.com/landlock-lsm/go-landlock/landlock"
@@ -49,10 +50,16 @@ func (b *Bridge) Confine() {
 }
 
 // birth is when the file was made, in nanoseconds, or 0 where that is not kept.
-func birth(fd int) int64 {
+// A passing failure must not pass for that, or the group's spool would be taken
+// for another directory's and discarded.
+func birth(fd int) (int64, error) {
 	var st unix.Statx_t
-	if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &st) != nil || st.Mask&unix.STATX_BTIME == 0 {
-		return 0
+	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &st)
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // an old kernel, or a container's filter
+		return 0, nil
 	}
-	return time.Unix(st.Btime.Sec, int64(st.Btime.Nsec)).UnixNano()
+	if err != nil || st.Mask&unix.STATX_BTIME == 0 {
+		return 0, err
+	}
+	return time.Unix(st.Btime.Sec, int64(st.Btime.Nsec)).UnixNano(), nil
 }
