@@ -2,6 +2,7 @@ package ipc_test
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/expect"
@@ -15,5 +16,13 @@ func TestCrowdedPayloadIsNotDecoded(t *testing.T) {
 		expect.OK(t, err)
 		_, request, err := ipc.ParseRequest(file)
 		expect.Equal(t, []any{errors.Is(err, ipc.ErrCrowded), request.Body == nil, request.ID}, []any{crowded, crowded, "r"})
+	}
+}
+
+func TestLargestValidPayloadFitsAndOneMuchLargerDoesNot(t *testing.T) {
+	for count, crowded := range map[int]bool{32 + 16 + 2: false, 55: true} {
+		escaped := `"` + strings.Repeat(`\ud83c\udf31`, 400) + `", `
+		_, _, err := ipc.ParseRequest([]byte(`{"type":"cli_anything","requestId":"r","payload":{"args":[` + strings.Repeat(escaped, count) + `""]}}`))
+		expect.Equal(t, []bool{errors.Is(err, ipc.ErrCrowded), err != nil}, []bool{crowded, crowded})
 	}
 }

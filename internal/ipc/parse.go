@@ -19,13 +19,14 @@ import (
 var (
 	ErrForeign    = errors.New("the type is not one that the bridge carries")
 	ErrIncomplete = errors.New("the file ends before its JSON does")
-	ErrCrowded    = fmt.Errorf("its payload has more than %d keys, values and brackets", maxPayloadTokens)
+	ErrCrowded    = fmt.Errorf("its payload has more than %d bytes, or %d keys, values and brackets", maxPayloadBytes, maxPayloadTokens)
 )
 
 const (
 	maxIDBytes = 128
-	// maxPayloadTokens is far past any valid payload. Decoded, an empty string
-	// takes many times the three bytes that it does in a file.
+	// No valid payload is past either of these. A dozen of a group's are held at
+	// once, and a decoded string takes many times the three bytes that it may in a file.
+	maxPayloadBytes  = 256 << 10
 	maxPayloadTokens = 1024
 )
 
@@ -154,7 +155,7 @@ func parseBody(kind Type, data []byte) (Body, error) {
 		return nil, err
 	}
 	switch isObject := file.Payload.Kind() == jsontext.KindBeginObject; {
-	case isCrowded(file.Payload):
+	case len(file.Payload) > maxPayloadBytes || isCrowded(file.Payload):
 		return nil, ErrCrowded
 	case kind == TypeTessie && isObject:
 		return parseVehicle(file.Payload)

@@ -62,7 +62,8 @@ func (c *Client) Close() { c.pool.close() }
 // it is sent once more over a fresh route. Tessie also runs commands on GET, so
 // target must be a read.
 //
-// An error is refusal.Gateway, or refusal.ReplyTooLarge past MaxBodyBytes.
+// An error is refusal.Gateway, or refusal.ReplyTooLarge past MaxBodyBytes
+// or maxOpenKeys.
 func (c *Client) Get(ctx context.Context, target string) (Response, error) {
 	request, err := encodeRequest(http.MethodGet, target, nil)
 	if err != nil {

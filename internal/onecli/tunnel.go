@@ -145,6 +145,9 @@ func (t *tunnel) readAnswer() (answer, error) {
 		}
 		t.budget.N = math.MaxInt64
 		body, err := readBody(response, MaxBodyBytes)
+		if err == nil && hasTooManyKeys(body) {
+			err = errTooLarge
+		}
 		return answer{Response: Response{Status: response.StatusCode, Body: body}, header: response.Header, reusable: !response.Close}, err
 	}
 }

@@ -47,22 +47,23 @@ var (
 // search looks through texts for markers.
 type search struct {
 	*rig
+	markers      map[string][]string // by kind
 	condition    string
 	texts, bytes int
 	// found has the markers that were seen where they belong.
 	found map[string]bool
 }
 
-func (s *search) markers() map[string][]string {
-	secrets := s.sim.Secrets()
+func markersOf(r *rig) map[string][]string {
+	secrets := r.sim.Secrets()
 	for _, token := range secrets {
 		secrets = append(secrets, base64.StdEncoding.EncodeToString([]byte("x:"+token))) // as a proxy is sent it
 	}
 	return map[string][]string{
 		secret: secrets, errorBody: {errorMarker},
-		location:     append(s.sim.Locations(), strings.Fields(destination)[1]),
+		location:     append(r.sim.Locations(), strings.Fields(destination)[1]),
 		unknownField: {simulator.Marker, simulator.MarkerField},
-		hostPath:     {filepath.Base(s.Root)},
+		hostPath:     {filepath.Base(r.Root)},
 		otherVehicle: {simulator.SharedVIN, simulator.AsleepVIN, simulator.ArchivedVIN},
 		identity:     {simulator.OwnedVIN, coretest.JID("owner")},
 	}
@@ -71,7 +72,7 @@ func (s *search) markers() map[string][]string {
 func (s *search) through(where, text string, allowed []string) {
 	s.t.Helper()
 	s.texts, s.bytes = s.texts+1, s.bytes+len(text)
-	for kind, markers := range s.markers() {
+	for kind, markers := range s.markers {
 		for _, marker := range markers {
 			at := strings.Index(text, marker)
 			switch {
@@ -239,7 +240,8 @@ func (s *search) askAll(bodiesOf func(folder string) []ipc.Body) (requests int) 
 
 func TestNothingLeaks(t *testing.T) {
 	t.Parallel()
-	s := &search{found: map[string]bool{}, rig: newRig(t, withMetrics, func(r *rig) { r.LogLevel = slog.LevelDebug })}
+	r := newRig(t, withMetrics, func(r *rig) { r.LogLevel = slog.LevelDebug })
+	s := &search{rig: r, markers: markersOf(r), found: map[string]bool{}}
 	s.standInForOwner()
 
 	s.condition = "an agent errs"
@@ -289,15 +291,14 @@ func TestNothingLeaks(t *testing.T) {
 	s.throughFiles(filepath.Join(s.DataDir, state.TessieDir), forOperator)
 
 	// The search can find: each of these was seen by a reader who may see it.
-	markers := s.markers()
-	shown := slices.Concat(s.sim.Locations(), markers[unknownField], markers[hostPath], markers[identity])
+	shown := slices.Concat(s.sim.Locations(), s.markers[unknownField], s.markers[hostPath], s.markers[identity])
 	for _, marker := range shown {
 		if !s.found[marker] {
 			t.Errorf("nobody was shown %q, so the search for it proves nothing", marker)
 		}
 	}
 	planted := 0
-	for _, kind := range markers {
+	for _, kind := range s.markers {
 		planted += len(kind)
 	}
 	count("leaks", "%d requests: %d kinds, from %d roles, by file and by gRPC, in %d conditions", requests, len(everyRequest("")), len(folders), len(all))

@@ -25,6 +25,9 @@ import (
 // vast is the size of a sparse file that neither program could hold.
 const vast = 8 << 30
 
+// fieldRoom is nearly the most that the bridge passes on of a payload.
+const fieldRoom = 255 << 10
+
 func taskFile(kind ipc.Type, id, members string) string {
 	return fmt.Sprintf(`{"type":%q,"requestId":%q,%s}`, kind, id, members)
 }
@@ -58,7 +61,7 @@ func (r *trials) finish(from string) {
 func TestAgentPastLimits(t *testing.T) {
 	t.Parallel()
 	r := &trials{rig: newRig(t)}
-	huge := strings.Repeat("7", ipc.MaxRequestBytes-1024)
+	huge := strings.Repeat("7", fieldRoom)
 	control := func(name string, change func(*ipc.Vehicle)) ipc.Body { return with(vehicle(name), change) }
 	schedule := func(change func(*ipc.ScheduleTask)) ipc.Body { return with(daily(""), change) }
 	for _, c := range []struct {
@@ -89,7 +92,8 @@ func TestAgentPastLimits(t *testing.T) {
 		{"cron", schedule(func(s *ipc.ScheduleTask) { s.ScheduleValue = repeated("1", 500_000) + " * * * *" }), "invalid_schedule"},
 		{"interval", schedule(func(s *ipc.ScheduleTask) { s.ScheduleType, s.ScheduleValue = "interval", huge }), "invalid_schedule"},
 		{"zone", schedule(func(s *ipc.ScheduleTask) { s.Timezone = huge }), "invalid_timezone"},
-		{"file", notes("echo", huge, huge), "too_large"},
+		{"payload", control("share", func(v *ipc.Vehicle) { v.Query["value"] = huge + huge }), "too_large"},
+		{"file", schedule(func(s *ipc.ScheduleTask) { s.Timezone = strings.Repeat(huge, 5) }), "too_large"},
 	} {
 		r.ends(c.input, r.byFile("owner", c.body), c.want)
 	}
@@ -113,7 +117,7 @@ func TestAgentPastLimits(t *testing.T) {
 		os.Truncate(draft, vast), os.Rename(draft, draft+".json"))
 	r.ends("a vast file", r.collect("owner", id), "too_large")
 
-	r.ends("a call", r.byCall("owner", notes("echo", huge, huge, huge, huge, huge)), "ResourceExhausted")
+	r.ends("a call", r.byCall("owner", notes("echo", strings.Repeat(huge, 17))), "ResourceExhausted")
 	changes := &pb.ChangeTasksRequest{Changes: slices.Repeat([]*pb.TaskChange{{}}, sized(task.MaxChanges+1, 1_000_000))}
 	r.ends("changes in a call", answerOf(r.Agent.ChangeTasks(t.Context(), changes)), "too_large")
 
@@ -147,6 +151,7 @@ func TestBurstsPastLimits(t *testing.T) {
 			outcomes[r.collect(request[0], request[1]).outcome]++
 		}
 		r.inputs += len(sent)
+		r.peaks()
 		return outcomes
 	}
 	sizedTask := func(bytes int) ipc.Body {
@@ -156,7 +161,7 @@ func TestBurstsPastLimits(t *testing.T) {
 	expect.Equal(t, burst(folders, each, sizedTask(ipc.MaxRequestBytes-1024)), map[string]int{"too_large": 4 * each})
 	expect.Equal(t, burst(folders, each, notes("echo", make([]string, 300_000)...)), map[string]int{"too_large": 4 * each})
 	if *long {
-		argument := strings.Repeat("x", ipc.MaxRequestBytes-1024)
+		argument := strings.Repeat("x", fieldRoom)
 		expect.Equal(t, burst(folders[:3], each, notes("echo", argument)), map[string]int{"too_large": 3 * each})
 
 		const fit = task.MaxGroupBytes/task.MaxTextBytes - 1 // a record is more than its prompt
@@ -175,7 +180,9 @@ func TestProviderPastLimits(t *testing.T) {
 	r := &trials{rig: newRig(t)}
 	// What is just within the limit on a body costs the most.
 	room := sized(ipc.MaxReplyBytes+1024, onecli.MaxBodyBytes-1024)
-	raw := func(text string) *simulator.Fault { return &simulator.Fault{Drop: true, Raw: "HTTP/1.1 200 OK\r\n" + text} }
+	raw := func(text string) *simulator.Fault {
+		return &simulator.Fault{Drop: true, Raw: "HTTP/1.1 200 OK\r\n" + text}
+	}
 	results := func(item string) *simulator.Fault {
 		return &simulator.Fault{Body: `{"results":[` + repeated(item, room/(len(item)+1)) + "]}"}
 	}
@@ -193,8 +200,8 @@ func TestProviderPastLimits(t *testing.T) {
 		{"numbers", results("0"), "reply_too_large", "uncertain", "provider"},
 		{"rows", results("{}"), "reply_too_large", "uncertain", "provider"},
 		{"keys", &simulator.Fault{Body: keys}, "reply_too_large", "uncertain", "provider"},
-		{"keys in a row", &simulator.Fault{Body: `{"results":[` + keys + "]}"}, "reply_too_large", "uncertain", "denied"},
-		{"keys in an error", &simulator.Fault{Status: 500, Body: keys}, "500", "500", "provider"},
+		{"keys in a row", &simulator.Fault{Body: `{"results":[` + keys + "]}"}, "reply_too_large", "uncertain", "provider"},
+		{"keys in an error", &simulator.Fault{Status: 500, Body: keys}, "reply_too_large", "uncertain", "provider"},
 	} {
 		r.sim.Intercept(onRoutes(c.fault))
 		r.ends(c.input+" in a read", r.byFile("owner", vehicle("drives")), c.read)
@@ -259,7 +266,9 @@ func TestOwnerFilesPastLimits(t *testing.T) {
 	expect.Equal(t, r.collect("owner", r.Send("owner", id, vehicle("lock"))).outcome, ok)
 	entries, err := filepath.Glob(filepath.Join(r.DataDir, state.TessieDir, "command-*"))
 	expect.OK(t, err)
-	spoil(entries[0], func(input string) { r.ends(input, r.collect("owner", r.Send("owner", id, vehicle("lock"))), "uncertain") }, nil)
+	spoil(entries[0], func(input string) {
+		r.ends(input, r.collect("owner", r.Send("owner", id, vehicle("lock"))), "uncertain")
+	}, nil)
 
 	expect.OK(t, os.WriteFile(r.MountAllowlist, nil, 0o600))
 	spoil(r.MountAllowlist, func(string) {

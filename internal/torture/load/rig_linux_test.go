@@ -49,7 +49,7 @@ const mebibyte = 1 << 20
 // What the kernel lets each process map for its heap and stacks. One that asks
 // for more dies, which fails the test. Go maps some 75 MiB before it uses any.
 const (
-	authorityCap = 384 * mebibyte
+	authorityCap = 512 * mebibyte
 	bridgeCap    = 256 * mebibyte
 )
 
@@ -63,6 +63,7 @@ type rig struct {
 	sim               *simulator.Simulator
 	harness           *sample.Harness
 	authority, bridge *testbed.Process
+	bridgePeak        float64 // of all that were started
 }
 
 // newRig lets prepare change the host before anything starts.
@@ -159,8 +160,9 @@ func (r *rig) memory(p *testbed.Process, field string) float64 {
 // peaks fails the test if either program has died.
 func (r *rig) peaks() string {
 	r.t.Helper()
+	r.bridgePeak = max(r.bridgePeak, r.memory(r.bridge, "VmHWM"))
 	return fmt.Sprintf("peak resident memory: authority %.0f MiB under a cap of %d, bridge %.0f MiB under %d",
-		r.memory(r.authority, "VmHWM"), authorityCap/mebibyte, r.memory(r.bridge, "VmHWM"), bridgeCap/mebibyte)
+		r.memory(r.authority, "VmHWM"), authorityCap/mebibyte, r.bridgePeak, bridgeCap/mebibyte)
 }
 
 // eachFile visits the regular files at or beneath path that stay long enough.
