@@ -57,7 +57,7 @@ func (f *folder) carry(tasks *heldfs.Dir, claims []*claim) error {
 	return f.publish(replies)
 }
 
-// submit calls the authority until it has decided, and answers each claim.
+// submit answers each claim, truthfully about every time that it was delivered.
 func (f *folder) submit(claims []*claim) (answers []answer, err error) {
 	if claims[0].file.fault != nil {
 		for _, c := range claims {
@@ -65,13 +65,38 @@ func (f *folder) submit(claims []*claim) (answers []answer, err error) {
 		}
 		return answers, nil
 	}
+	if answers, err = f.decide(claims); err != nil {
+		return nil, err
+	}
+	for i, c := range claims {
+		if c.mayHaveArrived && c.file.class() != classRead && slices.Contains(turnedAway, answers[i].refused) {
+			answers[i] = refused(refusal.Uncertain)
+		}
+	}
+	return answers, nil
+}
+
+// turnedAway is the refusals that can come before the authority has looked up
+// the request's id. They say nothing of what an earlier delivery did, and an
+// agent that took one for the outcome would ask again under a new id.
+var turnedAway = []refusal.Code{
+	refusal.Storage, refusal.Disabled, refusal.UnknownGroup, refusal.InvalidRequest,
+	refusal.Policy, refusal.PolicyVersion, refusal.Denied,
+}
+
+// decide calls the authority until it has decided.
+func (f *folder) decide(claims []*claim) (answers []answer, err error) {
 	all := func(code refusal.Code) []answer { return slices.Repeat([]answer{refused(code)}, len(claims)) }
 	started := time.Now()
 	for attempt, interrupted, failed := 0, 0, 0; ; attempt++ {
 		if answers, err = f.attempt(claims); err == nil {
 			return answers, nil
 		}
-		switch code := rpc.RefusalCode(err); {
+		code := rpc.RefusalCode(err)
+		for _, c := range claims {
+			c.mayHaveArrived = c.mayHaveArrived || code == ""
+		}
+		switch {
 		case code == refusal.Busy && time.Since(started) < busyPatience:
 		case code != "":
 			return all(code), nil

@@ -48,6 +48,38 @@ func TestAControlCutShortByTheAuthoritysDeathIsUncertain(t *testing.T) {
 	}
 }
 
+// The control takes effect, its answer is lost, and by the time that it is
+// delivered again the authority no longer lets its group near the journal.
+func TestNoRefusalOfASecondDeliveryHidesAnEffect(t *testing.T) {
+	t.Parallel()
+	for code, change := range map[refusal.Code]func(*host){
+		refusal.Disabled:      func(h *host) { h.TessieEnabled = false },
+		refusal.Denied:        func(h *host) { h.InstallPolicy(testbed.Policy) },
+		refusal.Policy:        func(h *host) { h.InstallPolicy("{") },
+		refusal.PolicyVersion: func(h *host) { h.InstallPolicy(`{"schema_version":9}`) },
+	} {
+		t.Run(string(code), func(t *testing.T) {
+			t.Parallel()
+			h := newHost(t, "a")
+			p := h.Bridge()
+			posted, release := h.hold("/share")
+			id := h.Send("a", ipc.NewID(), share("once"))
+			<-posted
+			// Either the same bridge repeats the call, or the next one does.
+			if h.authority.Kill(); code != refusal.Disabled {
+				p.Kill()
+				h.bridgeHere()
+			}
+			release()
+			change(h)
+			h.Serve()
+			h.wantRefusal(h.Reply("a", id), refusal.Uncertain)
+			h.wantRefusal(h.Ask("a", share("new")), code)
+			expect.Equal(t, h.tessie.Posts(), 1)
+		})
+	}
+}
+
 // killedWith leaves a claim of a read or control in the spool, and returns its name's parts.
 func (h *host) killedWith(id string, body ipc.Vehicle) []string {
 	h.t.Helper()

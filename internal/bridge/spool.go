@@ -78,6 +78,8 @@ type claim struct {
 	// origin is the name that it had, or after a restart its name in the spool.
 	origin string
 	file   taskFile
+	// mayHaveArrived is whether a call may have been made whose outcome is not known.
+	mayHaveArrived bool
 }
 
 // stagedReply is a reply that is written but not yet visible.
@@ -116,7 +118,7 @@ func (s *spool) recover() (claims []*claim, replies []stagedReply, err error) {
 		switch {
 		case parts[3] == claimSuffix:
 			nanoseconds, _ := strconv.ParseInt(parts[1], 10, 64) // failing that, it is long expired
-			c := &claim{name: name, serial: serial, writtenAt: time.Unix(0, nanoseconds), digest: parts[2], origin: name}
+			c := &claim{name: name, serial: serial, writtenAt: time.Unix(0, nanoseconds), digest: parts[2], origin: name, mayHaveArrived: true}
 			c.file, err = readTaskFile(s.dir, name)
 			claims = append(claims, c)
 		case len(claims) > 0 && claims[len(claims)-1].serial == serial:
