@@ -103,15 +103,38 @@ func TestAFloodPushesOutNoEffectAndStaysBounded(t *testing.T) {
 }
 
 func TestEffectsAreBoundedToo(t *testing.T) {
-	dir, log := open(t, audit.Retention{SegmentBytes: 1500, WholeSegments: 2, EffectBytes: 20_000})
-	for range 200 {
+	dir, log := open(t, audit.Retention{SegmentBytes: 1500, WholeSegments: 2, EffectBytes: 20_000, KeptBytes: 13_000})
+	for range 60 {
 		expect.OK(t, log.Intend(event("lock")))
 	}
 	summary, err := audit.Verify(dir)
 	expect.OK(t, err, log.Close())
-	if summary.First == 1 || len(files(t, dir, "effects-*")) != 3 {
+	if summary.First == 1 || len(files(t, dir, "effects-0*")) != 3 || len(files(t, dir, "effects-kept-*")) != 2 {
 		t.Fatalf("%+v in %v", summary, files(t, dir, "*"))
 	}
+}
+
+func TestAFloodOfTaskChangesPushesOutNoOtherEffect(t *testing.T) {
+	dir, log := open(t, audit.Retention{SegmentBytes: 1500, WholeSegments: 2, EffectBytes: 20_000, KeptBytes: 20_000})
+	for i := range 120 {
+		if i%40 == 0 {
+			// Text that imitates a task must not be dropped as one.
+			expect.OK(t, log.Intend(audit.Event{Kind: audit.KindHarness, Action: strconv.Itoa(i), Reason: `,"kind":"task",`}))
+		}
+		expect.OK(t, log.Record(audit.Event{Kind: []audit.Kind{audit.KindTask, audit.KindDispatch}[i%2], Effect: true}))
+	}
+	expect.Equal(t, actions(t, dir, audit.Filter{Kind: audit.KindHarness}), []string{"0", "40", "80"})
+	summary, err := audit.Verify(dir)
+	if expect.OK(t, err, log.Close()); summary.Records > 40 {
+		t.Fatalf("%+v in %v", summary, files(t, dir, "*"))
+	}
+
+	// A name does not make room for a gap further on.
+	middle := files(t, dir, "effects-0*")[1]
+	rewrite(t, middle, func(l [][]byte) [][]byte { return l[:1] })
+	expect.OK(t, os.Rename(middle, strings.Replace(middle, "effects-", "effects-kept-", 1)))
+	_, err = audit.Verify(dir)
+	expect.Says(t, err, "an effect before record")
 }
 
 func TestAnyHistoryVerifiesAndKeepsItsEffects(t *testing.T) {

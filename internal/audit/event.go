@@ -3,7 +3,8 @@
 //
 // Every line also holds the hash of the latest effect before it. That second
 // chain is what lets old files be thinned down to their effects and still be
-// verified, so no flood of routine events can push an effect out.
+// verified, so no flood of routine events can push an effect out. Tasks, which
+// an agent can change at will, are the first effects to go.
 package audit
 
 import (
@@ -170,6 +171,11 @@ func parse(line []byte) (*Record, error) {
 
 // isEffect needs no parsing: inside a JSON string these quotes would be escaped.
 func isEffect(line []byte) bool { return bytes.Contains(line, []byte(`,"effect":true,`)) }
+
+// isKept reports whether an effect is of a kind that needed the owner's leave.
+func isKept(line []byte) bool {
+	return !bytes.Contains(line, []byte(`,"kind":"`+KindTask+`",`)) && !bytes.Contains(line, []byte(`,"kind":"`+KindDispatch+`",`))
+}
 
 // ParseKind finds the Kind with that name.
 func ParseKind(name string) (Kind, error) {

@@ -100,13 +100,6 @@ func (l *Log) Sync() error {
 	return unwritten(l.breakOn(err))
 }
 
-// Err says why the log can no longer be written, if it cannot.
-func (l *Log) Err() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return unwritten(l.broken)
-}
-
 // Close syncs and closes the log.
 func (l *Log) Close() error {
 	l.mu.Lock()

@@ -120,25 +120,26 @@ type Summary struct {
 	Head string `json:"head"`
 }
 
-// Verify checks every record against its hash and both chains.
+// Verify checks every record against its hash and both chains. Neither chain
+// runs through the oldest files, once they have lost their tasks.
 func Verify(dir *heldfs.Dir) (Summary, error) {
 	var summary Summary
 	var before head
-	var wasWhole bool
+	var wasWhole, chained bool
 	reader := NewReader(dir, Filter{})
 	err := reader.Read(func(r *Record) error {
 		switch {
 		case summary.Records == 0:
 			summary.First = r.Seq
-		case r.PrevEffect != before.effect:
+		case chained && r.PrevEffect != before.effect:
 			return reader.damaged(fmt.Errorf("an effect before record %d is missing or was changed", r.Seq))
 		case wasWhole && (r.Seq != before.seq+1 || r.Prev != before.hash):
 			return reader.damaged(fmt.Errorf("record %d does not follow record %d", r.Seq, before.seq))
 		}
-		if !reader.at.thinned && reader.line == 1 && r.Seq != reader.at.first {
+		if reader.at.stage == stageWhole && reader.line == 1 && r.Seq != reader.at.first {
 			return reader.damaged(fmt.Errorf("the file should begin with record %d, not %d", reader.at.first, r.Seq))
 		}
-		before, wasWhole = r.head(), !reader.at.thinned
+		before, wasWhole, chained = r.head(), reader.at.stage == stageWhole, chained || reader.at.stage != stageKept
 		summary.Records++
 		if r.Effect {
 			summary.Effects++

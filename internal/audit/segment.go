@@ -21,50 +21,56 @@ type Retention struct {
 	WholeSegments int
 	// EffectBytes bounds the older files, which keep effects alone.
 	EffectBytes int64
+	// KeptBytes bounds the oldest files, which keep the effects that are not of tasks.
+	KeptBytes int64
 }
 
-// DefaultRetention keeps the last 64 MiB whole and 256 MiB of effects before that.
-var DefaultRetention = Retention{SegmentBytes: 8 << 20, WholeSegments: 8, EffectBytes: 256 << 20}
+// DefaultRetention keeps the last 64 MiB whole, 256 MiB of effects before that,
+// and before that 64 MiB of those that are not of tasks.
+var DefaultRetention = Retention{SegmentBytes: 8 << 20, WholeSegments: 8, EffectBytes: 256 << 20, KeptBytes: 64 << 20}
 
 const diskBlock = 4096
 
 var private = heldfs.Rule{Private: true}
 
+// stage is how far a file has been thinned.
+type stage int
+
+const (
+	stageWhole stage = iota
+	stageEffects
+	stageKept
+)
+
+var stages = [...]struct {
+	prefix string
+	// holds is the test that a line passes to reach the stage.
+	holds func(line []byte) bool
+}{stageWhole: {"events-", nil}, stageEffects: {"effects-", isEffect}, stageKept: {"effects-kept-", isKept}}
+
 // segment is one file of the log, named for the first record written to it.
 type segment struct {
-	first   uint64
-	thinned bool
-	size    int64
+	first uint64
+	stage stage
+	size  int64
 }
 
-func (s segment) name() string {
-	if s.thinned {
-		return fmt.Sprintf("effects-%012d.jsonl", s.first)
-	}
-	return fmt.Sprintf("events-%012d.jsonl", s.first)
-}
+func (s segment) name() string { return fmt.Sprintf("%s%012d.jsonl", stages[s.stage].prefix, s.first) }
 
 // list returns the log's files, oldest first. If a crash left a file beside its
-// thinned copy, the whole one counts.
+// thinned copy, the fuller one counts.
 func list(dir *heldfs.Dir) ([]segment, error) {
 	var segments []segment
 	err := dir.Scan(func(name string) bool {
-		var s segment
-		if _, err := fmt.Sscanf(name, "events-%d.jsonl", &s.first); err != nil {
-			_, err = fmt.Sscanf(name, "effects-%d.jsonl", &s.first)
-			s.thinned = err == nil
-		}
-		if s.name() == name {
-			segments = append(segments, s)
+		for stage := range stageKept + 1 {
+			s := segment{stage: stage}
+			if _, err := fmt.Sscanf(name, stages[stage].prefix+"%d.jsonl", &s.first); err == nil && s.name() == name {
+				segments = append(segments, s)
+			}
 		}
 		return true
 	})
-	slices.SortFunc(segments, func(a, b segment) int {
-		if order := cmp.Compare(a.first, b.first); order != 0 {
-			return order
-		}
-		return cmp.Compare(b.name(), a.name())
-	})
+	slices.SortFunc(segments, func(a, b segment) int { return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(a.stage, b.stage)) })
 	return slices.CompactFunc(segments, func(a, b segment) bool { return a.first == b.first }), err
 }
 
@@ -112,7 +118,7 @@ func (l *Log) recover() (dropped int64, err error) {
 		}
 		l.segments[i].size = info.Size
 	}
-	if l.current().thinned {
+	if l.current().stage != stageWhole {
 		return 0, fmt.Errorf("the files after %s are missing; %s", l.dir.Join(l.current().name()), damageAdvice)
 	}
 	end, err := l.findHead(*l.current())
@@ -180,56 +186,57 @@ func (l *Log) rotate() error {
 	if err := l.breakOn(l.file.Sync()); err != nil {
 		return err
 	}
-	for {
-		oldest := slices.IndexFunc(l.segments, func(s segment) bool { return !s.thinned })
-		if len(l.segments)-oldest < l.retention.WholeSegments {
-			return errors.Join(l.dropOldestEffects(oldest), l.begin())
-		}
-		if err := l.thin(oldest); err != nil {
-			return err
+	for stage := range stageKept + 1 {
+		for !l.hasRoom(stage) {
+			if err := l.thin(slices.IndexFunc(l.segments, func(s segment) bool { return s.stage == stage })); err != nil {
+				return err
+			}
 		}
 	}
+	return l.begin()
 }
 
-// thin replaces a whole file by its effects, or by nothing if it has none.
+func (l *Log) hasRoom(stage stage) bool {
+	var files int
+	var bytes int64
+	for _, s := range l.segments {
+		if s.stage == stage {
+			files, bytes = files+1, bytes+s.size+diskBlock
+		}
+	}
+	return [...]bool{
+		stageWhole:   files < l.retention.WholeSegments,
+		stageEffects: bytes <= l.retention.EffectBytes,
+		stageKept:    bytes <= l.retention.KeptBytes,
+	}[stage]
+}
+
+// thin replaces a file by what the next stage holds of it, if that is anything.
 func (l *Log) thin(i int) error {
-	whole := l.segments[i]
-	var effects []byte
-	_, err := eachLine(l.dir, whole, 0, func(line []byte) error {
-		if isEffect(line) {
-			effects = append(effects, line...)
-		}
-		return nil
-	})
-	if ignoreMissing(err) != nil {
-		return err
-	}
-	var kept []segment
-	if len(effects) > 0 {
-		kept = []segment{{first: whole.first, thinned: true, size: int64(len(effects))}}
-		if err := l.dir.Replace(kept[0].name(), effects); err != nil {
+	old := l.segments[i]
+	var lines []byte
+	if old.stage < stageKept {
+		_, err := eachLine(l.dir, old, 0, func(line []byte) error {
+			if stages[old.stage+1].holds(line) {
+				lines = append(lines, line...)
+			}
+			return nil
+		})
+		if ignoreMissing(err) != nil {
 			return err
 		}
 	}
-	if err := ignoreMissing(l.dir.Remove(whole.name())); err != nil {
-		return err
-	}
-	l.segments = slices.Replace(l.segments, i, i+1, kept...)
-	return nil
-}
-
-func (l *Log) dropOldestEffects(thinned int) error {
-	var total int64
-	for _, s := range l.segments[:thinned] {
-		total += s.size + diskBlock
-	}
-	for total > l.retention.EffectBytes {
-		if err := ignoreMissing(l.dir.Remove(l.segments[0].name())); err != nil {
+	var thinned []segment
+	if len(lines) > 0 {
+		thinned = []segment{{first: old.first, stage: old.stage + 1, size: int64(len(lines))}}
+		if err := l.dir.Replace(thinned[0].name(), lines); err != nil {
 			return err
 		}
-		total -= l.segments[0].size + diskBlock
-		l.segments = l.segments[1:]
 	}
+	if err := ignoreMissing(l.dir.Remove(old.name())); err != nil {
+		return err
+	}
+	l.segments = slices.Replace(l.segments, i, i+1, thinned...)
 	return nil
 }
 
