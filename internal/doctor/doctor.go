@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/harness"
 	"github.com/host-authority/host-authority/internal/heldfs"
@@ -92,16 +94,54 @@ func Examine(ctx context.Context, patient Patient) []Finding {
 
 // StoresFix is the advice for stores that cannot be used.
 const StoresFix = "Find out what changed it, since others may have read or written it. Then put it back as it was " +
-	"(yours, directories 0700, files 0600, .agent-empty 0555 and empty, no links) and restart the authority."
+	"(yours, directories 0700, files 0600, .agent-empty 0555 and empty, no links) and restart the authority. " +
+	"For a damaged database or event log, see Recovery in the manual's Operations page."
+
+const logFix = "Stop the authority and run authority log verify. If that fails, move the events-* and effects-* files " +
+	"elsewhere, as evidence. Then start it again."
 
 // StorageFault says why the open stores or the event log cannot be used, if they cannot.
 func StorageFault(c *core.Core) error {
+	return errors.Join(checkStores(c), checkSpace(c), c.Log.Sync())
+}
+
+func checkStores(c *core.Core) error {
 	_, err := c.Stores.IPC.Attached()
-	return errors.Join(c.Stores.Verify(), c.Stores.VerifyMask(), err, c.Log.Sync())
+	return errors.Join(c.Stores.Verify(), c.Stores.VerifyMask(), err)
+}
+
+// leastFreeBytes is about what thinning one file of the event log can take.
+const leastFreeBytes = 8 << 20
+
+func checkSpace(c *core.Core) error {
+	for _, dir := range []*heldfs.Dir{c.Stores.Authority, c.Stores.Tessie, c.Stores.IPC} {
+		err := dir.Control("check", func(fd int) error {
+			var disk unix.Statfs_t
+			err := unix.Fstatfs(fd, &disk)
+			// A file system that keeps no count of blocks or of files gives zeros.
+			switch free := disk.Bavail * uint64(disk.Bsize); {
+			case disk.Blocks > 0 && free < leastFreeBytes:
+				return fmt.Errorf("its disk is all but full: %d KiB are free", free>>10)
+			case disk.Files > 0 && disk.Ffree == 0:
+				return errors.New("its disk has no room for another file")
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (e *examination) stores() {
-	e.judge("stores", e.Core.Stores.Data.Path(), StorageFault(e.Core), StoresFix)
+	e.judge("stores", e.Core.Stores.Data.Path(), checkStores(e.Core), StoresFix)
+	if err := checkSpace(e.Core); err != nil {
+		e.add("disk", Fail, err, "Free some space, and look for an agent that has filled its IPC directory or workspace. Delete nothing from the stores.")
+	}
+	if err := e.Core.Log.Sync(); err != nil {
+		e.add("event log", Fail, err, logFix)
+	}
 }
 
 func (e *examination) groups() {
@@ -115,7 +155,7 @@ func (e *examination) groups() {
 		faults = errors.Join(faults, checkDirectories(e.Core.Stores.IPC, g.Folder))
 	}
 	e.judge("groups", fmt.Sprintf("%d registered", len(groups)), faults,
-		"Remove whatever stands in the directory's place, then repeat authority group add for that group.")
+		"Remove anything that stands in the directory's place. The authority makes what is missing when it starts.")
 }
 
 func checkDirectories(root *heldfs.Dir, folder string) error {

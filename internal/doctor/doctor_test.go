@@ -125,7 +125,7 @@ var faults = map[string]struct {
 	says    []string
 }{
 	"loose store":          {func(c *clinic) error { return os.Chmod(c.DataDir+"/tessie-authority", 0o755) }, []string{"fail stores", "mode is 0755"}},
-	"log removed":          {func(c *clinic) error { return os.Remove(c.DataDir + "/authority/events-000000000001.jsonl") }, []string{"fail stores", "event log"}},
+	"log removed":          {func(c *clinic) error { return os.Remove(c.DataDir + "/authority/events-000000000001.jsonl") }, []string{"fail event log", "moved or replaced", "log verify"}},
 	"agent socket removed": {func(c *clinic) error { return os.Remove(c.AgentSocket()) }, []string{"fail sockets", "agent/authority.sock"}},
 	"server down":          {do(func(c *clinic) { c.authority.Kill() }), []string{"fail sockets", "authority serve"}},
 	"long socket path":     {do(func(c *clinic) { c.RunDir += strings.Repeat("x", 100) }), []string{"fail sockets", "the limit is"}},
@@ -154,9 +154,10 @@ var faults = map[string]struct {
 	"no policy":       {func(c *clinic) error { return os.Remove(c.DataDir + "/tessie-authority/policy.json") }, []string{"fail policy", "policy install"}},
 	"misspelt key":    {editPolicy("read_chats", "reed_chats"), []string{"fail policy", `line 2`, `unknown key "reed_chats"`}},
 	"chat of nobody":  {editPolicy("read@", "reed@"), []string{"fail policy", "no group has these chats: reed@chat.test"}},
+	"untrusted chat":  {do(func(c *clinic) { c.Run("group", "set", "read", "--tier", "untrusted") }), []string{"warn policy", "requests: read"}},
 	"car not ours":    {editPolicy(simulator.OwnedVIN, simulator.SharedVIN), []string{"fail vehicles", simulator.SharedVIN, `"shared": true`}},
 	"no gateway":      {restartWith(func(c *clinic) { c.OneCLI.URL = "" }), []string{"fail gateway settings", "ONECLI_URL"}},
-	"closed API port": {restartWith(func(c *clinic) { c.OneCLI.URL = "http://" + closedPort(c.t) }), []string{"fail gateway api", "ONECLI_URL"}},
+	"closed API port": {restartWith(func(c *clinic) { c.OneCLI.URL = "http://" + closedPort(c.t) }), []string{"fail gateway api", "connection refused", "ONECLI_URL"}},
 	"proxy as API":    {restartWith(func(c *clinic) { c.OneCLI.URL = "http://" + c.sim.ProxyAddr() }), []string{"fail gateway api", "proxy"}},
 	"wrong key":       {restartWith(func(c *clinic) { c.OneCLI.APIKey = "oc_wrong" }), []string{"fail gateway key"}},
 	"wrong agent":     {restartWith(func(c *clinic) { c.OneCLI.Agent = "other" }), []string{"fail gateway agent", "ONECLI_AGENT"}},

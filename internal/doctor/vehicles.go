@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/onecli"
 	"github.com/host-authority/host-authority/internal/tessie"
 )
@@ -15,13 +16,13 @@ import (
 func (e *examination) vehicles(ctx context.Context) {
 	// These outlive the switch.
 	unresolved, err := e.Tessie.Unresolved()
-	if err == nil && len(unresolved) > 0 {
-		err = fmt.Errorf("controls that may or may not have happened: %d", len(unresolved))
-	}
 	enabled := e.Core.Settings.TessieEnabled
-	if enabled || err != nil {
-		e.judge("journal", "no control is uncertain", err,
+	switch {
+	case len(unresolved) > 0:
+		e.add("journal", Fail, fmt.Sprintf("controls that may or may not have happened: %d", len(unresolved)),
 			"See authority journal list --unresolved, look at the car, and record what you find with authority journal resolve.")
+	case enabled || err != nil:
+		e.judge("journal", "no control is uncertain", err, logFix)
 	}
 	if !enabled {
 		e.add("vehicles", Off, "TESSIE_ENABLED is not true", "")
@@ -42,12 +43,21 @@ func (e *examination) policy(health tessie.Health) {
 	}
 	chats := slices.Sorted(maps.Keys(health.Policy.Roles))
 	strangers := slices.DeleteFunc(slices.Clone(chats), func(jid string) bool { return e.Core.Groups.ByJID(jid) != nil })
+	var untrusted []string
+	for _, g := range e.Core.Groups.All() {
+		if g.Tier == group.Untrusted && slices.Contains(chats, g.JID) {
+			untrusted = append(untrusted, g.Folder)
+		}
+	}
 	switch {
 	case len(chats) == 0:
 		e.add("policy", Warn, "no chat has a role", "Add a chat's JID to owner_chats, control_chats or read_chats.")
 	case len(strangers) > 0:
 		e.add("policy", Fail, "no group has these chats: "+strings.Join(strangers, ", "),
 			"Compare them with authority group list. Correct the policy, or register the chats with authority group add.")
+	case len(untrusted) > 0:
+		e.add("policy", Warn, "these groups have a role, but an untrusted container cannot write requests: "+strings.Join(untrusted, ", "),
+			"Take their chats out of the policy, or run authority group set FOLDER --tier trusted and restart their containers.")
 	default:
 		e.add("policy", OK, fmt.Sprintf("version %d; chats with a role: %d", health.Policy.Version, len(chats)), "")
 	}
@@ -55,7 +65,7 @@ func (e *examination) policy(health tessie.Health) {
 
 func (e *examination) gateway(health tessie.Health) {
 	if failure, ok := errors.AsType[*onecli.Failure](health.InventoryErr); ok {
-		e.add("gateway "+string(failure.Hop), Fail, failure.Problem, failure.Fix)
+		e.add("gateway "+string(failure.Hop), Fail, failure.Detail(), failure.Fix)
 	} else {
 		e.judge("gateway", "route, proxy at "+health.Proxy+", tunnel, TLS, credential and vehicle list", health.InventoryErr,
 			"The gateway passed the request on. For 401 or 403, put a new Tessie token in OneCLI; otherwise try again later.")

@@ -47,12 +47,14 @@ type Failure struct {
 	cause error
 }
 
-func (f *Failure) Error() string {
-	text := "gateway hop " + string(f.Hop) + ": " + f.Problem
-	if f.cause != nil {
-		text += ": " + f.cause.Error()
+func (f *Failure) Error() string { return "gateway hop " + string(f.Hop) + ": " + f.Detail() }
+
+// Detail is the problem, with the kind of error behind it if there was one.
+func (f *Failure) Detail() string {
+	if f.cause == nil {
+		return f.Problem
 	}
-	return text
+	return f.Problem + ": " + f.cause.Error()
 }
 
 func (f *Failure) Unwrap() error { return f.cause }
