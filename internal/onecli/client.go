@@ -27,7 +27,9 @@ const (
 	tessieHost = "api.tessie.com"
 
 	// OneCLI sets no upstream timeout, so these apply even under a longer context.
-	getTimeout  = 60 * time.Second
+	// A read's two GETs end before its client's 75 s do, and a POST outlasts the
+	// 90 s after which Tessie stops waking a car.
+	getTimeout  = 35 * time.Second
 	postTimeout = 120 * time.Second
 
 	// A tunnel can die unseen: its peer vanishes, or its token is replaced. A

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -336,29 +335,6 @@ func FuzzAnswer(f *testing.F) {
 		response, err := client.Post(t.Context(), share, nil, pass)
 		if shared.sim.Posts() > before+1 || strings.Contains(fmt.Sprint(err), simulator.Marker) || err == nil && (response.Status < 200 || response.Status > 599) {
 			t.Errorf("status %d, %v, after %d POSTs", response.Status, err, shared.sim.Posts()-before)
-		}
-	})
-}
-
-func BenchmarkGet(b *testing.B) {
-	r := newRig(b)
-	target := "/" + simulator.OwnedVIN + "/state"
-	b.Run("client", func(b *testing.B) {
-		for b.Loop() {
-			if _, err := r.Get(b.Context(), target); err != nil {
-				b.Fatal(err)
-			}
-		}
-	})
-	b.Run("net-http", func(b *testing.B) {
-		client := r.sim.HTTPClient()
-		for b.Loop() {
-			response, err := client.Get("https://api.tessie.com" + target)
-			if err != nil {
-				b.Fatal(err)
-			}
-			_, _ = io.ReadAll(response.Body)
-			_ = response.Body.Close()
 		}
 	})
 }

@@ -16,9 +16,6 @@ import (
 	"github.com/host-authority/host-authority/internal/tessie/operation"
 )
 
-// postTimeout outlasts the 90 s after which Tessie stops waking a car.
-const postTimeout = 120 * time.Second
-
 // control makes every check that a control passes, in order.
 func (b *Broker) control(ctx context.Context, c *caller, call *operation.Call, request Request, event *audit.Event) (Reply, error) {
 	confirmation := *cmp.Or(request.Confirmation, new(""))
@@ -110,9 +107,7 @@ func (b *Broker) send(ctx context.Context, key journal.Key, call *operation.Call
 	if err := b.journal.Intend(key); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), postTimeout)
-	defer cancel()
-	response, err := b.gateway.Post(ctx, call.Target(), call.BodyJSON(), lastCheck)
+	response, err := b.gateway.Post(context.WithoutCancel(ctx), call.Target(), call.BodyJSON(), lastCheck)
 	if err != nil {
 		return nil, err
 	}

@@ -1,10 +1,10 @@
 package tessie
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/onecli"
@@ -13,9 +13,6 @@ import (
 	"github.com/host-authority/host-authority/internal/tessie/journal"
 	"github.com/host-authority/host-authority/internal/tessie/operation"
 )
-
-// getTimeout lets a read's two GETs end before the client's 75 s do.
-const getTimeout = 35 * time.Second
 
 var null = []byte("null")
 
@@ -116,15 +113,8 @@ func (b *Broker) fetchInventory(ctx context.Context) (*fleet.Inventory, error) {
 	return inventory, err
 }
 
+// get decides nothing if the caller has left or the authority is stopping.
 func (b *Broker) get(ctx context.Context, target string) (onecli.Response, error) {
-	bounded, cancel := context.WithTimeout(ctx, getTimeout)
-	defer cancel()
-	response, err := b.gateway.Get(bounded, target)
-	switch {
-	case ctx.Err() != nil:
-		return onecli.Response{}, ctx.Err()
-	case err != nil && bounded.Err() != nil:
-		return onecli.Response{}, refusal.Gateway.Errorf("no answer within %s: %w", getTimeout, err)
-	}
-	return response, err
+	response, err := b.gateway.Get(ctx, target)
+	return response, cmp.Or(ctx.Err(), err)
 }
