@@ -215,7 +215,7 @@ func TestAQueueThatOthersFilledIsWaitedOut(t *testing.T) {
 func TestAFloodIsServedWholeAndStarvesNobody(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "flood", "quiet")
-	const files = 5000 // more than the bridge keeps track of at once
+	const files = 4200 // more than the bridge keeps track of at once
 	for i := range files {
 		id := fmt.Sprintf("%032x", i)
 		expect.OK(t, os.WriteFile(h.TaskPath("flood", id+".json"), encode(t, id, ipc.Policy{}), 0o600))

@@ -1,6 +1,7 @@
 package bridge_test
 
 import (
+	"encoding/binary"
 	"fmt"
 	"net"
 	"os"
@@ -123,15 +124,21 @@ const twoTicks = 3100 * time.Millisecond
 
 // countOpens returns how often each of a group's task files has been opened.
 func (h *host) countOpens(folder string) func() map[string]int {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	expect.OK(h.t, err)
+	h.t.Cleanup(func() { _ = unix.Close(fd) })
 	// With the closes too, since the kernel merges equal events that are adjacent.
-	events := watch(h.t, unix.IN_NONBLOCK, unix.IN_OPEN|unix.IN_CLOSE_NOWRITE, h.path(folder, "tasks"))
+	_, err = unix.InotifyAddWatch(fd, h.path(folder, "tasks"), unix.IN_OPEN|unix.IN_CLOSE_NOWRITE)
+	expect.OK(h.t, err)
 	return func() map[string]int {
-		opens := map[string]int{}
-		for _, name := range events.read() {
-			opens[name]++
-		}
-		for name := range opens {
-			opens[name] /= 2
+		opens, events := map[string]int{}, make([]byte, 1<<20)
+		n, _ := unix.Read(fd, events)
+		for rest := events[:max(n, 0)]; len(rest) > 0; {
+			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(rest[12:])
+			if binary.NativeEndian.Uint32(rest[4:]) == unix.IN_OPEN {
+				opens[strings.TrimRight(string(rest[unix.SizeofInotifyEvent:end]), "\x00")]++
+			}
+			rest = rest[end:]
 		}
 		return opens
 	}

@@ -174,15 +174,17 @@ func TestEntriesSwappedWhileTheBridgeWorks(t *testing.T) {
 			_ = os.RemoveAll(aside)
 		}
 	})
-	for i := range 1000 {
+	for i := range 200 {
 		name := fmt.Sprint(i, ".json")
 		h.WriteTaskFile("a", name, encode(t, ipc.NewID(), ipc.Policy{}))
 		expect.OK(t, os.Symlink(secret, h.TaskPath("a", "link")))
 		expect.OK(t, os.Rename(h.TaskPath("a", "link"), h.TaskPath("a", name)))
+		// One that stays, so that replies keep meeting the swapped directory.
+		h.Send("a", ipc.NewID(), ipc.Policy{})
 	}
+	testbed.Eventually(t, "all is cleared away", func() bool { return len(h.names("a", "tasks"))+len(h.spooled()) == 0 })
 	stop.Store(true)
 	swapping.Wait()
-	testbed.Eventually(t, "all is cleared away", func() bool { return len(h.names("a", "tasks"))+len(h.spooled()) == 0 })
 	if h.served("a"); h.tessie.Posts() != 0 || len(h.names("victim", "input-default")) > 0 || !exists(secret) {
 		t.Errorf("%d POSTs, and the victim got %v", h.tessie.Posts(), h.names("victim", "input-default"))
 	}

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -29,8 +30,10 @@ import (
 const roleVariable = "BRIDGE_TEST_ROLE"
 
 func TestMain(m *testing.M) {
-	role := map[string]func() error{"faulty": faultyBridge, "confined": confinedProbe, "echo": fileEcho}[os.Getenv(roleVariable)]
+	role := map[string]func() error{"faulty": faultyBridge, "confined": confinedProbe}[os.Getenv(roleVariable)]
 	if role == nil {
+		// These tests mostly wait: for a tick, a grace period or another process.
+		_ = flag.Set("test.parallel", "8")
 		testbed.Main(m)
 	} else if err := role(); err != nil {
 		fmt.Println(err)
