@@ -44,12 +44,10 @@ func Open(config *settings.Settings) (*Authority, error) {
 		return nil, err
 	}
 	a := &Authority{core: c, tessie: tessie.New(c)}
-	if a.harnesses, err = harness.New(c); err == nil {
-		a.tasks, err = task.New(c)
-	}
-	if err != nil {
+	if a.harnesses, err = harness.New(c); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
+	a.tasks = task.New(c)
 	return a, nil
 }
 

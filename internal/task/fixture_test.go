@@ -57,7 +57,7 @@ func (f *fixture) open() {
 	var c *core.Core
 	var shutCore func()
 	c, shutCore = coretest.Open(f.t, f.config)
-	s := must(New(c))
+	s := New(c)
 	f.Scheduler, f.shut = s, sync.OnceFunc(func() {
 		s.Close()
 		shutCore()

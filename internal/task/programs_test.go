@@ -1,6 +1,7 @@
 package task_test
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -210,9 +211,13 @@ func TestTheRunnerEndsARunThatOverstays(t *testing.T) {
 
 	h.scheduleDue("stubborn")
 	expect.OK(t, unix.Mkfifo(filepath.Join(h.Root, "alive"), 0o600))
-	impatient = h.Start(h.Command("authority", "tasks", "dispatch", "--timeout", "500ms", "--", "sh", "-c", "(trap '' TERM; sleep 20; echo survived) > alive & wait"))
-	h.same(h.read(h.Root, "alive"), "") // the read ends when the child does
+	alive, err := os.OpenFile(filepath.Join(h.Root, "alive"), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	expect.OK(t, err)
+	defer alive.Close()
+	impatient = h.Start(h.Command("authority", "tasks", "dispatch", "--timeout", "200ms", "--", "sh", "-c", "(trap '' TERM; sleep 5; echo survived) > alive & wait"))
 	h.awaitRuns("slow:failed stubborn:failed")
+	said, _ := io.ReadAll(alive) // it ends when the child does
+	h.same(string(said), "")
 	impatient.Stop()
 
 	h.scheduleDue("stopped")

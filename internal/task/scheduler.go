@@ -42,7 +42,7 @@ type Scheduler struct {
 }
 
 // New returns the scheduler for an open data directory. It reads nothing yet.
-func New(c *core.Core) (*Scheduler, error) {
+func New(c *core.Core) *Scheduler {
 	s := &Scheduler{
 		core: c, stop: func() {}, turn: make(chan struct{}, 1),
 		ledger: newLedger(), runners: map[*Runner]bool{}, running: map[string]run{}, lastServed: map[group.ID]int64{},
@@ -52,7 +52,7 @@ func New(c *core.Core) (*Scheduler, error) {
 		defer s.takeTurn()()
 		s.wakeRunners()
 	})
-	return s, nil
+	return s
 }
 
 func (s *Scheduler) takeTurn() (release func()) {
@@ -74,6 +74,7 @@ func (s *Scheduler) Start(ctx context.Context) error {
 	if err := s.load(); err != nil {
 		return err
 	}
+	s.views.WithdrawRemoved() // a crash may have cut a removal short
 	s.views.TouchAll()
 	s.publish()
 	ctx, s.stop = context.WithCancel(ctx)
@@ -142,7 +143,7 @@ func (s *Scheduler) regroup(change group.Change) error {
 		delete(s.ledger.written, change.Before.ID)
 		delete(s.lastServed, change.Before.ID)
 		if enabled {
-			s.views.WithdrawRemoved(change.Before.Folder)
+			s.views.WithdrawRemoved()
 		}
 	}
 	s.publish()

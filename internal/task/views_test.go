@@ -219,3 +219,16 @@ func TestAQuietGroupsViewIsKeptFresh(t *testing.T) {
 		equal(t, "the ages after", time.Since(f.view("family").GeneratedAt)+time.Since(f.view("main").GeneratedAt), 0)
 	})
 }
+
+func TestAStartWithdrawsWhatARemovalLeft(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		f.config.TasksEnabled = false
+		f.restart()
+		f.ok(f.core.Groups.Remove("garden"))
+		left := func() int { return len(must(filepath.Glob(f.path(group.RemovedDir, "*/*.json")))) }
+		equal(t, "the files left while tasks are off", left(), 2)
+		f.config.TasksEnabled = true
+		f.restart()
+		equal(t, "the files left once they are on", left(), 0)
+	})
+}

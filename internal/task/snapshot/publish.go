@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/group"
@@ -112,22 +111,23 @@ func publish(dir *heldfs.Dir, name string, data []byte, at time.Time) error {
 	return draft.Publish(name)
 }
 
-// WithdrawRemoved takes the snapshots out of the directories that were set
-// aside when folder was removed. A running container still has one mounted.
-func (w *Writer) WithdrawRemoved(folder string) {
+// WithdrawRemoved takes the snapshots out of the directories that were set aside
+// when their groups were removed. A running container still has one mounted.
+func (w *Writer) WithdrawRemoved() {
 	removed, err := w.root.OpenDir(group.RemovedDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return
+	}
 	if err == nil {
 		defer removed.Close()
 		var names []string
 		names, err = removed.Names()
 		for _, name := range names {
-			if strings.HasPrefix(name, folder+".") {
-				err = errors.Join(err, withdraw(removed, name))
-			}
+			err = errors.Join(err, withdraw(removed, name))
 		}
 	}
 	if err != nil {
-		w.logger.Warn("a removed group's snapshots cannot be deleted", "group", folder, "error", err)
+		w.logger.Warn("a removed group's snapshots cannot be deleted", "error", err)
 	}
 }
 
