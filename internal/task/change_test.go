@@ -359,7 +359,7 @@ func TestARemovedAuthorIsNotTrusted(t *testing.T) {
 }
 
 func TestAllGroupsBytesAreLimited(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
+	onFakeClock(t, func(_ *testing.T, f *fixture) {
 		// Rows that are in no database and no view, so that only memory is filled.
 		f.setTier("main", group.Trusted)
 		f.do("family", daily("a"))
