@@ -77,12 +77,12 @@ func list(dir *heldfs.Dir) ([]segment, error) {
 // eachLine visits the finished lines of a file from offset on, and returns the
 // offset after the last one that visit accepted.
 func eachLine(dir *heldfs.Dir, s segment, offset int64, visit func(line []byte) error) (int64, error) {
-	file, _, err := dir.OpenFile(s.name(), os.O_RDONLY, private)
+	file, info, err := dir.OpenFile(s.name(), os.O_RDONLY, private)
 	if err != nil {
 		return offset, err
 	}
 	defer file.Close()
-	if _, err := file.Seek(offset, io.SeekStart); err != nil {
+	if _, err := file.Seek(offset, io.SeekStart); err != nil || info.Size <= offset {
 		return offset, err
 	}
 	// Longer than any line that Event.bounded lets through.

@@ -85,6 +85,14 @@ func TestAPauseSurvivesARestart(t *testing.T) {
 	expect.Equal(t, resumes, 1)
 }
 
+func TestAPauseHoldsEvenIfItCannotBeStored(t *testing.T) {
+	c, _ := coretest.Open(t, coretest.Settings(t))
+	expect.OK(t, c.Stores.Authority.Remove("events-000000000001.jsonl"))
+	expect.Says(t, c.Pause.Set(true), "paused, but perhaps only until the authority stops")
+	expect.Refused(t, c.Pause.Set(false), refusal.Storage)
+	expect.Refused(t, c.Pause.Check(), refusal.Paused)
+}
+
 func TestADatabaseFromANewerReleaseIsRefused(t *testing.T) {
 	config := coretest.Settings(t)
 	c, shut := coretest.Open(t, config)

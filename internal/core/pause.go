@@ -1,6 +1,7 @@
 package core
 
 import (
+	"fmt"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -52,10 +53,13 @@ func (p *Pause) Set(paused bool) error {
 		action = "pause"
 		p.paused.Store(true)
 	}
-	if err := p.log.Intend(audit.Event{Kind: audit.KindService, Action: action, By: audit.ByOwner}); err != nil {
-		return err
+	err := p.log.Intend(audit.Event{Kind: audit.KindService, Action: action, By: audit.ByOwner})
+	if err == nil {
+		err = p.db.Write(func(tx *state.Tx) error { return tx.SetSetting(pauseSetting, strconv.FormatBool(paused)) })
 	}
-	err := p.db.Write(func(tx *state.Tx) error { return tx.SetSetting(pauseSetting, strconv.FormatBool(paused)) })
+	if err != nil && paused {
+		return fmt.Errorf("paused, but perhaps only until the authority stops: %w", err)
+	}
 	if err != nil || paused {
 		return err
 	}

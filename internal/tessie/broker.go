@@ -113,7 +113,7 @@ func (b *Broker) conclude(event audit.Event, err error) error {
 		}
 		return b.core.Log.Refuse(event, err)
 	}
-	if err := b.core.Log.Record(event); !event.Effect {
+	if err := b.core.Log.Record(event); !event.Effect && event.Verdict != audit.Replayed {
 		return err
 	}
 	return nil

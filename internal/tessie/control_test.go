@@ -83,6 +83,15 @@ func TestARepeatGetsItsReceiptWithoutReachingTessie(t *testing.T) {
 	expect.Equal(t, len(r.sim.Requests()), sent)
 }
 
+func TestAReceiptIsGivenEvenIfTheLogCannotBeWritten(t *testing.T) {
+	r := newRig(t, explicit)
+	request := control("owner", "lock")
+	receipt := r.must(request)
+	expect.OK(t, r.core.Stores.Authority.Remove("events-000000000001.jsonl"))
+	r.refused(control("owner", "unlock"), refusal.Storage)
+	expect.Equal(t, r.must(request), receipt)
+}
+
 func TestAnotherChatMayUseTheSameID(t *testing.T) {
 	r := newRig(t, explicit)
 	request := control("owner", "flash")
