@@ -63,16 +63,16 @@ func (h *host) want(outcome <-chan string, want string) {
 	}
 }
 
-// pending waits until that many approvals are, and returns the newest one's id.
-func (h *host) pending(count int) string {
+// pending waits until one approval is, and returns its id.
+func (h *host) pending() string {
 	h.t.Helper()
 	var approvals []*pb.Approval
 	testbed.Eventually(h.t, "the owner is asked", func() bool {
 		response, _ := h.Admin.ListApprovals(h.t.Context(), &pb.ListApprovalsRequest{})
 		approvals = response.GetApprovals()
-		return len(approvals) == count
+		return len(approvals) == 1
 	})
-	return approvals[count-1].GetId()
+	return approvals[0].GetId()
 }
 
 func (h *host) fails(args ...string) string {
@@ -99,7 +99,7 @@ func TestFromAWheelToAStandingRule(t *testing.T) {
 
 	watcher := h.Start(h.Command("authority", "approvals", "watch", "--json"))
 	outcome := h.send("a", "echo", "x\x1b\u202E")
-	id := h.pending(1)
+	id := h.pending()
 	expect.Says(t, h.Run("approvals", "list"), id, `echo "x\x1b\u202e"`)
 	testbed.Eventually(t, "the watcher prints", func() bool { return strings.HasSuffix(watcher.Output(), "\n") })
 	var watched struct {
@@ -118,7 +118,7 @@ func TestFromAWheelToAStandingRule(t *testing.T) {
 	}
 
 	outcome = h.send("b", "echo", "x")
-	expect.Says(t, h.Run("approvals", "approve", h.pending(1), "--always"), "any arguments")
+	expect.Says(t, h.Run("approvals", "approve", h.pending(), "--always"), "any arguments")
 	h.want(outcome, "[x]\n")
 	h.want(h.send("c", "echo", "y"), "[y]\n")
 	expect.Says(t, h.Run("rules", "list"), "family", "echo", "in force")
@@ -141,13 +141,13 @@ func TestRestartAsksAgainAndNeverRunsAgain(t *testing.T) {
 			h := newHost(t)
 			book := filepath.Join(h.DataDir, "workspaces", "family", sample.Book)
 			running := h.send("running", "wait", "never")
-			h.Run("approvals", "approve", h.pending(1), "--always")
+			h.Run("approvals", "approve", h.pending(), "--always")
 			testbed.Eventually(t, "it runs", func() bool {
 				text, _ := os.ReadFile(book)
 				return len(text) > 0
 			})
 			asking := h.send("asking", "echo", "x")
-			stale := h.pending(1)
+			stale := h.pending()
 			end(h.authority)
 			h.want(asking, "")
 			<-running
@@ -155,7 +155,7 @@ func TestRestartAsksAgainAndNeverRunsAgain(t *testing.T) {
 			h.Serve()
 			h.want(h.send("running", "wait", "never"), "uncertain")
 			asking = h.send("asking", "echo", "x")
-			fresh := h.pending(1)
+			fresh := h.pending()
 			h.fails("approvals", "approve", stale)
 			h.Run("approvals", "approve", fresh)
 			h.want(asking, "[x]\n")

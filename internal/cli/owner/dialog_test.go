@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,8 +18,22 @@ import (
 type seat struct {
 	*dialog
 	keyboard io.Writer
-	shows    strings.Builder
 	answers  []string
+
+	mu      sync.Mutex
+	written strings.Builder
+}
+
+func (s *seat) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.written.Write(p)
+}
+
+func (s *seat) sees() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.written.String()
 }
 
 func withDialog(t *testing.T, test func(*testing.T, *seat)) {
@@ -29,7 +44,7 @@ func withDialog(t *testing.T, test func(*testing.T, *seat)) {
 		defer keyboard.Close()
 		s := &seat{keyboard: keyboard}
 		s.dialog = &dialog{
-			ctx: ctx, screen: &s.shows, size: func() (int, int) { return 80, 24 }, keys: make(chan byte, 1), news: make(chan *pb.Approval),
+			ctx: ctx, screen: s, size: func() (int, int) { return 80, 24 }, keys: make(chan byte, 1), news: make(chan *pb.Approval),
 			answer: func(id string, answer pb.Answer) (*pb.Approval, error) {
 				s.answers = append(s.answers, fmt.Sprint(id, " ", answer))
 				return &pb.Approval{Id: id}, nil
@@ -85,7 +100,7 @@ func TestDialogKeepsAKeyForAnEndedRequestOffTheNext(t *testing.T) {
 		s.hears("second", "expired", "")
 		s.hears("first", "withdrawn", "")
 		s.pressesAfter(time.Minute, "o")
-		expect.Says(t, s.shows.String(), "withdrawn; nothing ran", "Press Enter")
+		expect.Says(t, s.sees(), "withdrawn; nothing ran", "Press Enter")
 		expect.Equal(t, s.answers, nil)
 
 		s.pressesAfter(quietTime, "\r")
@@ -99,12 +114,12 @@ func TestDialogShowsALongRequestWholeBeforeItCanBeAllowed(t *testing.T) {
 		forged := "Argument 1  \"" + strings.Repeat(" ", 67) + "Network     closed\"\n"
 		s.hears("long", "pending", forged+strings.Repeat("more\n", 20)+"last\n")
 		s.pressesAfter(quietTime, "o")
-		expect.Says(t, s.shows.String(), "\n          | Network     closed", "There is more")
-		expect.Equal(t, strings.Contains(s.shows.String(), "last"), false)
+		expect.Says(t, s.sees(), "\n          | Network     closed", "There is more")
+		expect.Equal(t, strings.Contains(s.sees(), "last"), false)
 		expect.Equal(t, s.answers, nil)
 
 		s.pressesAfter(quietTime, " ")
-		expect.Says(t, s.shows.String(), "last")
+		expect.Says(t, s.sees(), "last")
 		s.pressesAfter(quietTime, "o")
 		expect.Equal(t, s.answers, []string{"long ANSWER_ONCE"})
 	})
