@@ -40,6 +40,7 @@ func ValidID(id string) bool {
 // type, ID and Session as could be read, so that the fault can be answered; an
 // ID that is not empty is always valid and belongs to a type that is carried.
 func ParseRequest(data []byte) (Type, Request, error) {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	e, err := readEnvelope(data)
 	request := Request{Session: DefaultSession}
 	if e.session == string(MaintenanceSession) {

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
+	"github.com/host-authority/host-authority/internal/expect"
 	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/refusal"
 )
@@ -85,6 +86,12 @@ var malformed = map[string]string{
 	tessie(`{"schema_version":1,"method":"GET","path":"/v","query":{},"body":[],"confirmation":null}`):           hexID,
 	tessie(`{"schema_version":1,"method":"GET","path":"/v","query":{},"body":null,"confirmation":null,"url":1}`): hexID,
 	harness(`"policy"`): "r1", harness(`{"name":"n","subcommand":"s","args":[null]}`): "r1", harness(`{"name":"n","env":{}}`): "r1",
+}
+
+func TestAByteOrderMarkDoesNoHarm(t *testing.T) {
+	_, request, err := ipc.ParseRequest([]byte("\ufeff" + `{"type":"cli_anything","requestId":"r","payload":"list"}`))
+	expect.OK(t, err)
+	expect.Equal(t, request, ipc.Request{ID: "r", Session: ipc.DefaultSession, Body: ipc.ListHarnesses{}})
 }
 
 func TestMalformedRequestsKeepOnlyASafeID(t *testing.T) {

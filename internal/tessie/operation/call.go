@@ -4,12 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
-
-	"github.com/host-authority/host-authority/internal/printable"
 )
 
 // Call is a request that the table allows. Get one from Parse or Operation.Call.
@@ -30,9 +29,8 @@ func Parse(method, path string, query map[string]string, body string) (*Call, er
 	}
 	i := slices.IndexFunc(All, func(op *Operation) bool { return op.Method == method && op.Route == route })
 	if i < 0 {
-		// What follows a ? could be an address.
-		shown, _, _ := strings.Cut(method+" "+path, "?")
-		return nil, fmt.Errorf("%q is not a supported operation", printable.Cut(shown, 100))
+		withoutQuery, _, _ := strings.Cut(route, "?")
+		return nil, fmt.Errorf("%s %s is not a supported operation", shown(method), shown(withoutQuery))
 	}
 	call := &Call{Op: All[i], VIN: vin, Query: query}
 	if query == nil {
@@ -42,6 +40,16 @@ func Parse(method, path string, query map[string]string, body string) (*Call, er
 		return nil, errors.New("the body must be a JSON object of strings")
 	}
 	return call.checked()
+}
+
+var nameLike = regexp.MustCompile(`^[A-Za-z_/{}]{1,100}$`)
+
+// shown is an agent's word as the log may have it: never an address or a coordinate.
+func shown(word string) string {
+	if nameLike.MatchString(word) {
+		return word
+	}
+	return "(not shown)"
 }
 
 // Call checks a request given as named arguments, as a tool has them.
@@ -93,7 +101,7 @@ func (c *Call) checkGiven(given map[string]string, inBody bool) error {
 	for name, value := range given {
 		p := c.Op.param(name)
 		if p == nil || p.InBody != inBody {
-			return fmt.Errorf("%s takes no parameter %q there", c.Op.Name, printable.Cut(name, 40))
+			return fmt.Errorf("%s takes no parameter %s there", c.Op.Name, shown(name))
 		}
 		if err := p.Check(value); err != nil {
 			return err

@@ -99,6 +99,16 @@ func TestAllElseIsRefused(t *testing.T) {
 	}
 }
 
+func TestARefusalNamesWhatWasAskedButNoPlace(t *testing.T) {
+	const car = "/5YJ3E1EA0RF000001"
+	_, err := operation.Parse("POST", car+"/command/honk?value=1 Home Street", nil, "")
+	expect.Equal(t, err.Error(), "POST /{vin}/command/honk is not a supported operation")
+	_, err = operation.Parse("POST", car+"/command/share/51.5,0.1", nil, "")
+	expect.Equal(t, err.Error(), "POST (not shown) is not a supported operation")
+	_, err = operation.Parse("POST", car+"/command/share", map[string]string{"1 Home Street": ""}, "")
+	expect.Equal(t, err.Error(), "share takes no parameter (not shown) there")
+}
+
 func TestAControlAlwaysWaitsAndBoundsItsAttempts(t *testing.T) {
 	call, err := operation.Find("lock").Call(vin, nil)
 	expect.OK(t, err)
