@@ -116,12 +116,13 @@ func TestAWaitingFileThatIsRewrittenIsReadAgain(t *testing.T) {
 func TestLinksInPlaceOfDirectoriesLeadNowhere(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "a", "b", "victim")
-	for link, target := range map[string]string{h.path("a", "input-default"): h.path("victim", "input-default"), h.path("b", "tasks"): h.Root} {
+	// Both lead to another group, where confinement would not stop the bridge.
+	for link, target := range map[string]string{h.path("a", "input-default"): h.path("victim", "input-default"), h.path("b", "tasks"): h.path("victim", "messages")} {
 		expect.OK(t, os.Remove(link))
 		expect.OK(t, os.Symlink(target, link))
 	}
 	expect.OK(t, os.Symlink("victim", h.path("alias")))
-	bait := filepath.Join(h.Root, "bait.json")
+	bait := h.path("victim", "messages", "bait.json")
 	expect.OK(t, os.WriteFile(bait, encode(t, ipc.NewID(), share("bait")), 0o600))
 	h.Send("a", ipc.NewID(), ipc.Policy{})
 	p := h.Bridge()

@@ -63,6 +63,31 @@ func TestAFileRewrittenAsItIsClaimedIsGivenBack(t *testing.T) {
 	}
 }
 
+// Nothing but its own check tells the folder: no event, and no tick.
+func TestNoStepIsTakenForADirectoryThatHasLostItsName(t *testing.T) {
+	for name, step := range map[string]func(*folder, *claim) error{
+		"call": func(f *folder, c *claim) error {
+			f.link.become(linkState{up: true})
+			_, err := f.attempt([]*claim{c})
+			return err
+		},
+		"reply": func(f *folder, c *claim) error {
+			replies, err := f.retire(c, answer{}, nil)
+			expect.OK(t, err)
+			return f.publish(replies)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, write := stepped(t)
+			write("x.json", `{"type":"pause_task","taskId":"1","requestId":"r"}`, time.Now())
+			expect.OK(t, f.inbox.look("x.json"))
+			c, err := f.take(f.inbox.lanes[laneOrdered][0])
+			expect.OK(t, err, os.Rename(f.dir.Path(), f.root.Join(".old")), os.Mkdir(f.dir.Path(), 0o700))
+			expect.Says(t, step(f, c), errDetached.Error())
+		})
+	}
+}
+
 func TestAFileThatAListingMissedIsNotOvertaken(t *testing.T) {
 	f, write := stepped(t)
 	then := time.Now()
