@@ -37,6 +37,15 @@ func (f *folder) carry(tasks *heldfs.Dir, claims []*claim) error {
 	if err != nil {
 		return err
 	}
+	// A read that a power cut brings back is only answered twice.
+	class := claims[0].file.class()
+	durably := class != classRead &&
+		(class != classMalformed || slices.ContainsFunc(claims, func(c *claim) bool { return c.file.request.ID != "" }))
+	if durably {
+		if err := f.syncClaiming(tasks); err != nil {
+			return err
+		}
+	}
 	var replies []stagedReply
 	for i, c := range claims {
 		if c.file.fault != nil {
@@ -48,9 +57,8 @@ func (f *folder) carry(tasks *heldfs.Dir, claims []*claim) error {
 			return err
 		}
 	}
-	// A read that a power cut brings back is only answered twice.
-	if class := claims[0].file.class(); class != classRead && (class != classMalformed || len(replies) > 0) {
-		if err := f.syncRetirement(tasks); err != nil {
+	if durably {
+		if err := f.persist(f.spool.dir.Sync); err != nil {
 			return err
 		}
 	}
@@ -173,9 +181,9 @@ func (f *folder) ownerOf(session ipc.Session) heldfs.Info {
 	return info
 }
 
-// syncRetirement returns once no power cut can bring a retired request back,
-// either to the spool or to the directory that it was claimed from.
-func (f *folder) syncRetirement(tasks *heldfs.Dir) error {
+// syncClaiming returns once no power cut can put a claim back in tasks. It comes
+// before the claim is retired, or a cut could leave neither it nor its reply.
+func (f *folder) syncClaiming(tasks *heldfs.Dir) error {
 	return f.persist(func() error {
 		// One that is no longer held is no longer read either.
 		if tasks != nil {
@@ -183,7 +191,7 @@ func (f *folder) syncRetirement(tasks *heldfs.Dir) error {
 				return err
 			}
 		}
-		return f.spool.dir.Sync()
+		return nil
 	})
 }
 
@@ -232,7 +240,7 @@ func mayPass(err error) bool {
 // publishRecovered publishes the replies that an earlier bridge staged. Their
 // contents were never synced, so a power cut may have left only a name; all
 // that is known then is that the request was decided.
-func (f *folder) publishRecovered(tasks *heldfs.Dir, replies []stagedReply) error {
+func (f *folder) publishRecovered(replies []stagedReply) error {
 	for _, r := range replies {
 		err := f.persist(func() error {
 			reply, _, err := f.spool.dir.Read(r.name, heldfs.Rule{MaxBytes: ipc.MaxReplyBytes})
@@ -248,7 +256,7 @@ func (f *folder) publishRecovered(tasks *heldfs.Dir, replies []stagedReply) erro
 			return err
 		}
 	}
-	if err := f.syncRetirement(tasks); err != nil {
+	if err := f.persist(f.spool.dir.Sync); err != nil {
 		return err
 	}
 	return f.publish(replies)

@@ -52,7 +52,15 @@ func TestARefusalIsNotSeenUntilItsClaimIsDurablyGone(t *testing.T) {
 			}
 
 			h.Bridge()
-			if h.wantRefusal(h.Reply("a", id), refusal.Paused); h.tessie.Posts() != 0 {
+			reply := h.Reply("a", id)
+			if dir == "a/tasks" {
+				// The claim outlasted the failure, and nobody saw it refused.
+				if reply.Error != nil || h.tessie.Posts() != 1 {
+					t.Errorf("the reply is %+v after %d POSTs", reply, h.tessie.Posts())
+				}
+				return
+			}
+			if h.wantRefusal(reply, refusal.Paused); h.tessie.Posts() != 0 {
 				t.Error("the refusal became an effect")
 			}
 		})

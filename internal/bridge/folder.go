@@ -281,8 +281,8 @@ func (f *folder) recover() error {
 	for _, c := range claims {
 		f.inbox.push(&waiting{dated: dated{name: c.name}, class: c.file.class(), claim: c})
 	}
-	if tasks := f.inbox.dir; len(replies) > 0 {
-		f.carriers.Go(func() { _ = f.publishRecovered(tasks, replies) }) // it fails only once the folder has ended
+	if len(replies) > 0 {
+		f.carriers.Go(func() { _ = f.publishRecovered(replies) }) // it fails only once the folder has ended
 	}
 	return nil
 }

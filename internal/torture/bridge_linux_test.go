@@ -182,7 +182,7 @@ func TestBridge(t *testing.T) {
 		delicate          []string
 	}{
 		{name: "bridge with a control"},
-		{name: "bridge with a refusal", paused: true},
+		{name: "bridge with a refusal", paused: true, delicate: []string{"sync " + dataDir + "/ipc/.bridge/*"}},
 		{name: "bridge start with a claim", inherited: true, delicate: []string{"statx " + dataDir + "/ipc/" + folder}},
 	} {
 		t.Run(c.name, func(t *testing.T) {

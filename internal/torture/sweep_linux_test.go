@@ -3,6 +3,7 @@ package torture_test
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"syscall"
 	"testing"
 
@@ -47,7 +48,8 @@ const sampleSize = 2
 
 // sweep runs trial from the disk's present state: once with no fault, to learn
 // the steps, and then with each fault at each step. Without -long it tries a
-// sample, and a kill and an error at each of the delicate operations.
+// sample, and a power cut, a kill and an error at each operation that matches
+// a delicate pattern.
 func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...string) {
 	t, saved := r.t, r.save()
 	r.disk.Report()
@@ -91,8 +93,9 @@ func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...str
 		for _, name := range delicate {
 			before := len(plans)
 			for i, op := range ops {
-				if op.String() == name {
+				if matches, _ := path.Match(name, op.String()); matches {
 					plans = append(plans,
+						plan{disk.Fault{Step: i + 1, Halt: true}, cutPower},
 						plan{disk.Fault{Step: i + 1, Halt: true}, killThenCut},
 						plan{disk.Fault{Step: i + 1, Errno: syscall.EIO}, cutPower})
 				}
