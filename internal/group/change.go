@@ -15,7 +15,7 @@ import (
 	"github.com/host-authority/host-authority/internal/state"
 )
 
-// RemovedDir, in the IPC root and among the workspaces, keeps what removed groups left.
+// RemovedDir keeps what removed groups left, in the IPC root and among the workspaces.
 const RemovedDir = ".removed"
 
 // fileClockTick is the most that a file's timestamps trail the real clock.

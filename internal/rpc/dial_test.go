@@ -2,8 +2,6 @@ package rpc_test
 
 import (
 	"net"
-	"os"
-	"path/filepath"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -15,10 +13,8 @@ import (
 
 // By default, gRPC would be trying only once a minute by then.
 func TestAfterALongOutageTheNextDialComesWithinASecond(t *testing.T) {
-	dir, err := os.MkdirTemp("", "rpc") // t.TempDir is too long for a socket
-	expect.OK(t, err)
-	defer os.RemoveAll(dir)
-	socket := filepath.Join(dir, "authority.sock")
+	t.Chdir(t.TempDir()) // its whole path is too long for a socket
+	const socket = "authority.sock"
 
 	// It waits on the network, so it must stay outside the simulated clock.
 	var dialled atomic.Bool
