@@ -5,6 +5,7 @@ package group
 import (
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
@@ -19,6 +20,8 @@ const (
 	maxJIDBytes    = 256
 	maxNameBytes   = 1024
 	maxConfigBytes = 64 << 10
+	// A config that only just parses would not once it is nested in main's snapshot.
+	maxConfigDepth = 32
 )
 
 // Tier is how far a group is trusted. Greater is more; the zero value is least.
@@ -69,11 +72,19 @@ func (g *Group) Check() error {
 	if err := ipc.CheckFolder(g.Folder); err != nil {
 		return fmt.Errorf("folder %q: %w", g.Folder, err)
 	}
-	if config := jsontext.Value(g.ContainerConfig); len(config) > 0 &&
-		(len(config) > maxConfigBytes || config.Kind() != jsontext.KindBeginObject || !config.IsValid()) {
-		return fmt.Errorf("the container config must be a JSON object of at most %d bytes", maxConfigBytes)
+	return errors.Join(CheckJID(g.JID), checkName(g.Name), CheckConfig(g.ContainerConfig))
+}
+
+// CheckConfig says why text cannot be a container config, if it cannot.
+func CheckConfig(text string) error {
+	config := jsontext.Value(text)
+	valid := text == "" || len(text) <= maxConfigBytes && config.Kind() == jsontext.KindBeginObject && config.IsValid()
+	for decoder := jsontext.NewDecoder(strings.NewReader(text)); valid; valid = decoder.StackDepth() <= maxConfigDepth {
+		if _, err := decoder.ReadToken(); errors.Is(err, io.EOF) {
+			return nil
+		}
 	}
-	return errors.Join(CheckJID(g.JID), checkName(g.Name))
+	return fmt.Errorf("the container config must be a JSON object of at most %d bytes and %d levels", maxConfigBytes, maxConfigDepth)
 }
 
 // CheckJID says why jid cannot name a chat, if it cannot.

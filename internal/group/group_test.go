@@ -26,6 +26,7 @@ func TestAFolderHasOneJIDAndAJIDOneFolder(t *testing.T) {
 		{Folder: "Global", JID: "j"}, {Folder: "errors", JID: "j"}, {Folder: "../up", JID: "j"}, {Folder: "-a", JID: "j"},
 		{Folder: strings.Repeat("a", 65), JID: "j"}, {JID: "j"},
 		{Folder: "a"}, {Folder: "a", JID: "j\x1b"}, {Folder: "a", JID: " j"}, {Folder: "a", JID: "j", ContainerConfig: "[]"},
+		{Folder: "a", JID: "j", ContainerConfig: strings.Repeat(`{"a":`, 33) + "1" + strings.Repeat("}", 33)},
 	} {
 		_, err := c.Groups.Add(g)
 		expect.Refused(t, err, refusal.InvalidRequest)

@@ -20,6 +20,12 @@ const (
 	SessionVariable = "NANOCLAW_SESSION_NAME"
 )
 
+// The variables that tell a dispatched task's run which one it is.
+const (
+	OccurrenceVariable = "NANOCLAW_TASK_OCCURRENCE"
+	DispatchVariable   = "NANOCLAW_TASK_DISPATCH"
+)
+
 // ParseSession takes an empty name for the default session.
 func ParseSession(name string) (Session, error) {
 	session := cmp.Or(Session(name), DefaultSession)

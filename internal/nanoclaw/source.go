@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/host-authority/host-authority/internal/group"
 	"github.com/host-authority/host-authority/internal/printable"
@@ -25,9 +24,6 @@ import (
 const (
 	// readTimeout ends a query that a damaged file would keep going.
 	readTimeout = 30 * time.Second
-	// maxConfigDepth keeps one group's config from making main's snapshot,
-	// which holds it, too deep to write or read.
-	maxConfigDepth = 32
 )
 
 var (
@@ -169,7 +165,7 @@ func parseConfig(text string) (config string, tier group.Tier) {
 	var fields *struct {
 		Trusted any `json:"trusted"`
 	}
-	if json.Unmarshal([]byte(text), &fields) != nil || fields == nil || tooDeep(text) {
+	if json.Unmarshal([]byte(text), &fields) != nil || fields == nil || group.CheckConfig(text) != nil {
 		return "", group.Untrusted
 	}
 	switch fields.Trusted {
@@ -177,16 +173,6 @@ func parseConfig(text string) (config string, tier group.Tier) {
 		return text, group.Untrusted
 	}
 	return text, group.Trusted
-}
-
-func tooDeep(config string) bool {
-	decoder := jsontext.NewDecoder(strings.NewReader(config))
-	for decoder.StackDepth() <= maxConfigDepth {
-		if _, err := decoder.ReadToken(); err != nil {
-			return false
-		}
-	}
-	return true
 }
 
 // addChat leaves out direct chats that no group has, since NanoClaw keeps those

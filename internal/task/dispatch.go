@@ -7,6 +7,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/audit"
 	"github.com/host-authority/host-authority/internal/group"
+	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/printable"
 	"github.com/host-authority/host-authority/internal/refusal"
 	"github.com/host-authority/host-authority/internal/task/schedule"
@@ -62,14 +63,14 @@ func (d *Dispatch) fillEnv() error {
 		Zone string `json:"timezone"`
 	}{1, due, d.Zone})
 	d.Env = map[string]string{
-		"NANOCLAW_TASK_OCCURRENCE": string(encodedOccurrence),
-		"NANOCLAW_TASK_DISPATCH":   string(encodedDispatch),
-		"NANOCLAW_CHAT_JID":        d.Task.Owner.JID,
-		"NANOCLAW_GROUP_FOLDER":    d.Task.Owner.Folder,
-		"NANOCLAW_IS_MAIN":         "0",
+		ipc.OccurrenceVariable: string(encodedOccurrence),
+		ipc.DispatchVariable:   string(encodedDispatch),
+		ipc.ChatVariable:       d.Task.Owner.JID,
+		ipc.FolderVariable:     d.Task.Owner.Folder,
+		ipc.MainVariable:       "0",
 	}
 	if d.Task.Owner.Tier == group.Main {
-		d.Env["NANOCLAW_IS_MAIN"] = "1"
+		d.Env[ipc.MainVariable] = "1"
 	}
 	return err
 }

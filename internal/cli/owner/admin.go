@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/host-authority/host-authority/internal/heldfs"
 	"github.com/host-authority/host-authority/internal/rpc"
 	"github.com/host-authority/host-authority/internal/server"
 	"github.com/host-authority/host-authority/internal/state"
@@ -53,6 +54,9 @@ func (a *app) withAdmin(run adminFunc) runFunc {
 			return err
 		}
 		authority, err := server.Open(&a.Settings)
+		if errors.Is(err, heldfs.ErrLocked) {
+			return fmt.Errorf("%w\nit does not listen in %s; set AUTHORITY_RUN_DIR as it is set for that one", err, a.RunDir)
+		}
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package readback
 import (
 	"time"
 
+	"github.com/host-authority/host-authority/internal/ipc"
 	"github.com/host-authority/host-authority/internal/jsondoc"
 	"github.com/host-authority/host-authority/internal/task/schedule"
 )
@@ -52,7 +53,7 @@ func (r Reader) dispatched(intent Intent, scheduleType, status string) (dispatch
 	if intent.ScheduleType != scheduleType || intent.Timezone != schedule.Local {
 		return dispatch{}, Task{}, Mismatch.holdf("this precheck is for a %s task with the zone local", scheduleType)
 	}
-	d, err := parseDispatch(r.getenv("NANOCLAW_TASK_OCCURRENCE"), r.getenv("NANOCLAW_TASK_DISPATCH"))
+	d, err := parseDispatch(r.getenv(ipc.OccurrenceVariable), r.getenv(ipc.DispatchVariable))
 	if err != nil {
 		return d, Task{}, err
 	}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/host-authority/host-authority/internal/ipc"
 )
 
 // Intent is what a task was meant to be. Every field must match exactly; an
@@ -26,7 +28,7 @@ func (r Reader) Created(intent Intent, since time.Time) (Task, error) {
 	if err != nil {
 		return Task{}, err
 	}
-	if intent.Folder != "" && r.getenv("NANOCLAW_IS_MAIN") == "1" {
+	if intent.Folder != "" && r.getenv(ipc.MainVariable) == "1" {
 		v.own = intent.Folder
 	}
 	return v.match(intent, "active")

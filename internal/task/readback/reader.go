@@ -17,7 +17,7 @@ import (
 
 const (
 	// Dir is where a container finds its snapshots. No caller can name another.
-	Dir = "/workspace/ipc"
+	Dir = ipc.ContainerDir
 
 	maxTaskBytes  = 256 << 20
 	maxGroupBytes = 16 << 20
@@ -136,7 +136,7 @@ func (r Reader) admit(f file, since time.Time) (view, error) {
 		return view{}, err
 	}
 	v := view{inventory, own}
-	if err := v.inScope(r.getenv("NANOCLAW_IS_MAIN")); err != nil {
+	if err := v.inScope(r.getenv(ipc.MainVariable)); err != nil {
 		return view{}, err
 	}
 	return v, v.fresh(f.modified, since)
@@ -144,13 +144,13 @@ func (r Reader) admit(f file, since time.Time) (view, error) {
 
 // folder is the group's own. A precheck may be told only its chat.
 func (r Reader) folder() (string, error) {
-	if folder := r.getenv("NANOCLAW_GROUP_FOLDER"); folder != "" {
+	if folder := r.getenv(ipc.FolderVariable); folder != "" {
 		if err := ipc.CheckFolder(folder); err != nil {
 			return "", NoContext.holdf("NANOCLAW_GROUP_FOLDER: %v", err)
 		}
 		return folder, nil
 	}
-	jid := r.getenv("NANOCLAW_CHAT_JID")
+	jid := r.getenv(ipc.ChatVariable)
 	if jid == "" {
 		return "", NoContext.holdf("neither NANOCLAW_GROUP_FOLDER nor NANOCLAW_CHAT_JID is set; pass the container's NANOCLAW_ variables on to this program")
 	}
@@ -205,7 +205,7 @@ func (r Reader) List(since time.Time) ([]Task, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.getenv("NANOCLAW_IS_MAIN") != "1" {
+	if r.getenv(ipc.MainVariable) != "1" {
 		return slices.DeleteFunc(v.Tasks, v.foreign), nil
 	}
 	return v.Tasks, nil
