@@ -215,7 +215,7 @@ func TestErrorsAndTheLogAreBounded(t *testing.T) {
 
 func TestUnreadRepliesAreSwept(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
+	h := newHostWith(t, tasksOn, "a")
 	plant := func(name string, size int64, age time.Duration) {
 		path := h.path("a", "input-default", name)
 		expect.OK(t, os.WriteFile(path, nil, 0o600))
@@ -228,7 +228,7 @@ func TestUnreadRepliesAreSwept(t *testing.T) {
 	stale := h.path("a", "input-maintenance", ipc.ReplyName("stale"))
 	expect.OK(t, os.WriteFile(stale, nil, 0o600))
 	expect.OK(t, os.Chtimes(stale, time.Time{}, time.Now().Add(-2*time.Hour)))
-	h.bridgeHere()
+	h.Bridge()
 	h.served("a")
 	if left := h.names("a", "input-default"); !slices.Equal(left, []string{"123-message.json", ipc.ReplyName("new")}) || exists(stale) {
 		t.Errorf("left: %v", left)
@@ -242,9 +242,9 @@ func TestUnreadRepliesAreSwept(t *testing.T) {
 	}
 	var last string
 	for range 1999 {
-		last = h.Send("a", ipc.NewID(), ipc.Policy{})
+		last = h.Send("a", ipc.NewID(), ipc.PauseTask{TaskID: "none"}) // these go in batches
 	}
 	testbed.Eventually(t, "the oldest are gone", func() bool { return !exists(h.ReplyPath("a", "new")) && !exists(h.ReplyPath("a", "0")) })
 	testbed.Eventually(t, "the newest fit", func() bool { return len(h.names("a", "input-default")) == 10_001 })
-	h.wantOK(h.Reply("a", last))
+	h.wantRefusal(h.Reply("a", last), refusal.TaskNotFound)
 }

@@ -91,7 +91,7 @@ func TestABurstWithoutIDsIsAppliedInOrderAndNotAnswered(t *testing.T) {
 		h.WriteTaskFile("a", fmt.Sprintf("%04d.json", i), encode(t, "", body))
 	}
 	h.WriteTaskFile("a", "0600.json", encode(t, "", ipc.ScheduleTask{Prompt: "p", ScheduleType: "cron", ScheduleValue: "never"}))
-	h.bridgeHere()
+	h.Bridge()
 	h.wantOK(h.Reply("a", h.Send("a", "last", ipc.PauseTask{TaskID: "t1"})))
 
 	rows := h.snapshot()
