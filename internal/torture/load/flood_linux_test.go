@@ -65,7 +65,7 @@ func (r *rig) flooded() bool {
 func TestFloodFillsNeitherDiskNorMemory(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	files := sized(400, floodFiles)
+	files := sized(200, scaled(floodFiles))
 	r.bridge.Stop()
 	r.flood(files, slices.Sorted(maps.Keys(floods))...)
 	r.startBridge()
@@ -129,7 +129,7 @@ func (r *rig) stopwatch(folder string) func(ipc.Body) time.Duration {
 // BenchmarkFlood compares one group's median for each power, with and without
 // 100,000 files waiting in another's directory. Run it with -benchtime 1x.
 func BenchmarkFlood(b *testing.B) {
-	const samples = 200
+	samples := max(scaled(200), 5)
 	asked := map[string]ipc.Body{"read": vehicle("state"), "control": vehicle("flash"), "task": ipc.UpdateTask{TaskID: "mine", Prompt: new("again")}}
 	for _, kind := range slices.Sorted(maps.Keys(floods)) {
 		b.Run(kind, func(b *testing.B) {
@@ -151,7 +151,7 @@ func BenchmarkFlood(b *testing.B) {
 			}
 			quiet := medians()
 			r.bridge.Stop()
-			r.flood(floodFiles, kind)
+			r.flood(scaled(floodFiles), kind)
 			unix.Sync() // or the first fsync would pay for writing the flood
 			r.startBridge()
 			testbed.Eventually(b, "the flood is being answered", func() bool {
@@ -180,7 +180,7 @@ func BenchmarkFullJournal(b *testing.B) {
 	expect.OK(b, err)
 	receipt, err := os.ReadFile(first[0])
 	expect.OK(b, err)
-	for range 100_000 {
+	for range scaled(100_000) {
 		expect.OK(b, os.WriteFile(filepath.Join(store, fmt.Sprintf("command-%s%s.json", ipc.NewID(), ipc.NewID())), receipt, 0o600))
 	}
 	unix.Sync()

@@ -1,5 +1,6 @@
 # The long forms of the leak search, the limits, the flood and the soak. They print their counts.
-LOAD = cd internal/torture/load && go test -long -timeout 1h
+# PERCENT=10 runs a tenth of the flood, the journal and the soak.
+LOAD = cd internal/torture/load && go test -long -timeout 1h -percent $(or $(PERCENT),100)
 FUZZTIME ?= 2m
 # The envelope, request, policy, journal, registry, schedule and snapshot parsers.
 FUZZED ?= ipc tessie/operation tessie/policy tessie/journal harness/registry task/schedule task/readback

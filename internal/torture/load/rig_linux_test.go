@@ -25,7 +25,12 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-var long = flag.Bool("long", false, "run at full size, and print the counts")
+var (
+	long    = flag.Bool("long", false, "run at full size, and print the counts")
+	percent = flag.Int("percent", 100, "how much of the full flood, journal and soak to run")
+)
+
+func scaled(full int) int { return full * *percent / 100 }
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 

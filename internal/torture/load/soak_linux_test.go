@@ -47,7 +47,7 @@ func mix(round, client int) []step {
 	}
 	steps = append(steps, step{"control", vehicle("flash"), ok}, step{"owner", vehicle("vehicles"), ok}, step{"read", vehicle("state"), ok},
 		step{"read", vehicle(failing), "503"}, step{"none", ipc.PauseTask{TaskID: fresh}, "task_not_found"},
-		step{"owner", ipc.ListHarnesses{}, ok})
+		step{"control", vehicle("battery"), ok}, step{"owner", ipc.ListHarnesses{}, ok})
 	if round%clients == client {
 		steps = append(steps, [][]step{
 			{{"control", notes("echo", fresh), ok}},
@@ -62,7 +62,7 @@ func mix(round, client int) []step {
 		stranger = step{"none", ipc.Policy{}, "denied"}
 	}
 	cheap := []step{
-		{"owner", ipc.Policy{}, ok}, {"control", ipc.Policy{}, ok}, {"read", ipc.Policy{}, ok}, {"control", vehicle("battery"), ok},
+		{"owner", ipc.Policy{}, ok}, {"control", ipc.Policy{}, ok}, {"read", ipc.Policy{}, ok},
 		{"read", vehicle("unlock"), "denied"}, {"read", vehicle("location"), "denied"}, {"none", notes("echo"), "denied"},
 		{"owner", ipc.Vehicle{Method: "GET", Path: "/" + fresh}, "invalid_request"}, stranger,
 	}
@@ -225,10 +225,10 @@ func TestSoakLeavesBothProgramsFlat(t *testing.T) {
 			s.round()
 		}
 	}
-	run(sized(1, 100))
-	early := s.lowest(sized(1, 100))
-	run(sized(0, 700))
-	late := s.lowest(sized(1, 100))
+	run(sized(1, scaled(100)))
+	early := s.lowest(sized(1, scaled(100)))
+	run(sized(0, scaled(700)))
+	late := s.lowest(sized(1, scaled(100)))
 	peaks := s.peaks()
 	early["bridge goroutines"], late["bridge goroutines"] = fresh, s.bridgeGoroutines()
 
