@@ -29,6 +29,7 @@ fuzz:
 		targets=$$(go test -list '^Fuzz' ./internal/$$package | grep '^Fuzz') || { echo "$$package has no fuzz target"; exit 1; }; \
 		for target in $$targets; do \
 			said=$$(go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) ./internal/$$package) || { echo "$$said"; exit 1; }; \
-			printf 'fuzz    %-18s %-18s %s executions\n' $$package $$target "$$(echo "$$said" | sed -n 's/.*execs: \([0-9]*\).*/\1/p' | tail -1)"; \
+			executions=$$(echo "$$said" | sed -n 's/.*execs: \([0-9]*\).*/\1/p' | tail -1); \
+			printf 'fuzz    %-18s %-18s %s executions\n' $$package $$target $${executions:-0}; \
 		done; \
 	done
