@@ -92,7 +92,7 @@ func TestFloodFillsNeitherDiskNorMemory(t *testing.T) {
 	// A listing beside a writer can count both a file and the one that replaced it.
 	atMost(t, "unread replies", replies, 15_000)
 	atMost(t, "copies in errors", copies, 64)
-	atMost(t, "MiB of disk", disk/mebibyte, 128)
+	atMost(t, "MiB of disk", disk/mebibyte, 60+64+16) // those replies, the whole event log, and the database
 	atMost(t, "bytes in the programs' logs", len(r.authority.Output())+len(r.bridge.Output()), 16<<10)
 	expect.Equal(t, r.sim.Posts(), 0)
 	count("flood", "%d files from one group carried, while another group got %d answers", files, answered)
