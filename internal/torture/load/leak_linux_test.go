@@ -139,7 +139,7 @@ func conditions(sim *simulator.Simulator) []condition {
 		{"status 503", "503", "503", "provider", refuse(503)},
 		{"a body that is not JSON", "provider", "uncertain", "provider", &simulator.Fault{Body: planted}},
 		{"JSON that breaks off", "provider", "uncertain", "provider", &simulator.Fault{Body: body[:len(body)-1]}},
-		{"a repeated key", "provider", "uncertain", "provider", &simulator.Fault{Body: fmt.Sprintf(`{%[1]q:1,%[1]q:2}`, planted)}},
+		{"text after the JSON", "provider", "uncertain", "provider", &simulator.Fault{Body: body + planted}},
 		{"no answer", "gateway", "uncertain", "gateway", garble("")},
 		{"a bad status line", "gateway", "uncertain", "gateway", garble(planted + "\r\n\r\n")},
 		{"a bad header", "gateway", "uncertain", "gateway", garble("HTTP/1.1 200 OK\r\nContent-Length: " + planted + "\r\n\r\n")},
