@@ -50,4 +50,4 @@ $(TOOLS)/protoc-gen-go:
 $(TOOLS)/protoc-gen-go-grpc:
 	GOBIN=$(TOOLS) go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
-include packaging/dist.mk examples/examples.mk internal/torture/torture.mk
+include packaging/dist.mk examples/examples.mk internal/torture/torture.mk internal/torture/load/load.mk

@@ -63,7 +63,7 @@ func (r *rig) ok(errs ...error) {
 func (r *rig) open() {
 	var c *core.Core
 	c, r.shut = coretest.Open(r.t, r.config)
-	r.Runner = must(New(c))
+	r.Runner = New(c)
 	r.t.Cleanup(func() {
 		r.Close()
 		r.calls.Wait()

@@ -34,7 +34,7 @@ type Runner struct {
 }
 
 // New returns the runner for an open data directory.
-func New(c *core.Core) (*Runner, error) {
+func New(c *core.Core) *Runner {
 	r := &Runner{
 		Rules: approval.NewRules(c.DB, c.Log),
 		core:  c, registry: registry.At(c.Settings), ledger: ledger{c.DB}, traffic: newTraffic(),
@@ -42,7 +42,7 @@ func New(c *core.Core) (*Runner, error) {
 	r.Approvals = approval.NewDesk(c.Log, r.Rules, c.Settings.ApprovalTTL)
 	r.serving, r.stop = context.WithCancel(context.Background())
 	c.Groups.Observe(r.groupChanged)
-	return r, nil
+	return r
 }
 
 // StopWith kills every run when ctx ends. A caller that leaves kills none.

@@ -3,7 +3,6 @@
 package server
 
 import (
-	"errors"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -43,12 +42,7 @@ func Open(config *settings.Settings) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Authority{core: c, tessie: tessie.New(c)}
-	if a.harnesses, err = harness.New(c); err != nil {
-		return nil, errors.Join(err, c.Close())
-	}
-	a.tasks = task.New(c)
-	return a, nil
+	return &Authority{core: c, tessie: tessie.New(c), harnesses: harness.New(c), tasks: task.New(c)}, nil
 }
 
 // Close closes the data directory, once no call is under way.
