@@ -13,7 +13,7 @@ demo: build bubblewrap
 # cannot see that the programs in bin changed.
 test: build bubblewrap
 	@packaging/ensure.sh gcc gcc
-	CGO_ENABLED=1 AUTHORITY_TEST_BIN=$(CURDIR)/bin go test -race -count=1 ./...
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 AUTHORITY_TEST_BIN=$(CURDIR)/bin go test -race -count=1 ./...
 
 bubblewrap:
 	@packaging/ensure.sh bwrap bubblewrap

@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 	}
 	testbed.Main(m)
 	if len(comparisons) > 0 {
-		fmt.Print("\n| Path | Median | p99 | Floor | Floor's p99 | Ratio |\n|---|--:|--:|--:|--:|--:|\n", comparisons)
+		fmt.Print("\n| Path, in ms | Median | p99 | Floor | Floor's p99 | Ratio | With the call |\n|---|--:|--:|--:|--:|--:|--:|\n", comparisons)
 	}
 	if len(figures) > 0 {
 		fmt.Print("\n| Measure | Figure |\n|---|--:|\n", figures)
@@ -51,13 +51,14 @@ func (s samples) ms(percentile int) float64 {
 // compare times a path and its floor in short alternating rounds, so that both
 // meet the same machine and neither is timed while the other tidies up.
 func compare(b *testing.B, path string, ours func(), floor ...func()) {
+	compareWithCall(b, path, ours, all(floor...), nil)
+}
+
+// compareWithCall is compare for a floor that leaves out what any call costs.
+// It also gives the ratio to the floor with that added.
+func compareWithCall(b *testing.B, path string, ours, floor, call func()) {
 	const round = 50 * time.Millisecond
-	bare := func() {
-		for _, part := range floor {
-			part()
-		}
-	}
-	var our, its samples
+	var our, its, whole samples
 	run := func(into *samples, work func()) {
 		work()
 		for start := time.Now(); time.Since(start) < round; {
@@ -66,12 +67,26 @@ func compare(b *testing.B, path string, ours func(), floor ...func()) {
 	}
 	for b.Loop() {
 		run(&our, ours)
-		run(&its, bare)
+		run(&its, floor)
+		if call != nil {
+			run(&whole, all(call, floor))
+		}
 	}
-	ratio := our.ms(50) / its.ms(50)
+	ratio, withCall := our.ms(50)/its.ms(50), ""
+	if call != nil {
+		withCall = fmt.Sprintf("%.2f ", our.ms(50)/whole.ms(50))
+	}
 	b.ReportMetric(our.ms(50)*1e6, "ns/op")
 	b.ReportMetric(ratio, "x-floor")
-	comparisons += fmt.Sprintf("| %s | %.3f ms | %.3f ms | %.3f ms | %.3f ms | %.2f |\n", path, our.ms(50), our.ms(99), its.ms(50), its.ms(99), ratio)
+	comparisons += fmt.Sprintf("| %s | %.2f | %.2f | %.2f | %.2f | %.2f | %s|\n", path, our.ms(50), our.ms(99), its.ms(50), its.ms(99), ratio, withCall)
+}
+
+func all(parts ...func()) func() {
+	return func() {
+		for _, part := range parts {
+			part()
+		}
+	}
 }
 
 func figure(measure, format string, args ...any) {

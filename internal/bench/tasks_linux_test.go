@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	_ "modernc.org/sqlite"
 
 	"github.com/host-authority/host-authority/internal/expect"
@@ -52,11 +53,14 @@ func (h *host) copies(folders []string, names ...string) func() {
 			data, err := os.ReadFile(filepath.Join(h.IPCDir, folder, name))
 			expect.OK(h.b, err)
 			files[filepath.Join(root, folder, name)] = data
+			expect.OK(h.b, os.WriteFile(filepath.Join(root, folder, name), nil, 0o600))
 		}
 	}
 	return func() {
 		for path, data := range files {
-			expect.OK(h.b, os.WriteFile(path+".new", data, 0o600), os.Rename(path+".new", path))
+			// A rename over the old file would make ext4 write the new one out first.
+			expect.OK(h.b, os.WriteFile(path+".new", data, 0o600),
+				unix.Renameat2(unix.AT_FDCWD, path+".new", unix.AT_FDCWD, path, unix.RENAME_EXCHANGE), unix.Unlink(path+".new"))
 		}
 	}
 }
@@ -69,7 +73,8 @@ func BenchmarkTaskChange(b *testing.B) {
 				id := ipc.NewID()
 				h.ok(h.Agent.UpdateTask(b.Context(), &pb.UpdateTaskRequest{Group: "g0", RequestId: id, TaskId: "task-0", Prompt: new(brief + id)}))
 			}
-			compare(b, fmt.Sprintf("One task change, %d stored", tasks), change, h.oneCommit(), h.copies([]string{"owner", "g0"}, ipc.TaskSnapshot))
+			compareWithCall(b, fmt.Sprintf("One task change, %d stored", tasks), change,
+				all(h.oneCommit(), h.copies([]string{"owner", "g0"}, ipc.TaskSnapshot)), all(h.healthCheck, h.appendAndSync()))
 		})
 	}
 }

@@ -122,7 +122,7 @@ func BenchmarkStateRead(b *testing.B) {
 			h := newHost(b)
 			request := h.withCars(c.cars, c.moving)
 			h.start()
-			compare(b, "State read, "+name, h.vehicle(c.folder, readState), request("GET", "/vehicles"), request("GET", readState.Path))
+			compareWithCall(b, "State read, "+name, h.vehicle(c.folder, readState), all(request("GET", "/vehicles"), request("GET", readState.Path)), h.healthCheck)
 		})
 	}
 }

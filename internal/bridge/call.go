@@ -24,7 +24,9 @@ type answer struct {
 func refused(code refusal.Code) answer { return answer{reply: ipc.Refused(code), refused: code} }
 
 func (a answer) encode() []byte {
-	file, err := json.Marshal(a.reply)
+	// Tessie's JSON passes as it is, and a search for repeated names in it would
+	// cost more than all the rest of the encoding.
+	file, err := json.Marshal(a.reply, jsontext.AllowDuplicateNames(true), jsontext.PreserveRawStrings(true))
 	switch {
 	case err != nil:
 		return refused(refusal.Internal).encode()

@@ -158,3 +158,20 @@ func TestAStopLetsAStartedControlFinishAndLeavesTheNextUndecided(t *testing.T) {
 	_, err := os.Lstat(h.AgentSocket())
 	expect.Equal(t, errors.Is(err, os.ErrNotExist), true)
 }
+
+func TestARepeatedKeyFromTessieIsAnsweredByFileToo(t *testing.T) {
+	t.Parallel()
+	h := testbed.New(t)
+	sim := h.WithTessie()
+	h.Serve()
+	h.AddGroup("read", "trusted")
+	h.Bridge()
+	sim.Intercept(func(r simulator.Request) *simulator.Fault {
+		if strings.HasSuffix(r.Path, "/status") {
+			return &simulator.Fault{Body: `{"status":"asleep","status":{"latitude":1},"status":"awake"}`}
+		}
+		return nil
+	})
+	id := h.Send("read", ipc.NewID(), ipc.Vehicle{Method: "GET", Path: "/" + simulator.OwnedVIN + "/status"})
+	expect.Says(t, h.ReplyFile("read", id), `"data":{"status":"asleep","status":"awake"}`)
+}

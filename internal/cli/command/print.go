@@ -63,13 +63,13 @@ func List[T any](cmd *cobra.Command, items []T, header string, row func(T) []str
 	}
 	out := bufio.NewWriter(cmd.OutOrStdout()) // the table writes cell by cell
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, header) //nolint:errcheck // Flush reports it
+	fmt.Fprintln(table, header)
 	for _, item := range items {
 		cells := row(item)
 		for i, cell := range cells {
 			cells[i] = printable.Line(cell)
 		}
-		fmt.Fprintln(table, strings.Join(cells, "\t")) //nolint:errcheck // Flush reports it
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	return errors.Join(table.Flush(), out.Flush())
 }
