@@ -20,7 +20,7 @@ dist: $(PLATFORMS:%=dist-for-%)
 dist-shared:
 	rm -rf dist
 	mkdir -p dist/stage/shared/completions dist/stage/shared/packaging
-	cp -R LICENSE $(wildcard README.md SECURITY.md docs examples) dist/stage/shared/
+	cp -R LICENSE README.md SECURITY.md CHANGELOG.md docs examples proto dist/stage/shared/
 	cp -R packaging/systemd packaging/launchd packaging/env.example dist/stage/shared/packaging/
 	$(release_build) -o dist/stage/native/ ./cmd/...
 	set -e; cd dist/stage; for program in authority ipc-bridge; do \
@@ -33,6 +33,6 @@ dist-for-%: name = host-authority-$(VERSION)-$*
 dist-for-%: dist-shared
 	cp -R dist/stage/shared dist/stage/$(name)
 	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) $(release_build) -o dist/stage/$(name)/bin/ ./cmd/...
-	$(GNU_TAR) -C dist/stage -cf dist/$(name).tar --exclude=node_modules --sort=name --mtime=@$(SOURCE_DATE_EPOCH) \
+	$(GNU_TAR) -C dist/stage -cf dist/$(name).tar --exclude=node_modules --exclude='*.pb.go' --sort=name --mtime=@$(SOURCE_DATE_EPOCH) \
 		--owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX $(name)
 	gzip -n dist/$(name).tar

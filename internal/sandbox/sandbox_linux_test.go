@@ -473,21 +473,3 @@ func TestOnlyARunThatMayHaveBegunIsUncertain(t *testing.T) {
 		expect.Refused(t, sandbox.Probe(t.Context(), spec), refusal.SandboxUnavailable)
 	}
 }
-
-func BenchmarkRun(b *testing.B) {
-	spec := newSpec(b, []string{"/bin/true"})
-	b.Run("ours", func(b *testing.B) {
-		for b.Loop() {
-			must(sandbox.Run(b.Context(), spec))
-		}
-	})
-	b.Run("bare", func(b *testing.B) {
-		args, workspace := must(sandbox.Arguments(spec)), must(os.Open(spec.Workspace.Path()))
-		defer workspace.Close()
-		for b.Loop() {
-			cmd := exec.Command("bwrap", args...)
-			cmd.Env, cmd.ExtraFiles = sandbox.Environment(), []*os.File{workspace}
-			must(cmd.CombinedOutput())
-		}
-	})
-}
