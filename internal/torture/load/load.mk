@@ -24,11 +24,17 @@ torture-ratios:
 	$(LOAD) -run '^$$' -bench FullJournal -benchtime 1000x
 
 # Go fuzzes one target at a time, and keeps an input that fails under its package's testdata.
+# Now and then it reports the end of its own time as a failure, with no input.
 fuzz:
 	@for package in $(FUZZED); do \
 		targets=$$(go test -list '^Fuzz' ./internal/$$package | grep '^Fuzz') || { echo "$$package has no fuzz target"; exit 1; }; \
 		for target in $$targets; do \
-			said=$$(go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) ./internal/$$package) || { echo "$$said"; exit 1; }; \
+			said=$$(go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x ./internal/$$package) || \
+				case $$said in \
+				*'Failing input'*) echo "$$said"; exit 1 ;; \
+				*'context deadline exceeded'*) ;; \
+				*) echo "$$said"; exit 1 ;; \
+				esac; \
 			executions=$$(echo "$$said" | sed -n 's/.*execs: \([0-9]*\).*/\1/p' | tail -1); \
 			printf 'fuzz    %-18s %-18s %s executions\n' $$package $$target $${executions:-0}; \
 		done; \
