@@ -178,6 +178,20 @@ func (h *host) echoes(n int) (folders []string) {
 // echo returns the floor of a task file's way there and back.
 func (h *host) echo() func() { return h.byFile(h.echoes(1)[0], ipc.Policy{}) }
 
+// durableEcho is echo for an effect, whose request must not come back after a
+// power cut: the directories that it left and entered are synced.
+func (h *host) durableEcho() func() {
+	folder := h.echoes(1)[0]
+	parts := []func(){h.byFile(folder, ipc.Policy{})}
+	for _, name := range []string{ipc.TasksDir, ipc.DefaultSession.InputDir()} {
+		dir, err := os.Open(filepath.Join(h.IPCDir, folder, name))
+		expect.OK(h.b, err)
+		h.b.Cleanup(func() { _ = dir.Close() })
+		parts = append(parts, func() { expect.OK(h.b, dir.Sync()) })
+	}
+	return all(parts...)
+}
+
 // appendAndSync returns the floor of one durable record.
 func (h *host) appendAndSync() func() {
 	file, err := os.CreateTemp(h.Root, "log")

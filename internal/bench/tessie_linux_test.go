@@ -166,7 +166,7 @@ func BenchmarkControl(b *testing.B) {
 			h.start()
 			floor := []func(){request("GET", "/vehicles"), h.appendAndSync(), h.journalFiles(), request("POST", lock.Path)}
 			if byFile {
-				compare(b, "Control by task file", h.byFile("owner", lock), append(floor, h.echo(), h.healthCheck)...)
+				compare(b, "Control by task file", h.byFile("owner", lock), append(floor, h.durableEcho(), h.healthCheck)...)
 			} else {
 				compare(b, "Control", h.vehicle("owner", lock), floor...)
 			}

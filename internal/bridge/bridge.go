@@ -32,7 +32,7 @@ import (
 
 const (
 	// safetyPeriod is the longest that a file waits if its event is lost.
-	safetyPeriod = 1500 * time.Millisecond
+	safetyPeriod = 1800 * time.Millisecond
 	// pollPeriod takes its place where there are no file events at all.
 	pollPeriod = 100 * time.Millisecond
 	// stopPatience is how long calls under way get at a stop. Those that need

@@ -128,7 +128,7 @@ func TestAFileThatCannotBeClaimedIsNotSubmitted(t *testing.T) {
 }
 
 // twoTicks outlasts two safety scans.
-const twoTicks = 3100 * time.Millisecond
+const twoTicks = 3700 * time.Millisecond
 
 // countOpens returns how often each of a group's task files has been opened.
 func (h *host) countOpens(folder string) func() map[string]int {

@@ -108,7 +108,11 @@ func (b *Broker) fetchInventory(ctx context.Context) (*fleet.Inventory, error) {
 	if !journal.Succeeded(response.Status) {
 		return nil, refusal.Provider.Wrap(inventoryStatus(response.Status))
 	}
-	inventory, err := fleet.Parse(response.Body, b.inventory.Load())
+	previous := b.inventory.Load()
+	inventory, err := fleet.Parse(response.Body, previous)
+	if inventory == previous { // so nothing refers to these bytes
+		response.Recycle()
+	}
 	b.inventory.Store(inventory)
 	return inventory, err
 }

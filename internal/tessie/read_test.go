@@ -154,3 +154,16 @@ func TestNoAnswerLeavesUnrecorded(t *testing.T) {
 	r.refused(get("owner", "/"+red+"/location"), refusal.Storage)
 	expect.Equal(t, r.sim.Posts()+len(r.journalFiles()), 0)
 }
+
+func TestALargeFleetIsReadAfreshIntoReusedMemory(t *testing.T) {
+	r := newRig(t, nonArchived)
+	r.sim.AddCars(20)
+	for _, name := range []string{"Aaa", "Bbb", "Ccc", "Aaa"} {
+		r.sim.Edit(red, func(c *simulator.Car) { c.Name = name })
+		for range 3 {
+			data, err := r.Policy(t.Context(), "read")
+			expect.OK(t, err)
+			expect.Says(t, data, `"alias":"`+name+`"`)
+		}
+	}
+}
