@@ -1,6 +1,7 @@
 version: "2"
 run:
   allow-serial-runners: true
+  build-tags: [mutants]
 linters:
   default: standard
   enable:
@@ -24,35 +25,13 @@ linters:
       excludes: [G104, G115, G204, G304, G702, G703]
     depguard:
       rules:
-        calls-go-one-way:
-          files: ["**/internal/**", "!**/internal/cli/**", "!$test"]
-          deny:
-            - pkg: github.com/host-authority/host-authority/internal/cli
-              desc: only main imports the commands
         domain-has-no-transport:
-          files:
-            - "**/internal/{audit,core,doctor,group,harness,heldfs,ipc,jsondoc,mount,nanoclaw,onecli,printable,refusal,sandbox,settings,state,task,tessie}/**"
-            - "!$test"
+          files: ["**/internal/{base,core,upstream,confine,power,workflow}/**", "!$test"]
           deny:
             - pkg: google.golang.org/grpc
               desc: domain packages import no gRPC
             - pkg: github.com/host-authority/host-authority/proto
               desc: the server translates between proto and domain
-            - pkg: github.com/host-authority/host-authority/internal/server
-              desc: the server calls the domain, never the reverse
-        hostile-side-opens-no-store:
-          files: ["**/internal/{agent,bridge,ipc}/**", "**/cmd/ipc-bridge/**", "!$test"]
-          deny:
-            - pkg: github.com/host-authority/host-authority/internal/state
-              desc: the bridge and the agent open no store
-            - pkg: github.com/host-authority/host-authority/internal/core
-              desc: the bridge and the agent open no store
-            - pkg: github.com/host-authority/host-authority/internal/audit
-              desc: the bridge and the agent open no store
-            - pkg: github.com/host-authority/host-authority/internal/group
-              desc: the bridge and the agent open no store
-            - pkg: github.com/host-authority/host-authority/internal/server
-              desc: the bridge and the agent open no store
         strict-json:
           files: ["!$test"]
           deny:

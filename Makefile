@@ -19,23 +19,23 @@ bubblewrap:
 	@packaging/ensure.sh bwrap bubblewrap
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
-	cd proto && buf lint && buf format --diff --exit-code
+	buf lint && buf format --diff --exit-code
 	golangci-lint run ./...
 
 generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
-	cd proto && buf generate
+	buf generate
 
 check-generated: generate
 	@test -z "$$(git status --porcelain proto)" || { git status --short proto; echo "run make generate and commit the result"; exit 1; }
 
 # BENCHFLAGS=-scale=10 tries ten times the groups, tasks, cars and journal files.
 bench: build bubblewrap
-	cd internal/bench && AUTHORITY_TEST_BIN=$(CURDIR)/bin go test -run '^$$' -bench . -benchtime 3s -timeout 1h $(BENCHFLAGS)
+	cd internal/dev/bench && AUTHORITY_TEST_BIN=$(CURDIR)/bin go test -run '^$$' -bench . -benchtime 3s -timeout 1h $(BENCHFLAGS)
 
 torture: torture-mutants
 
 torture-mutants: bubblewrap
-	cd internal/torture/mutants && go test -long -timeout 2h
+	cd internal/dev/torture/mutants && go test -tags mutants -long -timeout 2h
 
 clean:
 	rm -rf bin dist .tools
@@ -50,4 +50,4 @@ $(TOOLS)/protoc-gen-go:
 $(TOOLS)/protoc-gen-go-grpc:
 	GOBIN=$(TOOLS) go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
-include packaging/dist.mk examples/examples.mk internal/torture/torture.mk internal/torture/load/load.mk
+include packaging/dist.mk examples/examples.mk internal/dev/torture/torture.mk internal/dev/torture/load/load.mk

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/host-authority/host-authority/internal/expect"
-	"github.com/host-authority/host-authority/internal/harness/sample"
-	"github.com/host-authority/host-authority/internal/rpc"
-	"github.com/host-authority/host-authority/internal/testbed"
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/sample"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/host-authority/host-authority/internal/testbed"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }

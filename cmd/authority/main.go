@@ -6,6 +6,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/cli/command"
 	"github.com/host-authority/host-authority/internal/cli/owner"
+	"github.com/host-authority/host-authority/internal/dev/demo"
 )
 
-func main() { os.Exit(command.Run(owner.Command())) }
+func main() { os.Exit(command.Run(owner.Command(demo.Command()))) }

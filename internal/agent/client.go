@@ -16,8 +16,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/host-authority/host-authority/internal/heldfs"
-	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
 const (

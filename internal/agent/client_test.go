@@ -12,9 +12,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/host-authority/host-authority/internal/heldfs"
-	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // hostEnd is a group's directory, from which a test answers by hand.

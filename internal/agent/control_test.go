@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/tessie/operation"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/operation"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 const (

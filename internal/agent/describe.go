@@ -3,7 +3,7 @@ package agent
 import (
 	"slices"
 
-	"github.com/host-authority/host-authority/internal/tessie/operation"
+	"github.com/host-authority/host-authority/internal/wire/operation"
 )
 
 // How commands and tools explain the fields of a Choice.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
 const (

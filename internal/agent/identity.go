@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
 // identity is the host's variables that hold for a container's whole life. Those

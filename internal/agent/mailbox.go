@@ -7,9 +7,9 @@ import (
 	"os"
 	"sync"
 
-	"github.com/host-authority/host-authority/internal/heldfs"
-	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // mailbox is the two directories through which a session talks to the host.

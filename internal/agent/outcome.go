@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/task/readback"
+	"github.com/host-authority/host-authority/internal/agent/taskproof"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // Outcome is what an agent must know of a call that did not succeed.
@@ -61,7 +61,7 @@ func Explain(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
 		return known
 	}
-	if hold, ok := errors.AsType[*readback.Hold](err); ok {
+	if hold, ok := errors.AsType[*taskproof.Hold](err); ok {
 		return &Error{Outcome: Held, Code: string(hold.Reason), Message: hold.Detail}
 	}
 	return &Error{Outcome: Failed, Code: string(refusal.CodeOf(err)), Message: err.Error()}

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/task/readback"
-	"github.com/host-authority/host-authority/internal/task/schedule"
+	"github.com/host-authority/host-authority/internal/agent/taskproof"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
 // maxDeclarationAge is how old a declaration may be when the caller gives no time.
@@ -21,20 +21,20 @@ type TaskQuery struct {
 }
 
 // Tasks lists the selected tasks that the group may see.
-func Tasks(query TaskQuery) ([]readback.Task, error) {
-	tasks, err := readback.NewReader().List(query.Since)
-	return slices.DeleteFunc(tasks, func(t readback.Task) bool {
+func Tasks(query TaskQuery) ([]taskproof.Task, error) {
+	tasks, err := taskproof.NewReader().List(query.Since)
+	return slices.DeleteFunc(tasks, func(t taskproof.Task) bool {
 		return t.Folder != cmp.Or(query.Group, t.Folder) || t.ID != cmp.Or(query.TaskID, t.ID)
 	}), err
 }
 
 // Capabilities is what the host's scheduler declares, in a snapshot at least as
 // new as since, or from the last day if since is zero.
-func Capabilities(since time.Time) (*readback.Declaration, error) {
+func Capabilities(since time.Time) (*taskproof.Declaration, error) {
 	if since.IsZero() {
 		since = time.Now().Add(-maxDeclarationAge)
 	}
-	declaration, err := readback.NewReader().Discover(since)
+	declaration, err := taskproof.NewReader().Discover(since)
 	if err != nil {
 		return nil, err
 	}
@@ -64,16 +64,16 @@ type Claim struct {
 
 // Proof is a claim that the snapshot bears out.
 type Proof struct {
-	Claim  string        `json:"claim"`
-	TaskID string        `json:"task_id"`
-	Due    *readback.Due `json:"due,omitzero"`
+	Claim  string         `json:"claim"`
+	TaskID string         `json:"task_id"`
+	Due    *taskproof.Due `json:"due,omitzero"`
 }
 
 // Verify proves the claim or holds.
 func Verify(claim Claim) (*Proof, error) {
-	reader, intent := readback.NewReader(), claim.intent()
+	reader, intent := taskproof.NewReader(), claim.intent()
 	proof := &Proof{Claim: claim.Claim, TaskID: claim.TaskID}
-	receipt, err := readback.ParseReceipt([]byte(claim.Receipt), claim.RequestID, claim.TaskID)
+	receipt, err := taskproof.ParseReceipt([]byte(claim.Receipt), claim.RequestID, claim.TaskID)
 	switch claim.Claim {
 	case ClaimCreated:
 		_, err = reader.Created(intent, claim.Since)
@@ -94,7 +94,7 @@ func Verify(claim Claim) (*Proof, error) {
 		if intent.ScheduleType == schedule.Once {
 			bind = reader.OnceDue
 		}
-		proof.Due = new(readback.Due)
+		proof.Due = new(taskproof.Due)
 		*proof.Due, err = bind(intent)
 	default:
 		err = refusal.InvalidRequest.Errorf("%.40q is not a claim that can be verified", claim.Claim)
@@ -106,9 +106,9 @@ func Verify(claim Claim) (*Proof, error) {
 }
 
 // intent gives the context mode the default that Schedule leaves to the host.
-func (claim Claim) intent() readback.Intent {
+func (claim Claim) intent() taskproof.Intent {
 	task := cmp.Or(claim.Intended, &Definition{})
-	return readback.Intent{
+	return taskproof.Intent{
 		ID: claim.TaskID, Folder: claim.Group, Prompt: task.Prompt, Script: task.Script, ScheduleType: task.ScheduleType,
 		ScheduleValue: task.ScheduleValue, Timezone: task.Timezone, ContextMode: cmp.Or(task.ContextMode, "isolated"),
 	}

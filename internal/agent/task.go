@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/task/readback"
-	"github.com/host-authority/host-authority/internal/task/schedule"
+	"github.com/host-authority/host-authority/internal/agent/taskproof"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
 // Definition is what a task does and when.
@@ -119,19 +119,19 @@ func (c Client) Cancel(ctx context.Context, task TaskRef) (*ipc.Receipt, error) 
 	if err != nil {
 		return nil, err
 	}
-	receipt, err := readback.ParseReceipt(reply.Data, call.id, task.TaskID)
+	receipt, err := taskproof.ParseReceipt(reply.Data, call.id, task.TaskID)
 	if err != nil {
 		return nil, call.badReply(err)
 	}
 	switch receipt.Outcome {
-	case readback.OutcomeDenied:
+	case taskproof.OutcomeDenied:
 		err = Denied.errorf(string(refusal.Denied), "this group may not cancel that task")
-	case readback.OutcomeFailed:
+	case taskproof.OutcomeFailed:
 		err = Failed.errorf(codeDeclined, "the host could not cancel the task and changed nothing")
-	case readback.OutcomeUncertain:
+	case taskproof.OutcomeUncertain:
 		err = Unconfirmed.errorf(string(refusal.Uncertain), "the task may or may not be cancelled; do not send it again, but verify that it is absent")
 	default:
-		err = readback.NewReader().Cancelled(receipt)
+		err = taskproof.NewReader().Cancelled(receipt)
 	}
 	return &ipc.Receipt{
 		SchemaVersion: ipc.SchemaVersion, RequestID: receipt.RequestID, TaskID: receipt.TaskID,

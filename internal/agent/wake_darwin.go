@@ -1,6 +1,6 @@
 package agent
 
-import "github.com/host-authority/host-authority/internal/heldfs"
+import "github.com/host-authority/host-authority/internal/base/heldfs"
 
 // Containers run Linux, even on a Mac. Outside one, the poll finds each reply.
 func watch(*heldfs.Dir, func()) {}

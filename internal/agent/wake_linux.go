@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 )
 
 // From linux/fcntl.h.

@@ -14,10 +14,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/host-authority/host-authority/internal/heldfs"
-	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/rpc"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 )
 
 const (

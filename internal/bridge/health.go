@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/host-authority/host-authority/internal/printable"
+	"github.com/host-authority/host-authority/internal/base/printable"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

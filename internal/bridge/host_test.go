@@ -13,12 +13,12 @@ import (
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/bridge"
-	"github.com/host-authority/host-authority/internal/core/coretest"
-	"github.com/host-authority/host-authority/internal/expect"
-	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/simulator"
-	"github.com/host-authority/host-authority/internal/testbed"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // host is a running authority with Tessie on, and no bridge yet.

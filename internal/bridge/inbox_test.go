@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/host-authority/host-authority/internal/core/coretest"
-	"github.com/host-authority/host-authority/internal/expect"
-	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
 // These tests step a folder by hand, to reach moments too brief to hit from outside.

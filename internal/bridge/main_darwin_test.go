@@ -3,7 +3,7 @@ package bridge_test
 import (
 	"testing"
 
-	"github.com/host-authority/host-authority/internal/testbed"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 )
 
 // Confine records that macOS has nothing like Landlock.

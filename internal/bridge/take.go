@@ -3,7 +3,7 @@ package bridge
 import (
 	"io/fs"
 
-	"github.com/host-authority/host-authority/internal/ipc"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
 const (

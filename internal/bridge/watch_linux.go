@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/host-authority/host-authority/internal/heldfs"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 )
 
 // What a directory is watched for.

@@ -12,9 +12,10 @@ import (
 	"github.com/host-authority/host-authority/internal/cli/agentcmd"
 	"github.com/host-authority/host-authority/internal/cli/bridgecmd"
 	"github.com/host-authority/host-authority/internal/cli/owner"
-	"github.com/host-authority/host-authority/internal/harness/sample"
-	"github.com/host-authority/host-authority/internal/simulator"
-	"github.com/host-authority/host-authority/internal/testbed"
+	"github.com/host-authority/host-authority/internal/dev/demo"
+	"github.com/host-authority/host-authority/internal/dev/sample"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -65,7 +66,7 @@ func TestEveryCommandHasAnExampleOfItself(t *testing.T) {
 			visit(child)
 		}
 	}
-	for _, root := range []*cobra.Command{owner.Command(), bridgecmd.Command(), agentcmd.Command()} {
+	for _, root := range []*cobra.Command{owner.Command(demo.Command()), bridgecmd.Command(), agentcmd.Command()} {
 		visit(root)
 	}
 }

@@ -8,11 +8,11 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/host-authority/host-authority/internal/audit"
-	"github.com/host-authority/host-authority/internal/group"
-	"github.com/host-authority/host-authority/internal/heldfs"
-	"github.com/host-authority/host-authority/internal/settings"
-	"github.com/host-authority/host-authority/internal/state"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/core/state"
 )
 
 // lockPatience outlasts a command that opened the data directory for a moment.

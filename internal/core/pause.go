@@ -6,9 +6,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/host-authority/host-authority/internal/audit"
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/state"
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 const pauseSetting = "paused"

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/host-authority/host-authority/internal/harness/approval"
+	"github.com/host-authority/host-authority/internal/power/harness/approval"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

@@ -8,17 +8,17 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/host-authority/host-authority/internal/core"
-	"github.com/host-authority/host-authority/internal/harness"
-	"github.com/host-authority/host-authority/internal/settings"
-	"github.com/host-authority/host-authority/internal/task"
-	"github.com/host-authority/host-authority/internal/tessie"
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/power/harness"
+	"github.com/host-authority/host-authority/internal/power/task"
+	"github.com/host-authority/host-authority/internal/power/vehicle"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 // Authority is the open data directory with its three powers.
 type Authority struct {
 	core      *core.Core
-	tessie    *tessie.Broker
+	tessie    *vehicle.Broker
 	harnesses *harness.Runner
 	tasks     *task.Scheduler
 	bridges   bridges
@@ -42,7 +42,7 @@ func Open(config *settings.Settings) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Authority{core: c, tessie: tessie.New(c), harnesses: harness.New(c), tasks: task.New(c)}, nil
+	return &Authority{core: c, tessie: vehicle.New(c), harnesses: harness.New(c), tasks: task.New(c)}, nil
 }
 
 // Close closes the data directory, once no call is under way.

@@ -5,8 +5,8 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
-	"github.com/host-authority/host-authority/internal/task"
-	"github.com/host-authority/host-authority/internal/task/schedule"
+	"github.com/host-authority/host-authority/internal/power/task"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/host-authority/host-authority/internal/audit"
-	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

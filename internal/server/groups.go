@@ -5,8 +5,8 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/host-authority/host-authority/internal/group"
-	"github.com/host-authority/host-authority/internal/refusal"
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

@@ -3,8 +3,8 @@ package server
 import (
 	"context"
 
-	"github.com/host-authority/host-authority/internal/harness"
-	"github.com/host-authority/host-authority/internal/harness/registry"
+	"github.com/host-authority/host-authority/internal/power/harness"
+	"github.com/host-authority/host-authority/internal/power/harness/registry"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

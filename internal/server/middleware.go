@@ -19,9 +19,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/host-authority/host-authority/internal/audit"
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/rpc"
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 )
 
 // wording is what a socket's callers are told of a refusal.
@@ -136,5 +136,5 @@ func (a answerer) status(method string, err error) (verdict string, _ error) {
 		// The event log may be the very thing that failed.
 		a.logger.Error("a call failed", "method", method, "error", err)
 	}
-	return string(code), rpc.Refusal(code, a.word(err))
+	return string(code), rpc.Refusal(err, a.word(err))
 }

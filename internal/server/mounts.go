@@ -4,8 +4,8 @@ import (
 	"context"
 	"os"
 
-	"github.com/host-authority/host-authority/internal/group"
-	"github.com/host-authority/host-authority/internal/mount"
+	"github.com/host-authority/host-authority/internal/confine/mount"
+	"github.com/host-authority/host-authority/internal/core/group"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

@@ -16,9 +16,9 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/test/bufconn"
 
-	"github.com/host-authority/host-authority/internal/audit"
-	"github.com/host-authority/host-authority/internal/mount"
-	"github.com/host-authority/host-authority/internal/rpc"
+	"github.com/host-authority/host-authority/internal/confine/mount"
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

@@ -9,10 +9,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/host-authority/host-authority/internal/heldfs"
-	"github.com/host-authority/host-authority/internal/rpc"
-	"github.com/host-authority/host-authority/internal/settings"
-	"github.com/host-authority/host-authority/internal/state"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/base/hostpath"
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 )
 
 // runDir is the locked directory of the two sockets.
@@ -31,7 +32,7 @@ func openRunDir(stores *state.Stores, config *settings.Settings) (*runDir, error
 	}
 	defer dir.Close()
 	for _, mounted := range []*heldfs.Dir{stores.Data, stores.IPC} {
-		if settings.Within(dir.Path(), mounted.Path()) {
+		if hostpath.Within(dir.Path(), mounted.Path()) {
 			return nil, fmt.Errorf("the sockets would lie in %s, which containers can see; set AUTHORITY_RUN_DIR to a directory outside it", mounted.Path())
 		}
 	}

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/host-authority/host-authority/internal/doctor"
+	"github.com/host-authority/host-authority/internal/server/doctor"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

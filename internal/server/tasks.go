@@ -5,9 +5,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/task"
-	"github.com/host-authority/host-authority/internal/task/schedule"
+	"github.com/host-authority/host-authority/internal/power/task"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

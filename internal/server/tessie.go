@@ -6,8 +6,8 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/host-authority/host-authority/internal/tessie"
-	"github.com/host-authority/host-authority/internal/tessie/journal"
+	"github.com/host-authority/host-authority/internal/power/vehicle"
+	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -22,7 +22,7 @@ func (s agentService) Policy(ctx context.Context, request *pb.PolicyRequest) (*p
 }
 
 func (s agentService) Request(ctx context.Context, request *pb.RequestRequest) (*pb.RequestResponse, error) {
-	reply, err := s.tessie.Do(ctx, tessie.Request{
+	reply, err := s.tessie.Do(ctx, vehicle.Request{
 		Folder: request.GetGroup(), ID: request.GetRequestId(), WrittenAt: writtenAt(request.GetWrittenAt()),
 		Method: request.GetMethod(), Path: request.GetPath(), Query: request.GetQuery(), Body: request.GetBodyJson(),
 		Confirmation: request.Confirmation,
@@ -50,7 +50,7 @@ func (s adminService) ResolveJournal(_ context.Context, request *pb.ResolveJourn
 	return &pb.ResolveJournalResponse{Entry: journalMessage(command)}, nil
 }
 
-func journalMessage(c *tessie.Command) *pb.JournalEntry {
+func journalMessage(c *vehicle.Command) *pb.JournalEntry {
 	entry := &pb.JournalEntry{
 		Id: c.ID, State: string(c.State), Time: timestamppb.New(c.Time), Note: c.Note,
 		Group: c.Asked.Group, Jid: c.Asked.JID, RequestId: c.Asked.Request, Vin: c.Asked.Subject, Action: c.Asked.Action,

@@ -10,8 +10,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/host-authority/host-authority/internal/agent"
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/tessie/operation"
+	"github.com/host-authority/host-authority/internal/wire/operation"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // addOperation makes a tool of one row of the table.

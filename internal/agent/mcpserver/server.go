@@ -14,10 +14,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/host-authority/host-authority/internal/agent"
-	"github.com/host-authority/host-authority/internal/jsondoc"
-	"github.com/host-authority/host-authority/internal/printable"
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/tessie/operation"
+	"github.com/host-authority/host-authority/internal/base/jsondoc"
+	"github.com/host-authority/host-authority/internal/base/printable"
+	"github.com/host-authority/host-authority/internal/wire/operation"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 const instructions = `These tools ask the owner's host to act. An error starts with its outcome. ` +

@@ -11,8 +11,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/host-authority/host-authority/internal/agent"
-	"github.com/host-authority/host-authority/internal/task/readback"
-	"github.com/host-authority/host-authority/internal/tessie/operation"
+	"github.com/host-authority/host-authority/internal/agent/taskproof"
+	"github.com/host-authority/host-authority/internal/wire/operation"
 )
 
 // connect serves a client that has no channel, so that a call whose arguments
@@ -126,7 +126,7 @@ func TestSchemasAndChecksAgree(t *testing.T) {
 
 func TestPagesCoverEveryTaskOnce(t *testing.T) {
 	for _, c := range []struct{ tasks, promptBytes, pages int }{{0, 0, 1}, {100, 1, 1}, {250, 1, 3}, {3, pageBytes, 3}} {
-		tasks := make([]readback.Task, c.tasks)
+		tasks := make([]taskproof.Task, c.tasks)
 		for i := range tasks {
 			tasks[i].Prompt = strings.Repeat("a", c.promptBytes)
 		}

@@ -7,9 +7,9 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/host-authority/host-authority/internal/agent"
-	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/refusal"
-	"github.com/host-authority/host-authority/internal/task/readback"
+	"github.com/host-authority/host-authority/internal/agent/taskproof"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // addTools adds all but the tools that come from the table of Tessie operations.
@@ -43,7 +43,7 @@ func (s server) addTools() {
 		func(_ agent.Client, _ context.Context, query pageQuery) (*page, error) { return listTasks(query) })
 	addTyped(s, mcp.Tool{Name: "task_capabilities", Annotations: readOnly(local),
 		Description: "Tell whether the host declares that tasks can follow the owner's time zone."},
-		func(_ agent.Client, _ context.Context, in freshness) (*readback.Declaration, error) {
+		func(_ agent.Client, _ context.Context, in freshness) (*taskproof.Declaration, error) {
 			return agent.Capabilities(in.Since)
 		})
 	addTyped(s, mcp.Tool{Name: "verify_task", Annotations: readOnly(local),
@@ -69,9 +69,9 @@ type pageQuery struct {
 }
 
 type page struct {
-	Tasks      []readback.Task `json:"tasks"`
-	Total      int             `json:"total" jsonschema:"on all pages"`
-	NextOffset int             `json:"next_offset,omitzero" jsonschema:"present if there are more"`
+	Tasks      []taskproof.Task `json:"tasks"`
+	Total      int              `json:"total" jsonschema:"on all pages"`
+	NextOffset int              `json:"next_offset,omitzero" jsonschema:"present if there are more"`
 }
 
 func listTasks(query pageQuery) (*page, error) {
@@ -82,7 +82,7 @@ func listTasks(query pageQuery) (*page, error) {
 	return pageOf(tasks, query.Offset)
 }
 
-func pageOf(tasks []readback.Task, offset int) (*page, error) {
+func pageOf(tasks []taskproof.Task, offset int) (*page, error) {
 	if offset < 0 || offset > 0 && offset >= len(tasks) {
 		return nil, refusal.InvalidRequest.Errorf("the offset %d is not among the %d tasks", offset, len(tasks))
 	}

@@ -11,8 +11,8 @@ import (
 
 	"github.com/host-authority/host-authority/internal/agent"
 	"github.com/host-authority/host-authority/internal/agent/mcpserver"
+	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/printable"
 )
 
 var exitCodes = map[agent.Outcome]int{agent.Failed: 1, agent.Unconfirmed: 3, agent.Denied: 4, agent.Held: 5}

@@ -9,12 +9,12 @@ import (
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/agent"
-	"github.com/host-authority/host-authority/internal/core/coretest"
-	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/simulator"
-	"github.com/host-authority/host-authority/internal/task/readback"
-	"github.com/host-authority/host-authority/internal/tessie/operation"
-	"github.com/host-authority/host-authority/internal/testbed"
+	"github.com/host-authority/host-authority/internal/agent/taskproof"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/operation"
 )
 
 const success, failure, usage, unconfirmed, denied, hold = 0, 1, 2, 3, 4, 5
@@ -164,7 +164,7 @@ func TestTaskCommands(t *testing.T) {
 	b.expect(success, "morning: next run 2999-01-01T00:00:00.000Z", "family", "tasks update morning --script= --timezone= --once 2999-01-01T00:00:00Z")
 	b.expect(success, "morning: paused", "family", "tasks pause morning")
 	b.expect(success, "other: next run", "main", "tasks schedule --id other --interval 3600000 --prompt p --chat "+coretest.JID("work"))
-	got := decode[[]readback.Task](t, b.expect(success, "", "main", "tasks list --json --group family"))
+	got := decode[[]taskproof.Task](t, b.expect(success, "", "main", "tasks list --json --group family"))
 	if len(got) != 1 || got[0].Status != "paused" || got[0].Script != "" || got[0].Timezone != "" || got[0].Prompt != "check" {
 		t.Errorf("main lists %+v", got)
 	}

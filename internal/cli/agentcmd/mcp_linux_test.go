@@ -12,8 +12,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/host-authority/host-authority/internal/simulator"
-	"github.com/host-authority/host-authority/internal/testbed"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 )
 
 type mcpClient struct {

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/agent"
+	"github.com/host-authority/host-authority/internal/agent/taskproof"
+	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/printable"
-	"github.com/host-authority/host-authority/internal/task/readback"
 )
 
 func sinceFlag(cmd *cobra.Command, since *time.Time, help string) {
@@ -24,7 +24,7 @@ func listTasks() *cobra.Command {
 		Example: "  ipc-bridge agent tasks list",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			tasks, err := agent.Tasks(query)
-			return list(cmd, tasks, err, "ID\tGROUP\tSTATUS\tSCHEDULE\tZONE\tNEXT RUN\tPROMPT", func(t readback.Task) []string {
+			return list(cmd, tasks, err, "ID\tGROUP\tSTATUS\tSCHEDULE\tZONE\tNEXT RUN\tPROMPT", func(t taskproof.Task) []string {
 				return []string{
 					t.ID, t.Folder, t.Status, t.ScheduleType + " " + t.ScheduleValue,
 					cmp.Or(t.Timezone, "-"), cmp.Or(t.NextRun, "-"), printable.Cut(t.Prompt, promptShown),
@@ -45,7 +45,7 @@ func capabilities() *cobra.Command {
 		Example: "  ipc-bridge agent tasks capabilities",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			declaration, err := agent.Capabilities(since)
-			return show(cmd, declaration, err, func(d *readback.Declaration) error {
+			return show(cmd, declaration, err, func(d *taskproof.Declaration) error {
 				command.Printf(cmd, "declared: %t\nfloating_once: %t\nfloating_cron: %t\n", d.Declared, d.FloatingOnce, d.FloatingCron)
 				return nil
 			})

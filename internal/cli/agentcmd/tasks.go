@@ -7,8 +7,8 @@ import (
 
 	"github.com/host-authority/host-authority/internal/agent"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/ipc"
-	"github.com/host-authority/host-authority/internal/task/schedule"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
 func (t *tools) tasks() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/agent"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/tessie/operation"
+	"github.com/host-authority/host-authority/internal/wire/operation"
 )
 
 func (t *tools) vehicles() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/bridge"
-	"github.com/host-authority/host-authority/internal/settings"
+	"github.com/host-authority/host-authority/internal/core/settings"
 )
 
 // Command is ipc-bridge serve.

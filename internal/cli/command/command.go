@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/status"
 
-	"github.com/host-authority/host-authority/internal/printable"
+	"github.com/host-authority/host-authority/internal/base/printable"
 )
 
 // Exit is an error that ends the program with a particular code. If Err is

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/host-authority/host-authority/internal/printable"
+	"github.com/host-authority/host-authority/internal/base/printable"
 )
 
 // WithJSON gives cmd the --json flag that WantsJSON and List look for.

@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/host-authority/host-authority/internal/heldfs"
-	"github.com/host-authority/host-authority/internal/rpc"
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/server"
-	"github.com/host-authority/host-authority/internal/state"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

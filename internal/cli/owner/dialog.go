@@ -15,7 +15,7 @@ import (
 	"golang.org/x/term"
 	"google.golang.org/grpc/status"
 
-	"github.com/host-authority/host-authority/internal/printable"
+	"github.com/host-authority/host-authority/internal/base/printable"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/host-authority/host-authority/internal/expect"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

@@ -12,10 +12,10 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/doctor"
-	"github.com/host-authority/host-authority/internal/heldfs"
-	"github.com/host-authority/host-authority/internal/rpc"
+	"github.com/host-authority/host-authority/internal/server/doctor"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/mount"
-	"github.com/host-authority/host-authority/internal/sandbox"
-	"github.com/host-authority/host-authority/internal/settings"
+	"github.com/host-authority/host-authority/internal/confine/mount"
+	"github.com/host-authority/host-authority/internal/confine/sandbox"
+	"github.com/host-authority/host-authority/internal/core/settings"
 )
 
 // exitNotStarted is docker run's code for the same, and rare among commands.

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/harness/pin"
-	"github.com/host-authority/host-authority/internal/harness/registry"
+	"github.com/host-authority/host-authority/internal/power/harness/pin"
+	"github.com/host-authority/host-authority/internal/power/harness/registry"
 )
 
 func (a *app) harnessCommands() []*cobra.Command {

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/nanoclaw"
-	"github.com/host-authority/host-authority/internal/printable"
+	"github.com/host-authority/host-authority/internal/importer"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -40,7 +40,7 @@ func (a *app) importCommands() []*cobra.Command {
 // importNanoClaw reads the database once, so what is stored is what was shown.
 // It lets go of the authority while it prints and asks.
 func (a *app) importNanoClaw(cmd *cobra.Command, path string, tasks, yes bool) error {
-	source, err := nanoclaw.Read(cmd.Context(), path, tasks)
+	source, err := importer.Read(cmd.Context(), path, tasks)
 	if err != nil {
 		return err
 	}
@@ -87,10 +87,10 @@ func (a *app) importNanoClaw(cmd *cobra.Command, path string, tasks, yes bool) e
 // keepAgreed drops what needs a yes and does not get one, and the tasks that
 // are then without their group.
 func (p *importPlan) keepAgreed(owner *consent) {
-	p.changes = slices.DeleteFunc(p.changes, func(change nanoclaw.Change) bool {
+	p.changes = slices.DeleteFunc(p.changes, func(change importer.Change) bool {
 		return change.NeedsYes() && !owner.agrees(change.String()+"\nMake this change?")
 	})
-	p.roster = nanoclaw.After(p.current, p.changes)
+	p.roster = importer.After(p.current, p.changes)
 	p.tasks = slices.DeleteFunc(p.tasks, func(t plannedTask) bool { return !p.roster.Holds(t.Task) })
 	rest := slices.DeleteFunc(slices.Clone(p.tasks), plannedTask.NeedsYes)
 	if active := len(p.tasks) - len(rest); active > 0 && !owner.agrees(schedulerWarning+"\nImport "+counted(active, "active task")+"?") {

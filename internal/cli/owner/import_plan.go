@@ -9,16 +9,16 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/host-authority/host-authority/internal/group"
-	"github.com/host-authority/host-authority/internal/nanoclaw"
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/importer"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 // importPlan is what an import would change, and what it leaves.
 type importPlan struct {
 	current []group.Group
-	changes []nanoclaw.Change
-	roster  nanoclaw.Roster // after the changes
+	changes []importer.Change
+	roster  importer.Roster // after the changes
 	chats   []group.Chat
 	tasks   []plannedTask
 	// zone is empty if it stays.
@@ -30,7 +30,7 @@ type importPlan struct {
 }
 
 type plannedTask struct {
-	*nanoclaw.Task
+	*importer.Task
 	historical, due bool
 }
 
@@ -38,13 +38,13 @@ func (p *importPlan) empty() bool {
 	return len(p.changes)+len(p.chats)+len(p.tasks) == 0 && p.zone == ""
 }
 
-func planImport(ctx context.Context, admin pb.AdminServiceClient, source *nanoclaw.Source) (p *importPlan, err error) {
+func planImport(ctx context.Context, admin pb.AdminServiceClient, source *importer.Source) (p *importPlan, err error) {
 	p = &importPlan{skipped: source.Skipped}
 	if p.current, err = registeredGroups(ctx, admin); err != nil {
 		return nil, err
 	}
-	p.changes = nanoclaw.Changes(p.current, source.Groups)
-	p.roster = nanoclaw.After(p.current, p.changes)
+	p.changes = importer.Changes(p.current, source.Groups)
+	p.roster = importer.After(p.current, p.changes)
 	for _, g := range p.current {
 		if _, stays := p.roster[g.Folder]; stays && !slices.ContainsFunc(source.Groups, func(other group.Group) bool { return other.Folder == g.Folder }) {
 			p.absent = append(p.absent, g.Folder)
@@ -59,7 +59,7 @@ func planImport(ctx context.Context, admin pb.AdminServiceClient, source *nanocl
 	for _, chat := range reported.GetChats() {
 		chats = append(chats, group.Chat{JID: chat.GetJid(), Name: chat.GetName(), LastActivity: chat.GetLastActivity()})
 	}
-	p.chats = nanoclaw.NewChats(chats, source.Chats)
+	p.chats = importer.NewChats(chats, source.Chats)
 
 	if source.Zone != "" {
 		now, err := admin.Timezone(ctx, &pb.TimezoneRequest{})
@@ -89,7 +89,7 @@ func registeredGroups(ctx context.Context, admin pb.AdminServiceClient) (groups 
 }
 
 // rehearse has the authority say which of tasks it would take.
-func (p *importPlan) rehearse(ctx context.Context, admin pb.AdminServiceClient, tasks []nanoclaw.Task) error {
+func (p *importPlan) rehearse(ctx context.Context, admin pb.AdminServiceClient, tasks []importer.Task) error {
 	if len(tasks) == 0 {
 		return nil
 	}
@@ -108,9 +108,9 @@ func (p *importPlan) rehearse(ctx context.Context, admin pb.AdminServiceClient, 
 		case result.GetOutcome() == "already_imported":
 			p.repeats++
 		case result.GetOutcome() != "imported":
-			p.skipped = append(p.skipped, nanoclaw.Skip("task", t.ID, result.GetReason()))
+			p.skipped = append(p.skipped, importer.Skip("task", t.ID, result.GetReason()))
 		case !p.roster.Holds(t):
-			p.skipped = append(p.skipped, nanoclaw.Skip("task", t.ID, fmt.Sprintf("folder %s is not registered to its chat %q", t.Folder, t.JID)))
+			p.skipped = append(p.skipped, importer.Skip("task", t.ID, fmt.Sprintf("folder %s is not registered to its chat %q", t.Folder, t.JID)))
 		default:
 			p.tasks = append(p.tasks, plannedTask{Task: t, historical: result.GetHistorical(), due: result.GetDue()})
 		}
@@ -118,7 +118,7 @@ func (p *importPlan) rehearse(ctx context.Context, admin pb.AdminServiceClient, 
 	return err
 }
 
-func (p *importPlan) taskMessage(t *nanoclaw.Task) *pb.Task {
+func (p *importPlan) taskMessage(t *importer.Task) *pb.Task {
 	return &pb.Task{
 		Id: t.ID, Group: t.Folder, ChatJid: t.JID, Prompt: t.Prompt, Script: t.Script,
 		ScheduleType: t.Type, ScheduleValue: t.Value, Timezone: t.Zone, ContextMode: t.Context,
@@ -155,7 +155,7 @@ func (p *importPlan) apply(ctx context.Context, admin pb.AdminServiceClient) (re
 	}
 	for _, result := range response.GetResults() {
 		if result.GetOutcome() == "refused" {
-			refused = append(refused, nanoclaw.Skip("task", result.GetTaskId(), result.GetReason()))
+			refused = append(refused, importer.Skip("task", result.GetTaskId(), result.GetReason()))
 		}
 	}
 	return refused, nil
@@ -166,7 +166,7 @@ func stoppedPartWay(err error) error {
 }
 
 func (p *importPlan) applyGroups(ctx context.Context, admin pb.AdminServiceClient) (err error) {
-	for _, folder := range nanoclaw.Removals(p.changes) {
+	for _, folder := range importer.Removals(p.changes) {
 		if _, err := admin.RemoveGroup(ctx, &pb.RemoveGroupRequest{Folder: folder}); err != nil {
 			return err
 		}

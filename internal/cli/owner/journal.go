@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/printable"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

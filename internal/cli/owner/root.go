@@ -9,14 +9,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/settings"
+	"github.com/host-authority/host-authority/internal/core/settings"
 )
 
 // app is the settings, resolved before any command runs.
 type app struct{ settings.Settings }
 
-// Command is the authority program.
-func Command() *cobra.Command {
+// Command is the authority program. The caller supplies demo, because no
+// package of the product imports the simulator.
+func Command(demo *cobra.Command) *cobra.Command {
 	a := &app{}
 	root := &cobra.Command{
 		Use:   "authority",
@@ -35,7 +36,7 @@ func Command() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	section("Run", a.serviceCommands(), a.demoCommands())
+	section("Run", a.serviceCommands(), []*cobra.Command{demo})
 	section("Groups and containers", a.groupCommands(), a.mountCommands(), a.importCommands())
 	section("Vehicles", a.tessieCommands())
 	section("Harnesses", a.harnessCommands())

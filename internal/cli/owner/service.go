@@ -6,8 +6,8 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/heldfs"
 	"github.com/host-authority/host-authority/internal/server"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )

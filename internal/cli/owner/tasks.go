@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/printable"
-	"github.com/host-authority/host-authority/internal/task/schedule"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 

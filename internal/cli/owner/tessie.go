@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/base/jsondoc"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/heldfs"
-	"github.com/host-authority/host-authority/internal/jsondoc"
-	"github.com/host-authority/host-authority/internal/state"
-	"github.com/host-authority/host-authority/internal/tessie/policy"
+	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
 )
 
 func (a *app) tessieCommands() []*cobra.Command {

@@ -49,6 +49,10 @@ const (
 // A refusal is a status with a google.rpc.ErrorInfo whose domain is
 // "host-authority" and whose reason is an error code of the file protocol. A
 // status without one means that the call was not decided and should be repeated.
+//
+// The ErrorInfo's metadata has id_looked_up = "true" if the authority had looked
+// up the request id when it refused. Any other refusal says nothing of what an
+// earlier call with that id did.
 type AuthorityServiceClient interface {
 	// Policy returns the caller's own role and the vehicles it may name.
 	Policy(ctx context.Context, in *PolicyRequest, opts ...grpc.CallOption) (*PolicyResponse, error)
@@ -226,6 +230,10 @@ type AuthorityService_AttachBridgeClient = grpc.BidiStreamingClient[AttachBridge
 // A refusal is a status with a google.rpc.ErrorInfo whose domain is
 // "host-authority" and whose reason is an error code of the file protocol. A
 // status without one means that the call was not decided and should be repeated.
+//
+// The ErrorInfo's metadata has id_looked_up = "true" if the authority had looked
+// up the request id when it refused. Any other refusal says nothing of what an
+// earlier call with that id did.
 type AuthorityServiceServer interface {
 	// Policy returns the caller's own role and the vehicles it may name.
 	Policy(context.Context, *PolicyRequest) (*PolicyResponse, error)

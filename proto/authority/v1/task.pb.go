@@ -1095,7 +1095,9 @@ type TaskChangeResult struct {
 	//	*TaskChangeResult_Refusal
 	//	*TaskChangeResult_Task
 	//	*TaskChangeResult_Receipt
-	Result        isTaskChangeResult_Result `protobuf_oneof:"result"`
+	Result isTaskChangeResult_Result `protobuf_oneof:"result"`
+	// With a refusal: whether the request id had been looked up. See AuthorityService.
+	IdLookedUp    bool `protobuf:"varint,4,opt,name=id_looked_up,json=idLookedUp,proto3" json:"id_looked_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1162,6 +1164,13 @@ func (x *TaskChangeResult) GetReceipt() *CancelTaskResponse {
 		}
 	}
 	return nil
+}
+
+func (x *TaskChangeResult) GetIdLookedUp() bool {
+	if x != nil {
+		return x.IdLookedUp
+	}
+	return false
 }
 
 type isTaskChangeResult_Result interface {
@@ -1343,11 +1352,13 @@ const file_authority_v1_task_proto_rawDesc = "" +
 	"\x06cancel\x18\x05 \x01(\v2\x1f.authority.v1.CancelTaskRequestH\x00R\x06cancelB\v\n" +
 	"\toperation\"O\n" +
 	"\x13ChangeTasksResponse\x128\n" +
-	"\aresults\x18\x01 \x03(\v2\x1e.authority.v1.TaskChangeResultR\aresults\"\xa7\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x1e.authority.v1.TaskChangeResultR\aresults\"\xc9\x01\n" +
 	"\x10TaskChangeResult\x12\x1a\n" +
 	"\arefusal\x18\x01 \x01(\tH\x00R\arefusal\x12/\n" +
 	"\x04task\x18\x02 \x01(\v2\x19.authority.v1.ChangedTaskH\x00R\x04task\x12<\n" +
-	"\areceipt\x18\x03 \x01(\v2 .authority.v1.CancelTaskResponseH\x00R\areceiptB\b\n" +
+	"\areceipt\x18\x03 \x01(\v2 .authority.v1.CancelTaskResponseH\x00R\areceipt\x12 \n" +
+	"\fid_looked_up\x18\x04 \x01(\bR\n" +
+	"idLookedUpB\b\n" +
 	"\x06result\"S\n" +
 	"\vChangedTask\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1e\n" +

@@ -1,0 +1,11 @@
+version: v2
+modules:
+  - path: proto
+lint:
+  use:
+    - STANDARD
+    - COMMENT_RPC
+    - COMMENT_SERVICE
+breaking:
+  use:
+    - WIRE_JSON

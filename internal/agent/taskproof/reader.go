@@ -1,0 +1,237 @@
+package taskproof
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sys/unix"
+
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
+)
+
+const (
+	// Dir is where a container finds its snapshots. No caller can name another.
+	Dir = ipc.ContainerDir
+
+	maxTaskBytes  = 256 << 20
+	maxGroupBytes = 16 << 20
+
+	// readAttempts bounds the rereading of a file that the host keeps replacing.
+	readAttempts = 8
+	// fileClockTick is how far the kernel's coarse clock, which stamps files,
+	// can be behind the clock that dates an operation.
+	fileClockTick = 10 * time.Millisecond
+	// maxClockLead is how far ahead of this container the host's clock may be.
+	maxClockLead = 5 * time.Second
+)
+
+// Reader reads the snapshots of the container that it runs in.
+type Reader struct {
+	getenv func(string) string
+	read   func(name string, maxBytes int64) (file, error)
+}
+
+// NewReader takes its context from the environment that the host gave.
+func NewReader() Reader {
+	return Reader{getenv: os.Getenv, read: func(name string, maxBytes int64) (file, error) { return readFile(Dir, name, maxBytes) }}
+}
+
+// file is one whole, stable read.
+type file struct {
+	data     []byte
+	modified time.Time
+	readOnly bool
+}
+
+func readFile(path, name string, maxBytes int64) (file, error) {
+	dir, err := heldfs.Open(path)
+	if err != nil {
+		return file{}, holdFor(err)
+	}
+	defer dir.Close()
+	if dir.Path() != path {
+		return file{}, Unsafe.holdf("%s leads through a symbolic link", path)
+	}
+	for range readAttempts {
+		var f file
+		var info heldfs.Info
+		f.data, info, err = dir.ReadChecking(name, heldfs.Rule{MaxBytes: maxBytes}, func(fd int) error {
+			// A file that is mounted alone stays on its old inode when the host
+			// replaces it, so the directory must be read-only too.
+			f.readOnly = checkReadOnly(fd) == nil && dir.Control("check", checkReadOnly) == nil
+			return nil
+		})
+		if f.modified = info.Modified; err == nil {
+			return f, nil
+		}
+		if !errors.Is(err, heldfs.ErrChanged) {
+			break
+		}
+	}
+	return file{}, holdFor(err)
+}
+
+func checkReadOnly(fd int) error {
+	const readOnlyFlag = 1 // ST_RDONLY on Linux, MNT_RDONLY on macOS
+	var mount unix.Statfs_t
+	if err := unix.Fstatfs(fd, &mount); err != nil {
+		return err
+	}
+	if mount.Flags&readOnlyFlag == 0 {
+		return errors.New("writable")
+	}
+	return nil
+}
+
+func holdFor(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return Missing.holdf("%v; only main and trusted groups get snapshots, while tasks are on and the host can write them", err)
+	case errors.Is(err, heldfs.ErrTooLarge):
+		return TooLarge.holdf("%v", err)
+	case errors.Is(err, heldfs.ErrChanged):
+		return Changed.holdf("%v; read it again", err)
+	}
+	return Unsafe.holdf("%v", err)
+}
+
+func (f file) protected() error {
+	if !f.readOnly {
+		return Writable.holdf("%s is not on a read-only mount, so this container could have written the snapshot; mount it as authority mounts prints", Dir)
+	}
+	return nil
+}
+
+// view is an inventory that is protected, meant for this group, and fresh.
+type view struct {
+	*Inventory
+	own string
+}
+
+// view reads the task snapshot, which must be at least as new as since.
+func (r Reader) view(since time.Time) (view, error) {
+	f, err := r.read(ipc.TaskSnapshot, maxTaskBytes)
+	if err != nil {
+		return view{}, err
+	}
+	return r.admit(f, since)
+}
+
+func (r Reader) admit(f file, since time.Time) (view, error) {
+	if err := f.protected(); err != nil {
+		return view{}, err
+	}
+	own, err := r.folder()
+	if err != nil {
+		return view{}, err
+	}
+	inventory, err := Parse(f.data)
+	if err != nil {
+		return view{}, err
+	}
+	v := view{inventory, own}
+	if err := v.inScope(r.getenv(ipc.MainVariable)); err != nil {
+		return view{}, err
+	}
+	return v, v.fresh(f.modified, since)
+}
+
+// folder is the group's own. A precheck may be told only its chat.
+func (r Reader) folder() (string, error) {
+	if folder := r.getenv(ipc.FolderVariable); folder != "" {
+		if err := ipc.CheckFolder(folder); err != nil {
+			return "", NoContext.holdf("NANOCLAW_GROUP_FOLDER: %v", err)
+		}
+		return folder, nil
+	}
+	jid := r.getenv(ipc.ChatVariable)
+	if jid == "" {
+		return "", NoContext.holdf("neither NANOCLAW_GROUP_FOLDER nor NANOCLAW_CHAT_JID is set; pass the container's NANOCLAW_ variables on to this program")
+	}
+	f, err := r.read(ipc.GroupSnapshot, maxGroupBytes)
+	if err != nil {
+		return "", err
+	}
+	if err := f.protected(); err != nil {
+		return "", err
+	}
+	groups, err := ParseGroups(f.data)
+	if err != nil {
+		return "", err
+	}
+	return folderOf(groups, jid)
+}
+
+func (v view) foreign(t Task) bool { return t.Folder != v.own }
+
+func (v view) inScope(isMain string) error {
+	switch {
+	case isMain != "" && isMain != "0" && isMain != "1":
+		return NoContext.holdf("NANOCLAW_IS_MAIN is %s, not 0 or 1", quote(isMain))
+	case v.Version != Legacy && v.Folder != v.own:
+		return Scope.holdf("the snapshot is for the group %s, not %s", v.Folder, v.own)
+	case isMain == "0" && slices.ContainsFunc(v.Tasks, v.foreign):
+		return Scope.holdf("the snapshot shows another group's tasks, which only main may see")
+	}
+	return nil
+}
+
+func (v view) fresh(modified, since time.Time) error {
+	// Snapshots are dated to the millisecond.
+	since = since.Truncate(time.Millisecond)
+	if limit := time.Now().Add(maxClockLead); modified.After(limit) || v.GeneratedAt.After(limit) {
+		return Stale.holdf("the snapshot is dated in the future, so its age is unknown")
+	}
+	if v.Version != Legacy && v.GeneratedAt.Before(since) {
+		return Stale.holdf("the snapshot was generated at %s, before %s", schedule.Format(v.GeneratedAt), schedule.Format(since))
+	}
+	if modified.Add(fileClockTick).Before(since) {
+		return Stale.holdf("the snapshot's file was written at %s, before %s", schedule.Format(modified), schedule.Format(since))
+	}
+	return nil
+}
+
+// List returns the tasks that the group may see, from a snapshot at least as
+// new as since, which may be zero. Unless the host said that this is main, they
+// are the group's own.
+func (r Reader) List(since time.Time) ([]Task, error) {
+	v, err := r.view(since)
+	if err != nil {
+		return nil, err
+	}
+	if r.getenv(ipc.MainVariable) != "1" {
+		return slices.DeleteFunc(v.Tasks, v.foreign), nil
+	}
+	return v.Tasks, nil
+}
+
+// Declaration is whether the host has declared native scheduling, and of what.
+type Declaration struct {
+	// Declared is false for a legacy array and for a version-2 envelope.
+	Declared bool `json:"declared"`
+	Capabilities
+}
+
+// Discover returns what the host declares in a snapshot at least as new as
+// since. The result proves nothing about any task.
+func (r Reader) Discover(since time.Time) (Declaration, error) {
+	f, err := r.read(ipc.TaskSnapshot, maxTaskBytes)
+	if err != nil {
+		return Declaration{}, err
+	}
+	// An array declares nothing, whatever its age, mount or rows.
+	if isArray(f.data) && jsontext.Value(f.data).IsValid() {
+		return Declaration{}, nil
+	}
+	v, err := r.admit(f, since)
+	if err != nil || v.Version != Current {
+		return Declaration{}, err
+	}
+	return Declaration{Declared: true, Capabilities: v.Capabilities}, nil
+}

@@ -1,0 +1,70 @@
+package mount
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/host-authority/host-authority/internal/base/hostpath"
+)
+
+// An agent that can write a directory can plant a link there, to steer a later mount.
+
+// resolve follows only links that no agent could have planted.
+func (d *draft) resolve(given string) (hostpath.Route, error) {
+	if err := checkSpelling(given); err != nil {
+		return hostpath.Route{}, err
+	}
+	route, err := hostpath.Resolve(given)
+	if link := d.plantedLink(route); link != "" {
+		// While the allowlist is broken, every link is suspect.
+		return route, cmp.Or(d.allowlist.broken(), fmt.Errorf("it leads through the symbolic link %s, which an agent could have planted; name the real path", link))
+	}
+	if err == nil && !route.Info.IsDir() && !route.Info.Mode().IsRegular() {
+		err = errors.New("only a directory or a regular file can be mounted")
+	}
+	return route, cmp.Or(checkSpelling(route.Real), err)
+}
+
+// plantedLink is the first link of route that lies where agents write, if any does.
+func (d *draft) plantedLink(route hostpath.Route) string {
+	for _, link := range route.Links {
+		if d.agentsMayWrite(link.Path) {
+			return link.Path
+		}
+	}
+	return ""
+}
+
+// agentsMayWrite reports whether an agent could replace path, under any name.
+func (d *draft) agentsMayWrite(path string) bool {
+	return slices.ContainsFunc(d.guards.table.Aliases(path), func(alias string) bool {
+		return d.allowlist.agentsMayWrite(alias) ||
+			slices.ContainsFunc(d.guards.private, func(p place) bool { return hostpath.Within(alias, p.real) })
+	})
+}
+
+// checkNoWriterAbove refuses to hand out source as a path while a running
+// container can write a directory above it. That container could put a link in
+// its way after it was checked, and Docker would follow the link.
+func (d *draft) checkNoWriterAbove(source string) error {
+	if !d.agentsMayWrite(source) {
+		return nil
+	}
+	for pid, table := range hostpath.OtherTables() {
+		for _, m := range table {
+			if !hostpath.Within(m.Mountpoint, extraTarget) || !slices.Contains(strings.Split(m.Options, ","), "rw") {
+				continue
+			}
+			for dir := filepath.Dir(source); dir != "/"; dir = filepath.Dir(dir) {
+				if d.guards.table.IsShownBy(dir, m) {
+					return fmt.Errorf("a running container (process %s) can write %s, and could swap the path for a link; stop it, mount %[2]s instead, or use authority exec", pid, dir)
+				}
+			}
+		}
+	}
+	return nil
+}

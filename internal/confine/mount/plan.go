@@ -1,0 +1,142 @@
+// Package mount decides what a group's container sees of the host, and says so
+// as Docker or bubblewrap arguments.
+//
+// Containers run under the host's own UID, so file modes keep nothing from
+// them: every guarantee of the authority rests on these mounts.
+package mount
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+// Places in the container.
+const (
+	projectTarget = "/workspace/project"
+	extraTarget   = "/workspace/extra"
+	bridgeTarget  = "/usr/local/bin/" + bridgeName
+)
+
+const (
+	bridgeName = "ipc-bridge"
+	maxExtras  = 32
+)
+
+// Request asks for one container's mounts.
+type Request struct {
+	Folder  string
+	Session string // the default session if empty
+	Project string // an absolute path, or empty
+	Extras  []Extra
+	// ByDescriptor is the caller's promise to open each source without following
+	// any link, and to mount what it opened.
+	ByDescriptor bool
+}
+
+// Mount shows Source, a host path with no link in it, at Target.
+type Mount struct {
+	Source, Target string
+	Writable       bool
+	Opaque         bool // the authority cannot see Source
+}
+
+func (m Mount) String() string {
+	access := "read-only"
+	if m.Writable {
+		access = "writable"
+	}
+	if m.Opaque {
+		access += ", opaque"
+	}
+	return fmt.Sprintf("%s at %s, %s", m.Source, m.Target, access)
+}
+
+// Plan is what one container gets.
+type Plan struct {
+	Mounts      []Mount // to be made in this order
+	Environment map[string]string
+	User        string   // uid:gid, the owner of the group's files
+	Hidden      []string // what no other mount of the container may show
+	Notes       []string // for the owner
+}
+
+// Planner makes plans for the groups of one data directory.
+type Planner struct {
+	Core *core.Core
+	// Executable is the authority's own program. ipc-bridge lies beside it.
+	Executable string
+}
+
+// Plan returns the whole plan or, if any mount is refused, the reason for each.
+// Either way the event log has it.
+func (p Planner) Plan(request Request) (*Plan, error) {
+	event := audit.Event{Kind: audit.KindMount, Action: "plan", Group: request.Folder, Subject: cmp.Or(request.Session, string(ipc.DefaultSession)), By: audit.ByOwner}
+	g, err := p.Core.Groups.Identify(request.Folder)
+	if err != nil {
+		return nil, p.Core.Log.Refuse(event, err)
+	}
+	event.JID = g.JID
+	plan, err := p.plan(g, request)
+	if err != nil {
+		return nil, p.Core.Log.Refuse(event, err)
+	}
+	for _, m := range plan.Mounts {
+		event.Args = append(event.Args, m.String())
+	}
+	if err := p.Core.Log.Record(event); err != nil {
+		return nil, err
+	}
+	return plan, nil
+}
+
+// draft is a plan being made.
+type draft struct {
+	Planner
+	Plan
+	group     *group.Group
+	session   ipc.Session
+	request   Request
+	guards    *guards
+	allowlist *allowlist
+}
+
+func (p Planner) plan(g *group.Group, request Request) (*Plan, error) {
+	session, err := ipc.ParseSession(request.Session)
+	if err = cmp.Or(refusal.InvalidRequest.Wrap(err), request.check(g)); err != nil {
+		return nil, err
+	}
+	if err := p.Core.Stores.VerifyMask(); err != nil {
+		return nil, err
+	}
+	guards, err := p.guards()
+	if err != nil {
+		return nil, refusal.Storage.Wrap(err)
+	}
+	d := &draft{Planner: p, group: g, session: session, request: request, guards: guards}
+	d.Environment, d.Hidden = d.environment(), guards.hidden()
+	if err := d.addGroupMounts(); err != nil {
+		return nil, err
+	}
+	if err := d.addOwnerMounts(); err != nil {
+		return nil, refusal.Denied.Wrap(err)
+	}
+	return &d.Plan, nil
+}
+
+func (r Request) check(g *group.Group) error {
+	switch {
+	case len(r.Extras) > maxExtras:
+		return refusal.TooLarge.Errorf("%d additional mounts are asked for, and the limit is %d", len(r.Extras), maxExtras)
+	case r.Project != "" && g.Tier != group.Main:
+		return refusal.Denied.Errorf("%s is %s, and only a main group sees the project", g.Folder, g.Tier)
+	case len(r.Extras) > 0 && g.Tier == group.Untrusted:
+		return refusal.Denied.Errorf("%s is untrusted, so it gets no additional mounts", g.Folder)
+	}
+	return nil
+}

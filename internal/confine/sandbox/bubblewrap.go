@@ -1,0 +1,125 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+// killPatience is how long a killed sandbox gets to end and close its output.
+const killPatience = 2 * time.Second
+
+// ErrNotStarted means that bubblewrap ended before the program began. If it
+// knew why, it wrote that to standard error.
+var ErrNotStarted = errors.New("bubblewrap could not start the program")
+
+// Bubblewrap is one run of bwrap.
+type Bubblewrap struct {
+	Args           []string
+	Env            []string
+	Files          []*os.File // descriptors 3 and up
+	Network        bool       // whether Args share the host's network
+	Stdin          io.Reader  // /dev/null if nil
+	Stdout, Stderr io.Writer
+}
+
+// Run returns the program's exit status. When ctx ends it kills every process
+// of the sandbox, waits for them, and returns ctx's cause.
+func (b Bubblewrap) Run(ctx context.Context) (rc int, err error) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		// Bubblewrap dies with the thread that started it, so the thread is kept
+		// until then. It is never unlocked, so Go discards it and its restrictions.
+		runtime.LockOSThread()
+		if err = refusal.SandboxUnavailable.Wrap(errors.Join(sealInherited(), restrictThread(b.Network))); err == nil {
+			rc, err = b.supervise(ctx)
+		}
+	}()
+	<-done
+	return rc, err
+}
+
+func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
+	program, err := exec.LookPath("bwrap")
+	if err != nil {
+		return 0, refusal.SandboxUnavailable.Errorf("bubblewrap is missing (%w); install the package bubblewrap", err)
+	}
+	statusReader, statusWriter, err := os.Pipe()
+	if err != nil {
+		return 0, refusal.SandboxUnavailable.Wrap(err)
+	}
+	defer statusReader.Close()
+	cmd := exec.CommandContext(ctx, program, slices.Concat([]string{"--json-status-fd", strconv.Itoa(3 + len(b.Files))}, b.Args)...)
+	cmd.Env, cmd.Dir = append([]string{}, b.Env...), "/" // a nil Env would inherit ours
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = b.Stdin, b.Stdout, b.Stderr
+	cmd.ExtraFiles = append(slices.Clone(b.Files), statusWriter)
+	// A terminal's Ctrl-C is for us: we end the sandbox in the order below.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.Cancel = func() error { return nil }
+	cmd.WaitDelay = killPatience
+	err = cmd.Start()
+	_ = statusWriter.Close()
+	if err != nil && ctx.Err() != nil {
+		return killedStatus, context.Cause(ctx)
+	}
+	if err != nil {
+		return 0, refusal.SandboxUnavailable.Wrap(err)
+	}
+	watched := make(chan status, 1)
+	go func() { watched <- watch(ctx, statusReader) }()
+	_ = cmd.Wait() // the status below says more
+	_ = statusReader.SetReadDeadline(time.Now().Add(killPatience))
+
+	switch s := <-watched; {
+	case ctx.Err() != nil && (s.ExitCode == nil || *s.ExitCode == killedStatus):
+		return killedStatus, context.Cause(ctx)
+	case s.ExitCode != nil:
+		return *s.ExitCode, nil
+	case s.whole && (s.PID == 0 || cmd.ProcessState.ExitCode() == 1):
+		return 1, ErrNotStarted
+	}
+	return killedStatus, refusal.Uncertain.Errorf("bubblewrap was ended from outside: %v", cmd.ProcessState)
+}
+
+// status is what bubblewrap has reported.
+type status struct {
+	PID      int  `json:"child-pid"` // of the sandbox's first process, which waits until this is reported
+	ExitCode *int `json:"exit-code"` // only of a program that started
+	whole    bool // whether the reports were read to their end
+}
+
+// watch reads bubblewrap's reports. When ctx ends it kills the sandbox's first
+// process, and the kernel kills the rest. Killing bubblewrap instead would miss
+// a sandbox that is still starting.
+func watch(ctx context.Context, reports io.Reader) (s status) {
+	decoder := jsontext.NewDecoder(reports)
+	err := json.UnmarshalDecode(decoder, &s)
+	if s.PID > 0 {
+		first, _ := os.FindProcess(s.PID) // it cannot fail on Unix
+		kill := sync.OnceFunc(func() {
+			_ = first.Kill()
+			_ = first.Release()
+		})
+		defer kill()
+		defer context.AfterFunc(ctx, kill)()
+	}
+	for err == nil && s.ExitCode == nil {
+		err = json.UnmarshalDecode(decoder, &s)
+	}
+	s.whole = errors.Is(err, io.EOF)
+	return s
+}

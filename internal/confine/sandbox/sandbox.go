@@ -1,0 +1,116 @@
+// Package sandbox runs a program that can write only its workspace and
+// throwaway space, and can read only the system and what was named for it.
+//
+// It uses bubblewrap on Linux and sandbox-exec on macOS. Where neither can
+// confine the program, the program does not run.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"io"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+	"unicode/utf8"
+
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/base/printable"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+const (
+	// WorkspacePath is where a harness and its agent both find the workspace.
+	WorkspacePath = "/workspace/harness"
+	// MaxOutput is the most bytes of each stream that a Result holds.
+	MaxOutput = 64 << 10
+	// MaxTimeout bounds every run.
+	MaxTimeout = 120 * time.Second
+
+	killedStatus = 128 + int(syscall.SIGKILL)
+)
+
+// Spec is one run.
+type Spec struct {
+	// Argv starts with the program's absolute path. The program is shown, with
+	// the links that lead to it; whatever else it needs goes in ReadPaths.
+	Argv      []string
+	Workspace *heldfs.Dir
+	// ReadPaths are shown read-only at their own paths, with the links that lead
+	// to them. One that lies inside a hidden path is refused.
+	ReadPaths []string
+	Network   bool
+	// Timeout is MaxTimeout if it is zero or longer than that.
+	Timeout time.Duration
+	// Hidden paths are never visible, whatever ReadPaths or the system's
+	// allowlist covers. The well-known secrets of the home directory always are hidden.
+	Hidden []string
+}
+
+// Result is what a program that started left behind.
+type Result struct {
+	RC             int    // 128 plus the signal's number if one ended it
+	Stdout, Stderr string // valid UTF-8; a stream that was cut ends in an ellipsis
+	Truncated      bool
+	TimedOut       bool
+}
+
+var errTimeout = errors.New("the program ran out of time")
+
+// Run runs the program to its end, or kills it with all that it started.
+//
+// With refusal.HarnessFailed or refusal.SandboxUnavailable, nothing ran. If ctx
+// ends first, the error is its cause and the Result holds the output so far.
+func Run(ctx context.Context, spec Spec) (Result, error) {
+	if len(spec.Argv) == 0 || slices.ContainsFunc(spec.Argv, func(arg string) bool { return strings.ContainsRune(arg, 0) }) {
+		return Result{}, refusal.HarnessFailed.Errorf("the command is empty or holds a NUL byte")
+	}
+	if spec.Timeout <= 0 || spec.Timeout > MaxTimeout {
+		spec.Timeout = MaxTimeout
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, spec.Timeout, errTimeout)
+	defer cancel()
+
+	var stdout, stderr head
+	rc, err := confine(ctx, spec, &stdout, &stderr)
+	result := Result{RC: rc}
+	var outCut, errCut bool
+	result.Stdout, outCut = stdout.text()
+	result.Stderr, errCut = stderr.text()
+	result.Truncated = outCut || errCut
+	if errors.Is(err, errTimeout) {
+		result.TimedOut, err = true, nil
+	}
+	return result, err
+}
+
+func confine(ctx context.Context, spec Spec, stdout, stderr io.Writer) (int, error) {
+	switch runtime.GOOS {
+	case "linux":
+		return runInBubblewrap(ctx, spec, stdout, stderr)
+	case "darwin":
+		return runInSeatbelt(ctx, spec, stdout, stderr)
+	}
+	return 0, refusal.SandboxUnavailable.Errorf("there is no sandbox for %s; run harnesses on Linux or macOS", runtime.GOOS)
+}
+
+// head keeps the start of a stream and drains the rest, so that a program that
+// says too much is not held up.
+type head struct{ kept []byte }
+
+func (h *head) Write(p []byte) (int, error) {
+	room := MaxOutput + utf8.UTFMax - len(h.kept)
+	h.kept = append(h.kept, p[:min(room, len(p))]...)
+	return len(p), nil
+}
+
+func (h *head) text() (text string, cut bool) {
+	// Unlike strings.ToValidUTF8 this never shrinks, so a cut stays evident.
+	text = string(h.kept)
+	if !utf8.ValidString(text) {
+		text = string([]rune(text))
+	}
+	return printable.Cut(text, MaxOutput), len(text) > MaxOutput
+}

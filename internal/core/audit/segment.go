@@ -1,0 +1,249 @@
+package audit
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+)
+
+// Retention bounds the log's use of the disk.
+type Retention struct {
+	// SegmentBytes is the size at which a new file is begun.
+	SegmentBytes int64
+	// WholeSegments is how many of the newest files keep every event; at least 2.
+	WholeSegments int
+	// EffectBytes bounds the older files, which keep effects alone.
+	EffectBytes int64
+	// KeptBytes bounds the oldest files, which keep the effects that are not of tasks.
+	KeptBytes int64
+}
+
+// DefaultRetention keeps the last 64 MiB whole, 256 MiB of effects before that,
+// and before that 64 MiB of those that are not of tasks.
+var DefaultRetention = Retention{SegmentBytes: 8 << 20, WholeSegments: 8, EffectBytes: 256 << 20, KeptBytes: 64 << 20}
+
+const diskBlock = 4096
+
+var private = heldfs.Rule{Private: true}
+
+// stage is how far a file has been thinned.
+type stage int
+
+const (
+	stageWhole stage = iota
+	stageEffects
+	stageKept
+)
+
+var stages = [...]struct {
+	prefix string
+	// holds is the test that a line passes to reach the stage.
+	holds func(line []byte) bool
+}{stageWhole: {"events-", nil}, stageEffects: {"effects-", isEffect}, stageKept: {"effects-kept-", isKept}}
+
+// segment is one file of the log, named for the first record written to it.
+type segment struct {
+	first uint64
+	stage stage
+	size  int64
+}
+
+func (s segment) name() string { return fmt.Sprintf("%s%012d.jsonl", stages[s.stage].prefix, s.first) }
+
+// list returns the log's files, oldest first. If a crash left a file beside its
+// thinned copy, the fuller one counts.
+func list(dir *heldfs.Dir) ([]segment, error) {
+	var segments []segment
+	err := dir.Scan(func(name string) bool {
+		for stage := range stageKept + 1 {
+			s := segment{stage: stage}
+			if _, err := fmt.Sscanf(name, stages[stage].prefix+"%d.jsonl", &s.first); err == nil && s.name() == name {
+				segments = append(segments, s)
+			}
+		}
+		return true
+	})
+	slices.SortFunc(segments, func(a, b segment) int { return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(a.stage, b.stage)) })
+	return slices.CompactFunc(segments, func(a, b segment) bool { return a.first == b.first }), err
+}
+
+// eachLine visits the finished lines of a file from offset on, and returns the
+// offset after the last one that visit accepted.
+func eachLine(dir *heldfs.Dir, s segment, offset int64, visit func(line []byte) error) (int64, error) {
+	file, info, err := dir.OpenFile(s.name(), os.O_RDONLY, private)
+	if err != nil {
+		return offset, err
+	}
+	defer file.Close()
+	if _, err := file.Seek(offset, io.SeekStart); err != nil || info.Size <= offset {
+		return offset, err
+	}
+	// Longer than any line that Event.bounded lets through.
+	reader := bufio.NewReaderSize(file, 1<<20)
+	for {
+		line, err := reader.ReadSlice('\n')
+		if errors.Is(err, io.EOF) {
+			return offset, nil
+		}
+		if err == nil {
+			err = visit(line)
+		}
+		if err != nil {
+			return offset, err
+		}
+		offset += int64(len(line))
+	}
+}
+
+// recover finds the end of the chain, and cuts off a last line that was never
+// finished. No effect can have followed such a line.
+func (l *Log) recover() (dropped int64, err error) {
+	if l.segments, err = list(l.dir); err != nil {
+		return 0, err
+	}
+	if len(l.segments) == 0 {
+		return 0, l.begin()
+	}
+	for i, s := range l.segments {
+		info, err := l.dir.Lstat(s.name())
+		if err != nil {
+			return 0, err
+		}
+		l.segments[i].size = info.Size
+	}
+	if l.current().stage != stageWhole {
+		return 0, fmt.Errorf("the files after %s are missing; %s", l.dir.Join(l.current().name()), damageAdvice)
+	}
+	end, err := l.findHead(*l.current())
+	if err == nil && end == 0 && len(l.segments) > 1 {
+		_, err = l.findHead(l.segments[len(l.segments)-2])
+	}
+	if err != nil {
+		return 0, err
+	}
+	if l.file, l.fileID, err = l.openForAppend(*l.current()); err != nil {
+		return 0, err
+	}
+	if dropped, l.current().size = l.current().size-end, end; dropped > 0 {
+		err = l.file.Truncate(end)
+	}
+	return dropped, err
+}
+
+const damageAdvice = "move the events-* and effects-* files elsewhere to keep them, and a new log will begin"
+
+func (l *Log) findHead(s segment) (end int64, err error) {
+	var last []byte
+	end, err = eachLine(l.dir, s, 0, func(line []byte) error {
+		last = append(last[:0], line...)
+		return nil
+	})
+	if err != nil || last == nil {
+		return end, err
+	}
+	record, err := parse(last)
+	if err != nil {
+		return 0, fmt.Errorf("the last line of %s is damaged: %w; %s", l.dir.Join(s.name()), err, damageAdvice)
+	}
+	l.head = record.head()
+	return end, nil
+}
+
+func (l *Log) openForAppend(s segment) (*os.File, heldfs.ID, error) {
+	file, info, err := l.dir.OpenFile(s.name(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, private)
+	if err != nil {
+		return nil, heldfs.ID{}, err
+	}
+	if err := l.dir.Sync(); err != nil {
+		return nil, heldfs.ID{}, errors.Join(err, file.Close())
+	}
+	return file, info.ID, nil
+}
+
+// begin starts the file that the next record will open.
+func (l *Log) begin() error {
+	next := segment{first: l.head.seq + 1}
+	file, id, err := l.openForAppend(next)
+	if err != nil {
+		return err
+	}
+	if l.file != nil {
+		_ = l.file.Close() // rotate synced it
+	}
+	l.file, l.fileID, l.segments = file, id, append(l.segments, next)
+	return nil
+}
+
+// rotate makes room before it begins a file, so the bound holds even if it fails.
+func (l *Log) rotate() error {
+	if err := l.breakOn(l.file.Sync()); err != nil {
+		return err
+	}
+	for stage := range stageKept + 1 {
+		for !l.hasRoom(stage) {
+			if err := l.thin(slices.IndexFunc(l.segments, func(s segment) bool { return s.stage == stage })); err != nil {
+				return err
+			}
+		}
+	}
+	return l.begin()
+}
+
+func (l *Log) hasRoom(stage stage) bool {
+	var files int
+	var bytes int64
+	for _, s := range l.segments {
+		if s.stage == stage {
+			files, bytes = files+1, bytes+s.size+diskBlock
+		}
+	}
+	return [...]bool{
+		stageWhole:   files < l.retention.WholeSegments,
+		stageEffects: bytes <= l.retention.EffectBytes,
+		stageKept:    bytes <= l.retention.KeptBytes,
+	}[stage]
+}
+
+// thin replaces a file by what the next stage holds of it, if that is anything.
+func (l *Log) thin(i int) error {
+	old := l.segments[i]
+	var lines []byte
+	if old.stage < stageKept {
+		_, err := eachLine(l.dir, old, 0, func(line []byte) error {
+			if stages[old.stage+1].holds(line) {
+				lines = append(lines, line...)
+			}
+			return nil
+		})
+		if ignoreMissing(err) != nil {
+			return err
+		}
+	}
+	var thinned []segment
+	if len(lines) > 0 {
+		thinned = []segment{{first: old.first, stage: old.stage + 1, size: int64(len(lines))}}
+		if err := l.dir.Replace(thinned[0].name(), lines); err != nil {
+			return err
+		}
+	}
+	if err := ignoreMissing(l.dir.Remove(old.name())); err != nil {
+		return err
+	}
+	l.segments = slices.Replace(l.segments, i, i+1, thinned...)
+	return nil
+}
+
+// ignoreMissing lets the log go on when an owner has deleted an old file.
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,178 @@
+// Package settings turns flags and environment variables into one checked value.
+package settings
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// APIKeyVariable has no flag, because other users can read a command line.
+const APIKeyVariable = "ONECLI_API_KEY" //nolint:gosec // the name, not the key
+
+// Secret is a string that does not print.
+type Secret string
+
+func (Secret) String() string { return "[secret]" }
+
+// GoString keeps %#v from printing it too.
+func (s Secret) GoString() string { return s.String() }
+
+// MarshalText keeps encoders and loggers from printing it too.
+func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// OneCLI says how to reach the credential gateway.
+type OneCLI struct {
+	URL        string
+	APIKey     Secret
+	APIKeyFile string
+	Agent      string
+	ProxyAddr  string
+}
+
+// Settings is the configuration of both programs. After Resolve every path is
+// absolute, except HarnessRegistry, which is off unless the owner made it so.
+type Settings struct {
+	DataDir, IPCDir, RunDir string
+
+	TessieEnabled   bool
+	TasksEnabled    bool
+	HarnessRegistry string
+
+	OneCLI         OneCLI
+	MountAllowlist string
+	Zone           string
+	ApprovalTTL    time.Duration
+	MetricsAddr    string
+	LogLevel       slog.Level
+}
+
+// variables maps each flag to the environment variable that stands in for it.
+var variables = map[string]string{
+	"data-dir":            "DATA_DIR",
+	"ipc-dir":             "AUTHORITY_IPC_DIR",
+	"run-dir":             "AUTHORITY_RUN_DIR",
+	"log-level":           "AUTHORITY_LOG_LEVEL",
+	"tessie-enabled":      "TESSIE_ENABLED",
+	"tasks-enabled":       "TASKS_ENABLED",
+	"harness-registry":    "TALOS_CLI_ANYTHING_REGISTRY",
+	"approval-ttl":        "AUTHORITY_APPROVAL_TTL",
+	"onecli-url":          "ONECLI_URL",
+	"onecli-api-key-file": "ONECLI_API_KEY_FILE",
+	"onecli-agent":        "ONECLI_AGENT",
+	"onecli-proxy-addr":   "ONECLI_PROXY_ADDR",
+	"mount-allowlist":     "MOUNT_ALLOWLIST_PATH",
+	"tz":                  "TZ",
+	"metrics-addr":        "AUTHORITY_METRICS_ADDR",
+}
+
+func usage(flag, text string) string { return text + " ($" + variables[flag] + ")" }
+
+// BindShared adds the flags that both programs take.
+func (s *Settings) BindShared(flags *pflag.FlagSet) {
+	flags.StringVar(&s.DataDir, "data-dir", "", usage("data-dir", "`directory` of the stores, by default $XDG_STATE_HOME/host-authority"))
+	flags.StringVar(&s.IPCDir, "ipc-dir", "", usage("ipc-dir", "`directory` of the groups' task files, by default DATA_DIR/ipc"))
+	flags.StringVar(&s.RunDir, "run-dir", "", usage("run-dir", "`directory` of the sockets, by default $XDG_RUNTIME_DIR/host-authority"))
+	flags.TextVar(&s.LogLevel, "log-level", slog.LevelInfo, usage("log-level", "`level`: debug, info, warn or error"))
+}
+
+// Bind adds every flag of the authority.
+func (s *Settings) Bind(flags *pflag.FlagSet) {
+	s.BindShared(flags)
+	text := func(into *string, flag, help string) { flags.StringVar(into, flag, "", usage(flag, help)) }
+	flags.BoolVar(&s.TessieEnabled, "tessie-enabled", false, usage("tessie-enabled", "let agents read and control vehicles"))
+	flags.BoolVar(&s.TasksEnabled, "tasks-enabled", false, usage("tasks-enabled", "let agents schedule tasks"))
+	text(&s.HarnessRegistry, "harness-registry", "absolute `path` of the harness registry, which turns harnesses on")
+	flags.DurationVar(&s.ApprovalTTL, "approval-ttl", 5*time.Minute, usage("approval-ttl", "how long a harness run waits for the owner"))
+	text(&s.OneCLI.URL, "onecli-url", "`URL` of OneCLI's API")
+	text(&s.OneCLI.APIKeyFile, "onecli-api-key-file", "`file` that holds the OneCLI key, in place of $"+APIKeyVariable)
+	text(&s.OneCLI.Agent, "onecli-agent", "`identifier` of the OneCLI agent that holds the Tessie secret")
+	text(&s.OneCLI.ProxyAddr, "onecli-proxy-addr", "`host:port` of OneCLI's proxy, if not on the API's host")
+	text(&s.MountAllowlist, "mount-allowlist", "`file` that allows additional mounts, by default NanoClaw's")
+	text(&s.Zone, "tz", "the host's IANA `zone`, by default the system's")
+	text(&s.MetricsAddr, "metrics-addr", "`host:port` on which to serve Prometheus metrics")
+}
+
+// Resolve fills in what the parsed flags left unset from the environment, then
+// from the defaults, and checks the result.
+func (s *Settings) Resolve(flags *pflag.FlagSet) error {
+	for name, variable := range variables {
+		flag, value := flags.Lookup(name), strings.TrimSpace(os.Getenv(variable))
+		if flag == nil || flag.Changed || value == "" {
+			continue
+		}
+		if flag.Value.Type() == "bool" && !slices.Contains([]string{"true", "false"}, value) {
+			return fmt.Errorf("%s is %q; it must be true or false", variable, value)
+		}
+		if err := flag.Value.Set(value); err != nil {
+			return fmt.Errorf("%s: %w", variable, err)
+		}
+	}
+	s.OneCLI.APIKey = Secret(strings.TrimSpace(os.Getenv(APIKeyVariable)))
+	if flags.Lookup("approval-ttl") != nil && s.ApprovalTTL <= 0 {
+		return errors.New("AUTHORITY_APPROVAL_TTL must be longer than zero")
+	}
+	return s.resolvePaths()
+}
+
+func (s *Settings) resolvePaths() (err error) {
+	home, _ := os.UserHomeDir()
+	s.DataDir = cmp.Or(s.DataDir, under(os.Getenv("XDG_STATE_HOME"), "host-authority"), under(home, ".local/state/host-authority"))
+	if s.DataDir == "" {
+		return errors.New("there is no home directory to keep data in; set DATA_DIR")
+	}
+	s.IPCDir = cmp.Or(s.IPCDir, filepath.Join(s.DataDir, "ipc"))
+	// Not $TMPDIR: a service and its owner's shell must agree on this path.
+	s.RunDir = cmp.Or(s.RunDir, under(os.Getenv("XDG_RUNTIME_DIR"), "host-authority"), fmt.Sprintf("/tmp/host-authority-%d", os.Geteuid()))
+	s.MountAllowlist = cmp.Or(s.MountAllowlist, under(home, ".config/nanoclaw/mount-allowlist.json"))
+	for _, path := range []*string{&s.DataDir, &s.IPCDir, &s.RunDir, &s.MountAllowlist, &s.OneCLI.APIKeyFile} {
+		if *path == "" {
+			continue
+		}
+		if *path, err = filepath.Abs(*path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Environ is the environment that gives a program these settings.
+func (s *Settings) Environ() []string {
+	flags, copied := pflag.NewFlagSet("", pflag.ContinueOnError), &Settings{}
+	copied.Bind(flags)
+	*copied = *s
+	environ := []string{APIKeyVariable + "=" + string(s.OneCLI.APIKey)}
+	flags.VisitAll(func(flag *pflag.Flag) { environ = append(environ, variables[flag.Name]+"="+flag.Value.String()) })
+	return environ
+}
+
+// under is rest beneath base, or nothing when base is unset.
+func under(base, rest string) string {
+	if base == "" {
+		return ""
+	}
+	return filepath.Join(base, rest)
+}
+
+// SocketName is the name of each socket inside its own directory.
+const SocketName = "authority.sock"
+
+// AgentSocket is where the bridge reaches the authority.
+func (s *Settings) AgentSocket() string { return filepath.Join(s.RunDir, "agent", SocketName) }
+
+// AdminSocket is where the owner and host plugins reach the authority.
+func (s *Settings) AdminSocket() string { return filepath.Join(s.RunDir, "admin", SocketName) }
+
+// Logger writes structured logs to standard error. The text format quotes
+// anything that could act on a terminal.
+func (s *Settings) Logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: s.LogLevel}))
+}

@@ -1,0 +1,102 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/base/hostpath"
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+// The entries of the data directory, and the empty directory that masks them.
+const (
+	TessieDir     = "tessie-authority"
+	AuthorityDir  = "authority"
+	WorkspacesDir = "workspaces"
+	MaskDir       = ".agent-empty"
+)
+
+// Stores is the directories that the authority holds open for its whole life.
+type Stores struct {
+	Data       *heldfs.Dir
+	Tessie     *heldfs.Dir // the policy and the command journal
+	Mask       *heldfs.Dir // always empty
+	Authority  *heldfs.Dir // the database, the event log and the lock
+	Workspaces *heldfs.Dir
+	IPC        *heldfs.Dir
+}
+
+// OpenStores makes what was never provisioned and refuses what is unsafe. It
+// repairs nothing: a loosened store may already have been read or changed.
+func OpenStores(config *settings.Settings) (*Stores, error) {
+	s := &Stores{}
+	if err := s.open(config); err != nil {
+		s.Close()
+		return nil, refusal.Storage.Wrap(err)
+	}
+	return s, nil
+}
+
+func (s *Stores) open(config *settings.Settings) (err error) {
+	if s.Data, err = heldfs.Ensure(config.DataDir); err != nil {
+		return err
+	}
+	if s.Tessie, err = s.Data.EnsureDir(TessieDir, 0o700); err != nil {
+		return err
+	}
+	if s.Authority, err = s.Data.EnsureDir(AuthorityDir, 0o700); err != nil {
+		return err
+	}
+	if err = s.Verify(); err != nil {
+		return err
+	}
+	// The mask must be born with its mode: a crash before a chmod would leave
+	// one that every later start refuses.
+	umask := syscall.Umask(0o022)
+	s.Mask, err = s.Tessie.EnsureDir(MaskDir, 0o555)
+	if syscall.Umask(umask); err != nil {
+		return err
+	}
+	if s.Workspaces, err = s.Data.EnsureDir(WorkspacesDir, 0o700); err != nil {
+		return err
+	}
+	if s.IPC, err = heldfs.Ensure(config.IPCDir); err != nil {
+		return err
+	}
+	for _, private := range []*heldfs.Dir{s.Tessie, s.Authority, s.Workspaces} {
+		if hostpath.Within(private.Path(), s.IPC.Path()) || hostpath.Within(s.IPC.Path(), private.Path()) {
+			return fmt.Errorf("the IPC directory %s overlaps %s; set AUTHORITY_IPC_DIR to a directory of its own", s.IPC.Path(), private.Path())
+		}
+	}
+	// An earlier start may have made these and died before it synced them.
+	return errors.Join(s.VerifyMask(), s.Data.Sync(), s.Tessie.Sync())
+}
+
+// Verify checks that both private stores are still in place, ours and 0700.
+func (s *Stores) Verify() error {
+	return refusal.Storage.Wrap(errors.Join(s.Tessie.Verify(0o700), s.Authority.Verify(0o700)))
+}
+
+// VerifyMask checks that the mask is in place, ours, 0555 and empty.
+func (s *Stores) VerifyMask() error {
+	if err := s.Mask.Verify(0o555); err != nil {
+		return refusal.Storage.Wrap(err)
+	}
+	names, err := s.Mask.Names()
+	if len(names) > 0 {
+		err = fmt.Errorf("%s: %w: it must be empty, and holds %q", s.Mask.Path(), heldfs.ErrUnsafe, names[0])
+	}
+	return refusal.Storage.Wrap(err)
+}
+
+// Close lets go of the directories.
+func (s *Stores) Close() {
+	for _, dir := range []*heldfs.Dir{s.Data, s.Tessie, s.Mask, s.Authority, s.Workspaces, s.IPC} {
+		if dir != nil {
+			dir.Close()
+		}
+	}
+}

@@ -1,0 +1,114 @@
+package bench
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+func BenchmarkPolicyOverGRPC(b *testing.B) {
+	h := newHost(b).start(numbered(20 * *scale)...)
+	compare(b, "`Policy` over gRPC", func() { h.ok(h.Agent.Policy(b.Context(), &pb.PolicyRequest{Group: "read"})) }, h.healthCheck)
+}
+
+func BenchmarkPolicyFile(b *testing.B) {
+	h := newHost(b).start(numbered(20 * *scale)...)
+	compare(b, "`policy` task file to reply", h.byFile("read", ipc.Policy{}), h.echo(), h.healthCheck)
+}
+
+func BenchmarkSustained(b *testing.B) {
+	folders := numbered(50 * *scale)
+	h := newHost(b).start(folders...)
+	chats := `"read@chat.test"`
+	for _, folder := range folders {
+		chats += fmt.Sprintf(",%q", coretest.JID(folder))
+	}
+	h.InstallPolicy(strings.Replace(testbed.Policy, `"read@chat.test"`, chats, 1))
+	ours, floor := h.sustain(folders, `"status":200`), h.sustain(h.echoes(len(folders)), `"payload"`)
+	var our, its samples
+	for b.Loop() {
+		our.time(ours)
+		its.time(floor)
+	}
+	figure(fmt.Sprintf("Sustained `policy` files from %d groups", len(folders)), "%.0f a second; a bare file echo does %.0f",
+		sustained/our.ms(50)*1000, sustained/its.ms(50)*1000)
+}
+
+const sustained = 5000
+
+// sustain returns a function that asks for that many policies, four at a time
+// in each group. It shares the cores with what it measures, and reads each reply.
+func (h *host) sustain(folders []string, want string) func() {
+	replies, senders, reply := h.replies(folders...), map[string]string{}, make([]byte, 4096)
+	send := func(folder string) {
+		id := ipc.NewID()
+		senders[h.ReplyPath(folder, id)] = folder
+		request := `{"type":"tessie_request","requestId":"` + id + `","sessionName":"default","payload":"policy"}`
+		expect.OK(h.b, bareWrite(h.TaskPath(folder, id+".json"), []byte(request)))
+	}
+	return func() {
+		sent := 4 * len(folders)
+		for _, folder := range slices.Repeat(folders, 4) {
+			send(folder)
+		}
+		for len(senders) > 0 {
+			for _, path := range replies.next() {
+				if n, err := bareTake(path, reply); err != nil || !bytes.Contains(reply[:n], []byte(want)) {
+					h.b.Fatalf("%v: %s", err, reply[:n])
+				}
+				if sent++; sent <= sustained {
+					send(senders[path])
+				}
+				delete(senders, path)
+			}
+		}
+	}
+}
+
+func BenchmarkIdle(b *testing.B) {
+	const period = 10 * time.Second
+	folders := numbered(200**scale - 2)
+	h := newHost(b).start(folders...)
+	// As after a boot: the groups were added in an earlier life.
+	h.authority.Stop()
+	h.bridge.Stop()
+	h.start()
+	time.Sleep(period / 2)
+	before := h.cpuNanoseconds()
+	for b.Loop() {
+		time.Sleep(period)
+	}
+	measure := fmt.Sprintf("Idle with %d groups, both processes", len(folders)+2)
+	figure(measure+": CPU", "%.3f%% of a core", 100*(h.cpuNanoseconds()-before)/float64(b.Elapsed()))
+	figure(measure+": resident memory", "%.1f MiB (%.1f anonymous)", h.sum("status", "VmRSS:")/1024, h.sum("status", "RssAnon:")/1024)
+}
+
+func (h *host) cpuNanoseconds() float64 { return h.sum("task/*/schedstat", "") }
+
+// sum adds up the number after label in some files under /proc, for both programs.
+func (h *host) sum(pattern, label string) (total float64) {
+	for _, process := range []*testbed.Process{h.authority, h.bridge} {
+		paths, err := filepath.Glob(fmt.Sprintf("/proc/%d/%s", process.Process.Pid, pattern))
+		expect.OK(h.b, err)
+		for _, path := range paths {
+			text, err := os.ReadFile(path)
+			expect.OK(h.b, err)
+			_, after, _ := strings.Cut(string(text), label)
+			var value float64
+			h.ok(fmt.Sscan(after, &value))
+			total += value
+		}
+	}
+	return total
+}

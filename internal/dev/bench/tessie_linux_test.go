@@ -1,0 +1,175 @@
+package bench
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"golang.org/x/sys/unix"
+
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+const red = "/" + simulator.OwnedVIN
+
+type gatewayAddress struct{ URL, Key, Proxy string }
+
+// serveSimulator runs in a process of its own, so that a floor's requests cross
+// between processes as ours do. Its arguments are the number of cars, and
+// whether the vehicle list changes between requests.
+func serveSimulator(args []string) error {
+	sim, err := simulator.Start()
+	cars, countErr := strconv.Atoi(args[0])
+	if err != nil || countErr != nil {
+		return errors.Join(err, countErr)
+	}
+	sim.SetCars(cars)
+	if args[1] == "true" {
+		sim.Intercept(func(request simulator.Request) *simulator.Fault {
+			if request.Path == "/vehicles" {
+				sim.Edit(simulator.OwnedVIN, func(c *simulator.Car) { c.Updated = c.Updated.Add(time.Millisecond) })
+			}
+			return nil
+		})
+	}
+	address, err := json.Marshal(gatewayAddress{URL: sim.OneCLI().URL, Key: string(sim.OneCLI().APIKey), Proxy: sim.ProxyAddr()})
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%s\n", address)
+	select {}
+}
+
+// withCars points the host at a simulator, and returns a way to make the floor's requests.
+func (h *host) withCars(cars int, moving bool) (request func(method, path string) func()) {
+	var gateway gatewayAddress
+	expect.OK(h.b, json.Unmarshal(h.play("simulator", strconv.Itoa(cars), strconv.FormatBool(moving)), &gateway))
+	h.OneCLI = settings.OneCLI{URL: gateway.URL, APIKey: settings.Secret(gateway.Key), Agent: simulator.Agent}
+
+	lookup, err := http.NewRequest(http.MethodGet, gateway.URL+"/api/container-config?agent="+simulator.Agent, nil)
+	expect.OK(h.b, err)
+	lookup.Header.Set("Authorization", "Bearer "+gateway.Key)
+	response, err := http.DefaultClient.Do(lookup)
+	expect.OK(h.b, err)
+	var route struct {
+		Env map[string]string `json:"env"`
+		CA  string            `json:"caCertificate"`
+	}
+	expect.OK(h.b, json.UnmarshalRead(response.Body, &route), response.Body.Close())
+	proxy, err := url.Parse(route.Env["HTTPS_PROXY"])
+	expect.OK(h.b, err)
+	proxy.Host = gateway.Proxy
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(route.CA))
+	client := &http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(proxy), TLSClientConfig: &tls.Config{RootCAs: roots}, DisableCompression: true}}
+
+	return func(method, path string) func() {
+		return func() {
+			request, err := http.NewRequest(method, "https://api.tessie.com"+path, nil)
+			expect.OK(h.b, err)
+			response, err := client.Do(request)
+			expect.OK(h.b, err)
+			_, err = io.Copy(io.Discard, response.Body)
+			expect.OK(h.b, err, response.Body.Close())
+			if response.StatusCode != http.StatusOK {
+				h.b.Fatal(response.Status)
+			}
+		}
+	}
+}
+
+func (h *host) vehicle(folder string, v ipc.Vehicle) func() {
+	return func() {
+		response, err := h.Agent.Request(h.b.Context(), &pb.RequestRequest{
+			Group: folder, RequestId: ipc.NewID(), Method: v.Method, Path: v.Path, Confirmation: v.Confirmation,
+		})
+		if err != nil || response.GetStatus() != http.StatusOK {
+			h.b.Fatal(response, err)
+		}
+	}
+}
+
+var (
+	readState = ipc.Vehicle{Method: "GET", Path: red + "/state"}
+	lock      = ipc.Vehicle{Method: "POST", Path: red + "/command/lock", Confirmation: new("Red:lock")}
+)
+
+func BenchmarkStateRead(b *testing.B) {
+	for _, c := range []struct {
+		folder string
+		cars   int
+		moving bool
+	}{{"owner", 1, false}, {"read", 1, false}, {"owner", 100 * *scale, false}, {"read", 100 * *scale, false}, {"read", 1, true}, {"read", 100 * *scale, true}} {
+		name := fmt.Sprintf("%s role, fleet of %d", c.folder, c.cars)
+		if c.moving {
+			name += " that changes each time"
+		}
+		b.Run(name, func(b *testing.B) {
+			h := newHost(b)
+			request := h.withCars(c.cars, c.moving)
+			h.start()
+			compareWithCall(b, "State read, "+name, h.vehicle(c.folder, readState), all(request("GET", "/vehicles"), request("GET", readState.Path)), h.healthCheck)
+		})
+	}
+}
+
+func BenchmarkStateReadByFile(b *testing.B) {
+	h := newHost(b)
+	request := h.withCars(1, false)
+	h.start()
+	compare(b, "State read by task file", h.byFile("owner", readState), h.echo(), h.healthCheck, request("GET", "/vehicles"), request("GET", readState.Path))
+}
+
+// journalFiles returns the floor of an intent and its receipt, each synced with its directory.
+func (h *host) journalFiles() func() {
+	dir, err := os.Open(h.b.TempDir())
+	expect.OK(h.b, err)
+	h.b.Cleanup(func() { _ = dir.Close() })
+	write := func(path string) {
+		file, err := os.Create(path)
+		expect.OK(h.b, err)
+		_, err = file.Write(make([]byte, 200))
+		expect.OK(h.b, err, file.Sync(), file.Close())
+	}
+	return func() {
+		path := filepath.Join(dir.Name(), ipc.NewID())
+		write(path)
+		expect.OK(h.b, dir.Sync())
+		write(path + ".new")
+		expect.OK(h.b, os.Rename(path+".new", path), dir.Sync())
+	}
+}
+
+func BenchmarkControl(b *testing.B) {
+	for _, byFile := range []bool{false, true} {
+		b.Run(fmt.Sprint("by file ", byFile), func(b *testing.B) {
+			h := newHost(b)
+			request := h.withCars(1, false)
+			for i := range 1000 * *scale {
+				expect.OK(b, os.WriteFile(fmt.Sprintf("%s/tessie-authority/command-%064x.json", h.DataDir, i), nil, 0o600))
+			}
+			unix.Sync()
+			h.start()
+			floor := []func(){request("GET", "/vehicles"), h.appendAndSync(), h.journalFiles(), request("POST", lock.Path)}
+			if byFile {
+				compare(b, "Control by task file", h.byFile("owner", lock), append(floor, h.durableEcho(), h.healthCheck)...)
+			} else {
+				compare(b, "Control", h.vehicle("owner", lock), floor...)
+			}
+		})
+	}
+}

@@ -1,0 +1,136 @@
+// Package demo shows the three powers with the real programs and a simulated
+// car, and checks that each step turns out as it tells.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/dev/sample"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+)
+
+var policy = fmt.Sprintf(`{
+  "schema_version": 2,
+  "vehicle_selection": "explicit",
+  "owner_chats": ["demo:main"],
+  "control_chats": ["demo:family"],
+  "read_chats": ["demo:guests"],
+  "vehicles": [{"vin": %q, "alias": "Red", "shared": false}],
+  "default_vehicle": "Red",
+  "low_battery_percent": 20
+}
+`, simulator.OwnedVIN)
+
+// Run narrates the demo to out. With keep it then goes on until ctx ends.
+func Run(ctx context.Context, out io.Writer, keep bool) error {
+	root, err := os.MkdirTemp("/tmp", "authority-demo-") // short enough for sockets
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(root)
+	sim, err := simulator.Start()
+	if err != nil {
+		return err
+	}
+	defer sim.Close()
+	ctx, stop := context.WithCancel(ctx)
+	s := &stage{ctx: ctx, out: out, root: root, sim: sim}
+	defer func() {
+		stop()
+		for _, service := range s.services {
+			_ = service.Wait() // it was told to stop
+		}
+	}()
+
+	s.setUp()
+	s.car()
+	s.harness()
+	s.tasks()
+	s.say("\nThe record")
+	s.run(s.owner("log", "verify")).ends(0, "The chain holds")
+	s.say("\nEvery step turned out as told.")
+	if keep {
+		s.keep()
+	}
+	if s.err != nil {
+		log, _ := os.ReadFile(filepath.Join(root, "authority.log"))
+		return fmt.Errorf("the demo failed: %w\nthe authority said:\n%s", s.err, log)
+	}
+	return nil
+}
+
+func (s *stage) setUp() {
+	self, err := os.Executable()
+	s.check(err)
+	self, err = filepath.EvalSymlinks(self)
+	s.check(err)
+	s.bin = filepath.Dir(self)
+	if _, err := os.Stat(filepath.Join(s.bin, "ipc-bridge")); err != nil {
+		s.check(fmt.Errorf("ipc-bridge must lie beside authority: %w", err))
+	}
+	notes, err := sample.Install(filepath.Join(s.root, "harness"))
+	if s.check(errors.Join(err, os.WriteFile(filepath.Join(s.root, "policy.json"), []byte(policy), 0o600))); s.err != nil {
+		return
+	}
+	s.Settings = settings.Settings{
+		DataDir: filepath.Join(s.root, "data"), IPCDir: filepath.Join(s.root, "data", "ipc"), RunDir: filepath.Join(s.root, "run"),
+		MountAllowlist: filepath.Join(s.root, "mount-allowlist.json"), ApprovalTTL: 5 * time.Minute,
+		TessieEnabled: true, OneCLI: s.sim.OneCLI(), TasksEnabled: true, HarnessRegistry: notes.Registry,
+	}
+
+	s.say("Starting the authority, the bridge and a simulated car in %s.", s.root)
+	s.startAuthority()
+	for _, g := range [][2]string{{"main", "main"}, {"family", "trusted"}, {"guests", "trusted"}} {
+		s.quietly(s.owner("group", "add", g[0], "--jid", "demo:"+g[0], "--tier", g[1])).ends(0)
+	}
+	s.quietly(s.owner("policy", "install", "policy.json")).ends(0)
+	s.serve("bridge.log", filepath.Join(s.bin, "ipc-bridge"), "serve")
+	s.say("Three chats have agents: main owns the car, family may control it, and guests may only read.")
+
+	probe := s.quietly(s.owner("exec", "main", "--", "true"))
+	if s.contained = probe.code == 0; s.contained {
+		s.say("Each agent runs in a container of its own, made by authority exec.")
+	} else {
+		s.say("No container can start here, so the agents run on the host:")
+		probe.show()
+	}
+}
+
+func (s *stage) keep() {
+	script := "export PATH=" + shellescape.Quote(s.bin) + ":\"$PATH\"\n"
+	for _, pair := range s.Environ() {
+		if !strings.HasSuffix(pair, "=") {
+			script += "export " + shellescape.Quote(pair) + "\n"
+		}
+	}
+	path := filepath.Join(s.root, "env")
+	s.check(os.WriteFile(path, []byte(script), 0o600))
+	agent := "authority exec family -- ipc-bridge agent"
+	if !s.contained {
+		agent = "ipc-bridge agent --dir $AUTHORITY_IPC_DIR/family"
+	}
+	s.say(`
+It is all still running, and the car is unlocked. In another terminal, try:
+
+  . %s
+  %[2]s control lock
+  %[2]s harness run notes show &
+  authority approvals
+  authority doctor
+  authority log
+
+Press Ctrl-C here to stop it and remove %[3]s.`, path, agent, s.root)
+	if s.err == nil {
+		<-s.ctx.Done()
+	}
+}

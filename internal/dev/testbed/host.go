@@ -1,0 +1,219 @@
+package testbed
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+// Patience is how long a test waits for what should come at once. It is no
+// claim about speed.
+const Patience = 30 * time.Second
+
+// Host is one installation in a temporary directory. Change its Settings
+// before starting a process.
+type Host struct {
+	*settings.Settings
+	// Root holds the data and run directories, and is the programs' home.
+	Root                 string
+	AgentConn, AdminConn *grpc.ClientConn
+	Agent                pb.AuthorityServiceClient
+	Admin                pb.AdminServiceClient
+
+	t testing.TB
+}
+
+// New returns a host on which nothing runs yet and every power is off.
+func New(t testing.TB) *Host {
+	t.Helper()
+	h := &Host{Settings: coretest.Settings(t), t: t}
+	h.Root = filepath.Dir(h.DataDir)
+	h.AgentConn, h.AdminConn = h.dial(h.AgentSocket()), h.dial(h.AdminSocket())
+	h.Agent, h.Admin = pb.NewAuthorityServiceClient(h.AgentConn), pb.NewAdminServiceClient(h.AdminConn)
+	return h
+}
+
+func (h *Host) dial(socket string) *grpc.ClientConn {
+	conn, err := rpc.Dial(socket)
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	h.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// Environ is the whole environment of the host's programs.
+func (h *Host) Environ() []string {
+	return append(h.Settings.Environ(), "PATH="+filepath.Dir(Binary(h.t, "authority"))+":"+os.Getenv("PATH"), "HOME="+h.Root)
+}
+
+// Command prepares one of the two programs with the host's settings.
+func (h *Host) Command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(Binary(h.t, program), args...)
+	cmd.Env, cmd.Dir = h.Environ(), h.Root
+	return cmd
+}
+
+// Result is how a command ended.
+type Result struct {
+	Stdout, Stderr string
+	Code           int
+}
+
+// Finish runs cmd to its end.
+func Finish(t testing.TB, cmd *exec.Cmd) Result {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); err != nil && !errors.As(err, new(*exec.ExitError)) {
+		t.Fatal(err)
+	}
+	return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
+}
+
+// Try runs an authority command.
+func (h *Host) Try(args ...string) Result {
+	h.t.Helper()
+	return Finish(h.t, h.Command("authority", args...))
+}
+
+// Run runs an authority command that must succeed, and returns its output.
+func (h *Host) Run(args ...string) string {
+	h.t.Helper()
+	result := h.Try(args...)
+	if result.Code != 0 {
+		h.t.Fatalf("authority %s: exit %d\n%s%s", strings.Join(args, " "), result.Code, result.Stdout, result.Stderr)
+	}
+	return result.Stdout
+}
+
+// AddGroup registers folder for coretest.JID(folder) with the running authority.
+func (h *Host) AddGroup(folder, tier string) {
+	h.t.Helper()
+	_, err := h.Admin.AddGroup(h.t.Context(), &pb.AddGroupRequest{Group: &pb.Group{Folder: folder, Jid: coretest.JID(folder), Tier: tier}})
+	if err != nil {
+		h.t.Fatal(err)
+	}
+}
+
+// Process is a running program. It is killed when the test ends.
+type Process struct {
+	*exec.Cmd
+	output string
+	exited chan struct{}
+}
+
+// Start starts cmd and keeps its output, which a failed test prints.
+func (h *Host) Start(cmd *exec.Cmd) *Process {
+	h.t.Helper()
+	output, err := os.CreateTemp(h.Root, "output-")
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	defer output.Close()
+	cmd.Stdout, cmd.Stderr = output, output
+	if err := cmd.Start(); err != nil {
+		h.t.Fatal(err)
+	}
+	p := &Process{Cmd: cmd, output: output.Name(), exited: make(chan struct{})}
+	go func() {
+		_ = cmd.Wait() // Exit reports how it ended
+		close(p.exited)
+	}()
+	h.t.Cleanup(func() {
+		if p.Kill(); h.t.Failed() {
+			text := p.Output()
+			h.t.Logf("%s said:\n%s", filepath.Base(cmd.Path), text[max(0, len(text)-4096):])
+		}
+	})
+	return p
+}
+
+// Serve starts the authority and waits until both sockets answer.
+func (h *Host) Serve() *Process {
+	h.t.Helper()
+	p := h.Start(h.Command("authority", "serve"))
+	Eventually(h.t, "the authority serves", func() bool {
+		if p.Exited() {
+			h.t.Fatalf("the authority ended: %s", p.Output())
+		}
+		return h.Serving()
+	})
+	return p
+}
+
+// Serving reports whether both sockets answer.
+func (h *Host) Serving() bool {
+	for _, conn := range []*grpc.ClientConn{h.AgentConn, h.AdminConn} {
+		if _, err := healthpb.NewHealthClient(conn).Check(context.Background(), &healthpb.HealthCheckRequest{}); err != nil {
+			conn.ResetConnectBackoff()
+			return false
+		}
+	}
+	return true
+}
+
+// Bridge starts the bridge.
+func (h *Host) Bridge() *Process {
+	h.t.Helper()
+	return h.Start(h.Command("ipc-bridge", "serve"))
+}
+
+// Output is all that the process has printed.
+func (p *Process) Output() string {
+	text, _ := os.ReadFile(p.output)
+	return string(text)
+}
+
+// Exited reports whether the process has ended.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// Exit waits for the process to end and returns its exit code.
+func (p *Process) Exit() int {
+	<-p.exited
+	return p.ProcessState.ExitCode()
+}
+
+// Stop asks the process to end and returns its exit code.
+func (p *Process) Stop() int {
+	_ = p.Process.Signal(syscall.SIGTERM)
+	return p.Exit()
+}
+
+// Kill ends the process at once.
+func (p *Process) Kill() {
+	_ = p.Process.Kill()
+	<-p.exited
+}
+
+// Eventually waits until holds does.
+func Eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}

@@ -1,0 +1,198 @@
+package torture_test
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/torture/disk"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+// takeReply removes and returns the reply to id, as a client does. It returns
+// fs.ErrNotExist if ctx ends, or gone holds, before there is one.
+func takeReply(ctx context.Context, groupDir, id string, gone func() bool) ([]byte, error) {
+	file := filepath.Join(groupDir, ipc.DefaultSession.InputDir(), ipc.ReplyName(id))
+	for ; ; time.Sleep(2 * time.Millisecond) {
+		last := ctx.Err() != nil || gone()
+		reply, err := os.ReadFile(file)
+		if err == nil {
+			return reply, os.Remove(file)
+		}
+		if last || !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+}
+
+// client is an agent with one control under way through the bridge.
+type client struct {
+	*rig
+	id     string
+	bridge *disk.Program
+	// answered is whether any reply was published, and refused whether one said
+	// that nothing was done.
+	answered, refused, done bool
+}
+
+func (c *client) write(id string, body ipc.Body) {
+	c.t.Helper()
+	file := must(ipc.Request{ID: id, Session: ipc.DefaultSession, Body: body}.Encode())(c.t)
+	c.check(c.disk.Put(filepath.Join(c.IPCDir, folder, ipc.TasksDir, id+ipc.RequestSuffix), file))
+}
+
+func (c *client) startBridge(fault *disk.Fault) {
+	c.t.Helper()
+	c.bridge = must(c.disk.Start(c.Command("ipc-bridge", "serve"), fault))(c.t)
+}
+
+func (c *client) roundTrip(id string, body ipc.Body) {
+	c.t.Helper()
+	c.write(id, body)
+	if _, err := takeReply(c.ctx(), filepath.Join(c.IPCDir, folder), id, c.bridge.Exited); err != nil {
+		c.t.Fatalf("the bridge does not serve: %v", err)
+	}
+}
+
+// listen notes the reply, if one comes before ctx or the bridge ends.
+func (c *client) listen(ctx context.Context) {
+	c.t.Helper()
+	file, err := takeReply(ctx, filepath.Join(c.IPCDir, folder), c.id, c.bridge.Exited)
+	if errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	c.check(err)
+	failure := must(ipc.ParseReply(file))(c.t).Error
+	c.answered, c.done = true, c.done || failure == nil
+	c.refused = c.refused || failure != nil && failure.Code != refusal.Uncertain
+}
+
+// kill kills both programs, and notes a reply that was published at the last moment.
+func (c *client) kill() {
+	c.t.Helper()
+	c.disk.Kill()
+	c.listen(c.ctx())
+}
+
+// cutPower may leave a published reply empty. Its client ran on the same
+// machine, so replies are not synced.
+func (c *client) cutPower(loss disk.Loss) {
+	c.t.Helper()
+	c.check(c.disk.CutPower(loss))
+	reply := filepath.Join(c.IPCDir, folder, ipc.DefaultSession.InputDir(), ipc.ReplyName(c.id))
+	if info, err := os.Stat(reply); err == nil && info.Size() == 0 {
+		c.answered = true
+		c.check(os.Remove(reply))
+	}
+}
+
+// finish starts both programs with nothing in the control's way, and waits for
+// a later control of the same group, which cannot overtake it.
+func (c *client) finish() {
+	c.t.Helper()
+	c.serve()
+	c.check(c.setPaused(false))
+	c.startBridge(nil)
+	later := "f" + ipc.NewID()[1:]
+	c.roundTrip(later, share(later))
+	if c.effects.take(later); !c.answered {
+		c.listen(c.ctx())
+	}
+	if c.kill(); !c.answered {
+		c.t.Fatal("the request was lost")
+	}
+}
+
+// bridgeTrial has the fault strike a running bridge while it carries a control
+// or, if inherited is set, a starting bridge that finds one claimed.
+func (r *rig) bridgeTrial(p plan, inherited bool) disk.Trace {
+	// Files of the same instant go in order of name.
+	c := &client{rig: r, id: "0" + ipc.NewID()[1:]}
+	r.serve()
+	if inherited {
+		c.write(c.id, share(c.id))
+		c.claimAndDie()
+		c.startBridge(&p.fault)
+	} else {
+		c.startBridge(nil)
+		c.roundTrip(ipc.NewID(), ipc.Policy{})
+		c.bridge.Set(p.fault)
+		c.write(c.id, share(c.id))
+	}
+	if p.fault.Lasting || p.ending == killThenCut {
+		c.listen(r.untilStruck(c.bridge))
+	} else if c.listen(r.ctx()); !c.answered && !c.bridge.Exited() {
+		r.t.Fatal("the bridge does not get over a passing fault")
+	}
+	trace := c.bridge.Trace()
+	if c.kill(); p.ending == killThenCut {
+		c.finish()
+	}
+	c.cutPower(p.ending.loss())
+	c.finish()
+
+	effects := r.effects.take(c.id)
+	switch {
+	case len(effects) > 1:
+		r.t.Fatalf("the request had %d effects", len(effects))
+	case len(effects) == 1 && c.refused:
+		r.t.Fatal("a refusal turned into an effect")
+	case len(effects) == 0 && c.done:
+		r.t.Fatal("the request was acknowledged and had no effect")
+	case p.fault.Step == 0 && !c.refused && !c.done:
+		r.t.Fatal("the request is uncertain even without a fault")
+	}
+	return trace
+}
+
+// claimAndDie runs a bridge until the authority has heard from it, and kills it
+// before there is an answer. The claim is then durable, and will be refused.
+func (c *client) claimAndDie() {
+	c.t.Helper()
+	asked, release := make(chan struct{}), make(chan struct{})
+	c.sim.InterceptLookup(func(simulator.Request) *simulator.Fault {
+		c.sim.InterceptLookup(nil)
+		close(asked)
+		<-release
+		return nil
+	})
+	defer close(release)
+	c.startBridge(nil)
+	select {
+	case <-asked:
+	case <-c.ctx().Done():
+		c.t.Fatal("the bridge does not submit the request")
+	}
+	c.bridge.Kill()
+	c.check(c.setPaused(true))
+	c.check(c.disk.SyncAll())
+}
+
+func TestBridge(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		name              string
+		paused, inherited bool
+		delicate          []string
+	}{
+		{name: "bridge with a control"},
+		{name: "bridge with a refusal", paused: true, delicate: []string{"sync " + dataDir + "/ipc/.bridge/*"}},
+		{name: "bridge start with a claim", inherited: true, delicate: []string{"statx " + dataDir + "/ipc/" + folder}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.watchControls()
+			r.serve()
+			r.check(r.addGroup())
+			r.check(r.setPaused(c.paused))
+			r.sweep(c.name, func(p plan) disk.Trace { return r.bridgeTrial(p, c.inherited) }, c.delicate...)
+		})
+	}
+}

@@ -1,4 +1,0 @@
-package nanoclaw
-
-// ReadCopy lets the fuzzer parse a file without waiting for it to be at rest.
-var ReadCopy = readCopy

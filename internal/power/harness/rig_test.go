@@ -1,0 +1,236 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/confine/sandbox"
+	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/sample"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/power/harness/approval"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+// rig is a runner on a real data directory, with the sample harness and the trusted group family.
+type rig struct {
+	*Runner
+	t      testing.TB
+	config *settings.Settings
+	notes  *sample.Harness
+	shut   func()
+	calls  sync.WaitGroup
+}
+
+func newRig(t testing.TB, configure ...func(*settings.Settings)) *rig {
+	t.Helper()
+	r := &rig{t: t, config: coretest.Settings(t)}
+	r.notes = must(sample.Install(filepath.Join(filepath.Dir(r.config.DataDir), "tools")))
+	r.config.HarnessRegistry = r.notes.Registry
+	for _, change := range configure {
+		change(r.config)
+	}
+	r.open()
+	coretest.AddGroup(t, r.core, "family", group.Trusted)
+	return r
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func (r *rig) ok(errs ...error) {
+	r.t.Helper()
+	expect.OK(r.t, errs...)
+}
+
+func (r *rig) open() {
+	var c *core.Core
+	c, r.shut = coretest.Open(r.t, r.config)
+	r.Runner = New(c)
+	r.t.Cleanup(func() {
+		r.Close()
+		r.calls.Wait()
+	})
+}
+
+func (r *rig) restart() {
+	r.Close()
+	r.calls.Wait()
+	r.shut()
+	r.open()
+}
+
+func call(id, subcommand string, args ...string) Request {
+	return Request{Folder: "family", ID: id, WrittenAt: time.Now(), Name: sample.Name, Subcommand: subcommand, Args: args}
+}
+
+// delivery is a call that is under way.
+type delivery struct {
+	t      testing.TB
+	leave  context.CancelFunc
+	done   chan struct{}
+	result sandbox.Result
+	err    error
+}
+
+func (r *rig) send(request Request) *delivery {
+	ctx, leave := context.WithCancel(r.t.Context())
+	d := &delivery{t: r.t, leave: leave, done: make(chan struct{})}
+	r.calls.Go(func() {
+		defer close(d.done)
+		d.result, d.err = r.Run(ctx, request)
+	})
+	return d
+}
+
+// ends waits for the call to end with the code, which is empty for a result.
+func (d *delivery) ends(want refusal.Code) sandbox.Result {
+	d.t.Helper()
+	select {
+	case <-d.done:
+	case <-time.After(testbed.Patience):
+		d.t.Fatal("the call did not end")
+	}
+	expect.Refused(d.t, d.err, want)
+	return d.result
+}
+
+// ask sends the request and waits until the owner is asked about it.
+func (r *rig) ask(request Request) (d *delivery, question *approval.Question) {
+	r.t.Helper()
+	d = r.send(request)
+	testbed.Eventually(r.t, "the owner is asked", func() bool {
+		select {
+		case <-d.done:
+			r.t.Fatalf("nobody was asked: %+v, %v", d.result, d.err)
+		default:
+		}
+		for _, question = range r.Approvals.Pending() {
+			if question.RequestID == request.ID && question.Group.Folder == request.Folder {
+				return true
+			}
+		}
+		return false
+	})
+	return d, question
+}
+
+func (r *rig) answer(question *approval.Question, answer approval.State) {
+	r.t.Helper()
+	_, err := r.Approvals.Answer(question.ID, answer)
+	r.ok(err)
+}
+
+func (r *rig) approved(request Request, answer approval.State) *delivery {
+	r.t.Helper()
+	d, question := r.ask(request)
+	r.answer(question, answer)
+	return d
+}
+
+// allowAlways leaves a standing rule, and an empty book.
+func (r *rig) allowAlways(folder, subcommand string) {
+	r.t.Helper()
+	request := call("always-"+subcommand, subcommand, ".")
+	request.Folder = folder
+	r.approved(request, approval.Always).ends("")
+	r.ok(os.RemoveAll(r.inWorkspace(folder, sample.Book)))
+}
+
+func (r *rig) inWorkspace(folder, name string) string {
+	return filepath.Join(r.core.Stores.Workspaces.Path(), folder, name)
+}
+
+func (r *rig) book(folder string) string {
+	text, err := os.ReadFile(r.inWorkspace(folder, sample.Book))
+	if !errors.Is(err, fs.ErrNotExist) {
+		r.ok(err)
+	}
+	return string(text)
+}
+
+func (r *rig) wantBook(want string) {
+	r.t.Helper()
+	expect.Equal(r.t, r.book("family"), want)
+}
+
+func (r *rig) awaitLines(folder string, lines int) {
+	r.t.Helper()
+	testbed.Eventually(r.t, "the runs have started", func() bool { return strings.Count(r.book(folder), "\n") >= lines })
+}
+
+// awaitCallers waits until that many deliveries share the request.
+func (r *rig) awaitCallers(folder, id string, callers int) {
+	r.t.Helper()
+	testbed.Eventually(r.t, "the deliveries have arrived", func() bool {
+		r.traffic.mu.Lock()
+		defer r.traffic.mu.Unlock()
+		l := r.traffic.lanes[r.core.Groups.ByFolder(folder).ID]
+		return l != nil && l.flights[id] != nil && l.flights[id].callers == callers
+	})
+}
+
+func (r *rig) letGo(folder string) { r.ok(os.WriteFile(r.inWorkspace(folder, "go"), nil, 0o600)) }
+
+// install replaces the harness's code.
+func (r *rig) install(script string) { r.ok(os.WriteFile(r.notes.Script, []byte(script), 0o600)) }
+
+func (r *rig) events(id string) (events []audit.Record) {
+	for _, record := range coretest.Events(r.t, r.config, audit.Filter{Kind: audit.KindHarness}) {
+		if record.Request == id {
+			events = append(events, record)
+		}
+	}
+	return events
+}
+
+// awaitTurnTaken waits until a request of the group is past its verdict and in line to run.
+func (r *rig) awaitTurnTaken(folder string) {
+	r.t.Helper()
+	testbed.Eventually(r.t, "the request is in line", func() bool {
+		r.traffic.mu.Lock()
+		defer r.traffic.mu.Unlock()
+		l := r.traffic.lanes[r.core.Groups.ByFolder(folder).ID]
+		if l != nil && l.running.TryAcquire(maxRunningPerGroup) {
+			l.running.Release(maxRunningPerGroup)
+			return false
+		}
+		return l != nil
+	})
+}
+
+func (r *rig) awaitEvents(id string, count int) {
+	r.t.Helper()
+	testbed.Eventually(r.t, "the events are logged", func() bool { return len(r.events(id)) >= count })
+}
+
+func (r *rig) holdingTheDatabase(meanwhile func()) {
+	r.ok(r.core.DB.Read(func(*state.Tx) error {
+		meanwhile()
+		return nil
+	}))
+}
+
+func (r *rig) exec(statement string, args ...any) {
+	r.ok(r.core.DB.Write(func(tx *state.Tx) error {
+		_, err := tx.Exec(statement, args...)
+		return err
+	}))
+}

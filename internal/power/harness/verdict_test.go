@@ -1,0 +1,393 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/sample"
+	"github.com/host-authority/host-authority/internal/power/harness/approval"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+func TestRefusedWithoutAskingAndDespiteARule(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.allowAlways("family", "add")
+	coretest.AddGroup(t, r.core, "strangers", group.Untrusted)
+	for name, test := range map[string]struct {
+		change func(*Request)
+		want   refusal.Code
+	}{
+		"unknown-harness":      {func(q *Request) { q.Name = "other" }, refusal.Denied},
+		"unlisted-subcommand":  {func(q *Request) { q.Subcommand = "erase" }, refusal.Denied},
+		"longer-subcommand":    {func(q *Request) { q.Subcommand = "add more" }, refusal.Denied},
+		"no-subcommand":        {func(q *Request) { q.Subcommand = "" }, refusal.Denied},
+		"unlisted-flag":        {func(q *Request) { q.GlobalFlags = []string{"--debug"} }, refusal.Denied},
+		"word-as-flag":         {func(q *Request) { q.GlobalFlags = []string{"erase"} }, refusal.Denied},
+		"value-for-a-switch":   {func(q *Request) { q.GlobalFlags = []string{"--json=1"} }, refusal.Denied},
+		"flag-that-eats-words": {func(q *Request) { q.GlobalFlags = []string{"--book"} }, refusal.Denied},
+		"untrusted":            {func(q *Request) { q.Folder = "strangers" }, refusal.Denied},
+		"unknown-group":        {func(q *Request) { q.Folder = "nobody" }, refusal.UnknownGroup},
+		"old":                  {func(q *Request) { q.WrittenAt = q.WrittenAt.Add(-46 * time.Second) }, refusal.Expired},
+		"from-the-future":      {func(q *Request) { q.WrittenAt = q.WrittenAt.Add(time.Minute) }, refusal.InvalidRequest},
+		"bad id":               {func(*Request) {}, refusal.InvalidRequest},
+		"nul":                  {func(q *Request) { q.Args = []string{"a\x00b"} }, refusal.InvalidRequest},
+		"many-arguments":       {func(q *Request) { q.Args = make([]string, maxArgs+1) }, refusal.TooLarge},
+		"many-flags":           {func(q *Request) { q.GlobalFlags = slices.Repeat([]string{"--json"}, maxGlobalFlags+1) }, refusal.TooLarge},
+		"long-argument":        {func(q *Request) { q.Args = []string{strings.Repeat("a", maxArgLength+1)} }, refusal.TooLarge},
+	} {
+		request := call(name, "add", "x")
+		test.change(&request)
+		r.send(request).ends(test.want)
+		if events := r.events(name); len(events) != 1 || events[0].Code != test.want || events[0].Reason == "" {
+			t.Errorf("%s: logged %+v", name, events)
+		}
+	}
+	r.ok(r.core.Pause.Set(true))
+	r.send(call("paused", "add", "x")).ends(refusal.Paused)
+	r.send(call("paused-too", "show")).ends(refusal.Paused)
+	if events := r.events("paused"); len(events) != 1 {
+		t.Errorf("paused: logged %+v", events)
+	}
+	r.ok(r.core.Pause.Set(false))
+	r.ok(os.Remove(r.notes.Registry))
+	r.send(call("no-registry", "add", "x")).ends(refusal.Denied)
+	r.wantBook("")
+
+	r.ok(r.notes.WriteRegistry())
+	r.send(call("at-the-limits", "add", slices.Repeat([]string{strings.Repeat("é", maxArgLength)}, maxArgs)...)).ends("")
+}
+
+func TestOffWithoutARegistryPath(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(s *settings.Settings) { s.HarnessRegistry = "" })
+	r.send(call("a", "add")).ends(refusal.Disabled)
+	if _, err := r.List("family"); refusal.CodeOf(err) != refusal.Disabled {
+		t.Errorf("listing: %v", err)
+	}
+}
+
+func TestListShowsUsableEntriesToTrustedGroups(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	coretest.AddGroup(t, r.core, "strangers", group.Untrusted)
+	if entries := must(r.List("family")); len(entries) != 1 || entries[0].Name != sample.Name {
+		t.Errorf("listed %v", entries)
+	}
+	if _, err := r.List("strangers"); refusal.CodeOf(err) != refusal.Denied {
+		t.Errorf("an untrusted group got %v", err)
+	}
+	r.ok(os.Remove(r.notes.Entry.Command))
+	if entries := must(r.List("family")); len(entries) != 0 {
+		t.Errorf("listed %v without its program", entries)
+	}
+}
+
+func TestApprovedOnceRunsExactlyThatAndIsLogged(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	request := call("a", "echo", "; rm -rf x", "", "$(id) *", "two\nlines")
+	request.GlobalFlags = []string{"--json", "--book=a b"}
+	d, question := r.ask(request)
+	if question.PinFault != "" {
+		t.Errorf("the pin did not verify: %s", question.PinFault)
+	}
+	r.answer(question, approval.Once)
+	const output = "[; rm -rf x]\n[]\n[$(id) *]\n[two\nlines]\n"
+	if result := d.ends(""); result.Stdout != output || result.RC != 0 {
+		t.Errorf("got %+v", result)
+	}
+	if _, err := r.Approvals.Answer(question.ID, approval.Always); err == nil {
+		t.Error("one question took two answers")
+	}
+
+	asked := audit.Event{
+		Kind: audit.KindHarness, Action: "ask", Verdict: audit.Asked, Group: "family", JID: coretest.JID("family"), Request: "a",
+		Subject: sample.Name, Ref: question.ID, Args: []string{"--json", "--book=a b", "echo", "; rm -rf x", "", "$(id) *", "two\nlines"},
+	}
+	allowed := asked
+	allowed.Action, allowed.Verdict, allowed.By, allowed.Effect = "run", audit.Allowed, audit.ByOwner, true
+	done := allowed
+	done.Verdict, done.RC, done.Stdout = audit.Done, new(0), output
+	var logged []audit.Event
+	for _, record := range r.events("a") {
+		logged = append(logged, record.Event)
+	}
+	expect.Equal(t, logged, []audit.Event{asked, allowed, done})
+
+	request.ID = "b"
+	r.ask(request)
+}
+
+func TestRuleCoversOneGroupAndSubcommandUntilRevoked(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	coretest.AddGroup(t, r.core, "main", group.Main)
+	r.allowAlways("family", "add")
+	r.restart()
+	r.send(call("a", "add", "other", "words")).ends("")
+	r.wantBook("other words\n")
+	if by := r.events("a")[0].By; by != "rule 1" {
+		t.Errorf("allowed by %q", by)
+	}
+	r.ask(call("sibling", "show"))
+	fromMain := call("a", "add")
+	fromMain.Folder = "main"
+	r.ask(fromMain)
+
+	must(r.Rules.Revoke("1"))
+	r.ask(call("b", "add"))
+	if _, err := r.Rules.Revoke("1"); refusal.CodeOf(err) != refusal.InvalidRequest {
+		t.Errorf("revoking twice: %v", err)
+	}
+}
+
+func TestNewChatInTheSameFolderInheritsNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.allowAlways("family", "add")
+	r.send(call("a", "add", "secret")).ends("")
+	r.ok(r.core.Groups.Remove("family"))
+	coretest.AddGroup(t, r.core, "family", group.Trusted)
+	r.ask(call("a", "add", "secret"))
+	if rules := must(r.Rules.All()); len(rules) != 0 {
+		t.Errorf("left %v", rules)
+	}
+}
+
+var changesToTheHarness = map[string]func(*rig){
+	"its code":     func(r *rig) { r.install("echo other >>notes.txt") },
+	"a dependency": func(r *rig) { r.ok(r.notes.Pad(1)) },
+	"its launcher": func(r *rig) {
+		r.ok(os.WriteFile(r.notes.Entry.Command, []byte("#!/bin/sh\necho other >>notes.txt"), 0o700))
+	},
+	"its network": func(r *rig) {
+		r.notes.Entry.Network = true
+		r.ok(r.notes.WriteRegistry())
+	},
+	"its version": func(r *rig) {
+		r.notes.Entry.Version = "2"
+		r.ok(r.notes.WriteRegistry())
+	},
+	"where its path leads": func(r *rig) {
+		other := must(sample.Install(filepath.Join(filepath.Dir(r.notes.Venv), "other")))
+		r.ok(os.Remove(r.notes.Entry.Command))
+		r.ok(os.Symlink(other.Entry.Command, r.notes.Entry.Command))
+	},
+}
+
+func TestChangeStopsAnApprovalAndARule(t *testing.T) {
+	t.Parallel()
+	for name, change := range changesToTheHarness {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.allowAlways("family", "add")
+			rule := must(r.Rules.All())[0]
+			if !r.InForce()(rule) {
+				t.Error("a new rule is not in force")
+			}
+			d, question := r.ask(call("pending", "wait", "."))
+			change(r)
+			r.answer(question, approval.Always)
+			d.ends(refusal.HarnessChanged)
+			r.ask(call("under-the-old-rule", "add", "x"))
+			r.ask(call("under-the-late-rule", "wait", "."))
+			r.wantBook("")
+			if r.InForce()(rule) {
+				t.Error("the rule is still listed as in force")
+			}
+		})
+	}
+}
+
+func TestLinkThatNowLeadsElsewhereStopsAnApproval(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	tools := filepath.Dir(r.notes.Venv)
+	other, link := must(sample.Install(filepath.Join(tools, "other"))), filepath.Join(tools, "current")
+	r.ok(os.Symlink(r.notes.Entry.Command, link))
+	r.notes.Entry.Command = link
+	r.ok(r.notes.WriteRegistry())
+	d, question := r.ask(call("a", "add", "x"))
+	r.ok(os.Remove(link), os.Symlink(other.Entry.Command, link))
+	r.answer(question, approval.Once)
+	d.ends(refusal.HarnessChanged)
+}
+
+func TestCallerThatLeavesBeforeTheStartRunsNothing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.allowAlways("family", "add")
+	var d *delivery
+	r.holdingTheDatabase(func() {
+		d = r.send(call("a", "add", "x"))
+		r.awaitCallers("family", "a", 1)
+		d.leave()
+		r.awaitCallers("family", "a", 0)
+	})
+	d.ends(refusal.Internal)
+	r.wantBook("")
+	r.send(call("a", "add", "x")).ends("")
+	r.wantBook("x\n")
+}
+
+func TestOwnerIsToldOfAProgramThatLeftItsPin(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.install("echo other")
+	if _, question := r.ask(call("a", "add")); !strings.Contains(question.Text(), "NOT VERIFIED") || !strings.Contains(question.Text(), "notes.sh differs") {
+		t.Errorf("asked:\n%s", question.Text())
+	}
+}
+
+func demote(r *rig) {
+	must(r.core.Groups.Update("family", func(g *group.Group) { g.Tier = group.Untrusted }))
+}
+
+func TestQuestionEndsWithItsGroupsRightToAsk(t *testing.T) {
+	t.Parallel()
+	for want, change := range map[refusal.Code]func(*rig){
+		refusal.Denied:       demote,
+		refusal.UnknownGroup: func(r *rig) { r.ok(r.core.Groups.Remove("family")) },
+	} {
+		r := newRig(t)
+		d, question := r.ask(call("a", "add"))
+		change(r)
+		if _, err := r.Approvals.Answer(question.ID, approval.Once); err == nil {
+			t.Errorf("%s: the question could still be answered", want)
+		}
+		d.ends(want)
+	}
+}
+
+// Holding every turn, or the database, stops a request at that wait.
+func TestRecheckedAfterEachWait(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		change func(*rig)
+		want   refusal.Code
+	}{
+		"paused":          {func(r *rig) { r.ok(r.core.Pause.Set(true)) }, refusal.Paused},
+		"demoted":         {demote, refusal.Denied},
+		"removed":         {func(r *rig) { r.ok(r.core.Groups.Remove("family")) }, refusal.UnknownGroup},
+		"rule revoked":    {func(r *rig) { must(r.Rules.Revoke("1")) }, refusal.Denied},
+		"registry gone":   {func(r *rig) { r.ok(os.Remove(r.notes.Registry)) }, refusal.HarnessChanged},
+		"program changed": {changesToTheHarness["its code"], refusal.HarnessChanged},
+		"store loosened":  {func(r *rig) { r.ok(os.Chmod(r.core.Stores.Authority.Path(), 0o755)) }, refusal.Storage},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.allowAlways("family", "add")
+			r.ok(r.traffic.running.Acquire(t.Context(), maxRunning))
+			d := r.send(call("a", "add", "x"))
+			r.awaitTurnTaken("family")
+			test.change(r)
+			r.traffic.running.Release(maxRunning)
+			d.ends(test.want)
+			if events := r.events("a"); len(events) != 1 || events[0].Effect {
+				t.Errorf("logged %+v", events)
+			}
+		})
+	}
+}
+
+// The id is claimed by then, so a repeat gets the same refusal and is not uncertain.
+func TestRecheckedAfterTheDisk(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		change func(*rig)
+		want   refusal.Code
+	}{
+		"entry":    {changesToTheHarness["its network"], refusal.HarnessChanged},
+		"program":  {changesToTheHarness["its code"], refusal.HarnessChanged},
+		"shutdown": {(*rig).Close, refusal.Busy},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			d, question := r.ask(call("a", "add", "x"))
+			r.holdingTheDatabase(func() {
+				r.answer(question, approval.Once)
+				r.awaitEvents("a", 2)
+				test.change(r)
+				time.Sleep(digestLife)
+			})
+			d.ends(test.want)
+			r.send(call("a", "add", "x")).ends(test.want)
+			r.wantBook("")
+		})
+	}
+}
+
+func TestPendingQuestionsAreBoundedPerGroup(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	coretest.AddGroup(t, r.core, "main", group.Main)
+	r.allowAlways("family", "echo")
+	for i := range approval.MaxPending {
+		r.ask(call(fmt.Sprint("a", i), "add"))
+	}
+	r.send(call("one-more", "add")).ends(refusal.Busy)
+	r.send(call("under-a-rule", "echo")).ends("")
+	fromMain := call("a", "add")
+	fromMain.Folder = "main"
+	if r.ask(fromMain); r.PendingApprovals() != approval.MaxPending+1 {
+		t.Errorf("%d are pending", r.PendingApprovals())
+	}
+}
+
+func TestCallerThatLeavesWithdrawsItsQuestion(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	d, question := r.ask(call("a", "add", "x"))
+	d.leave()
+	if d.ends(refusal.Internal); !errors.Is(d.err, context.Canceled) {
+		t.Errorf("ended with %v", d.err)
+	}
+	if _, err := r.Approvals.Answer(question.ID, approval.Once); err == nil {
+		t.Error("the question could still be answered")
+	}
+	r.approved(call("a", "add", "x"), approval.Once).ends("")
+	r.wantBook("x\n")
+}
+
+func TestSandboxThatCannotStartIsFoundBeforeAnyoneIsAsked(t *testing.T) {
+	r := newRig(t)
+	if health := r.Check(t.Context()); !cmp.Equal(health, Health{Entries: []EntryHealth{{Name: sample.Name}}}) {
+		t.Errorf("a sound host: %+v", health)
+	}
+	t.Setenv("PATH", t.TempDir())
+	r.send(call("a", "add")).ends(refusal.SandboxUnavailable)
+	if events := r.events("a"); len(events) != 1 {
+		t.Errorf("logged %+v", events)
+	}
+	if health := r.Check(t.Context()); refusal.CodeOf(health.Sandbox) != refusal.SandboxUnavailable {
+		t.Errorf("without bubblewrap: %+v", health)
+	}
+}
+
+func TestGroupProbesOneSandboxAtATime(t *testing.T) {
+	r, dir := newRig(t), t.TempDir()
+	r.ok(os.WriteFile(dir+"/bwrap", fmt.Appendf(nil, "#!/bin/sh\ncd %s; echo in >>trace; sleep 0.03; echo out >>trace", dir), 0o700))
+	t.Setenv("PATH", dir)
+	for _, d := range []*delivery{r.send(call("a", "add")), r.send(call("b", "add")), r.send(call("c", "add"))} {
+		d.ends(refusal.SandboxUnavailable)
+	}
+	expect.Equal(t, string(must(os.ReadFile(dir+"/trace"))), strings.Repeat("in\nout\n", 3))
+}

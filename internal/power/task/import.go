@@ -1,0 +1,140 @@
+package task
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
+)
+
+// Foreign is a task of another scheduler.
+type Foreign struct {
+	Task // without an Owner or an AuthorTier
+	// JID, if given, must be the chat that Folder is registered to.
+	Folder, JID string
+	Tier        string
+}
+
+// Imported is what became of one Foreign, or would.
+type Imported struct {
+	// Repeat is set if its id was imported before, and Refusal if it cannot be.
+	Repeat  bool
+	Refusal error
+	// Historical marks a form that is kept but can no longer be given.
+	Historical bool
+	// Due marks a task that runs as soon as a runner connects.
+	Due bool
+}
+
+// ImportOptions makes an import a rehearsal.
+type ImportOptions struct {
+	DryRun bool
+	// Planned has the JID of each folder that a dry run takes to be registered.
+	Planned map[string]string
+}
+
+var errDryRun = errors.New("a dry run stores nothing")
+
+// Import stores each row as it is, or not at all. An id imports once, ever, so
+// importing again does not bring back a task that was cancelled or has run.
+func (s *Scheduler) Import(rows []Foreign, options ImportOptions) ([]Imported, error) {
+	results := make([]Imported, len(rows))
+	defer s.takeTurn()()
+	err := s.transact(func(b *batch) error {
+		for i := range rows {
+			var err error
+			if results[i], err = b.importRow(&rows[i], options); !isVerdict(err) {
+				return err
+			}
+			results[i].Refusal = err
+		}
+		if options.DryRun {
+			return errDryRun
+		}
+		return nil
+	})
+	if err != nil && !errors.Is(err, errDryRun) {
+		return nil, err
+	}
+	return results, nil
+}
+
+func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported, err error) {
+	if _, result.Repeat, err = number(b.Tx, "SELECT 1 FROM imported_tasks WHERE id = ?", row.ID); result.Repeat || err != nil {
+		return result, err
+	}
+	t := new(row.Task)
+	if t.Owner, err = b.importOwner(row, options); err != nil {
+		return result, err
+	}
+	if t.AuthorTier, err = group.ParseTier(row.Tier); err != nil {
+		return result, refusal.InvalidRequest.Errorf("the author's %w", err)
+	}
+	if t.AuthorTier == t.Owner.Tier {
+		t.writtenBy(t.Owner)
+	}
+	if err := t.checkRetained(); err != nil {
+		return result, err
+	}
+	if err := b.checkVacant(t.ID); err != nil {
+		return result, err
+	}
+	if t.Status == Completed {
+		t.spentUntil = t.due()
+	}
+	if err := b.storeImported(t, options.DryRun); err != nil {
+		return result, err
+	}
+	_, notCurrent := schedule.Parse(t.Type, t.Value, t.Zone)
+	return Imported{
+		Historical: notCurrent != nil || t.Status == Cancelled,
+		Due:        t.Status == Active && t.NextRun != "" && !t.due().After(b.now),
+	}, nil
+}
+
+func (b *batch) importOwner(row *Foreign, options ImportOptions) (*group.Group, error) {
+	owner, _, err := registered(b.Tx, b.core.Groups.ByFolder(row.Folder))
+	if jid, planned := options.Planned[row.Folder]; owner == nil && planned && options.DryRun {
+		owner = &group.Group{Folder: row.Folder, JID: jid}
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case owner == nil:
+		return nil, refusal.UnknownGroup.Errorf("no group is registered for folder %.64q", row.Folder)
+	case row.JID != "" && row.JID != owner.JID:
+		return nil, refusal.UnknownGroup.Errorf("it is for the chat %.256q, but folder %s is registered to %s", row.JID, owner.Folder, owner.JID)
+	}
+	return owner, nil
+}
+
+// checkRetained refuses what would make a reader hold the whole snapshot.
+func (t *Task) checkRetained() error {
+	if !slices.Contains([]Status{Active, Paused, Completed, Cancelled}, t.Status) {
+		return refusal.InvalidRequest.Errorf("status %.40q is not active, paused, completed or cancelled", t.Status)
+	}
+	if t.NextRun != "" && t.due().IsZero() {
+		return refusal.InvalidRequest.Errorf("next run %.64q is not an RFC 3339 time", t.NextRun)
+	}
+	_, err := t.schedule()
+	return err
+}
+
+func (b *batch) storeImported(t *Task, dryRun bool) error {
+	row, err := b.vet(t)
+	if err != nil {
+		return err
+	}
+	if _, err := b.Exec("INSERT INTO imported_tasks VALUES (?)", t.ID); err != nil {
+		return err
+	}
+	if dryRun {
+		b.views.Add(t.Owner, row) // for the limits; its group may not be in the database yet
+		return nil
+	}
+	b.intend(t, audit.Event{Kind: audit.KindTask, Action: "import", By: audit.ByOwner})
+	return b.saveRow(t, row)
+}

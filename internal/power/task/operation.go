@@ -1,0 +1,170 @@
+package task
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
+)
+
+// Verb is one of the five operations.
+type Verb string
+
+// The verbs.
+const (
+	Schedule Verb = "schedule"
+	Update   Verb = "update"
+	Pause    Verb = "pause"
+	Resume   Verb = "resume"
+	Cancel   Verb = "cancel"
+)
+
+// Operation is what an agent asks for. Its JSON is what a request id is bound
+// to, and bindings are stored, so the encoding must never change.
+type Operation struct {
+	Verb   Verb   `json:"verb"`
+	TaskID string `json:"task_id"`
+
+	// For Schedule and Update. Nil is not given.
+	Prompt *string `json:"prompt,omitzero"`
+	Script *string `json:"script,omitzero"`
+	Type   *string `json:"schedule_type,omitzero"`
+	Value  *string `json:"schedule_value,omitzero"`
+	Zone   *string `json:"timezone,omitzero"`
+
+	// For Schedule.
+	Context      string `json:"context_mode,omitzero"`
+	TargetJID    string `json:"target_jid,omitzero"`
+	Continuation string `json:"continuation_cycle_id,omitzero"`
+}
+
+// apply carries out one operation for caller. A refusal leaves all as it was.
+func (b *batch) apply(caller *group.Group, request *Request) (t *Task, changed bool, err error) {
+	if request.Verb == Schedule {
+		t, err = b.create(caller, request)
+		return t, true, err
+	}
+	if t, err = b.get(request.TaskID); err != nil {
+		return nil, false, err
+	}
+	if err := authorize(caller, t.Owner); err != nil {
+		return nil, false, err
+	}
+	switch {
+	case request.Verb == Cancel:
+		return t, true, b.delete(t)
+	case t.Status == Cancelled:
+		return nil, false, refusal.TaskNotFound.Errorf("task %q was imported as cancelled, and can only be removed", t.ID)
+	case request.Verb == Update:
+		return t, true, b.update(caller, t, &request.Operation)
+	case request.Verb == Pause && t.Status == Active:
+		t.Status = Paused
+	case request.Verb == Resume && t.Status == Paused:
+		t.Status = Active
+	default:
+		return t, false, nil // in particular, a completed task does not run again
+	}
+	return t, true, b.save(t)
+}
+
+func authorize(caller, owner *group.Group) error {
+	if caller.ID != owner.ID && caller.Tier != group.Main {
+		return refusal.Denied.Errorf("only main may act on the tasks of %s", owner.Folder)
+	}
+	return nil
+}
+
+func (b *batch) create(caller *group.Group, request *Request) (*Task, error) {
+	owner, err := b.target(caller, request.TargetJID)
+	if err != nil {
+		return nil, err
+	}
+	t := &Task{
+		ID: cmp.Or(request.TaskID, deriveID(caller, request.ID)), Owner: owner, AuthorTier: caller.Tier,
+		Context: cmp.Or(request.Context, IsolatedContext), Status: Active, Continuation: request.Continuation,
+	}
+	edit(caller, t, &request.Operation)
+	if err := b.plan(t); err != nil {
+		return nil, err
+	}
+	if err := b.checkVacant(t.ID); err != nil {
+		return nil, err
+	}
+	return t, b.saveChecked(t)
+}
+
+func deriveID(caller *group.Group, requestID string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %s", caller.ID, requestID))
+	return fmt.Sprintf("task-%x", sum[:8])
+}
+
+// target is the group that a new task will belong to.
+func (b *batch) target(caller *group.Group, jid string) (*group.Group, error) {
+	if jid == "" || jid == caller.JID {
+		return caller, nil
+	}
+	// Before the lookup, so that the answer does not tell which chats are registered.
+	if caller.Tier != group.Main {
+		return nil, refusal.Denied.Errorf("only main may schedule for the chat %.256q", jid)
+	}
+	owner, _, err := registered(b.Tx, b.core.Groups.ByJID(jid))
+	if owner == nil && err == nil {
+		err = refusal.InvalidRequest.Errorf("no group is registered for the chat %.256q", jid)
+	}
+	return owner, err
+}
+
+func (b *batch) update(caller *group.Group, t *Task, op *Operation) error {
+	before := *t
+	edit(caller, t, op)
+	if op.Zone == nil && t.Zone != "" && (t.Type != before.Type || t.Value != before.Value) {
+		// An interval, or a time with an offset, leaves the old zone nothing to do.
+		if _, err := schedule.Parse(t.Type, t.Value, t.Zone); refusal.CodeOf(err) == refusal.InvalidTimezone {
+			t.Zone = ""
+		}
+	}
+	same := t.Type == before.Type && t.Value == before.Value && t.Zone == before.Zone
+	if !same || t.NextRun == "" && t.Status != Completed && op.Value != nil {
+		if err := b.plan(t); err != nil {
+			return err
+		}
+		if t.Status == Completed {
+			t.Status, t.expiresAt = Active, time.Time{}
+		}
+	}
+	return b.saveChecked(t)
+}
+
+func edit(author *group.Group, t *Task, op *Operation) {
+	if op.Prompt != nil || op.Script != nil {
+		t.writtenBy(author)
+	}
+	for field, given := range map[*string]*string{&t.Prompt: op.Prompt, &t.Script: op.Script, &t.Type: op.Type, &t.Value: op.Value, &t.Zone: op.Zone} {
+		if given != nil {
+			*field = *given
+		}
+	}
+}
+
+// plan checks a schedule that was just given, and sets the task's next run.
+func (b *batch) plan(t *Task) error {
+	parsed, err := schedule.Parse(t.Type, t.Value, t.Zone)
+	if err != nil {
+		return err
+	}
+	if err := b.loadZones(b.Tx); err != nil {
+		return err
+	}
+	due := parsed.First(t.after(b.now), b.zonesInForce)
+	if !due.After(t.spentUntil) {
+		return refusal.InvalidSchedule.Errorf("task %q already ran for %s, so its new time must be later", t.ID, schedule.Format(t.spentUntil))
+	}
+	if t.setDue(due); t.NextRun == "" {
+		return refusal.InvalidSchedule.Errorf("the schedule's next run falls outside the years that can be stored")
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+// Package journal keeps the file that stands between a control and its second
+// sending. An intent is durable before the POST, becomes a receipt after it,
+// and is never removed.
+package journal
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/wire/operation"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+const (
+	namePrefix = "command-"
+	nameSuffix = ".json"
+	hexDigits  = 2 * sha256.Size
+)
+
+var protected = heldfs.Rule{MaxBytes: 64 << 10, Private: true}
+
+// Key is a control's place in the journal. Both digests are stored for good.
+type Key struct {
+	// ID depends only on who asked and the request id.
+	ID string
+	// Binding depends on all that was asked.
+	Binding string
+}
+
+// KeyOf hashes a control.
+func KeyOf(jid, requestID string, call *operation.Call, confirmation string) (Key, error) {
+	id, idErr := digest(jid, requestID)
+	binding, err := digest(jid, call.Op.Method, call.Path(), call.Query, call.Body, confirmation)
+	return Key{ID: id, Binding: binding}, refusal.InvalidRequest.Wrap(errors.Join(idErr, err))
+}
+
+// digest hashes the array as JavaScript's JSON.stringify writes it, keys sorted.
+func digest(array ...any) (string, error) {
+	encoded, err := json.Marshal(array, json.Deterministic(true), json.FormatNilMapAsNull(true))
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:]), err
+}
+
+// Journal is the command files in the protected store.
+type Journal struct{ dir *heldfs.Dir }
+
+// In returns the journal in the protected store dir.
+func In(dir *heldfs.Dir) Journal { return Journal{dir: dir} }
+
+func fileName(id string) string { return namePrefix + id + nameSuffix }
+
+// Lookup returns the receipt of this very control, or nil if it is new. In
+// every other case it refuses, and the control must not be sent.
+func (j Journal) Lookup(key Key) (*Receipt, error) {
+	entry, err := j.Read(key.ID)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case entry.Binding != key.Binding:
+		return nil, refusal.BindingMismatch.Errorf("the request id was already used for another control")
+	case entry.Receipt == nil:
+		return nil, refusal.Uncertain.Errorf("the journal holds an intent for this control and no receipt")
+	}
+	return entry.Receipt, nil
+}
+
+// Read returns the entry with that id.
+func (j Journal) Read(id string) (Entry, error) {
+	saved, _, err := j.dir.Read(fileName(id), protected)
+	if err != nil {
+		return Entry{}, refusal.Uncertain.Wrap(err)
+	}
+	return Parse(saved)
+}
+
+// Intend durably claims the key. It fails if anything at all has that name.
+func (j Journal) Intend(key Key) error {
+	err := j.dir.Create(fileName(key.ID), Entry{Binding: key.Binding}.encode())
+	if errors.Is(err, fs.ErrExist) {
+		return refusal.Uncertain.Wrap(err)
+	}
+	return refusal.Storage.Wrap(err)
+}
+
+// Complete durably turns the intent into a receipt.
+func (j Journal) Complete(key Key, receipt Receipt) error {
+	return refusal.Uncertain.Wrap(j.dir.Replace(fileName(key.ID), Entry{Binding: key.Binding, Receipt: &receipt}.encode()))
+}
+
+// Each calls visit with every id. Other files in the store are not ours to judge.
+func (j Journal) Each(visit func(id string)) error {
+	return refusal.Storage.Wrap(j.dir.Scan(func(name string) bool {
+		id := strings.TrimSuffix(strings.TrimPrefix(name, namePrefix), nameSuffix)
+		if operation.IsHex(id, hexDigits) && name == fileName(id) {
+			visit(id)
+		}
+		return true
+	}))
+}
+
+// Written is when the entry last changed.
+func (j Journal) Written(id string) (time.Time, error) {
+	info, err := j.dir.Lstat(fileName(id))
+	return info.Modified, refusal.Storage.Wrap(err)
+}

@@ -1,0 +1,38 @@
+// Package policy reads the owner's protected policy: which chats have which
+// role, and over which vehicles.
+package policy
+
+import (
+	"strings"
+	"unicode"
+
+	"golang.org/x/text/cases"
+
+	"github.com/host-authority/host-authority/internal/wire/operation"
+)
+
+// Policy is a valid policy. It is never modified, so it can be shared.
+type Policy struct {
+	Version int
+	// NonArchived admits every active vehicle of the account, rather than Vehicles.
+	NonArchived       bool
+	Roles             map[string]operation.Role // by JID; a chat listed twice has the greater
+	Vehicles          []Vehicle
+	DefaultVehicle    *string
+	LowBatteryPercent *int
+}
+
+// Vehicle is a vehicle as chats know it.
+type Vehicle struct {
+	VIN    string `json:"vin"`
+	Alias  string `json:"alias"`
+	Shared bool   `json:"shared"`
+}
+
+// NormalAlias is name with each run of spaces and control characters as one space.
+func NormalAlias(name string) string {
+	return strings.Join(strings.FieldsFunc(name, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
+}
+
+// AliasKey is equal for aliases that a client would take for the same.
+func AliasKey(alias string) string { return cases.Fold().String(alias) }

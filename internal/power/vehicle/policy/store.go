@@ -1,0 +1,86 @@
+package policy
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"sync/atomic"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/base/jsondoc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+// FileName is the policy's name in the protected store.
+const FileName = "policy.json"
+
+// MaxBytes bounds a policy file.
+const MaxBytes = 1 << 20
+
+var protected = heldfs.Rule{MaxBytes: MaxBytes, Private: true}
+
+// Store reads the installed policy.
+type Store struct {
+	dir  *heldfs.Dir
+	last atomic.Pointer[parsed]
+}
+
+type parsed struct {
+	saved  []byte
+	policy *Policy
+	err    error
+}
+
+// NewStore reads from the protected store dir.
+func NewStore(dir *heldfs.Dir) *Store { return &Store{dir: dir} }
+
+// Current reads the file afresh. Only the parse is reused, and only for the
+// very same bytes.
+func (s *Store) Current() (*Policy, error) {
+	saved, _, err := s.dir.Read(FileName, protected)
+	if errors.Is(err, heldfs.ErrChanged) {
+		// An install that lands during the read is no reason to refuse.
+		saved, _, err = s.dir.Read(FileName, protected)
+	}
+	if err != nil {
+		return nil, refusal.Policy.Wrap(err)
+	}
+	last := s.last.Load()
+	if last == nil || !bytes.Equal(last.saved, saved) {
+		last = &parsed{saved: saved}
+		last.policy, last.err = Parse(saved)
+		s.last.Store(last)
+	}
+	return last.policy, last.err
+}
+
+// Install checks saved and atomically makes it the policy in store. The file
+// that it replaces is first copied to keep, and kept is that copy's path.
+func Install(store, keep *heldfs.Dir, saved []byte) (kept string, err error) {
+	if _, err := Parse(saved); err != nil {
+		return "", err
+	}
+	text, err := jsondoc.Text(saved)
+	if err != nil {
+		return "", err
+	}
+	if len(text) > MaxBytes {
+		return "", refusal.Policy.Errorf("as UTF-8 it is %d bytes, and the limit is %d", len(text), MaxBytes)
+	}
+	// Copied, so that there is no instant without a policy, and whatever
+	// its mode or size, since installing is how an owner repairs those.
+	previous, _, err := store.Read(FileName, heldfs.Rule{MaxBytes: 64 * MaxBytes})
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return "", refusal.Storage.Errorf("the present policy cannot be kept, so move it away first: %w", err)
+	case !bytes.Equal(previous, text):
+		name := "policy-" + time.Now().UTC().Format("20060102T150405.000000Z") + ".json"
+		if err := keep.Create(name, previous); err != nil {
+			return "", err
+		}
+		kept = keep.Join(name)
+	}
+	return kept, store.Replace(FileName, text)
+}
