@@ -157,7 +157,7 @@ func readBody(response *http.Response, limit int64) ([]byte, error) {
 		return nil, errTooLarge
 	}
 	if response.ContentLength >= 0 {
-		body := bodyOfSize(int(response.ContentLength))
+		body := make([]byte, response.ContentLength)
 		_, err := io.ReadFull(response.Body, body)
 		return body, err
 	}

@@ -5,13 +5,11 @@ package vehicle
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
-	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
 	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
 	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
 	"github.com/host-authority/host-authority/internal/upstream"
@@ -21,13 +19,12 @@ import (
 
 // Broker stands between the agents and Tessie.
 type Broker struct {
-	core      *core.Core
-	policies  *policy.Store
-	journal   journal.Journal
-	gateway   *upstream.Client
-	queue     *queue
-	inventory atomic.Pointer[fleet.Inventory] // only ever a parse to reuse
-	doubts    doubts
+	core     *core.Core
+	policies *policy.Store
+	journal  journal.Journal
+	gateway  *upstream.Client
+	queue    *queue
+	doubts   doubts
 }
 
 // New returns the broker for an open data directory. It reads and sends nothing.

@@ -108,13 +108,7 @@ func (b *Broker) fetchInventory(ctx context.Context) (*fleet.Inventory, error) {
 	if !journal.Succeeded(response.Status) {
 		return nil, refusal.Provider.Wrap(inventoryStatus(response.Status))
 	}
-	previous := b.inventory.Load()
-	inventory, err := fleet.Parse(response.Body, previous)
-	if inventory == previous { // so nothing refers to these bytes
-		response.Recycle()
-	}
-	b.inventory.Store(inventory)
-	return inventory, err
+	return fleet.Parse(response.Body)
 }
 
 // get decides nothing if the caller has left or the authority is stopping.

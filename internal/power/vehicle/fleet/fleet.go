@@ -17,27 +17,23 @@ const maxNameBytes = 256
 type Fleet struct {
 	// Vehicles are in the inventory's order.
 	Vehicles []policy.Vehicle
-	rows     []*row
-	policy   *policy.Policy
+	rows     []*row // one for each of Vehicles
 }
 
 // Admit applies a policy to the inventory.
 func (inv *Inventory) Admit(p *policy.Policy) *Fleet {
-	if last := inv.admitted.Load(); last != nil && last.policy == p {
-		return last
-	}
-	fleet := &Fleet{policy: p}
+	fleet := &Fleet{}
 	if p.NonArchived {
 		fleet.admitActive(inv.rows)
 	} else {
 		fleet.admitListed(inv.rows, p.Vehicles)
 	}
-	inv.admitted.Store(fleet)
 	return fleet
 }
 
 func (f *Fleet) add(v policy.Vehicle, r *row) {
-	f.Vehicles, f.rows = append(f.Vehicles, v), append(f.rows, r)
+	f.Vehicles = append(f.Vehicles, v)
+	f.rows = append(f.rows, r)
 }
 
 func (f *Fleet) admitListed(rows []*row, vehicles []policy.Vehicle) {
@@ -64,11 +60,12 @@ func (f *Fleet) admitActive(rows []*row) {
 		}
 	}
 	for i, shared := range sharesAlias(named.Vehicles) {
-		if v := &named.Vehicles[i]; shared {
-			v.Alias += " (" + v.VIN + ")"
+		if shared {
+			named.Vehicles[i].Alias += " (" + named.Vehicles[i].VIN + ")"
 		}
 	}
-	// A name can imitate another's suffix. Neither car can then be confirmed.
+	// A display name can imitate another car's alias, VIN and all. A confirmation
+	// could then mean either car, so neither is admitted.
 	for i, shared := range sharesAlias(named.Vehicles) {
 		if !shared {
 			f.add(named.Vehicles[i], named.rows[i])
@@ -76,14 +73,16 @@ func (f *Fleet) admitActive(rows []*row) {
 	}
 }
 
+// sharesAlias reports, for each vehicle, whether another has an equal alias.
 func sharesAlias(vehicles []policy.Vehicle) []bool {
-	shares, first := make([]bool, len(vehicles)), map[string]int{}
+	shares := make([]bool, len(vehicles))
+	seenAt := map[string]int{}
 	for i, v := range vehicles {
 		key := policy.AliasKey(v.Alias)
-		if earlier, ok := first[key]; ok {
+		if earlier, ok := seenAt[key]; ok {
 			shares[earlier], shares[i] = true, true
 		}
-		first[key] = i
+		seenAt[key] = i
 	}
 	return shares
 }
@@ -92,8 +91,8 @@ func sharesAlias(vehicles []policy.Vehicle) []bool {
 func (f *Fleet) Find(vin string) (policy.Vehicle, error) {
 	i := slices.IndexFunc(f.Vehicles, func(v policy.Vehicle) bool { return v.VIN == vin })
 	if i < 0 {
-		return policy.Vehicle{}, refusal.Denied.Errorf(
-			"the vehicle is not admitted: the policy does not list it, or Tessie has it archived, not owned, ambiguous or not at all")
+		return policy.Vehicle{}, refusal.Denied.Errorf("the vehicle is not admitted: " +
+			"the policy does not list it, or Tessie has it archived, not owned, ambiguous or not at all")
 	}
 	return f.Vehicles[i], nil
 }

@@ -29,7 +29,7 @@ func answer(rows ...string) []byte { return []byte(`{"results":[` + strings.Join
 
 func admit(t *testing.T, p *policy.Policy, rows ...string) *fleet.Fleet {
 	t.Helper()
-	inventory, err := fleet.Parse(answer(rows...), nil)
+	inventory, err := fleet.Parse(answer(rows...))
 	expect.OK(t, err)
 	return inventory.Admit(p)
 }
@@ -73,32 +73,23 @@ func TestOnlyAdmittedRowsAreShown(t *testing.T) {
 	}
 }
 
-func TestAParseIsReusedOnlyForTheSameBytesAndPolicy(t *testing.T) {
-	first, err := fleet.Parse(answer(owned(1, `"A"`)), nil)
-	expect.OK(t, err)
-	expect.Equal(t, []int{len(first.Admit(everyActive).Vehicles), len(first.Admit(&policy.Policy{}).Vehicles)}, []int{1, 0})
-	second, err := fleet.Parse(answer(owned(1, `"B"`)), first)
-	expect.OK(t, err)
-	expect.Equal(t, second.Admit(everyActive).Vehicles[0].Alias, "B")
+func TestAMalformedListIsRefused(t *testing.T) {
 	for _, bad := range []string{"", "{}", `{"results":null}`, `{"results":{}}`, "[]", `{"results":[1,]}`, `{"results":[1 2]}`, `{"results":[]`,
 		`{"results":[],"results":[]}`, `{"a":{"results":[]}}`, `{"results":[]}{}`} {
-		_, err := fleet.Parse([]byte(bad), second)
+		_, err := fleet.Parse([]byte(bad))
 		expect.Refused(t, err, refusal.Provider)
 	}
 }
 
 func FuzzInventory(f *testing.F) {
 	f.Add(answer(append(odd, owned(1, `"A"`), owned(2, `"a"`))...))
-	previous, _ := fleet.Parse(answer(owned(1, `"A"`), owned(3, `"C"`)), nil)
 	f.Add([]byte(` {"a":[1], "results" : [ ` + owned(1, `"A"`) + " ,\n" + owned(3, `"D"`) + ` ] , "b":2}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		inventory, err := fleet.Parse(data, nil)
-		reusing, reusingErr := fleet.Parse(data, previous)
-		if expect.Equal(t, err == nil, reusingErr == nil); err != nil {
+		inventory, err := fleet.Parse(data)
+		if err != nil {
 			return
 		}
 		expect.Equal(t, jsontext.Value(data).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)), true)
-		expect.Equal(t, reusing.Admit(everyActive).Vehicles, inventory.Admit(everyActive).Vehicles)
 		for _, role := range []operation.Role{operation.Read, operation.Owner} {
 			if shown, err := inventory.Admit(everyActive).Project(role); err != nil || !jsontext.Value(shown).IsValid() {
 				t.Fatalf("%s: %v", shown, err)
@@ -110,6 +101,16 @@ func FuzzInventory(f *testing.F) {
 func TestRowsAreCounted(t *testing.T) {
 	odd := strings.Repeat("0,", 9_999)
 	expect.Equal(t, len(admit(t, everyActive, odd+owned(1, `"Red"`)).Vehicles), 1)
-	_, err := fleet.Parse(answer(odd+"0", owned(1, `"Red"`)), nil)
+	_, err := fleet.Parse(answer(odd+"0", owned(1, `"Red"`)))
+	expect.Refused(t, err, refusal.Provider)
+}
+
+func TestARowIsBounded(t *testing.T) {
+	padded := func(size int) string {
+		short := owned(1, `"Red"`)
+		return "{" + strings.Repeat(" ", size-len(short)) + short[1:]
+	}
+	expect.Equal(t, len(admit(t, everyActive, padded(1<<20)).Vehicles), 1)
+	_, err := fleet.Parse(answer(padded(1<<20 + 1)))
 	expect.Refused(t, err, refusal.Provider)
 }

@@ -3,9 +3,8 @@
 package fleet
 
 import (
-	"bytes"
+	"errors"
 	"slices"
-	"sync/atomic"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -15,16 +14,23 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
+// These bound the memory that a hostile answer can cost. It has room for
+// millions of empty rows, and a strict decoder remembers each key of a row, at
+// ten times its size, to find repeats. A real row is about 8 KiB.
+const (
+	maxRows     = 10_000
+	maxRowBytes = 1 << 20
+)
+
+// lenient lets the list be split into rows, so that a malformed row costs only itself.
+var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
 // Inventory is one answer to /vehicles.
 type Inventory struct {
-	answer []byte
-	all    []*row // as listed
-	rows   []*row // those that are sound and have a VIN to themselves
-	// admitted is the latest result of Admit, which depends on nothing but the policy.
-	admitted atomic.Pointer[Fleet]
+	rows []*row // only those that are valid and have a VIN to themselves
 }
 
-// row has a field for each member that clients insist on the type of.
+// row has a field for each member whose type clients insist on.
 type row struct {
 	VIN       string                `json:"vin"`
 	Active    *bool                 `json:"is_active"`
@@ -38,96 +44,63 @@ type row struct {
 	} `json:"last_state"`
 
 	raw   jsontext.Value
-	sound bool
+	valid bool
 }
 
 func (r *row) access() string { return r.LastState.Access }
 
-// lenient finds where a row ends, so that whatever is odd inside one costs that row alone.
-var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-
-// maxRows is more cars than an answer has room for. A row costs memory however
-// short it is, and an answer has room for millions of empty ones.
-const maxRows = 10_000
-
-// maxWrapperBytes bounds what an answer holds besides its rows, for the same reason.
-const maxWrapperBytes = 64 << 10
-
-// Parse reads an answer to /vehicles. Of a previous inventory it reuses the rows
-// whose bytes are the very same: most cars sleep, and theirs do not change.
-func Parse(answer []byte, previous *Inventory) (*Inventory, error) {
-	var known []*row
-	if previous != nil {
-		if bytes.Equal(previous.answer, answer) {
-			return previous, nil
-		}
-		known = previous.all
+// Parse reads an answer to /vehicles.
+func Parse(answer []byte) (*Inventory, error) {
+	var list struct {
+		Results rowList `json:"results"`
 	}
-	inventory := &Inventory{answer: answer}
-	if inventory.all = parseRows(answer, known); inventory.all == nil {
-		return nil, refusal.Provider.Errorf("the vehicle list is not a JSON object with an array of at most %d results", maxRows)
+	// The decoder's error is dropped because it quotes the answer.
+	if json.Unmarshal(answer, &list, lenient) != nil || list.Results == nil {
+		return nil, refusal.Provider.Errorf(
+			"the vehicle list is not a JSON object with an array of at most %d results, each of at most %d bytes",
+			maxRows, maxRowBytes)
 	}
-	// An odd row still makes a sound one with its VIN ambiguous.
-	listed := map[string]int{}
-	for _, r := range inventory.all {
-		listed[r.VIN]++
+	// An invalid row still makes a valid one with the same VIN ambiguous.
+	count := map[string]int{}
+	for _, r := range list.Results {
+		count[r.VIN]++
 	}
-	inventory.rows = slices.DeleteFunc(slices.Clone(inventory.all), func(r *row) bool { return !r.sound || listed[r.VIN] > 1 })
-	return inventory, nil
+	unusable := func(r *row) bool { return !r.valid || count[r.VIN] > 1 }
+	return &Inventory{rows: slices.DeleteFunc(list.Results, unusable)}, nil
 }
 
-// parseRows returns nil if the answer as a whole is malformed.
-func parseRows(answer []byte, known []*row) []*row {
-	start := startOfResults(answer)
-	if start < 0 {
-		return nil
+type rowList []*row
+
+// UnmarshalJSONFrom reads one row at a time, to stop as soon as a limit is passed.
+func (l *rowList) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	opening, err := decoder.ReadToken()
+	if err != nil || opening.Kind() != jsontext.KindBeginArray || *l != nil {
+		return errors.New("the results are not exactly one array")
 	}
-	rows, rest := []*row{}, skipSpace(answer[start:])
-	for more := !bytes.HasPrefix(rest, []byte("]")); more; {
-		var r *row
-		if i := len(rows); i < len(known) && known[i].sound && bytes.HasPrefix(rest, known[i].raw) {
-			r = known[i]
-		} else if r = parseRow(rest); r == nil || i >= maxRows {
-			return nil
+	*l = rowList{}
+	for decoder.PeekKind() != jsontext.KindEndArray {
+		raw, err := decoder.ReadValue()
+		if err != nil {
+			return err
 		}
-		rest, more = bytes.CutPrefix(skipSpace(rest[len(r.raw):]), []byte(","))
-		rows, rest = append(rows, r), skipSpace(rest)
+		if len(*l) == maxRows || len(raw) > maxRowBytes {
+			return errors.New("the results are too large")
+		}
+		*l = append(*l, parseRow(raw.Clone()))
 	}
-	if !bytes.HasPrefix(rest, []byte("]")) || len(answer[:start])+len(rest) > maxWrapperBytes || !jsontext.Value(slices.Concat(answer[:start], rest)).IsValid() {
-		return nil
-	}
-	return rows
+	_, err = decoder.ReadToken()
+	return err
 }
 
-func skipSpace(text []byte) []byte { return bytes.TrimLeft(text, " \t\r\n") }
-
-// startOfResults is the offset just inside the array of results, or -1.
-func startOfResults(answer []byte) int {
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(answer[:min(len(answer), maxWrapperBytes)]))
-	for token, err := decoder.ReadToken(); err == nil; token, err = decoder.ReadToken() {
-		if token.Kind() == jsontext.KindBeginArray && decoder.StackPointer() == "/results" {
-			return int(decoder.InputOffset())
-		}
-	}
-	return -1
-}
-
-// parseRow reads the value that text begins with, or returns nil if there is none.
-func parseRow(text []byte) *row {
-	r, decoder := &row{}, jsontext.NewDecoder(bytes.NewBuffer(text))
-	if json.UnmarshalDecode(decoder, r) == nil {
-		// A copy, or a row that is reused would keep the whole answer in memory.
-		r.raw = bytes.Clone(text[:decoder.InputOffset()])
-		r.sound = operation.IsVIN(r.VIN) && r.Active != nil && (!r.Access.Present || r.Access.Value == r.access())
+func parseRow(raw jsontext.Value) *row {
+	r := &row{raw: raw}
+	if json.Unmarshal(raw, r) == nil {
+		r.valid = operation.IsVIN(r.VIN) && r.Active != nil && (!r.Access.Present || r.Access.Value == r.access())
 		return r
 	}
-	raw, err := jsontext.NewDecoder(bytes.NewBuffer(text), lenient).ReadValue()
-	if err != nil {
-		return nil
-	}
-	var odd struct {
+	var malformed struct {
 		VIN string `json:"vin"`
 	}
-	_ = json.Unmarshal(raw, &odd, lenient)
-	return &row{VIN: odd.VIN, raw: raw}
+	_ = json.Unmarshal(raw, &malformed, lenient) // a row with no readable VIN makes no other ambiguous
+	return &row{VIN: malformed.VIN}
 }
