@@ -6,6 +6,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/confine/mount"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/power/harness/registry"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -14,7 +15,8 @@ func (s adminService) PlanMounts(_ context.Context, request *pb.PlanMountsReques
 	if err != nil {
 		return nil, err
 	}
-	plan, err := mount.Planner{Core: s.core, Executable: executable}.Plan(mount.Request{
+	planner := mount.Planner{Core: s.core, Executable: executable, HarnessFiles: registry.Protected}
+	plan, err := planner.Plan(mount.Request{
 		Folder:  request.GetFolder(),
 		Session: request.GetSession(),
 		Project: request.GetProject(),

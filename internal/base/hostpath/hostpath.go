@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -16,8 +17,8 @@ const maxLinks = 40
 // Link is a symbolic link. No directory of its Path is itself a link.
 type Link struct{ Path, Target string }
 
-// Route is where a path leads, and how.
-type Route struct {
+// Resolved is where a path leads, and how.
+type Resolved struct {
 	Real  string      // the path with no link in it
 	Links []Link      // followed on the way, in order
 	Info  fs.FileInfo // of Real; nil if the walk failed
@@ -25,50 +26,48 @@ type Route struct {
 
 // Resolve walks an absolute path as the kernel would. With an error, Real is
 // where the file would be once the missing part was made.
-func Resolve(path string) (Route, error) {
-	route := Route{Real: "/"}
+func Resolve(path string) (Resolved, error) {
+	resolved := Resolved{Real: "/"}
 	for rest := path; ; {
 		var name string
 		name, rest, _ = strings.Cut(strings.TrimLeft(rest, "/"), "/")
-		next := filepath.Join(route.Real, name)
+		next := filepath.Join(resolved.Real, name)
 		info, err := os.Lstat(next)
 		if err == nil && info.Mode()&fs.ModeSymlink != 0 {
 			var target string
-			if target, err = route.follow(next); err == nil {
+			if target, err = resolved.follow(next); err == nil {
 				rest = target + "/" + rest
 				continue
 			}
 		}
 		if err != nil {
-			route.Real = filepath.Join(next, rest)
-			return route, err
+			resolved.Real = filepath.Join(next, rest)
+			return resolved, err
 		}
-		route.Real = next
+		resolved.Real = next
 		if rest == "" {
-			route.Info = info
-			return route, nil
+			resolved.Info = info
+			return resolved, nil
 		}
 	}
 }
 
 // Real is the absolute path with links resolved, as far as it exists.
 func Real(path string) string {
-	route, _ := Resolve(path)
-	return route.Real
+	resolved, _ := Resolve(path)
+	return resolved.Real
 }
 
-// Places is all that decides what the absolute path leads to: the file, which
-// need not exist, and the links on the way.
-func Places(path string) []string {
-	route, _ := Resolve(path)
-	places := []string{route.Real}
-	for _, link := range route.Links {
-		places = append(places, link.Path)
+// Paths lists all that decides where the path leads: Real, and each link on the way.
+func (r *Resolved) Paths() []string {
+	paths := []string{r.Real}
+	for _, link := range r.Links {
+		paths = append(paths, link.Path)
 	}
-	return places
+	return paths
 }
 
-func (r *Route) follow(link string) (string, error) {
+func (r *Resolved) follow(link string) (string, error) {
 	if len(r.Links) == maxLinks {
 		return "", &fs.PathError{Op: "resolve", Path: link, Err: syscall.ELOOP}
 	}
@@ -88,6 +87,16 @@ func Within(path, dir string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }
 
+// Enclosing returns the first of dirs that path is Within, or "" if there is none.
+func Enclosing(path string, dirs []string) string {
+	for _, dir := range dirs {
+		if Within(path, dir) {
+			return dir
+		}
+	}
+	return ""
+}
+
 // Rebase moves path from beneath one directory to beneath another. It reports
 // false if path is neither from nor beneath it.
 func Rebase(path, from, to string) (string, bool) {
@@ -100,14 +109,11 @@ func Rebase(path, from, to string) (string, bool) {
 // Outermost drops repeats, and each path that lies beneath another.
 func Outermost(paths []string) []string {
 	var kept []string
-next:
-	for i, path := range paths {
-		for j, other := range paths {
-			if Within(path, other) && (path != other || j < i) {
-				continue next
-			}
+	for _, path := range paths {
+		if Enclosing(path, kept) == "" {
+			kept = slices.DeleteFunc(kept, func(other string) bool { return Within(other, path) })
+			kept = append(kept, path)
 		}
-		kept = append(kept, path)
 	}
 	return kept
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/host-authority/host-authority/internal/cli/command"
 	"github.com/host-authority/host-authority/internal/confine/mount"
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
-	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/core/protected"
 )
 
 // exitNotStarted is docker run's code for the same, and rare among commands.
@@ -78,10 +78,10 @@ func (a *app) passedOn(variables []string, plan *mount.Plan) (environment []stri
 			value, set = os.LookupEnv(name)
 		}
 		_, planned := plan.Environment[name]
-		switch key := string(a.OneCLI.APIKey); {
+		switch {
 		case name == "":
 			return nil, errors.New("--env needs a name")
-		case name == settings.APIKeyVariable || key != "" && strings.Contains(value, key):
+		case protected.IsSecretVariable(name) || protected.ContainsSecret(&a.Settings, value):
 			return nil, fmt.Errorf("--env %s would give the container the gateway key", name)
 		case planned && name != "TZ":
 			return nil, fmt.Errorf("--env %s: that comes from the group's registration", name)

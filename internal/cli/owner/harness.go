@@ -42,7 +42,7 @@ func (a *app) harnessAdd() *cobra.Command {
 			if err := pin.Fill(&entry); err != nil {
 				return err
 			}
-			if err := registry.At(&a.Settings).Add(&entry, replace); err != nil {
+			if err := registry.At(&a.Settings, nil).Add(&entry, replace); err != nil {
 				return err
 			}
 			command.Printf(cmd, "Added %s: %s %s, sha256 %s.\n", entry.Name, entry.Package, entry.Version, entry.SHA256)
@@ -131,7 +131,7 @@ func (h listedHarness) cells() []string {
 }
 
 func (a *app) loadRegistry() ([]registry.Listing, error) {
-	listings, err := registry.At(&a.Settings).Load()
+	listings, err := registry.At(&a.Settings, nil).Load()
 	if err != nil && !errors.Is(err, registry.ErrOff) {
 		err = fmt.Errorf("the registry counts as empty: %w", err)
 	}

@@ -21,7 +21,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/core/protected"
 	"github.com/host-authority/host-authority/internal/power/task"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
@@ -198,7 +198,8 @@ func endGroup(leader int, patience time.Duration) error {
 // runEnviron keeps the gateway's key and any other task's context from a run.
 func runEnviron(inherited []string, own map[string]string) []string {
 	environ := slices.DeleteFunc(inherited, func(entry string) bool {
-		return strings.HasPrefix(entry, "NANOCLAW_") || strings.HasPrefix(entry, settings.APIKeyVariable)
+		name, _, _ := strings.Cut(entry, "=")
+		return strings.HasPrefix(name, "NANOCLAW_") || protected.IsSecretVariable(name)
 	})
 	for name, value := range own {
 		environ = append(environ, name+"="+value)

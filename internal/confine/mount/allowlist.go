@@ -34,7 +34,7 @@ type allowlist struct {
 }
 
 type root struct {
-	hostpath.Route
+	hostpath.Resolved
 	writable bool
 }
 
@@ -75,7 +75,7 @@ func (a *allowlist) parse(saved []byte) error {
 		r.writable, _ = fields["allowReadWrite"].Bool()
 		written, ok := fields["path"].String()
 		if path := ExpandHome(written); filepath.IsAbs(path) {
-			r.Route, _ = hostpath.Resolve(path) // a missing root can hold opaque mounts
+			r.Resolved, _ = hostpath.Resolve(path) // a missing root can hold opaque mounts
 			a.roots = append(a.roots, r)
 		} else if ok {
 			fields["path"].Faultf("must be an absolute path, or start with ~/")

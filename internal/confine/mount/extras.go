@@ -63,15 +63,15 @@ func (d *draft) addOwnerMounts() (refused error) {
 }
 
 func (d *draft) addProject() error {
-	route, err := d.resolve(d.request.Project)
+	resolved, err := d.resolve(d.request.Project)
 	if err != nil {
 		return err
 	}
-	if !route.Info.IsDir() {
+	if !resolved.Info.IsDir() {
 		return errors.New("a project is a directory")
 	}
-	m := Mount{Source: route.Real, Target: projectTarget}
-	private, err := d.guards.checkOwnerMount(m)
+	m := Mount{Source: resolved.Real, Target: projectTarget}
+	private, err := d.checkOwnerMount(m)
 	if err != nil {
 		return err
 	}
@@ -83,29 +83,29 @@ func (d *draft) addExtra(extra Extra) error {
 	if err != nil {
 		return err
 	}
-	route, unresolved := d.resolve(extra.HostPath)
-	m := Mount{Source: route.Real, Target: target}
+	resolved, unresolved := d.resolve(extra.HostPath)
+	m := Mount{Source: resolved.Real, Target: target}
 	// An agent could hide a link in a directory that it then closed to us.
 	closed := errors.Is(unresolved, fs.ErrPermission) && !d.agentsMayWrite(m.Source)
-	m.Opaque = !d.request.ByDescriptor && len(route.Links) == 0 && (closed || errors.Is(unresolved, fs.ErrNotExist))
+	m.Opaque = !d.request.ByDescriptor && len(resolved.Links) == 0 && (closed || errors.Is(unresolved, fs.ErrNotExist))
 	if unresolved != nil && !m.Opaque {
 		return unresolved
 	}
 	allowed, unlisted := d.allowlist.admit(m.Source)
-	if link := d.plantedLink(allowed.Route); link != "" {
+	if link := d.plantedLink(allowed.Resolved); link != "" {
 		unlisted = fmt.Errorf("its allowed root leads through the symbolic link %s, which an agent could have planted; list the real path in %s", link, d.allowlist.path)
 	}
 	m.Writable = extra.Writable && allowed.writable && (d.group.Tier == group.Main || !d.allowlist.nonMainReadOnly)
 	// The guards speak first, since no change to the allowlist would satisfy them.
-	private, err := d.guards.checkOwnerMount(m)
+	private, err := d.checkOwnerMount(m)
 	if err = cmp.Or(err, unlisted); err != nil {
 		return err
 	}
-	if len(private) > 0 && len(route.Links) > 0 {
-		return fmt.Errorf("it leads through the symbolic link %s towards %s; name %s itself, and what is private will be masked", route.Links[0].Path, private[0], m.Source)
+	if len(private) > 0 && len(resolved.Links) > 0 {
+		return fmt.Errorf("it leads through the symbolic link %s towards %s; name %s itself, and what is private will be masked", resolved.Links[0].Path, private[0], m.Source)
 	}
 	if m.Opaque {
-		if err := d.checkOpaque(d.guards.configured); err != nil {
+		if err := d.checkOpaque(); err != nil {
 			return fmt.Errorf("%w, and %w; name a path that the authority can resolve on this host", unresolved, err)
 		}
 		d.Notes = append(d.Notes, m.Source+" cannot be resolved here and is mounted unchecked; stop this container before you install a policy or turn on a power")

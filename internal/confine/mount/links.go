@@ -14,24 +14,24 @@ import (
 // An agent that can write a directory can plant a link there, to steer a later mount.
 
 // resolve follows only links that no agent could have planted.
-func (d *draft) resolve(given string) (hostpath.Route, error) {
+func (d *draft) resolve(given string) (hostpath.Resolved, error) {
 	if err := checkSpelling(given); err != nil {
-		return hostpath.Route{}, err
+		return hostpath.Resolved{}, err
 	}
-	route, err := hostpath.Resolve(given)
-	if link := d.plantedLink(route); link != "" {
+	resolved, err := hostpath.Resolve(given)
+	if link := d.plantedLink(resolved); link != "" {
 		// While the allowlist is broken, every link is suspect.
-		return route, cmp.Or(d.allowlist.broken(), fmt.Errorf("it leads through the symbolic link %s, which an agent could have planted; name the real path", link))
+		return resolved, cmp.Or(d.allowlist.broken(), fmt.Errorf("it leads through the symbolic link %s, which an agent could have planted; name the real path", link))
 	}
-	if err == nil && !route.Info.IsDir() && !route.Info.Mode().IsRegular() {
+	if err == nil && !resolved.Info.IsDir() && !resolved.Info.Mode().IsRegular() {
 		err = errors.New("only a directory or a regular file can be mounted")
 	}
-	return route, cmp.Or(checkSpelling(route.Real), err)
+	return resolved, cmp.Or(checkSpelling(resolved.Real), err)
 }
 
-// plantedLink is the first link of route that lies where agents write, if any does.
-func (d *draft) plantedLink(route hostpath.Route) string {
-	for _, link := range route.Links {
+// plantedLink is the first link of resolved that lies where agents write, if any does.
+func (d *draft) plantedLink(resolved hostpath.Resolved) string {
+	for _, link := range resolved.Links {
 		if d.agentsMayWrite(link.Path) {
 			return link.Path
 		}
@@ -41,9 +41,9 @@ func (d *draft) plantedLink(route hostpath.Route) string {
 
 // agentsMayWrite reports whether an agent could replace path, under any name.
 func (d *draft) agentsMayWrite(path string) bool {
-	return slices.ContainsFunc(d.guards.table.Aliases(path), func(alias string) bool {
+	return slices.ContainsFunc(d.hostMounts.Aliases(path), func(alias string) bool {
 		return d.allowlist.agentsMayWrite(alias) ||
-			slices.ContainsFunc(d.guards.private, func(p place) bool { return hostpath.Within(alias, p.real) })
+			slices.ContainsFunc(d.protected, func(p protectedPath) bool { return p.isMasked() && hostpath.Within(alias, p.Real) })
 	})
 }
 
@@ -60,7 +60,7 @@ func (d *draft) checkNoWriterAbove(source string) error {
 				continue
 			}
 			for dir := filepath.Dir(source); dir != "/"; dir = filepath.Dir(dir) {
-				if d.guards.table.IsShownBy(dir, m) {
+				if d.hostMounts.IsShownBy(dir, m) {
 					return fmt.Errorf("a running container (process %s) can write %s, and could swap the path for a link; stop it, mount %[2]s instead, or use authority exec", pid, dir)
 				}
 			}

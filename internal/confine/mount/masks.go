@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/host-authority/host-authority/internal/base/hostpath"
-	"github.com/host-authority/host-authority/internal/confine/sandbox"
+	"github.com/host-authority/host-authority/internal/core/protected"
 )
 
 // add adds m, then a mask over each private directory and well-known secret in it.
@@ -38,9 +38,14 @@ func (d *draft) add(m Mount, private []string) error {
 // is followed, since one that an agent planted can only hide more.
 func (d *draft) envFiles() (files []string) {
 	var dirs []string
-	for _, p := range d.guards.private {
-		for dir := filepath.Dir(p.real); dir != "/" && !slices.Contains(dirs, dir); dir = filepath.Dir(dir) {
-			dirs = append(dirs, dir)
+	for _, p := range d.protected {
+		if !p.isMasked() {
+			continue
+		}
+		for _, path := range p.Paths() {
+			for dir := filepath.Dir(path); dir != "/" && !slices.Contains(dirs, dir); dir = filepath.Dir(dir) {
+				dirs = append(dirs, dir)
+			}
 		}
 	}
 	if d.request.Project != "" {
@@ -56,12 +61,12 @@ func (d *draft) envFiles() (files []string) {
 }
 
 func (d *draft) secretsWithin(source string) (found []string) {
-	for _, secret := range slices.Concat(sandbox.Secrets(), d.envFiles()) {
-		route, err := hostpath.Resolve(secret)
+	for _, secret := range slices.Concat(protected.WellKnownSecrets(), d.envFiles()) {
+		resolved, err := hostpath.Resolve(secret)
 		if err != nil {
 			continue
 		}
-		for _, alias := range d.guards.table.Aliases(route.Real) {
+		for _, alias := range d.hostMounts.Aliases(resolved.Real) {
 			if alias != source && hostpath.Within(alias, source) {
 				found = append(found, alias)
 			}

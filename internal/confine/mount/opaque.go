@@ -2,8 +2,10 @@ package mount
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/protected"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -17,30 +19,33 @@ const retainedSetting = "private-content-retained"
 var errRetained = errors.New("this data directory has held private content, which rules out unchecked mounts for good")
 
 // checkOpaque says why the exception is closed, if it is.
-func (p Planner) checkOpaque(guarded configured) error {
-	config := p.Core.Settings
+func (d *draft) checkOpaque() error {
+	config := d.Core.Settings
+	protects := func(kind protected.Kind) bool {
+		return slices.ContainsFunc(d.protected, func(p protectedPath) bool { return p.Kind == kind })
+	}
 	switch {
 	case config.TessieEnabled:
 		return errors.New("with Tessie on, every mount must be checked")
 	case config.TasksEnabled:
 		return errors.New("with tasks on, every mount must be checked")
-	case len(guarded.Registries) > 0:
+	case protects(protected.Registry):
 		return errors.New("with a harness registry, every mount must be checked")
-	case len(guarded.KeyFiles) > 0:
+	case protects(protected.KeyFile):
 		return errors.New("with a gateway key file, every mount must be checked")
 	}
-	if err := p.checkNothingRetained(); err != nil {
+	if err := d.checkNothingRetained(); err != nil {
 		return err
 	}
 	// What a power did is kept in the database and the log, which are private too.
-	err := audit.NewReader(p.Core.Stores.Authority, audit.Filter{EffectsOnly: true}).Read(func(r *audit.Record) error {
+	err := audit.NewReader(d.Core.Stores.Authority, audit.Filter{EffectsOnly: true}).Read(func(r *audit.Record) error {
 		if r.Kind == audit.KindGroup || r.Kind == audit.KindService {
 			return nil
 		}
 		return errRetained
 	})
 	if errors.Is(err, errRetained) {
-		return errors.Join(err, p.rememberRetention())
+		return errors.Join(err, d.rememberRetention())
 	}
 	return err
 }
@@ -55,8 +60,8 @@ func (p Planner) checkNothingRetained() error {
 	})
 }
 
-// noteRetention closes the exception if the Tessie store holds more than its mask.
-func (p Planner) noteRetention() error {
+// notePrivateContent closes the exception if the Tessie store holds more than its mask.
+func (p Planner) notePrivateContent() error {
 	if err := p.checkNothingRetained(); err != nil {
 		if errors.Is(err, errRetained) {
 			return nil

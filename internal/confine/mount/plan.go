@@ -9,9 +9,11 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/host-authority/host-authority/internal/base/hostpath"
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -71,6 +73,8 @@ type Planner struct {
 	Core *core.Core
 	// Executable is the authority's own program. ipc-bridge lies beside it.
 	Executable string
+	// HarnessFiles lists the files of the harnesses in the registry that the settings name.
+	HarnessFiles func(*settings.Settings) []string
 }
 
 // Plan returns the whole plan or, if any mount is refused, the reason for each.
@@ -99,11 +103,12 @@ func (p Planner) Plan(request Request) (*Plan, error) {
 type draft struct {
 	Planner
 	Plan
-	group     *group.Group
-	session   ipc.Session
-	request   Request
-	guards    *guards
-	allowlist *allowlist
+	group      *group.Group
+	session    ipc.Session
+	request    Request
+	hostMounts hostpath.Table
+	protected  []protectedPath
+	allowlist  *allowlist
 }
 
 func (p Planner) plan(g *group.Group, request Request) (*Plan, error) {
@@ -114,12 +119,14 @@ func (p Planner) plan(g *group.Group, request Request) (*Plan, error) {
 	if err := p.Core.Stores.VerifyMask(); err != nil {
 		return nil, err
 	}
-	guards, err := p.guards()
-	if err != nil {
+	if err := p.notePrivateContent(); err != nil {
 		return nil, refusal.Storage.Wrap(err)
 	}
-	d := &draft{Planner: p, group: g, session: session, request: request, guards: guards}
-	d.Environment, d.Hidden = d.environment(), guards.hidden()
+	d := &draft{Planner: p, group: g, session: session, request: request}
+	d.Environment = d.environment()
+	if err := d.findProtected(); err != nil {
+		return nil, refusal.Storage.Wrap(err)
+	}
 	if err := d.addGroupMounts(); err != nil {
 		return nil, err
 	}

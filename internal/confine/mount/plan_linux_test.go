@@ -19,6 +19,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/power/harness/registry"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -37,6 +38,7 @@ func newFixture(t *testing.T) *fixture {
 	f.root = filepath.Dir(f.DataDir)
 	f.DataDir, f.IPCDir, f.RunDir = f.root+"/project/data", f.root+"/project/ipc", f.root+"/live/run"
 	f.MountAllowlist = write(t, f.root+"/config/allowlist.json", allowing(f.root, true))
+	f.HarnessFiles = registry.Protected
 	f.Executable = write(t, f.root+"/bin/authority", "")
 	write(t, f.root+"/bin/ipc-bridge", "")
 	f.Core, f.shut = coretest.Open(t, f.Settings)

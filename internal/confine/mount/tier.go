@@ -53,7 +53,7 @@ func (d *draft) addGroupMounts() error {
 	}
 	d.Mounts = append(d.Mounts, child(ipc.MessagesDir, ipc.MessagesDir, true), child(d.session.InputDir(), ipc.ContainerInput, trusted))
 	for _, m := range d.Mounts {
-		if err := errors.Join(checkSpelling(m.Source), d.guards.checkGroupMount(m)); err != nil {
+		if err := errors.Join(checkSpelling(m.Source), d.checkGroupMount(m)); err != nil {
 			return refusal.Denied.Errorf("cannot mount %q: %w", m.Source, err)
 		}
 	}
@@ -97,13 +97,13 @@ func (d *draft) addBridge() error {
 		d.Notes = append(d.Notes, "this host's ipc-bridge cannot run in a Linux container; put a Linux build in the image")
 		return nil
 	}
-	route, err := hostpath.Resolve(d.bridgePath())
-	if err == nil && !route.Info.Mode().IsRegular() {
-		err = fmt.Errorf("%s is not a file", route.Real)
+	resolved, err := hostpath.Resolve(d.bridgePath())
+	if err == nil && !resolved.Info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is not a file", resolved.Real)
 	}
-	if err = errors.Join(err, checkSpelling(route.Real)); err != nil {
+	if err = errors.Join(err, checkSpelling(resolved.Real)); err != nil {
 		return refusal.Storage.Errorf("the container needs ipc-bridge: %w; install it beside authority", err)
 	}
-	d.Mounts = append(d.Mounts, Mount{Source: route.Real, Target: bridgeTarget})
+	d.Mounts = append(d.Mounts, Mount{Source: resolved.Real, Target: bridgeTarget})
 	return nil
 }

@@ -4,13 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"syscall"
 
 	"github.com/host-authority/host-authority/internal/base/hostpath"
+	"github.com/host-authority/host-authority/internal/core/protected"
 )
 
 // Home is the throwaway home directory inside bubblewrap.
@@ -30,14 +29,6 @@ var (
 )
 
 var (
-	homeSecrets = []string{
-		".ssh", ".gnupg", ".gpg", ".aws", ".azure", ".gcloud", ".kube", ".docker", ".onecli", ".config",
-		".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".vault-token", ".env", ".secret",
-		".password-store", ".local/share/keyrings", ".cargo/credentials.toml", ".claude", ".claude.json", ".codex",
-		".mozilla", ".bash_history", ".zsh_history", "Library/Keychains",
-	}
-	systemSecrets = []string{"/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private"}
-
 	// Other processes and their sockets show in these.
 	liveDirs = []string{"/proc", "/sys", "/dev", "/run"}
 	ownDirs  = []string{"/tmp", Home, WorkspacePath}
@@ -60,8 +51,8 @@ func (spec Spec) view(system []string) (view, error) {
 		system = slices.Concat(system, networkPaths)
 	}
 	for _, path := range system {
-		if route, err := hostpath.Resolve(path); err == nil && enclosing(route.Real, hidden) == "" {
-			v.show(route)
+		if resolved, err := hostpath.Resolve(path); err == nil && hostpath.Enclosing(resolved.Real, hidden) == "" {
+			v.show(resolved)
 		}
 	}
 	paths := spec.ReadPaths
@@ -69,49 +60,49 @@ func (spec Spec) view(system []string) (view, error) {
 		paths = slices.Concat(paths, spec.Argv[:1])
 	}
 	for _, path := range paths {
-		route, err := readable(path, hidden)
+		resolved, err := readable(path, hidden)
 		if err != nil {
 			return view{}, err
 		}
-		v.show(route)
+		v.show(resolved)
 	}
 	v.shown = hostpath.Outermost(v.shown)
-	v.links = slices.DeleteFunc(v.links, func(link hostpath.Link) bool { return enclosing(link.Path, v.shown) != "" })
-	v.masked = slices.DeleteFunc(hidden, func(path string) bool { return enclosing(path, v.shown) == "" })
+	v.links = slices.DeleteFunc(v.links, func(link hostpath.Link) bool { return hostpath.Enclosing(link.Path, v.shown) != "" })
+	v.masked = slices.DeleteFunc(hidden, func(path string) bool { return hostpath.Enclosing(path, v.shown) == "" })
 	return v, nil
 }
 
-func (v *view) show(route hostpath.Route) {
-	v.shown = append(v.shown, route.Real)
-	for _, link := range route.Links {
+func (v *view) show(resolved hostpath.Resolved) {
+	v.shown = append(v.shown, resolved.Real)
+	for _, link := range resolved.Links {
 		if !slices.Contains(v.links, link) {
 			v.links = append(v.links, link)
 		}
 	}
 }
 
-func readable(path string, hidden []string) (hostpath.Route, error) {
+func readable(path string, hidden []string) (hostpath.Resolved, error) {
 	if !filepath.IsAbs(path) {
-		return hostpath.Route{}, fmt.Errorf("%q is not an absolute path", path)
+		return hostpath.Resolved{}, fmt.Errorf("%q is not an absolute path", path)
 	}
-	route, err := hostpath.Resolve(path)
+	resolved, err := hostpath.Resolve(path)
 	if err != nil {
-		return route, err
+		return resolved, err
 	}
-	if !route.Info.IsDir() && !route.Info.Mode().IsRegular() {
-		return route, fmt.Errorf("%s %w", path, errLive)
+	if !resolved.Info.IsDir() && !resolved.Info.Mode().IsRegular() {
+		return resolved, fmt.Errorf("%s %w", path, errLive)
 	}
-	return route, CheckReadPath(route.Real, hidden)
+	return resolved, CheckReadPath(resolved.Real, hidden)
 }
 
 var errLive = errors.New("would let the sandbox reach a device or another process; name only files and directories of the program")
 
 // CheckReadPath says why no sandbox would show path, which has no link in it.
 func CheckReadPath(path string, hidden []string) error {
-	if secret := enclosing(path, hidden); secret != "" {
+	if secret := hostpath.Enclosing(path, hidden); secret != "" {
 		return fmt.Errorf("%s lies in %s, which no sandbox may see; install it elsewhere", path, secret)
 	}
-	if enclosing(path, liveDirs) != "" {
+	if hostpath.Enclosing(path, liveDirs) != "" {
 		return fmt.Errorf("%s %w", path, errLive)
 	}
 	for _, own := range ownDirs {
@@ -129,46 +120,18 @@ func hiddenPlaces(paths []string) ([]string, error) {
 		return nil, err
 	}
 	var places []string
-	for _, path := range slices.Concat(paths, Secrets()) {
+	for _, path := range slices.Concat(paths, protected.WellKnownSecrets()) {
 		if path == "" {
 			continue
 		}
-		route, err := hostpath.Resolve(path)
+		resolved, err := hostpath.Resolve(path)
 		switch {
 		case err == nil:
-			places = append(places, table.Aliases(route.Real)...)
+			places = append(places, table.Aliases(resolved.Real)...)
 		case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.ELOOP):
 			// With any of those errors, the sandbox cannot reach the path either.
 			return nil, err
 		}
 	}
 	return hostpath.Outermost(places), nil
-}
-
-// Secrets lists where this user's and this system's well-known secrets would be.
-func Secrets() []string {
-	paths := slices.Clone(systemSecrets)
-	homes := []string{os.Getenv("HOME")}
-	if account, err := user.Current(); err == nil {
-		homes = append(homes, account.HomeDir)
-	}
-	for _, home := range slices.Compact(homes) {
-		if !filepath.IsAbs(home) {
-			continue
-		}
-		for _, name := range homeSecrets {
-			paths = append(paths, filepath.Join(home, name))
-		}
-	}
-	return paths
-}
-
-// enclosing is the one of dirs that is path or holds it, or else empty.
-func enclosing(path string, dirs []string) string {
-	for _, dir := range dirs {
-		if hostpath.Within(path, dir) {
-			return dir
-		}
-	}
-	return ""
 }

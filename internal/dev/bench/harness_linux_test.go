@@ -68,7 +68,7 @@ func (h *host) statEach(root string) func() {
 }
 
 func (h *host) bareBubblewrap() func() {
-	listing, err := registry.At(h.Settings).Find(sample.Name)
+	listing, err := registry.At(h.Settings, nil).Find(sample.Name)
 	expect.OK(h.b, err)
 	spec := harness.Confinement(listing, nil)
 	spec.Argv = []string{listing.Entry.Command, "echo", "x"}

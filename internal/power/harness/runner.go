@@ -37,7 +37,7 @@ type Runner struct {
 func New(c *core.Core) *Runner {
 	r := &Runner{
 		Rules: approval.NewRules(c.DB, c.Log),
-		core:  c, registry: registry.At(c.Settings), ledger: ledger{c.DB}, traffic: newTraffic(),
+		core:  c, registry: registry.At(c.Settings, nil), ledger: ledger{c.DB}, traffic: newTraffic(),
 	}
 	r.Approvals = approval.NewDesk(c.Log, r.Rules, c.Settings.ApprovalTTL)
 	r.serving, r.stop = context.WithCancel(context.Background())

@@ -81,16 +81,16 @@ func (i *Installation) SitePackages() (sites []string) {
 }
 
 func (i *Installation) addExecutable(path string, interpreters int) error {
-	route, err := i.add(path)
+	resolved, err := i.add(path)
 	if err != nil {
 		return err
 	}
-	if mode := route.Info.Mode(); !mode.IsRegular() || mode&0o111 == 0 {
+	if mode := resolved.Info.Mode(); !mode.IsRegular() || mode&0o111 == 0 {
 		return fmt.Errorf("%s is not an executable file", path)
 	}
-	executable := route.Real
+	executable := resolved.Real
 	i.executable = cmp.Or(i.executable, executable)
-	if err := i.addEnvironment(route); err != nil {
+	if err := i.addEnvironment(resolved); err != nil {
 		return err
 	}
 	if strings.HasPrefix(filepath.Base(executable), "python") {
@@ -111,12 +111,12 @@ func (i *Installation) addExecutable(path string, interpreters int) error {
 
 var pythonHome = regexp.MustCompile(`(?m)^home\s*=\s*(/.*?)\s*$`)
 
-// addEnvironment adds each virtual environment on the route to an executable.
+// addEnvironment adds each virtual environment on the way to an executable.
 // A conda environment counts only where there is none, since otherwise it just
 // lends its Python.
-func (i *Installation) addEnvironment(route hostpath.Route) error {
-	roots := []string{grandparent(route.Real)}
-	for _, link := range route.Links {
+func (i *Installation) addEnvironment(resolved hostpath.Resolved) error {
+	roots := []string{grandparent(resolved.Real)}
+	for _, link := range resolved.Links {
 		roots = append(roots, grandparent(link.Path))
 	}
 	for _, marker := range []string{"pyvenv.cfg", "conda-meta"} {
@@ -162,21 +162,21 @@ func HoldsHome(path string) bool {
 	return hostpath.Within(filepath.Join(hostpath.Real(home), ".local"), path)
 }
 
-func (i *Installation) add(path string) (hostpath.Route, error) {
-	route, err := i.show(path)
+func (i *Installation) add(path string) (hostpath.Resolved, error) {
+	resolved, err := i.show(path)
 	if err == nil {
-		i.Own = append(i.Own, route.Real)
+		i.Own = append(i.Own, resolved.Real)
 	}
-	return route, err
+	return resolved, err
 }
 
-func (i *Installation) show(path string) (hostpath.Route, error) {
-	route, err := hostpath.Resolve(path)
-	i.ReadPaths, i.Real = append(i.ReadPaths, path), append(i.Real, route.Real)
-	for _, link := range route.Links {
+func (i *Installation) show(path string) (hostpath.Resolved, error) {
+	resolved, err := hostpath.Resolve(path)
+	i.ReadPaths, i.Real = append(i.ReadPaths, path), append(i.Real, resolved.Real)
+	for _, link := range resolved.Links {
 		i.Links = append(i.Links, link.Path)
 	}
-	return route, err
+	return resolved, err
 }
 
 // Installers start a launcher with the second form when the interpreter's path

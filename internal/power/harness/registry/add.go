@@ -27,8 +27,7 @@ type document struct {
 // nothing unless the entry would then be usable, and only replaces an entry of
 // the same name if told to.
 func (f *File) Add(entry *Entry, replace bool) error {
-	places := placesOf(f.config)
-	if err := f.checkPath(places); err != nil {
+	if err := f.checkPath(); err != nil {
 		return err
 	}
 	path := hostpath.Real(f.config.HarnessRegistry)
@@ -41,7 +40,7 @@ func (f *File) Add(entry *Entry, replace bool) error {
 	if err := dir.Control("lock", func(fd int) error { return unix.Flock(fd, unix.LOCK_EX) }); err != nil {
 		return err
 	}
-	saved, err := f.saved()
+	saved, err := f.read()
 	if errors.Is(err, fs.ErrNotExist) {
 		saved, err = []byte(`{"version":1,"harnesses":[]}`), nil
 	}
@@ -57,7 +56,8 @@ func (f *File) Add(entry *Entry, replace bool) error {
 		return fmt.Errorf("with this entry the registry would be %w", err)
 	}
 	added := &listings[index]
-	if places.locate(added); added.Dropped != nil {
+	f.locate(added)
+	if added.Dropped != nil {
 		return fmt.Errorf("the entry would be dropped: %w", withoutPositions(added.Dropped))
 	}
 	return dir.Replace(filepath.Base(path), edited)

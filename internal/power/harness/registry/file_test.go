@@ -1,6 +1,7 @@
 package registry_test
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -76,27 +77,27 @@ func TestUnsafeOrMissingPlacesAreRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t)
-			must(registry.At(h.Settings).Find(sample.Name))
+			must(registry.At(h.Settings, nil).Find(sample.Name))
 			test.arrange(h)
 			expect.OK(h.t, h.WriteRegistry())
-			if _, err := registry.At(h.Settings).Find(sample.Name); err == nil || !strings.Contains(err.Error(), test.cause) {
+			if _, err := registry.At(h.Settings, nil).Find(sample.Name); err == nil || !strings.Contains(err.Error(), test.cause) {
 				t.Errorf("got %v, want %q", err, test.cause)
 			}
 		})
 	}
 	h := newHost(t)
 	expect.OK(h.t, os.Chmod(h.Registry, 0o666))
-	if _, err := registry.At(h.Settings).Load(); err == nil || !strings.Contains(err.Error(), "chmod o-w") {
+	if _, err := registry.At(h.Settings, nil).Load(); err == nil || !strings.Contains(err.Error(), "chmod o-w") {
 		t.Errorf("a registry that anyone may write: %v", err)
 	}
-	if _, err := registry.At(&settings.Settings{}).Load(); !errors.Is(err, registry.ErrOff) {
+	if _, err := registry.At(&settings.Settings{}, nil).Load(); !errors.Is(err, registry.ErrOff) {
 		t.Errorf("with no path: %v", err)
 	}
 }
 
 func TestEditAppliesAtOnce(t *testing.T) {
 	h := newHost(t)
-	file := registry.At(h.Settings)
+	file := registry.At(h.Settings, nil)
 	must(file.Find(sample.Name))
 	expect.OK(h.t, os.WriteFile(h.Registry, []byte("{"), 0o600))
 	if _, err := file.Find(sample.Name); err == nil {
@@ -109,9 +110,39 @@ func TestEditAppliesAtOnce(t *testing.T) {
 	}
 }
 
+func TestEachNewFileIsReportedBeforeItIsUsed(t *testing.T) {
+	h := newHost(t)
+	var seen []string
+	var failure error
+	file := registry.At(h.Settings, func(digest string) error {
+		seen = append(seen, digest)
+		return failure
+	})
+	digest := func() string { return fmt.Sprintf("%x", sha256.Sum256(must(os.ReadFile(h.Registry)))) }
+	sound := digest()
+	if found, loaded := must(file.Find(sample.Name)), must(file.Load())[0]; found.FileDigest != sound || loaded.FileDigest != sound {
+		t.Errorf("got %s and %s, want %s", found.FileDigest, loaded.FileDigest, sound)
+	}
+	expect.OK(t, os.WriteFile(h.Registry, []byte("{"), 0o600))
+	broken := digest()
+	if _, err := file.Load(); err == nil {
+		t.Error("a broken file was loaded")
+	}
+	expect.OK(t, h.WriteRegistry())
+	failure = errors.New("the log is full")
+	if _, err := file.Find(sample.Name); !errors.Is(err, failure) {
+		t.Errorf("an unreported file gave %v", err)
+	}
+	failure = nil
+	must(file.Find(sample.Name))
+	if want := []string{sound, broken, sound, sound}; !slices.Equal(seen, want) {
+		t.Errorf("got %q, want %q", seen, want)
+	}
+}
+
 func TestRequestOutlastsAnEdit(t *testing.T) {
 	h := newHost(t)
-	file := registry.At(h.Settings)
+	file := registry.At(h.Settings, nil)
 	saved := must(os.ReadFile(h.Registry))
 	for range 300 {
 		expect.OK(t, os.WriteFile(h.Registry+".new", saved, 0o600))
@@ -131,7 +162,7 @@ func TestProtectedHasEveryWayToTheProgram(t *testing.T) {
 	expect.OK(h.t, h.WriteRegistry())
 	h.HarnessRegistry = h.link(h.Registry, h.root, "r.json")
 	protected := registry.Protected(h.Settings)
-	for _, path := range []string{h.HarnessRegistry, h.Registry, h.Entry.Command, h.Venv, h.Entry.Wheel, h.Entry.ReadPaths[0]} {
+	for _, path := range []string{h.Entry.Command, h.Venv, h.Entry.Wheel, h.Entry.ReadPaths[0]} {
 		if !slices.Contains(protected, path) {
 			t.Errorf("%s is not in %q", path, protected)
 		}
@@ -140,14 +171,14 @@ func TestProtectedHasEveryWayToTheProgram(t *testing.T) {
 
 func TestAddKeepsWhatTheOwnerWrote(t *testing.T) {
 	h := newHost(t)
-	file := registry.At(h.Settings)
+	file := registry.At(h.Settings, nil)
 	expect.OK(h.t, os.WriteFile(h.Registry, []byte("\uFEFF"+`{"note": "mine", "version": 1, "harnesses": [{"name": "half-done"}]}`), 0o600))
 	var adding sync.WaitGroup
 	for i := range 8 {
 		adding.Go(func() {
 			entry := h.Entry
 			entry.Name = fmt.Sprint("a", i)
-			if err := registry.At(h.Settings).Add(&entry, false); err != nil {
+			if err := registry.At(h.Settings, nil).Add(&entry, false); err != nil {
 				t.Error(err)
 			}
 		})

@@ -4,15 +4,14 @@
 package registry
 
 import (
-	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
+	"sync"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
-	"github.com/host-authority/host-authority/internal/base/hostpath"
 	"github.com/host-authority/host-authority/internal/base/jsondoc"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/power/harness/program"
@@ -41,6 +40,8 @@ type Listing struct {
 	Dropped error
 	// Ignored lists the keys that mean nothing here.
 	Ignored []string
+	// FileDigest is the SHA-256 of the file that Load or Find read, in lowercase hexadecimal.
+	FileDigest string
 }
 
 // Parse reads a saved registry without looking at anything that it names.
@@ -89,34 +90,32 @@ func elementsOf(saved []byte) ([]jsondoc.Node, error) {
 // File is the registry on disk. Every call reads it anew, so an edit applies at once.
 type File struct {
 	config *settings.Settings
-	last   atomic.Pointer[parsed]
+	seen   func(digest string) error
+
+	mu         sync.Mutex // keeps the calls of seen in the order of the reads
+	lastDigest string     // the last that seen accepted
 }
 
-type parsed struct {
-	saved    []byte
-	listings []Listing
-	err      error
+// At returns the registry that the settings name. Unless seen is nil, Load and
+// Find call it with the file's SHA-256 whenever that differs from the last one
+// it accepted, even if the file is invalid. An error from seen refuses the read.
+func At(config *settings.Settings, seen func(digest string) error) *File {
+	return &File{config: config, seen: seen}
 }
-
-// At returns the registry that the settings name.
-func At(config *settings.Settings) *File { return &File{config: config} }
 
 // Load returns every entry with its installation, or with why it was dropped.
 // An error is why the registry is empty.
 func (f *File) Load() ([]Listing, error) {
-	places := placesOf(f.config)
-	listings, err := f.read(places)
-	listings = slices.Clone(listings)
+	listings, err := f.parse()
 	for i := range listings {
-		places.locate(&listings[i])
+		f.locate(&listings[i])
 	}
 	return listings, err
 }
 
 // Find returns the usable entry with that name, or why there is none.
 func (f *File) Find(name string) (Listing, error) {
-	places := placesOf(f.config)
-	listings, err := f.read(places)
+	listings, err := f.parse()
 	if err != nil {
 		return Listing{}, fmt.Errorf("the registry is empty: %w", err)
 	}
@@ -125,73 +124,65 @@ func (f *File) Find(name string) (Listing, error) {
 		if listing.Name != name {
 			continue
 		}
-		if places.locate(&listing); listing.Dropped == nil {
+		f.locate(&listing)
+		if listing.Dropped == nil {
 			return listing, nil
 		}
-		if err = fmt.Errorf("the entry for %q was dropped: %w", name, listing.Dropped); listing.Entry != nil {
-			break
+		err = fmt.Errorf("the entry for %q was dropped: %w", name, listing.Dropped)
+		if listing.Entry != nil {
+			break // any later entry of this name is a repeat
 		}
 	}
 	return Listing{}, err
 }
 
-func (f *File) read(places places) ([]Listing, error) {
-	if err := f.checkPath(places); err != nil {
+func (f *File) parse() ([]Listing, error) {
+	if err := f.checkPath(); err != nil {
 		return nil, err
 	}
-	saved, err := f.saved()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	saved, err := f.read()
 	if err != nil {
 		return nil, err
 	}
-	last := f.last.Load()
-	if last == nil || !bytes.Equal(last.saved, saved) {
-		last = &parsed{saved: saved}
-		if last.listings, err = Parse(saved); err != nil {
-			last.err = fmt.Errorf("%s: %w", f.config.HarnessRegistry, err)
+	digest := fmt.Sprintf("%x", sha256.Sum256(saved))
+	if f.seen != nil && digest != f.lastDigest {
+		if err := f.seen(digest); err != nil {
+			return nil, err
 		}
-		f.last.Store(last)
+		f.lastDigest = digest
 	}
-	return last.listings, last.err
+	listings, err := Parse(saved)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.config.HarnessRegistry, err)
+	}
+	for i := range listings {
+		listings[i].FileDigest = digest
+	}
+	return listings, nil
 }
 
 // checkPath refuses a path at which no registry may be.
-func (f *File) checkPath(places places) error {
-	switch path := f.config.HarnessRegistry; {
-	case path == "":
+func (f *File) checkPath() error {
+	path := f.config.HarnessRegistry
+	if path == "" {
 		return ErrOff
-	case !filepath.IsAbs(path):
-		return fmt.Errorf("TALOS_CLI_ANYTHING_REGISTRY is %q; it must be an absolute path", path)
-	default:
-		return places.refuseWritable(hostpath.Places(path))
 	}
+	if !filepath.IsAbs(path) {
+		return fmt.Errorf("TALOS_CLI_ANYTHING_REGISTRY is %q; it must be an absolute path", path)
+	}
+	return f.checkAgentsCannotWrite(path)
 }
 
-func (f *File) saved() ([]byte, error) {
+func (f *File) read() ([]byte, error) {
 	path, rule := f.config.HarnessRegistry, heldfs.Rule{MaxBytes: MaxBytes}
 	saved, info, err := heldfs.ReadPath(path, rule)
-	if errors.Is(err, heldfs.ErrChanged) { // an edit must not cost a request for another entry
+	if errors.Is(err, heldfs.ErrChanged) { // the owner has just saved an edit
 		saved, info, err = heldfs.ReadPath(path, rule)
 	}
 	if err == nil && info.Mode&0o002 != 0 {
 		return nil, fmt.Errorf("anyone may write %s; run chmod o-w on it", path)
 	}
 	return saved, err
-}
-
-// Protected lists the paths that agents must never be able to write: the
-// registry, and each entry's program, installation and wheel, under every name
-// and link that leads to them. Some may not exist yet.
-func Protected(config *settings.Settings) []string {
-	if !filepath.IsAbs(config.HarnessRegistry) {
-		return nil
-	}
-	paths := hostpath.Places(config.HarnessRegistry)
-	listings, _ := At(config).Load() // an empty registry runs nothing
-	for _, listing := range listings {
-		if listing.Entry != nil {
-			paths = append(paths, listing.route()...)
-		}
-	}
-	slices.Sort(paths)
-	return slices.Compact(paths)
 }

@@ -1,0 +1,93 @@
+package registry
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/host-authority/host-authority/internal/base/hostpath"
+	"github.com/host-authority/host-authority/internal/confine/sandbox"
+	"github.com/host-authority/host-authority/internal/core/protected"
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/power/harness/program"
+)
+
+// Protected lists each entry's program, installation and wheel, which agents
+// must never be able to write. Links are unresolved, and a path need not exist.
+func Protected(config *settings.Settings) (paths []string) {
+	listings, _ := At(config, nil).Load() // an unusable registry runs nothing
+	for _, listing := range listings {
+		if listing.Entry != nil {
+			paths = append(paths, listing.files()...)
+		}
+	}
+	return paths
+}
+
+func (l *Listing) files() []string {
+	if l.Entry.Wheel == "" {
+		return l.Installation.ReadPaths
+	}
+	return slices.Concat(l.Installation.ReadPaths, []string{l.Entry.Wheel})
+}
+
+// locate finds the listing's installation, and drops the listing if that is missing or unsafe.
+func (f *File) locate(listing *Listing) {
+	if listing.Entry == nil {
+		return
+	}
+	for _, p := range protected.Paths(f.config) {
+		if p.Class.Hidden() {
+			listing.Hidden = append(listing.Hidden, hostpath.Real(p.Path))
+		}
+	}
+	listing.Installation, listing.Dropped = program.Locate(listing.Entry.Command, listing.Entry.ReadPaths)
+	if err := f.checkAgentsCannotWrite(listing.files()...); err != nil {
+		listing.Dropped = err
+	} else if err := listing.checkShowsNoSecret(); err != nil {
+		listing.Dropped = err
+	}
+}
+
+// checkAgentsCannotWrite refuses a path that leads to or through a group's own files.
+func (f *File) checkAgentsCannotWrite(paths ...string) error {
+	// In the sandbox, the agent's files would take the place of a program at WorkspacePath.
+	writable := []string{sandbox.WorkspacePath}
+	for _, p := range protected.Paths(f.config) {
+		if p.Class == protected.GroupFiles {
+			writable = append(writable, hostpath.Real(p.Path))
+		}
+	}
+	for _, path := range paths {
+		resolved, _ := hostpath.Resolve(path) // a missing file is checked where it would be
+		for _, step := range resolved.Paths() {
+			if dir := hostpath.Enclosing(step, writable); dir != "" {
+				return fmt.Errorf("%s lies in %s, which agents can write; move it elsewhere", step, dir)
+			}
+		}
+	}
+	return nil
+}
+
+func (l *Listing) checkShowsNoSecret() error {
+	secrets := protected.WellKnownSecrets()
+	for i, path := range secrets {
+		secrets[i] = hostpath.Real(path)
+	}
+	for _, path := range l.Installation.Real {
+		// Python's standard library may contain a hidden directory, which is then masked.
+		isOwn := slices.Contains(l.Installation.Own, path)
+		for _, dir := range l.Hidden {
+			if hostpath.Within(path, dir) || isOwn && hostpath.Within(dir, path) {
+				return fmt.Errorf("the harness needs %s, which overlaps the authority's own %s; keep the two apart", path, dir)
+			}
+		}
+		if program.HoldsHome(path) {
+			return fmt.Errorf("the harness needs %s, which would show it secrets in the home directory; "+
+				"name a narrower directory", path)
+		}
+		if err := sandbox.CheckReadPath(path, secrets); err != nil {
+			return err
+		}
+	}
+	return nil
+}
