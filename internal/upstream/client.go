@@ -1,18 +1,20 @@
-// Package upstream reaches https://api.tessie.com, and nothing else, through a
-// OneCLI gateway, which adds the Tessie key on the way. There is no direct
-// route, no redirect is followed, and a POST is written at most once.
+// Package upstream sends HTTPS requests to a provider through a OneCLI gateway,
+// which adds the provider's key on the way. It follows no redirect and writes a
+// POST at most once.
 //
-// The package keeps its own tunnels because http.Transport offers no moment
-// between having a connection and writing to it, and may resend by itself.
+// Requests go over an http.ClientConn, because http.Transport may resend by
+// itself and offers no moment between having a connection and writing to it.
 //
 // Every error is a refusal whose text holds no secret, query or body.
 package upstream
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
+	"log"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
@@ -20,11 +22,16 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-// MaxBodyBytes bounds an answer from Tessie.
-const MaxBodyBytes = 16 << 20
+// Tessie is the host of Tessie's API.
+const Tessie = "api.tessie.com"
 
 const (
-	tessieHost = "api.tessie.com"
+	// MaxBodyBytes bounds the answer to a GET.
+	MaxBodyBytes = 16 << 20
+	// MaxPostAnswerBytes bounds the answer to a POST. It is small enough for a
+	// strict JSON decoder, which can use ten times the size of its input.
+	MaxPostAnswerBytes = 1 << 20
+	maxHeaderBytes     = 64 << 10
 
 	// OneCLI sets no upstream timeout, so these apply even under a longer context.
 	// A read's two GETs end before its client's 75 s do, and a POST outlasts the
@@ -32,14 +39,19 @@ const (
 	getTimeout  = 35 * time.Second
 	postTimeout = 120 * time.Second
 
-	// A tunnel can die unseen: its peer vanishes, or its token is replaced. A
-	// GET finds that out and tries again. A POST cannot, so it takes only a
-	// tunnel that has just answered, as one has for the inventory read before it.
-	getIdleLimit  = 90 * time.Second
-	postIdleLimit = time.Second
+	// A connection can die unseen: its peer vanishes, or its token is replaced.
+	// A GET finds that out and tries again. A POST cannot, so it reuses only a
+	// connection that has just answered.
+	getMaxIdle  = 90 * time.Second
+	postMaxIdle = time.Second
 )
 
-// Response is Tessie's own answer, whatever its status.
+// When a peer sends bytes that nobody asked for, net/http quotes them to the
+// standard logger. They may hold a secret or a location, and nothing else in
+// the product uses that logger.
+func init() { log.SetOutput(io.Discard) }
+
+// Response is the provider's own answer, whatever its status.
 type Response struct {
 	Status int
 	Body   []byte
@@ -47,143 +59,159 @@ type Response struct {
 	SentAt time.Time
 }
 
-// Client is safe for concurrent use. It starts no work between calls.
+// Client reaches one host and no other. It is safe for concurrent use.
 type Client struct {
-	pool pool
+	host    string
+	gateway settings.OneCLI
+	pool    pool
 }
 
 // New does no I/O. Settings that are missing or wrong make each call refuse.
-func New(config settings.OneCLI) *Client {
-	return &Client{pool: pool{config: config}}
+func New(host string, gateway settings.OneCLI) *Client {
+	c := &Client{host: host, gateway: gateway}
+	c.pool.findRoute = c.findOneCLIRoute
+	return c
 }
 
-// Close drops the idle tunnels. A request under way runs to its end.
+// Close drops the idle connections. A request under way runs to its end.
 func (c *Client) Close() { c.pool.close() }
 
 // Get reads target, which is "/path?query". If the request is lost on the way,
 // it is sent once more over a fresh route. Tessie also runs commands on GET, so
 // target must be a read.
 //
-// An error is refusal.Gateway, or refusal.ReplyTooLarge past MaxBodyBytes
-// or maxOpenKeys.
+// An error is refusal.Gateway, or refusal.ReplyTooLarge past MaxBodyBytes.
 func (c *Client) Get(ctx context.Context, target string) (Response, error) {
-	request, err := encodeRequest(http.MethodGet, target, nil)
+	request, err := c.newRequest(http.MethodGet, target, nil)
 	if err != nil {
 		return Response{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
-	for retried := false; ; retried = true {
-		t, err := c.pool.take(ctx, getIdleLimit)
+	for attempt := 1; ; attempt++ {
+		conn, err := c.pool.take(ctx, getMaxIdle)
 		if err != nil {
 			return Response{}, refusal.Gateway.Wrap(err)
 		}
-		response, err := c.send(ctx, t, request)
+		response, err := c.send(ctx, conn, request, MaxBodyBytes)
 		if errors.Is(err, errTooLarge) {
 			return Response{}, refusal.ReplyTooLarge.Wrap(err)
 		}
-		if !outcomeUnknown(err) || retried || ctx.Err() != nil {
+		if hopOf(err) != HopUpstream || attempt == 2 || ctx.Err() != nil {
 			return response, refusal.Gateway.Wrap(err)
 		}
 	}
 }
 
 // Post sends body, which is JSON or empty, to target at most once. It readies a
-// tunnel, then calls lastCheck once, just before writing the first byte. If
+// connection, then calls lastCheck once, just before writing the first byte. If
 // lastCheck fails, nothing is written and its error is returned as it is.
 //
-// Any other error is refusal.Gateway if Tessie certainly did nothing, and
-// refusal.Uncertain if it may have. Ending ctx abandons even a POST that has
-// started, which makes it uncertain.
+// Any other error is refusal.Gateway if the provider certainly did nothing, and
+// refusal.Uncertain if it may have acted. Ending ctx abandons even a POST that
+// has started, which makes it uncertain.
 func (c *Client) Post(ctx context.Context, target string, body []byte, lastCheck func() error) (Response, error) {
-	request, err := encodeRequest(http.MethodPost, target, body)
+	request, err := c.newRequest(http.MethodPost, target, body)
 	if err != nil {
 		return Response{}, err
 	}
-	t, err := c.pool.take(ctx, postIdleLimit)
+	conn, err := c.pool.take(ctx, postMaxIdle)
 	if err != nil {
 		return Response{}, refusal.Gateway.Wrap(err)
 	}
 	if err := lastCheck(); err != nil {
-		c.pool.put(t)
+		c.pool.put(conn)
 		return Response{}, err
 	}
-	// lastCheck takes time, and what is known to be hopeless need not be uncertain.
-	if ctx.Err() != nil || !t.alive() {
-		t.close()
-		return Response{}, refusal.Gateway.Wrap(fail(HopConnect, fixRestart, "the tunnel ended before the request was written").because(ctx, nil))
+	// Every failure inside send counts as uncertain, so look first for any that
+	// came about during lastCheck.
+	if ctx.Err() != nil || conn.Err() != nil {
+		_ = conn.Close()
+		failure := fail(HopConnect, fixRestart, "the tunnel ended before the request was written")
+		return Response{}, refusal.Gateway.Wrap(failure.because(ctx, nil))
 	}
 	ctx, cancel := context.WithTimeout(ctx, postTimeout)
 	defer cancel()
-	response, err := c.send(ctx, t, request)
-	if outcomeUnknown(err) {
+	response, err := c.send(ctx, conn, request, MaxPostAnswerBytes)
+	if hopOf(err) == HopUpstream {
 		return Response{}, refusal.Uncertain.Wrap(err)
 	}
 	return response, refusal.Gateway.Wrap(err)
 }
 
-// Walk forgets the route and the idle tunnels, and makes both anew. It sends
-// Tessie nothing: a Get after it tries the remaining hops. It returns the
-// address at which the proxy answered.
+// Walk looks the route up afresh, connects, and returns the proxy's address. It
+// sends the provider nothing: a Get after it tries the remaining hops.
 func (c *Client) Walk(ctx context.Context) (proxyAddr string, err error) {
-	c.pool.reset()
-	t, err := c.pool.take(ctx, 0)
+	conn, err := c.pool.dialFreshRoute(ctx)
 	if err != nil {
 		return "", refusal.Gateway.Wrap(err)
 	}
-	defer c.pool.put(t)
-	return t.route.proxyAddr, nil
+	c.pool.put(conn)
+	return conn.route.proxyAddr, nil
 }
 
-// Keyless reports whether the gateway hands our agent's route to a caller who
-// has no key. If it does, any container that reaches it can go round us.
-func (c *Client) Keyless(ctx context.Context) (bool, error) {
-	api, err := parseSettings(c.pool.config)
-	if err == nil {
-		_, err = api.lookUp(ctx, "")
+func (c *Client) newRequest(method, target string, body []byte) (*http.Request, error) {
+	unescaped := func(r rune) bool { return r <= ' ' || r > '~' || r == '#' }
+	isPath := strings.HasPrefix(target, "/") && !strings.HasPrefix(target, "//")
+	request, err := http.NewRequest(method, "https://"+c.host+target, bytes.NewReader(body))
+	if err != nil || !isPath || strings.ContainsFunc(target, unescaped) {
+		return nil, refusal.InvalidRequest.Errorf("the target is not an escaped path and query")
 	}
-	if hopOf(err) == HopKey {
-		return false, nil
+	request.Header = http.Header{"User-Agent": {"host-authority"}, "Accept": {"application/json"}}
+	if len(body) > 0 {
+		request.Header.Set("Content-Type", "application/json")
 	}
-	return err == nil, refusal.Gateway.Wrap(err)
+	return request, nil
 }
 
-// send writes request to t once, and then gives t back or closes it.
-func (c *Client) send(ctx context.Context, t *tunnel, request []byte) (Response, error) {
-	answer, err := t.exchange(ctx, request)
-	if err == nil {
-		err = answer.gatewayFailure()
-	}
-	if answer.reusable {
-		c.pool.put(t)
+// send writes request once, and gives conn back to the pool. After a failure at
+// HopUpstream, the provider may have acted.
+func (c *Client) send(ctx context.Context, conn *conn, request *http.Request, maxBytes int64) (Response, error) {
+	defer c.pool.put(conn)
+	sentAt := time.Now()
+	response, header, err := roundTrip(conn, request.WithContext(ctx), maxBytes)
+	conn.lastHeard = time.Now()
+	if err != nil {
+		_ = conn.Close()
+		err = fail(HopUpstream, forHost(fixUpstream, c.host), "no whole answer came from %s", c.host).because(ctx, err)
 	} else {
-		t.close()
+		err = oneCLIFailure(c.host, response, header)
 	}
 	if err == nil {
-		return answer.Response, nil
+		response.SentAt = sentAt
+		return response, nil
 	}
-	// A replaced token or a restarted gateway spoils every tunnel of the route.
-	if outcomeUnknown(err) && ctx.Err() == nil && !errors.Is(err, errTooLarge) {
-		c.pool.forget(t.route)
+	// A replaced token or a restarted gateway spoils every connection of the route.
+	if hopOf(err) == HopUpstream && ctx.Err() == nil && !errors.Is(err, errTooLarge) {
+		c.pool.forget(conn.route)
 	}
 	return Response{}, err
 }
 
-// outcomeUnknown reports whether Tessie may have acted on the request that failed.
-func outcomeUnknown(err error) bool { return hopOf(err) == HopUpstream }
+// newTransport ignores the environment's proxy variables, and speaks only
+// uncompressed HTTP/1.1.
+func newTransport() *http.Transport {
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	return &http.Transport{Protocols: &protocols, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes}
+}
 
-// encodeRequest returns the whole request, so that it leaves in one write.
-func encodeRequest(method, target string, body []byte) ([]byte, error) {
-	unescaped := func(r rune) bool { return r <= ' ' || r > '~' || r == '#' }
-	if !strings.HasPrefix(target, "/") || strings.HasPrefix(target, "//") || strings.ContainsFunc(target, unescaped) {
-		return nil, refusal.InvalidRequest.Errorf("the target is not an escaped path and query")
+// roundTrip reads a whole answer. Unlike an http.Client, it follows no redirect.
+func roundTrip(via http.RoundTripper, request *http.Request, maxBytes int64) (Response, http.Header, error) {
+	answer, err := via.RoundTrip(request)
+	if err != nil {
+		return Response{}, nil, err
 	}
-	head := method + " " + target + " HTTP/1.1\r\nHost: " + tessieHost + "\r\nUser-Agent: host-authority\r\nAccept: application/json\r\n"
-	if len(body) > 0 {
-		head += "Content-Type: application/json\r\n"
+	defer answer.Body.Close()
+	if answer.StatusCode < 200 || answer.StatusCode > 599 {
+		return Response{}, nil, errProtocol
 	}
-	if method == http.MethodPost {
-		head += "Content-Length: " + strconv.Itoa(len(body)) + "\r\n"
+	if answer.ContentLength > maxBytes {
+		return Response{}, nil, errTooLarge
 	}
-	return append([]byte(head+"\r\n"), body...), nil
+	body, err := io.ReadAll(io.LimitReader(answer.Body, maxBytes+1))
+	if int64(len(body)) > maxBytes {
+		return Response{}, nil, errTooLarge
+	}
+	return Response{Status: answer.StatusCode, Body: body}, answer.Header, err
 }

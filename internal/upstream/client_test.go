@@ -242,6 +242,26 @@ func TestABodyIsReadUpToTheLimit(t *testing.T) {
 		r.refused(err, refusal.Uncertain, upstream.HopUpstream)
 	}
 	r.count("requests", len(r.sim.Requests()), 5)
+
+	r.sim.Intercept(always(&simulator.Fault{Body: full[:upstream.MaxPostAnswerBytes]}))
+	r.succeeds(r.post())
+	r.sim.Intercept(always(&simulator.Fault{Body: full[:upstream.MaxPostAnswerBytes+1]}))
+	_, err := r.post()
+	r.refused(err, refusal.Uncertain, upstream.HopUpstream)
+}
+
+func TestAClientAsksTheProxyForItsOwnHost(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	connects := make(chan string, 1)
+	r.sim.InterceptConnect(func(request simulator.Request) *simulator.Fault { connects <- request.Path; return nil })
+	other := upstream.New("provider.invalid", r.sim.OneCLI())
+	defer other.Close()
+	_, err := other.Get(t.Context(), "/")
+	r.refused(err, refusal.Gateway, upstream.HopConnect) // the simulator serves only Tessie
+	if got := <-connects; got != "provider.invalid:443" {
+		t.Errorf("the proxy was asked for %s", got)
+	}
 }
 
 func TestLeavingAtEachWait(t *testing.T) {
@@ -267,7 +287,7 @@ func TestLeavingAtEachWait(t *testing.T) {
 func TestATargetCannotNameAnotherHostOrAddAHeader(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	for _, target := range []string{"", "vehicles", "https://example.invalid/", "//example.invalid/", "/a b", "/a\r\nHost: x", "/a#b", "/é", "/\xff"} {
+	for _, target := range []string{"", "vehicles", "https://example.invalid/", "//example.invalid/", "/a b", "/a\r\nHost: x", "/a#b", "/%zz", "@example.invalid/", ".example.invalid/", "/é", "/\xff"} {
 		_, getErr := r.Get(t.Context(), target)
 		_, postErr := r.Post(t.Context(), target, nil, pass)
 		if refusal.CodeOf(getErr) != refusal.InvalidRequest || refusal.CodeOf(postErr) != refusal.InvalidRequest {
@@ -328,7 +348,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add("HTTP/1.1 200 OK\r\n" + simulator.Marker + "\r\n\r\n")
 	shared := newRig(f)
 	f.Fuzz(func(t *testing.T, raw string) {
-		client := upstream.New(shared.sim.OneCLI())
+		client := upstream.New(upstream.Tessie, shared.sim.OneCLI())
 		defer client.Close()
 		shared.sim.Intercept(always(&simulator.Fault{Drop: true, Raw: raw}))
 		before := shared.sim.Posts()

@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// Hop is one step on the way to Tessie.
+// Hop is one step on the way to a provider.
 type Hop string
 
 // The hops, in the order in which a request meets them.
@@ -24,19 +24,11 @@ const (
 	HopConnect    Hop = "connect"    // the proxy opening a tunnel
 	HopTLS        Hop = "tls"        // the handshake inside the tunnel
 	HopRule       Hop = "rule"       // the gateway's rules, limits and approvals
-	HopCredential Hop = "credential" // the gateway adding the Tessie key
-	HopUpstream   Hop = "upstream"   // Tessie answering; only here can a failed request have had an effect
+	HopCredential Hop = "credential" // the gateway adding the provider's key
+	HopUpstream   Hop = "upstream"   // the provider answering; only a failure here can hide an effect
 )
 
-// Fixes that several failures share.
-const (
-	fixURL      = "Start OneCLI and set ONECLI_URL to its API: port 10256 in version 2 and 10254 in version 1, with no path, and never the proxy's 10255. On Linux it listens on the docker0 address."
-	fixProxy    = "Start OneCLI's gateway. If its proxy is not on the API's host, or is published on another port, set ONECLI_PROXY_ADDR to its host:port."
-	fixRestart  = "Check that OneCLI's gateway is running, and read its log."
-	fixUpstream = "Check that OneCLI's gateway is running and can reach api.tessie.com, and that no rule of its holds requests for approval."
-)
-
-// Failure says where the way to Tessie is broken.
+// Failure says where the way to a provider is broken.
 type Failure struct {
 	Hop Hop
 	// Problem is in our own words: it quotes nothing that a peer sent.
@@ -75,7 +67,7 @@ var (
 	errClosed      = errors.New("the connection was closed")
 	errUnknownHost = errors.New("the host name does not resolve")
 	errUntrusted   = errors.New("the certificate is not trusted")
-	errGarbled     = errors.New("the peer does not speak the expected protocol")
+	errProtocol    = errors.New("the peer does not speak the expected protocol")
 )
 
 // because adds the kind of err, but never its text: errors from net/http and
@@ -102,7 +94,7 @@ func (f *Failure) because(ctx context.Context, err error) *Failure {
 	case errors.As(err, &network) && network.Timeout():
 		f.cause = context.DeadlineExceeded
 	default:
-		f.cause = errGarbled
+		f.cause = errProtocol
 	}
 	return f
 }

@@ -42,7 +42,7 @@ func newRig(t testing.TB) *rig {
 func (r *rig) with(change func(*settings.OneCLI)) *rig {
 	config := r.sim.OneCLI()
 	change(&config)
-	client := upstream.New(config)
+	client := upstream.New(upstream.Tessie, config)
 	r.t.Cleanup(client.Close)
 	return &rig{Client: client, sim: r.sim, t: r.t}
 }

@@ -2,65 +2,82 @@ package upstream
 
 import (
 	"context"
+	"net/http"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/singleflight"
-
-	"github.com/host-authority/host-authority/internal/core/settings"
 )
 
-// maxIdleTunnels matches the most requests that the broker admits at once.
-const maxIdleTunnels = 32
+const (
+	// maxIdleConns matches the most vehicle requests that run at once.
+	maxIdleConns = 32
+	// dialTimeout covers the TCP connection, the CONNECT and the handshake together.
+	dialTimeout = 10 * time.Second
+)
 
-// pool holds the current route and its idle tunnels. A route is kept until it
-// fails, since OneCLI gives it no lifetime.
+// route is one way to the client's host.
+type route struct {
+	proxyAddr string
+	// dial returns a connection that is ready for a request, or a *Failure.
+	dial func(context.Context) (*http.ClientConn, error)
+}
+
+// conn serves one request at a time.
+type conn struct {
+	*http.ClientConn
+	route     *route
+	lastHeard time.Time
+}
+
+// pool holds the current route and its idle connections. A route has no
+// lifetime: it is kept until it fails.
 type pool struct {
-	config  settings.OneCLI
-	lookups singleflight.Group
+	findRoute func(context.Context) (*route, error)
+	lookups   singleflight.Group
 
 	mu     sync.Mutex
 	route  *route
-	idle   []*tunnel // the most recently used is last
+	idle   []*conn // the most recently used is last
 	closed bool
 }
 
-// take returns a tunnel that is ready to be written to: one that has rested for
-// less than idleLimit, or else a new one.
-func (p *pool) take(ctx context.Context, idleLimit time.Duration) (*tunnel, error) {
-	for t := p.pop(); t != nil; t = p.pop() {
-		if time.Since(t.provenAt) < idleLimit && t.alive() {
-			return t, nil
-		}
-		t.close()
+// take returns a connection that has been idle for less than maxIdle, or else a new one.
+func (p *pool) take(ctx context.Context, maxIdle time.Duration) (*conn, error) {
+	idle, known := p.takeIdle(maxIdle)
+	if idle != nil {
+		return idle, nil
 	}
-	p.mu.Lock()
-	known := p.route
-	p.mu.Unlock()
 	if known != nil {
-		t, err := openTunnel(ctx, known)
+		c, err := p.dial(ctx, known)
 		if err == nil || ctx.Err() != nil {
-			return t, err
+			return c, err
 		}
 		// The token, the CA or the port may have changed since the lookup.
-		p.forget(known)
 	}
-	fresh, err := p.lookUp(ctx)
-	if err != nil {
-		return nil, err
-	}
-	t, err := openTunnel(ctx, fresh)
-	if err != nil && ctx.Err() == nil {
-		p.forget(fresh)
-	}
-	return t, err
+	return p.dialFreshRoute(ctx)
 }
 
-// lookUp shares one lookup among its callers, so that none of them waits in
-// line behind a silent gateway, and one who leaves does not fail the rest.
-func (p *pool) lookUp(ctx context.Context) (*route, error) {
+// takeIdle returns the current route if it has no usable connection.
+func (p *pool) takeIdle(maxIdle time.Duration) (*conn, *route) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.idle) > 0 {
+		c := p.idle[len(p.idle)-1]
+		p.idle = p.idle[:len(p.idle)-1]
+		if time.Since(c.lastHeard) < maxIdle && c.Available() > 0 {
+			return c, nil
+		}
+		_ = c.Close()
+	}
+	return nil, p.route
+}
+
+// dialFreshRoute shares one lookup among its callers, so that they do not queue
+// behind a silent gateway. A caller who leaves does not cancel it for the rest.
+func (p *pool) dialFreshRoute(ctx context.Context) (*conn, error) {
 	done := p.lookups.DoChan("", func() (any, error) {
-		fresh, err := findRoute(context.WithoutCancel(ctx), p.config)
+		fresh, err := p.findRoute(context.WithoutCancel(ctx))
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.setRoute(fresh)
@@ -68,33 +85,37 @@ func (p *pool) lookUp(ctx context.Context) (*route, error) {
 	})
 	select {
 	case result := <-done:
-		return result.Val.(*route), result.Err
+		if result.Err != nil {
+			return nil, result.Err
+		}
+		return p.dial(ctx, result.Val.(*route))
 	case <-ctx.Done():
 		return nil, fail(HopAPI, fixURL, "no answer from OneCLI's API").because(ctx, nil)
 	}
 }
 
-func (p *pool) pop() *tunnel {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	last := len(p.idle) - 1
-	if last < 0 {
-		return nil
+func (p *pool) dial(ctx context.Context, r *route) (*conn, error) {
+	bounded, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	c, err := r.dial(bounded)
+	if err == nil {
+		return &conn{ClientConn: c, route: r, lastHeard: time.Now()}, nil
 	}
-	t := p.idle[last]
-	p.idle[last], p.idle = nil, p.idle[:last]
-	return t
+	if ctx.Err() == nil {
+		p.forget(r)
+	}
+	return nil, err
 }
 
-// put keeps t for another request, unless its route was given up meanwhile.
-func (p *pool) put(t *tunnel) {
+// put keeps c for another request, unless it is spent or its route was given up.
+func (p *pool) put(c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed || t.route != p.route || len(p.idle) == maxIdleTunnels {
-		t.close()
+	if p.closed || c.Available() == 0 || c.route != p.route || len(p.idle) == maxIdleConns {
+		_ = c.Close()
 		return
 	}
-	p.idle = append(p.idle, t)
+	p.idle = append(p.idle, c)
 }
 
 // forget gives up a route that failed, unless another has replaced it already.
@@ -106,12 +127,6 @@ func (p *pool) forget(failed *route) {
 	}
 }
 
-func (p *pool) reset() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.setRoute(nil)
-}
-
 func (p *pool) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -121,8 +136,9 @@ func (p *pool) close() {
 
 // setRoute needs p.mu held.
 func (p *pool) setRoute(next *route) {
-	for _, t := range p.idle {
-		t.close()
+	for _, c := range p.idle {
+		_ = c.Close()
 	}
-	p.route, p.idle = next, nil
+	p.idle = nil
+	p.route = next
 }

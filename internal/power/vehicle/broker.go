@@ -31,7 +31,7 @@ type Broker struct {
 func New(c *core.Core) *Broker {
 	return &Broker{
 		core: c, policies: policy.NewStore(c.Stores.Tessie), journal: journal.In(c.Stores.Tessie),
-		gateway: upstream.New(c.Settings.OneCLI), queue: newQueue(), doubts: doubts{ids: map[string]bool{}},
+		gateway: upstream.New(upstream.Tessie, c.Settings.OneCLI), queue: newQueue(), doubts: doubts{ids: map[string]bool{}},
 	}
 }
 

@@ -21,16 +21,17 @@ type Call struct {
 	Query, Body map[string]string
 }
 
-// Parse checks a request as it travels. body is a JSON object, or empty.
+// Parse checks a request in its HTTP form. body is a JSON object, or empty.
 func Parse(method, path string, query map[string]string, body string) (*Call, error) {
 	route, vin := path, ""
-	if first, rest, ok := strings.Cut(strings.TrimPrefix(path, "/"), "/"); ok && IsVIN(first) && path[0] == '/' {
+	first, rest, found := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	if found && IsVIN(first) && path[0] == '/' {
 		route, vin = "/"+vinPlaceholder+"/"+rest, first
 	}
 	i := slices.IndexFunc(All, func(op *Operation) bool { return op.Method == method && op.Route == route })
 	if i < 0 {
 		withoutQuery, _, _ := strings.Cut(route, "?")
-		return nil, fmt.Errorf("%s %s is not a supported operation", shown(method), shown(withoutQuery))
+		return nil, fmt.Errorf("%s %s is not a supported operation", loggable(method), loggable(withoutQuery))
 	}
 	call := &Call{Op: All[i], VIN: vin, Query: query}
 	if query == nil {
@@ -39,20 +40,21 @@ func Parse(method, path string, query map[string]string, body string) (*Call, er
 	if body != "" && json.Unmarshal([]byte(body), &call.Body) != nil {
 		return nil, errors.New("the body must be a JSON object of strings")
 	}
-	return call.checked()
+	return call.validate()
 }
 
 var nameLike = regexp.MustCompile(`^[A-Za-z_/{}]{1,100}$`)
 
-// shown is an agent's word as the log may have it: never an address or a coordinate.
-func shown(word string) string {
+// loggable hides an agent's word unless it looks like a name, because it might
+// be an address or a coordinate.
+func loggable(word string) string {
 	if nameLike.MatchString(word) {
 		return word
 	}
 	return "(not shown)"
 }
 
-// Call checks a request given as named arguments, as a tool has them.
+// Call checks a request given as named arguments, which is how tools take them.
 func (o *Operation) Call(vin string, args map[string]string) (*Call, error) {
 	call := &Call{Op: o, VIN: vin, Query: map[string]string{}}
 	if o.hasBody() {
@@ -65,7 +67,7 @@ func (o *Operation) Call(vin string, args map[string]string) (*Call, error) {
 			call.Query[name] = value
 		}
 	}
-	return call.checked()
+	return call.validate()
 }
 
 func (o *Operation) hasBody() bool {
@@ -79,14 +81,14 @@ func (o *Operation) param(name string) *Param {
 	return nil
 }
 
-func (c *Call) checked() (*Call, error) {
+func (c *Call) validate() (*Call, error) {
 	if c.Op.NeedsVehicle() != IsVIN(c.VIN) {
 		return nil, fmt.Errorf("%s needs a VIN where its route has one, and nowhere else", c.Op.Name)
 	}
 	if c.Body != nil && !c.Op.hasBody() {
 		return nil, fmt.Errorf("%s takes no body", c.Op.Name)
 	}
-	if err := errors.Join(c.checkGiven(c.Query, false), c.checkGiven(c.Body, true)); err != nil {
+	if err := errors.Join(c.checkArgs(c.Query, false), c.checkArgs(c.Body, true)); err != nil {
 		return nil, err
 	}
 	for _, p := range c.Op.Params {
@@ -97,11 +99,11 @@ func (c *Call) checked() (*Call, error) {
 	return c, nil
 }
 
-func (c *Call) checkGiven(given map[string]string, inBody bool) error {
+func (c *Call) checkArgs(given map[string]string, inBody bool) error {
 	for name, value := range given {
 		p := c.Op.param(name)
 		if p == nil || p.InBody != inBody {
-			return fmt.Errorf("%s takes no parameter %s there", c.Op.Name, shown(name))
+			return fmt.Errorf("%s takes no parameter %s there", c.Op.Name, loggable(name))
 		}
 		if err := p.Check(value); err != nil {
 			return err

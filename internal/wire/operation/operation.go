@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Role is what a chat may do. Greater includes lesser; the zero value is nothing.
+// Role is what a chat may do. Each role includes the ones before it.
 type Role int
 
 // The roles.
@@ -34,7 +34,7 @@ type Operation struct {
 	Params []Param
 	// Visible is all that a role below Owner sees of a read's answer.
 	Visible Shape
-	// Readback is how the car's state shows that a control took hold, if it can.
+	// Readback is how the car's state confirms a control. It is nil if the state cannot.
 	Readback *Readback
 }
 

@@ -31,14 +31,11 @@ type Param struct {
 	Default string
 	// InBody puts it in the JSON body rather than the query.
 	InBody bool
-	// Role is the least that may give it, if more than the operation's.
+	// Role is the least role that may give this parameter, if the operation's is lower.
 	Role Role
 }
 
-var (
-	integer = regexp.MustCompile(`^(0|[1-9][0-9]*)$`)
-	number  = regexp.MustCompile(`^(0|[1-9][0-9]*)(\.[0-9]+)?$`)
-)
+var decimal = regexp.MustCompile(`^(0|[1-9][0-9]*)(\.[0-9]+)?$`)
 
 const maxNumberBytes = 24
 
@@ -56,15 +53,15 @@ func (p *Param) allows(value string) bool {
 	case Fixed:
 		return value == p.Value
 	case Text:
-		return within(float64(utf8.RuneCountInString(value))) && utf8.ValidString(value) && value == strings.TrimSpace(value) &&
-			!strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }) &&
-			(p.Pattern == nil || p.Pattern.MatchString(value))
+		isControl := func(r rune) bool { return r < ' ' || r == 0x7f }
+		plain := utf8.ValidString(value) && value == strings.TrimSpace(value) && !strings.ContainsFunc(value, isControl)
+		return plain && within(float64(utf8.RuneCountInString(value))) && (p.Pattern == nil || p.Pattern.MatchString(value))
 	default:
-		if len(value) > maxNumberBytes || !integer.MatchString(value) && (p.Kind != Number || !number.MatchString(value)) {
+		if len(value) > maxNumberBytes || !decimal.MatchString(value) {
 			return false
 		}
 		n, err := strconv.ParseFloat(value, 64)
-		return err == nil && within(n)
+		return err == nil && within(n) && (p.Kind == Number || !strings.Contains(value, "."))
 	}
 }
 

@@ -33,23 +33,27 @@ var errMalformed = errors.New("the answer is not one well-formed JSON object")
 // MaxDataBytes leaves room for the envelope in the 2 MiB that clients read.
 const MaxDataBytes = 2<<20 - 256
 
-// ErrTooLarge is why Project gave up, once it had passed MaxDataBytes.
+// ErrTooLarge means that a projection would pass MaxDataBytes.
 var ErrTooLarge = errors.New("the answer is too large to show")
 
 // Project appends to out what role may see of a read's answer. For Vehicles,
 // answer is one row. Numbers keep their digits.
 func (o *Operation) Project(out, answer []byte, role Role) ([]byte, error) {
-	p := newProjector(out, answer, role == Owner)
-	p.skims = p.owner
-	if p.decoder.PeekKind() != jsontext.KindBeginObject {
+	// Each member is judged by its own name, so a repeated name hides nothing.
+	// Looking for repeats could cost ten times the size of a hostile answer.
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(answer), jsontext.AllowDuplicateNames(true))
+	if decoder.PeekKind() != jsontext.KindBeginObject {
 		return nil, errMalformed
 	}
-	if err := p.container(o.Visible); errors.Is(err, ErrTooLarge) || len(p.out) > MaxDataBytes {
+	p := projector{decoder: decoder, out: out, owner: role == Owner}
+	err := p.container(o.Visible)
+	if len(p.out) > MaxDataBytes {
 		return nil, ErrTooLarge
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, errMalformed
 	}
-	if _, err := p.decoder.ReadToken(); !errors.Is(err, io.EOF) {
+	if _, err := decoder.ReadToken(); !errors.Is(err, io.EOF) {
 		return nil, errMalformed
 	}
 	return p.out, nil
@@ -60,15 +64,6 @@ type projector struct {
 	decoder *jsontext.Decoder
 	out     []byte
 	owner   bool
-	// skims copies a container whole if no credential can be in it. Only the
-	// outermost projector does, so that nothing is read more than twice.
-	skims bool
-}
-
-func newProjector(out, document []byte, owner bool) *projector {
-	// Each of a repeated name's members is judged by itself, so there is no
-	// need to look for repeats, which is most of what decoding costs.
-	return &projector{decoder: jsontext.NewDecoder(bytes.NewBuffer(document), jsontext.AllowDuplicateNames(true)), out: out, owner: owner}
 }
 
 // container copies the object or array that comes next.
@@ -114,35 +109,28 @@ func (p *projector) member(shape Shape) (shown bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	name := []byte(quoted[1 : len(quoted)-1])
-	if bytes.IndexByte(name, '\\') >= 0 {
-		if name, err = jsontext.AppendUnquote(nil, quoted); err != nil {
-			return false, err
-		}
+	name, err := jsontext.AppendUnquote(nil, quoted)
+	if err != nil {
+		return false, err
 	}
 	inner, named := shape[string(name)]
 	if isCredential(name) || !named && !p.owner {
-		_, err := p.decoder.ReadValue()
-		return false, err
+		return false, p.decoder.SkipValue()
 	}
-	p.out = append(append(p.out, quoted...), ':')
+	p.out = append(p.out, quoted...)
+	p.out = append(p.out, ':')
 	return p.value(inner)
 }
 
 func (p *projector) value(shape Shape) (shown bool, err error) {
 	kind := p.decoder.PeekKind()
 	isContainer := kind == jsontext.KindBeginObject || kind == jsontext.KindBeginArray
-	if isContainer && !p.skims && (p.owner || shape != nil) {
+	if isContainer && (p.owner || shape != nil) {
 		return true, p.container(shape)
 	}
 	raw, err := p.decoder.ReadValue()
-	if isContainer && p.skims && mayHoldCredential(raw) {
-		inner := newProjector(p.out, raw, true)
-		err := inner.container(nil)
-		p.out = inner.out
-		return true, err
-	}
-	if shown = p.owner || kind == jsontext.KindNull || !isContainer && shape == nil; shown {
+	shown = p.owner || kind == jsontext.KindNull || !isContainer && shape == nil
+	if shown {
 		p.out = append(p.out, raw...)
 	}
 	return shown, err
@@ -151,9 +139,4 @@ func (p *projector) value(shape Shape) (shown bool, err error) {
 // isCredential names the members that not even the owner's agent gets.
 func isCredential(name []byte) bool {
 	return string(name) == "tokens" || bytes.HasPrefix(name, []byte("backseat_token"))
-}
-
-// mayHoldCredential is true of any text with such a name in it, however escaped.
-func mayHoldCredential(text []byte) bool {
-	return bytes.Contains(text, []byte("token")) || bytes.Contains(text, []byte(`\u`))
 }

@@ -12,19 +12,19 @@ import (
 // Readback is the field of the car's state that shows a control's result.
 type Readback struct {
 	Section, Field string
-	holds          func(value jsontext.Value, call *Call) bool
+	matches        func(value jsontext.Value, call *Call) bool
 }
 
-// reads expects one of some JSON literals.
-func reads(section, field string, literals ...string) *Readback {
-	return &Readback{Section: section, Field: field, holds: func(value jsontext.Value, _ *Call) bool {
+// oneOf expects one of some JSON literals.
+func oneOf(section, field string, literals ...string) *Readback {
+	return &Readback{Section: section, Field: field, matches: func(value jsontext.Value, _ *Call) bool {
 		return slices.Contains(literals, string(value))
 	}}
 }
 
-// nears expects the number that a parameter asked for, give or take tolerance.
-func nears(section, field, param string, tolerance float64) *Readback {
-	return &Readback{Section: section, Field: field, holds: func(value jsontext.Value, call *Call) bool {
+// near expects the number that a parameter asked for, give or take tolerance.
+func near(section, field, param string, tolerance float64) *Readback {
+	return &Readback{Section: section, Field: field, matches: func(value jsontext.Value, call *Call) bool {
 		got, err := strconv.ParseFloat(string(value), 64)
 		want, _ := strconv.ParseFloat(call.Arg(param), 64)
 		return err == nil && math.Abs(got-want) <= tolerance
@@ -36,9 +36,12 @@ func nears(section, field, param string, tolerance float64) *Readback {
 func (c *Call) ConfirmedBy(state []byte, dispatchedAt float64) bool {
 	readback := c.Op.Readback
 	var sections, section map[string]jsontext.Value
-	if readback == nil || json.Unmarshal(state, &sections) != nil || json.Unmarshal(sections[readback.Section], &section) != nil {
+	if readback == nil || json.Unmarshal(state, &sections) != nil {
+		return false
+	}
+	if json.Unmarshal(sections[readback.Section], &section) != nil {
 		return false
 	}
 	milliseconds, err := strconv.ParseFloat(string(section["timestamp"]), 64)
-	return err == nil && milliseconds/1000 >= dispatchedAt && readback.holds(section[readback.Field], c)
+	return err == nil && milliseconds/1000 >= dispatchedAt && readback.matches(section[readback.Field], c)
 }

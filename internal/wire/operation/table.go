@@ -33,24 +33,28 @@ var All = []*Operation{
 	read("location", "Read where the car is", Owner, nil),
 	read("drivers", "List who may drive the car", Owner, nil),
 
-	command("lock", "Lock the doors", reads("vehicle_state", "locked", "true")),
-	command("unlock", "Unlock the doors", reads("vehicle_state", "locked", "false")),
-	command("start_climate", "Start heating or cooling", reads("climate_state", "is_climate_on", "true")),
-	command("stop_climate", "Stop heating or cooling", reads("climate_state", "is_climate_on", "false")),
-	command("set_temperatures", "Set the cabin temperature", nears("climate_state", "driver_temp_setting", "temperature", 0.5),
+	command("lock", "Lock the doors", oneOf("vehicle_state", "locked", "true")),
+	command("unlock", "Unlock the doors", oneOf("vehicle_state", "locked", "false")),
+	command("start_climate", "Start heating or cooling", oneOf("climate_state", "is_climate_on", "true")),
+	command("stop_climate", "Stop heating or cooling", oneOf("climate_state", "is_climate_on", "false")),
+	command("set_temperatures", "Set the cabin temperature",
+		near("climate_state", "driver_temp_setting", "temperature", 0.5),
 		Param{Name: "temperature", Help: "degrees Celsius", Kind: Number, Min: 15, Max: 28, Required: true}),
-	command("start_charging", "Start charging", reads("charge_state", "charging_state", `"Charging"`, `"Starting"`)),
-	command("stop_charging", "Stop charging", reads("charge_state", "charging_state", `"Stopped"`)),
-	command("set_charge_limit", "Set the charge limit", nears("charge_state", "charge_limit_soc", "percent", 0),
+	command("start_charging", "Start charging", oneOf("charge_state", "charging_state", `"Charging"`, `"Starting"`)),
+	command("stop_charging", "Stop charging", oneOf("charge_state", "charging_state", `"Stopped"`)),
+	command("set_charge_limit", "Set the charge limit", near("charge_state", "charge_limit_soc", "percent", 0),
 		Param{Name: "percent", Help: "the limit", Kind: Integer, Min: 50, Max: 100, Required: true}),
 	command("flash", "Flash the lights", nil),
 	command("share", "Send a destination to the car's navigation", nil,
 		Param{Name: "value", Help: "an address or coordinates", Kind: Text, Min: 1, Max: 500, Required: true},
-		Param{Name: "locale", Help: "the address's language, such as en-US", Kind: Text, Min: 5, Max: 5, Pattern: locale, Default: "en-US"}),
+		Param{Name: "locale", Help: "the address's language, such as en-US", Kind: Text, Min: 5, Max: 5,
+			Pattern: locale, Default: "en-US"}),
 	{
-		Name: "set_drive_tag", Help: "Tag past drives", Method: http.MethodPost, Route: "/{vin}/drives/set_tag", Role: Control,
+		Name: "set_drive_tag", Help: "Tag past drives", Method: http.MethodPost, Route: "/{vin}/drives/set_tag",
+		Role: Control,
 		Params: []Param{
-			{Name: "drives", Help: "drive ids joined by commas", Kind: Text, Min: 1, Max: 65536, Pattern: idList, Required: true, InBody: true},
+			{Name: "drives", Help: "drive ids joined by commas", Kind: Text, Min: 1, Max: 65536,
+				Pattern: idList, Required: true, InBody: true},
 			{Name: "tag", Help: "the tag", Kind: Text, Min: 1, Max: 64, InBody: true},
 		},
 	},
@@ -67,14 +71,19 @@ var (
 )
 
 func read(name, help string, role Role, visible Shape, params ...Param) *Operation {
-	return &Operation{Name: name, Help: help, Method: http.MethodGet, Route: "/{vin}/" + name, Role: role, Visible: visible, Params: params}
+	return &Operation{
+		Name: name, Help: help, Method: http.MethodGet, Route: "/{vin}/" + name,
+		Role: role, Visible: visible, Params: params,
+	}
 }
 
 func command(name, help string, readback *Readback, params ...Param) *Operation {
 	return &Operation{
-		Name: name, Help: help, Method: http.MethodPost, Route: "/{vin}/command/" + name, Role: Control, Readback: readback,
+		Name: name, Help: help, Method: http.MethodPost, Route: "/{vin}/command/" + name,
+		Role: Control, Readback: readback,
 		Params: slices.Concat(params, []Param{
-			{Name: "max_attempts", Help: "how often Tessie tries to reach the car", Kind: Integer, Min: 1, Max: 3, Default: "3"},
+			{Name: "max_attempts", Help: "how often Tessie tries to reach the car",
+				Kind: Integer, Min: 1, Max: 3, Default: "3"},
 			{Name: "wait_for_completion", Kind: Fixed, Value: "true", Default: "true"},
 		}),
 	}

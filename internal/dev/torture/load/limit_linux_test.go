@@ -201,7 +201,7 @@ func TestProviderPastLimits(t *testing.T) {
 		{"rows", results("{}"), "reply_too_large", "uncertain", "provider"},
 		{"keys", &simulator.Fault{Body: keys}, "reply_too_large", "uncertain", "provider"},
 		{"keys in a row", &simulator.Fault{Body: `{"results":[` + keys + "]}"}, "reply_too_large", "uncertain", "provider"},
-		{"keys in an error", &simulator.Fault{Status: 500, Body: keys}, "reply_too_large", "uncertain", "provider"},
+		{"keys in an error", &simulator.Fault{Status: 500, Body: keys}, "500", "uncertain", "provider"},
 	} {
 		r.sim.Intercept(onRoutes(c.fault))
 		r.ends(c.input+" in a read", r.byFile("owner", vehicle("drives")), c.read)

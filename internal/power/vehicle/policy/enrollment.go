@@ -19,9 +19,9 @@ func (p *Policy) checkEnrollment(node jsondoc.Node) {
 		return
 	}
 	keys := []string{
-		"schema_version", "enrollment_id", "owner_chat", "default_vehicle", "daily_limit_percent", "home_saved_locations",
-		"event_vehicles", "person_vehicles", "evening_hour", "cold_buffer_fraction", "highway_buffer_fraction",
-		"reserve_percent", "charge_rate_kw",
+		"schema_version", "enrollment_id", "owner_chat", "default_vehicle", "daily_limit_percent",
+		"home_saved_locations", "event_vehicles", "person_vehicles", "evening_hour", "cold_buffer_fraction",
+		"highway_buffer_fraction", "reserve_percent", "charge_rate_kw",
 	}
 	if version, _ := members["schema_version"].Int(1, 2); version == 2 {
 		keys = append(keys, "home_timezone")
@@ -53,7 +53,7 @@ func (p *Policy) checkEnrollment(node jsondoc.Node) {
 	}
 }
 
-// unlessNull turns null into an absent node, which no accessor faults.
+// unlessNull turns null into an absent node, for which no accessor reports a fault.
 func unlessNull(node jsondoc.Node) jsondoc.Node {
 	if node.IsNull() {
 		return jsondoc.Node{}
@@ -98,8 +98,9 @@ func text(node jsondoc.Node, maxUnits int) (string, bool) {
 	return value, ok
 }
 
-// isText counts in UTF-16 units, as the format's JavaScript origin does.
+// isText counts in UTF-16 units, because the format comes from JavaScript.
 func isText(value string, maxUnits int) bool {
-	return value != "" && value == strings.TrimSpace(value) && len(utf16.Encode([]rune(value))) <= maxUnits &&
-		!strings.ContainsFunc(value, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp) })
+	invisible := func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp) }
+	return value != "" && value == strings.TrimSpace(value) && !strings.ContainsFunc(value, invisible) &&
+		len(utf16.Encode([]rune(value))) <= maxUnits
 }

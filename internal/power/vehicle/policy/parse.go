@@ -24,7 +24,8 @@ func Parse(saved []byte) (*Policy, error) {
 	p := &Policy{Roles: map[string]operation.Role{}}
 	members, _ := root.Members()
 	version := members["schema_version"]
-	if number, err := strconv.ParseFloat(string(version.Raw()), 64); err == nil && number != 2 && number != 3 {
+	number, err := strconv.ParseFloat(string(version.Raw()), 64)
+	if err == nil && number != 2 && number != 3 {
 		// Nothing else in a file of an unknown version has a known meaning.
 		version.Faultf("version %v is not supported; this release reads 2 and 3", number)
 		return nil, refusal.PolicyVersion.Wrap(root.Err())
@@ -59,7 +60,8 @@ func (p *Policy) readMembers(members map[string]jsondoc.Node) {
 	}
 
 	selection, ok := members["vehicle_selection"].String()
-	if p.NonArchived = selection == "non_archived"; ok && !p.NonArchived && selection != "explicit" {
+	p.NonArchived = selection == "non_archived"
+	if ok && !p.NonArchived && selection != "explicit" {
 		members["vehicle_selection"].Faultf(`must be "explicit" or "non_archived"`)
 	}
 	p.readVehicles(members["vehicles"])
@@ -88,26 +90,26 @@ func (p *Policy) readVehicles(list jsondoc.Node) {
 	vins, aliases := distinct{}, distinct{}
 	for i, entry := range entries {
 		members, _ := entry.Object([]string{"vin", "alias", "shared"})
-		var v Vehicle
-		var ok bool
-		if v.VIN, ok = members["vin"].String(); ok {
-			if !operation.IsVIN(v.VIN) {
+		vin, ok := members["vin"].String()
+		if ok {
+			if !operation.IsVIN(vin) {
 				members["vin"].Faultf("must be 17 digits and capital letters, without I, O or Q")
 			}
-			vins.add(members["vin"], v.VIN, fmt.Sprintf("vehicles[%d]", i))
+			vins.add(members["vin"], vin, fmt.Sprintf("vehicles[%d]", i))
 		}
-		if v.Alias, ok = members["alias"].String(); ok {
-			if v.Alias == "" || v.Alias != NormalAlias(v.Alias) {
+		alias, ok := members["alias"].String()
+		if ok {
+			if alias == "" || alias != NormalAlias(alias) {
 				members["alias"].Faultf("must be a name with single spaces between its words and none around it")
 			}
-			aliases.add(members["alias"], AliasKey(v.Alias), fmt.Sprintf("vehicles[%d], ignoring case", i))
+			aliases.add(members["alias"], AliasKey(alias), fmt.Sprintf("vehicles[%d], ignoring case", i))
 		}
-		v.Shared, _ = members["shared"].Bool()
-		p.Vehicles = append(p.Vehicles, v)
+		shared, _ := members["shared"].Bool()
+		p.Vehicles = append(p.Vehicles, Vehicle{VIN: vin, Alias: alias, Shared: shared})
 	}
 }
 
-// distinct remembers where each value first stood, to fault any repeat.
+// distinct remembers where each value was first seen, to report any repeat.
 type distinct map[string]string
 
 func (d distinct) add(node jsondoc.Node, value, place string) {
