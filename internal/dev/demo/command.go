@@ -7,11 +7,13 @@ func Command() *cobra.Command {
 	var keep bool
 	cmd := &cobra.Command{
 		Use: "demo", Short: "Show all three powers against a simulated car",
-		Long: "Start both programs and a simulated car in a temporary directory, and show all three powers through real task files.\n" +
+		Long: "Start both programs and a simulated car in a temporary directory, " +
+			"and show all three powers through real task files.\n" +
 			"It uses none of your settings or data. The exit code is 1 if any step turns out otherwise than told.",
 		Example: "  authority demo\n  authority demo --keep", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return Run(cmd.Context(), cmd.OutOrStdout(), keep) },
 	}
-	cmd.Flags().BoolVar(&keep, "keep", false, "afterwards leave it all running until interrupted, and print commands to try")
+	cmd.Flags().BoolVar(&keep, "keep", false,
+		"afterwards leave it all running until interrupted, and print commands to try")
 	return cmd
 }

@@ -1,10 +1,9 @@
 // Package demo shows the three powers with the real programs and a simulated
-// car, and checks that each step turns out as it tells.
+// car, and checks that each step turns out as narrated.
 package demo
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -44,7 +43,7 @@ func Run(ctx context.Context, out io.Writer, keep bool) error {
 	}
 	defer sim.Close()
 	ctx, stop := context.WithCancel(ctx)
-	s := &stage{ctx: ctx, out: out, root: root, sim: sim}
+	s := &session{ctx: ctx, out: out, root: root, sim: sim}
 	defer func() {
 		stop()
 		for _, service := range s.services {
@@ -57,7 +56,7 @@ func Run(ctx context.Context, out io.Writer, keep bool) error {
 	s.harness()
 	s.tasks()
 	s.say("\nThe record")
-	s.run(s.owner("log", "verify")).ends(0, "The chain holds")
+	s.run(s.owner("log", "verify")).expect(0, "The chain holds")
 	s.say("\nEvery step turned out as told.")
 	if keep {
 		s.keep()
@@ -69,7 +68,7 @@ func Run(ctx context.Context, out io.Writer, keep bool) error {
 	return nil
 }
 
-func (s *stage) setUp() {
+func (s *session) setUp() {
 	self, err := os.Executable()
 	s.check(err)
 	self, err = filepath.EvalSymlinks(self)
@@ -79,26 +78,30 @@ func (s *stage) setUp() {
 		s.check(fmt.Errorf("ipc-bridge must lie beside authority: %w", err))
 	}
 	notes, err := sample.Install(filepath.Join(s.root, "harness"))
-	if s.check(errors.Join(err, os.WriteFile(filepath.Join(s.root, "policy.json"), []byte(policy), 0o600))); s.err != nil {
+	s.check(err)
+	s.check(os.WriteFile(filepath.Join(s.root, "policy.json"), []byte(policy), 0o600))
+	if s.err != nil {
 		return
 	}
 	s.Settings = settings.Settings{
-		DataDir: filepath.Join(s.root, "data"), IPCDir: filepath.Join(s.root, "data", "ipc"), RunDir: filepath.Join(s.root, "run"),
-		MountAllowlist: filepath.Join(s.root, "mount-allowlist.json"), ApprovalTTL: 5 * time.Minute,
-		TessieEnabled: true, OneCLI: s.sim.OneCLI(), TasksEnabled: true, HarnessRegistry: notes.Registry,
+		DataDir: filepath.Join(s.root, "data"), IPCDir: filepath.Join(s.root, "data", "ipc"),
+		RunDir: filepath.Join(s.root, "run"), MountAllowlist: filepath.Join(s.root, "mount-allowlist.json"),
+		ApprovalTTL: 5 * time.Minute, TessieEnabled: true, OneCLI: s.sim.OneCLI(), TasksEnabled: true,
+		HarnessRegistry: notes.Registry,
 	}
 
 	s.say("Starting the authority, the bridge and a simulated car in %s.", s.root)
 	s.startAuthority()
 	for _, g := range [][2]string{{"main", "main"}, {"family", "trusted"}, {"guests", "trusted"}} {
-		s.quietly(s.owner("group", "add", g[0], "--jid", "demo:"+g[0], "--tier", g[1])).ends(0)
+		s.runQuietly(s.owner("group", "add", g[0], "--jid", "demo:"+g[0], "--tier", g[1])).expect(0)
 	}
-	s.quietly(s.owner("policy", "install", "policy.json")).ends(0)
+	s.runQuietly(s.owner("policy", "install", "policy.json")).expect(0)
 	s.serve("bridge.log", filepath.Join(s.bin, "ipc-bridge"), "serve")
 	s.say("Three chats have agents: main owns the car, family may control it, and guests may only read.")
 
-	probe := s.quietly(s.owner("exec", "main", "--", "true"))
-	if s.contained = probe.code == 0; s.contained {
+	probe := s.runQuietly(s.owner("exec", "main", "--", "true"))
+	s.contained = probe.code == 0
+	if s.contained {
 		s.say("Each agent runs in a container of its own, made by authority exec.")
 	} else {
 		s.say("No container can start here, so the agents run on the host:")
@@ -106,7 +109,7 @@ func (s *stage) setUp() {
 	}
 }
 
-func (s *stage) keep() {
+func (s *session) keep() {
 	script := "export PATH=" + shellescape.Quote(s.bin) + ":\"$PATH\"\n"
 	for _, pair := range s.Environ() {
 		if !strings.HasSuffix(pair, "=") {

@@ -43,16 +43,14 @@ type vehicle struct {
 // account is Tessie. The simulator's lock guards it.
 type account struct {
 	vehicles []*vehicle
-	byVIN    map[string]*vehicle
 	// inventory is encoded when first asked for after a change.
 	inventory []byte
-	// effects counts by command name, and shares by value.
-	effects, shares map[string]int
-	allEffects      int
+	// effects counts by each of the keys that Effects takes.
+	effects map[string]int
 }
 
 func newAccount() account {
-	a := account{byVIN: map[string]*vehicle{}, effects: map[string]int{}, shares: map[string]int{}}
+	a := account{effects: map[string]int{}}
 	a.add(OwnedVIN, "Red").Locked = false
 	a.add(SharedVIN, "Blue").Access = "DRIVER"
 	a.add(AsleepVIN, "Sleepy").Asleep = true
@@ -67,22 +65,34 @@ func (a *account) add(vin, name string) *vehicle {
 		Temperature: 20.5, ChargingState: "Stopped", Battery: 64, ChargeLimit: 80,
 		Drives: 3, Updated: time.Now().Add(-10 * time.Second),
 	}}
-	a.vehicles, a.byVIN[vin], a.inventory = append(a.vehicles, v), v, nil
+	a.vehicles = append(a.vehicles, v)
+	a.inventory = nil
 	return v
 }
 
+// find returns nil if there is no such car.
+func (a *account) find(vin string) *vehicle {
+	for _, v := range a.vehicles {
+		if v.vin == vin {
+			return v
+		}
+	}
+	return nil
+}
+
+// changed drops the encoded answers that show v.
 func (a *account) changed(v *vehicle) { v.state, a.inventory = nil, nil }
 
 // Car returns a copy of a car. It panics if there is no such car.
 func (s *Simulator) Car(vin string) (car Car) {
-	s.locked(func() { car = s.account.byVIN[vin].Car })
+	s.locked(func() { car = s.account.find(vin).Car })
 	return car
 }
 
 // Edit changes a car, which must exist. edit must not call the simulator.
 func (s *Simulator) Edit(vin string, edit func(*Car)) {
 	s.locked(func() {
-		v := s.account.byVIN[vin]
+		v := s.account.find(vin)
 		edit(&v.Car)
 		s.account.changed(v)
 	})
@@ -94,7 +104,9 @@ func (s *Simulator) AddCars(n int) (vins []string) {
 	s.locked(func() {
 		for range n {
 			number := len(s.account.vehicles) + 1
-			vins = append(vins, s.account.add(fmt.Sprintf("LRW3E7FA0RC%06d", number), fmt.Sprintf("Car %d", number)).vin)
+			vin := fmt.Sprintf("LRW3E7FA0RC%06d", number)
+			s.account.add(vin, fmt.Sprintf("Car %d", number))
+			vins = append(vins, vin)
 		}
 	})
 	return vins
@@ -104,10 +116,8 @@ func (s *Simulator) AddCars(n int) (vins []string) {
 func (s *Simulator) SetCars(n int) {
 	s.AddCars(n - len(read(s, &s.account.vehicles)))
 	s.locked(func() {
-		for _, v := range s.account.vehicles[n:] {
-			delete(s.account.byVIN, v.vin)
-		}
-		s.account.vehicles, s.account.inventory = s.account.vehicles[:n], nil
+		s.account.vehicles = s.account.vehicles[:n]
+		s.account.inventory = nil
 	})
 }
 
@@ -115,10 +125,6 @@ func (s *Simulator) SetCars(n int) {
 // method. key is exactly one of: a write's name ("lock", "share", "set_tag"), a
 // value given to share, or "" for all of them.
 func (s *Simulator) Effects(key string) (count int) {
-	s.locked(func() {
-		if count = s.account.effects[key] + s.account.shares[key]; key == "" {
-			count = s.account.allEffects
-		}
-	})
+	s.locked(func() { count = s.account.effects[key] })
 	return count
 }

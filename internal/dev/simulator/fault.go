@@ -58,7 +58,8 @@ func GatewayAnswer(status int, code string) *Fault {
 
 // RateLimited is the answer of a OneCLI rate rule.
 func RateLimited() *Fault {
-	return &Fault{Status: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {"30"}}, Body: gatewayBody("rate_limited", `,"limit":10,"window":"minute"`)}
+	body := gatewayBody("rate_limited", `,"limit":10,"window":"minute"`)
+	return &Fault{Status: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {"30"}}, Body: body}
 }
 
 // ResolutionFailed is OneCLI's answer when it loses Tessie, which may have acted.
@@ -67,5 +68,6 @@ func ResolutionFailed(acted bool) *Fault {
 }
 
 func gatewayBody(code, more string) string {
-	return fmt.Sprintf(`{"error":%q,"message":%q,"dashboard_url":"http://localhost:10254/w/%s"%s}`, code, Marker, workspaceID, more)
+	const format = `{"error":%q,"message":%q,"dashboard_url":"http://localhost:10254/w/%s"%s}`
+	return fmt.Sprintf(format, code, Marker, workspaceID, more)
 }

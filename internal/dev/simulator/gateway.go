@@ -27,12 +27,8 @@ type reply struct {
 
 func text(status int, body string) reply { return reply{status: status, body: []byte(body)} }
 
-func (f *Fault) reply() reply {
-	return reply{status: cmp.Or(f.Status, http.StatusOK), header: f.Header, body: []byte(f.Body)}
-}
-
 // write sends the answer, or the fault's in its place, and reports whether the
-// connection lives on.
+// connection stays open.
 func (r reply) write(w *bufio.Writer, fault *Fault) bool {
 	if fault != nil && fault.Drop {
 		_, _ = w.WriteString(fault.Raw)
@@ -40,10 +36,11 @@ func (r reply) write(w *bufio.Writer, fault *Fault) bool {
 		return false
 	}
 	if fault != nil {
-		r = fault.reply()
+		r = reply{status: cmp.Or(fault.Status, http.StatusOK), header: fault.Header, body: []byte(fault.Body)}
 	}
 	// A bufio.Writer keeps its first error for Flush.
-	_, _ = fmt.Fprintf(w, "HTTP/1.1 %d %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\n", r.status, http.StatusText(r.status), len(r.body))
+	_, _ = fmt.Fprintf(w, "HTTP/1.1 %d %s\r\n", r.status, http.StatusText(r.status))
+	_, _ = fmt.Fprintf(w, "Content-Type: application/json\r\nContent-Length: %d\r\n", len(r.body))
 	_ = r.header.Write(w)
 	_, _ = w.WriteString("\r\n")
 	_, _ = w.Write(r.body)
@@ -79,12 +76,17 @@ func (s *Simulator) serveAPI(w http.ResponseWriter, r *http.Request) {
 	s.lookUp(request).finish(w, fault)
 }
 
+// apiError is the body of an error that OneCLI's API gives no code.
+func apiError(message, kind string) string {
+	return fmt.Sprintf(`{"error":{"message":%q,"type":%q}}`, message, kind)
+}
+
 func (s *Simulator) lookUp(request Request) reply {
 	switch {
 	case request.Path != "/v1/container-config" && request.Path != "/api/container-config":
-		return text(http.StatusNotFound, `{"error":{"message":"Unrecognized request URL.","type":"invalid_request_error"}}`)
+		return text(http.StatusNotFound, apiError("Unrecognized request URL.", "invalid_request_error"))
 	case request.Header.Get("Authorization") != "Bearer "+s.apiKey && !read(s, &s.keyless):
-		return text(http.StatusUnauthorized, `{"error":{"message":"Invalid API key or token.","type":"authentication_error"}}`)
+		return text(http.StatusUnauthorized, apiError("Invalid API key or token.", "authentication_error"))
 	case !request.Query.Has("agent"):
 		return text(http.StatusNotFound, `{"error":"No agent specified.","code":"AGENT_REQUIRED"}`)
 	case request.Query.Get("agent") != Agent:
@@ -92,7 +94,8 @@ func (s *Simulator) lookUp(request Request) reply {
 	}
 	_, port, _ := net.SplitHostPort(s.proxyAddr)
 	return text(http.StatusOK, fmt.Sprintf(
-		`{"env":{"HTTPS_PROXY":%[1]q,"HTTP_PROXY":%[1]q,"https_proxy":%[1]q,"http_proxy":%[1]q,"NODE_EXTRA_CA_CERTS":%[2]q},"caCertificate":%[3]q,"caCertificateContainerPath":%[2]q,"warnings":[%[4]q]}`,
+		`{"env":{"HTTPS_PROXY":%[1]q,"HTTP_PROXY":%[1]q,"https_proxy":%[1]q,"http_proxy":%[1]q,`+
+			`"NODE_EXTRA_CA_CERTS":%[2]q},"caCertificate":%[3]q,"caCertificateContainerPath":%[2]q,"warnings":[%[4]q]}`,
 		s.proxyURL("host.docker.internal:"+port), "/tmp/onecli-gateway-ca.pem", read(s, &s.certificates).caPEM, Marker))
 }
 
@@ -107,7 +110,8 @@ func (s *Simulator) serveProxy(w http.ResponseWriter, r *http.Request) {
 	case fault != nil:
 		reply{}.finish(w, fault)
 	case r.Header.Get("Proxy-Authorization") != "Basic "+base64.StdEncoding.EncodeToString([]byte("x:"+token)):
-		reply{status: http.StatusProxyAuthRequired, header: http.Header{"Proxy-Authenticate": {`Basic realm="OneCLI Gateway"`}}}.finish(w, nil)
+		challenge := http.Header{"Proxy-Authenticate": {`Basic realm="OneCLI Gateway"`}}
+		reply{status: http.StatusProxyAuthRequired, header: challenge}.finish(w, nil)
 	case r.Host != tessieHost+":443":
 		text(http.StatusBadGateway, gatewayBody("bad_gateway", "")).finish(w, nil)
 	default:
@@ -121,7 +125,8 @@ func (s *Simulator) serveTunnel(conn net.Conn, token string) {
 	defer conn.Close()
 	var accepted bool
 	s.locked(func() {
-		if accepted = s.open != nil; accepted {
+		accepted = s.open != nil
+		if accepted {
 			s.open[conn] = struct{}{}
 			s.tunnels++
 		}
@@ -134,13 +139,15 @@ func (s *Simulator) serveTunnel(conn net.Conn, token string) {
 		return
 	}
 	inside := tls.Server(conn, read(s, &s.certificates).server)
-	reader, writer := bufio.NewReader(inside), bufio.NewWriterSize(inside, tlsRecordBytes)
+	reader := bufio.NewReader(inside)
+	writer := bufio.NewWriterSize(inside, tlsRecordBytes)
 	for {
 		r, err := http.ReadRequest(reader)
 		if err != nil {
 			return
 		}
-		if answer, fault := s.forward(capture(r), token); !answer.write(writer, fault) {
+		answer, fault := s.forward(capture(r), token)
+		if !answer.write(writer, fault) {
 			return
 		}
 	}
@@ -156,7 +163,8 @@ func (s *Simulator) forward(request Request, token string) (answer reply, fault 
 	if read(s, &s.noGrant) {
 		return reply{}, GatewayAnswer(http.StatusUnauthorized, "access_restricted")
 	}
-	if fault = read(s, &s.onRequest).call(request); fault == nil || fault.Act {
+	fault = read(s, &s.onRequest).call(request)
+	if fault == nil || fault.Act {
 		s.locked(func() { answer = s.account.serve(request, s.tessieKey) })
 	}
 	return answer, fault

@@ -6,8 +6,6 @@ package simulator
 
 import (
 	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"net"
@@ -39,7 +37,7 @@ type Request struct {
 
 // Simulator is safe for concurrent use.
 type Simulator struct {
-	api, proxy         http.Server
+	api, proxy         *http.Server
 	apiAddr, proxyAddr string
 	apiKey, tessieKey  string
 
@@ -54,8 +52,8 @@ type Simulator struct {
 
 	account account
 
-	requests                       []Request // a ring
-	total, posts, lookups, tunnels int
+	requests                []Request
+	posts, lookups, tunnels int
 }
 
 // Start serves an account with the four cars named by the VIN constants.
@@ -77,8 +75,8 @@ func Start() (*Simulator, error) {
 		apiKey: newSecret("oc_"), tessieKey: newSecret("tessie_"), tokens: []string{newSecret("aoc_")},
 		certificates: certs, open: map[net.Conn]struct{}{}, account: newAccount(),
 	}
-	s.api.Handler, s.api.ReadHeaderTimeout = http.HandlerFunc(s.serveAPI), time.Minute
-	s.proxy.Handler, s.proxy.ReadHeaderTimeout = http.HandlerFunc(s.serveProxy), time.Minute
+	s.api = &http.Server{Handler: http.HandlerFunc(s.serveAPI), ReadHeaderTimeout: time.Minute}
+	s.proxy = &http.Server{Handler: http.HandlerFunc(s.serveProxy), ReadHeaderTimeout: time.Minute}
 	// Serve returns only when Close ends it.
 	go func() { _ = s.api.Serve(api) }()
 	go func() { _ = s.proxy.Serve(proxy) }()
@@ -94,7 +92,8 @@ func newSecret(prefix string) string {
 // Close stops listening and ends every connection. It does not wait for an
 // interceptor that blocks.
 func (s *Simulator) Close() {
-	_, _ = s.api.Close(), s.proxy.Close()
+	_ = s.api.Close()
+	_ = s.proxy.Close()
 	s.locked(func() {
 		s.closeTunnels()
 		s.open = nil
@@ -123,18 +122,6 @@ func (s *Simulator) OneCLI() settings.OneCLI {
 // ProxyAddr is the host:port of the gateway's proxy.
 func (s *Simulator) ProxyAddr() string { return s.proxyAddr }
 
-// HTTPClient reaches https://api.tessie.com through the gateway with plain
-// net/http, until the token or the CA is rotated.
-func (s *Simulator) HTTPClient() *http.Client {
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(read(s, &s.certificates).caPEM)
-	return &http.Client{Transport: &http.Transport{
-		Proxy:              http.ProxyURL(s.proxyURL(s.proxyAddr)),
-		TLSClientConfig:    &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
-		DisableCompression: true,
-	}}
-}
-
 // Posts counts the POSTs that came through a tunnel, whatever became of them.
 func (s *Simulator) Posts() int { return read(s, &s.posts) }
 
@@ -152,21 +139,16 @@ func (s *Simulator) OpenTunnels() (open int) {
 
 // Requests returns the latest requests that came through a tunnel, oldest first.
 func (s *Simulator) Requests() (latest []Request) {
-	s.locked(func() {
-		oldest := s.total % KeptRequests
-		latest = slices.Concat(s.requests[oldest:], s.requests[:oldest])
-	})
+	s.locked(func() { latest = slices.Clone(s.requests) })
 	return latest
 }
 
 // record needs s.mu held.
 func (s *Simulator) record(request Request) {
-	if len(s.requests) < KeptRequests {
-		s.requests = append(s.requests, request)
-	} else {
-		s.requests[s.total%KeptRequests] = request
+	s.requests = append(s.requests, request)
+	if len(s.requests) > KeptRequests {
+		s.requests = s.requests[1:]
 	}
-	s.total++
 	if request.Method == http.MethodPost {
 		s.posts++
 	}
@@ -211,5 +193,6 @@ func (s *Simulator) SetNoGrant(noGrant bool) { s.locked(func() { s.noGrant = noG
 // Secrets lists what nobody may be shown: the API key, the Tessie key, the cars'
 // tokens, the gateway's workspace id and every proxy token so far.
 func (s *Simulator) Secrets() []string {
-	return slices.Concat([]string{s.apiKey, s.tessieKey, carToken, carSecondToken, backseatToken, workspaceID}, read(s, &s.tokens))
+	fixed := []string{s.apiKey, s.tessieKey, carToken, carSecondToken, backseatToken, workspaceID}
+	return append(fixed, read(s, &s.tokens)...)
 }

@@ -2,6 +2,7 @@ package simulator
 
 import (
 	"bytes"
+	"math"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -21,15 +22,17 @@ func ok(body []byte) reply { return reply{status: http.StatusOK, body: body} }
 
 // serve answers one request that carries the Tessie key.
 func (a *account) serve(request Request, key string) reply {
-	// Tessie's error bodies are undocumented, so these assume the worst.
+	// Tessie's error bodies are undocumented, so these hold a key and a location,
+	// which the product must not pass on.
 	refuse := func(status int) reply {
-		return reply{status: status, body: fill(`{"error":$error,"access_token":$key,"latitude":`+latitude+`}`, values{"error": http.StatusText(status), "key": key})}
+		const template = `{"error":$error,"access_token":$key,"latitude":` + latitude + `}`
+		return reply{status: status, body: fill(template, values{"error": http.StatusText(status), "key": key})}
 	}
 	if request.Path == "/vehicles" {
 		return ok(a.list(request.Query.Get("only_active") == "true"))
 	}
 	vin, route, _ := strings.Cut(strings.TrimPrefix(request.Path, "/"), "/")
-	v := a.byVIN[vin]
+	v := a.find(vin)
 	if v == nil {
 		return refuse(http.StatusNotFound)
 	}
@@ -47,10 +50,10 @@ func (a *account) serve(request Request, key string) reply {
 	if status != http.StatusOK {
 		return refuse(status)
 	}
-	a.allEffects++
+	a.effects[""]++
 	a.effects[name]++
 	if name == "share" {
-		a.shares[strings.Clone(v.Destination)]++
+		a.effects[strings.Clone(v.Destination)]++
 	}
 	a.changed(v)
 	return ok(fill(`{"result":true,"woke":$woke}`, values{"woke": wasAsleep && !v.Asleep}))
@@ -63,7 +66,8 @@ func (a *account) list(onlyActive bool) []byte {
 	var rows [][]byte
 	for _, v := range a.vehicles {
 		if v.Active || !onlyActive {
-			rows = append(rows, fill(inventoryRow, values{"vin": v.vin, "active": v.Active, "archived": !v.Active, "state": v.cachedState()}))
+			row := values{"vin": v.vin, "active": v.Active, "archived": !v.Active, "state": v.cachedState()}
+			rows = append(rows, fill(inventoryRow, row))
 		}
 	}
 	body := results(rows)
@@ -89,26 +93,27 @@ func (v *vehicle) read(route string, query url.Values) []byte {
 		return v.drives(query)
 	}
 	if template, found := readBodies[route]; found {
-		return fill(template, values{"status": v.unlessAsleep("awake"), "seconds": v.Updated.Unix(), "battery": v.Battery})
+		return fill(template, values{"status": v.status("awake"), "seconds": v.Updated.Unix(), "battery": v.Battery})
 	}
 	return nil
 }
 
-func (v *vehicle) unlessAsleep(word string) string {
+// status takes the word for "awake", which differs between routes.
+func (v *vehicle) status(awake string) string {
 	if v.Asleep {
 		return "asleep"
 	}
-	return word
+	return awake
 }
 
 func (v *vehicle) cachedState() []byte {
 	if v.state == nil {
-		// Odd and past 2^53, so that a detour through a float changes it.
+		// Odd and past 2^53, so that a client that reads it as a float gets it wrong.
 		id := 9_100_000_000_000_001 + 2*int64(v.number)
 		v.state = fill(stateBody, values{
 			"id": id, "id_s": strconv.FormatInt(id, 10), "vehicle_id": id + 100_000_000, "vin": v.vin,
-			"name": orNull(v.Name), "access": orNull(v.Access), "state": v.unlessAsleep("online"), "ms": v.Updated.UnixMilli(),
-			"locked": v.Locked, "climate_on": v.ClimateOn, "temperature": v.Temperature,
+			"name": orNull(v.Name), "access": orNull(v.Access), "state": v.status("online"),
+			"ms": v.Updated.UnixMilli(), "locked": v.Locked, "climate_on": v.ClimateOn, "temperature": v.Temperature,
 			"charging_state": v.ChargingState, "battery": v.Battery, "charge_limit": v.ChargeLimit,
 		})
 	}
@@ -125,12 +130,16 @@ func orNull(text string) *string {
 // drives lists the matching drives, newest first.
 func (v *vehicle) drives(query url.Values) []byte {
 	from, _ := strconv.Atoi(query.Get("from"))
-	to, unbounded := strconv.Atoi(query.Get("to"))
+	to, err := strconv.Atoi(query.Get("to"))
+	if err != nil {
+		to = math.MaxInt
+	}
 	var rows [][]byte
 	for i := v.Drives - 1; i >= 0; i-- {
 		id, start := FirstDriveID+i, firstDriveAt+3600*i
-		if start >= from && (start <= to || unbounded != nil) && (!query.Has("tag") || query.Get("tag") == v.tags[id]) {
-			rows = append(rows, fill(driveRow, values{"id": id, "start": start, "end": start + 1260, "tag": orNull(v.tags[id])}))
+		if start >= from && start <= to && (!query.Has("tag") || query.Get("tag") == v.tags[id]) {
+			row := values{"id": id, "start": start, "end": start + 1260, "tag": orNull(v.tags[id])}
+			rows = append(rows, fill(driveRow, row))
 		}
 	}
 	return results(rows)
@@ -149,7 +158,8 @@ func (v *vehicle) command(name string, query url.Values) (status int) {
 		v.ChargingState = "Stopped"
 	case "set_temperatures":
 		degrees, err := strconv.ParseFloat(query.Get("temperature"), 64)
-		if inRange := degrees >= 15 && degrees <= 28; err != nil || !inRange {
+		inRange := degrees >= 15 && degrees <= 28 // false for NaN
+		if err != nil || !inRange {
 			return http.StatusBadRequest
 		}
 		v.Temperature = degrees
@@ -167,8 +177,9 @@ func (v *vehicle) command(name string, query url.Values) (status int) {
 	default:
 		return http.StatusNotFound
 	}
+	v.Asleep = false
 	// Rounded up, so that a timestamp in milliseconds is never before the dispatch.
-	v.Asleep, v.Updated = false, time.Now().Truncate(time.Millisecond).Add(time.Millisecond)
+	v.Updated = time.Now().Truncate(time.Millisecond).Add(time.Millisecond)
 	return http.StatusOK
 }
 

@@ -55,7 +55,8 @@ func (p *Param) allows(value string) bool {
 	case Text:
 		isControl := func(r rune) bool { return r < ' ' || r == 0x7f }
 		plain := utf8.ValidString(value) && value == strings.TrimSpace(value) && !strings.ContainsFunc(value, isControl)
-		return plain && within(float64(utf8.RuneCountInString(value))) && (p.Pattern == nil || p.Pattern.MatchString(value))
+		matches := p.Pattern == nil || p.Pattern.MatchString(value)
+		return plain && matches && within(float64(utf8.RuneCountInString(value)))
 	default:
 		if len(value) > maxNumberBytes || !decimal.MatchString(value) {
 			return false

@@ -9,14 +9,15 @@ var (
 
 	stateShape = fields("vin state access_type display_name").
 			with("charge_state", fields(`timestamp battery_level usable_battery_level battery_range est_battery_range
-			ideal_battery_range battery_heater_on charging_state charge_limit_soc charge_limit_soc_min charge_limit_soc_max
-			charge_limit_soc_std charge_energy_added charge_port_door_open charge_port_latch minutes_to_full_charge
-			time_to_full_charge`)).
+			ideal_battery_range battery_heater_on charging_state charge_limit_soc charge_limit_soc_min
+			charge_limit_soc_max charge_limit_soc_std charge_energy_added charge_port_door_open charge_port_latch
+			minutes_to_full_charge time_to_full_charge`)).
 		with("climate_state", fields(`timestamp is_climate_on is_auto_conditioning_on is_preconditioning inside_temp
 			driver_temp_setting passenger_temp_setting min_avail_temp max_avail_temp fan_status climate_keeper_mode
 			defrost_mode cabin_overheat_protection seat_heater_left seat_heater_right steering_wheel_heater`)).
 		with("vehicle_state", fields(`timestamp locked sentry_mode valet_mode car_version df dr pf pr ft rt
-			fd_window fp_window rd_window rp_window tpms_pressure_fl tpms_pressure_fr tpms_pressure_rl tpms_pressure_rr`).
+			fd_window fp_window rd_window rp_window
+			tpms_pressure_fl tpms_pressure_fr tpms_pressure_rl tpms_pressure_rr`).
 			with("software_update", fields("status version download_perc install_perc"))).
 		with("vehicle_config", fields(`timestamp car_type can_accept_navigation_requests can_actuate_trunks
 			has_seat_cooling motorized_charge_port`))

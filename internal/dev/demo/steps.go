@@ -18,7 +18,7 @@ import (
 // exitDenied is how an agent's command ends when the owner does not allow it.
 const exitDenied = 4
 
-func (s *stage) control(folder, action string) cue {
+func (s *session) control(folder, action string) step {
 	id := ipc.NewID()
 	file, err := ipc.Request{ID: id, Session: ipc.DefaultSession, Body: ipc.Vehicle{
 		Method: "POST", Path: "/" + simulator.OwnedVIN + "/command/" + action, Confirmation: new("Red:" + action),
@@ -27,7 +27,7 @@ func (s *stage) control(folder, action string) cue {
 	return s.taskFile(folder, id, string(file))
 }
 
-func (s *stage) posts(want int) {
+func (s *session) expectPosts(want int) {
 	if got := s.sim.Posts(); got != want {
 		s.check(fmt.Errorf("the car has had %d POSTs, not %d", got, want))
 	}
@@ -40,39 +40,39 @@ func (r result) firstID() string {
 		ID string `json:"id"`
 	}
 	if err := json.Unmarshal([]byte(r.output), &list); err != nil || len(list) == 0 {
-		r.check(fmt.Errorf("%s: want a list with an id in:\n%s", r.cue.shown, r.output))
+		r.check(fmt.Errorf("%s: want a list with an id in:\n%s", r.step.shown, r.output))
 		return ""
 	}
 	return list[0].ID
 }
 
-func (s *stage) car() {
+func (s *session) car() {
 	s.say("\n1. A read")
-	s.run(s.agent("family", "read", "status")).ends(0, "awake")
+	s.run(s.agent("family", "read", "status")).expect(0, "awake")
 
 	s.say("\n2. A lock, confirmed by reading the car's state back")
-	s.run(s.agent("family", "control", "lock")).ends(0, "lock confirmed")
-	s.posts(1)
+	s.run(s.agent("family", "control", "lock")).expect(0, "lock confirmed")
+	s.expectPosts(1)
 
 	s.say("\n3. The same request twice: the second gets the first one's receipt")
 	again := s.control("family", "lock")
-	first := s.run(again).ends(0, `"result":true`)
-	s.posts(2)
-	s.run(again).ends(0, first.output)
-	s.posts(2)
+	first := s.run(again).expect(0, `"result":true`)
+	s.expectPosts(2)
+	s.run(again).expect(0, first.output)
+	s.expectPosts(2)
 
 	s.say("\n4. A read-only chat can neither control the car nor find it")
-	s.run(s.control("guests", "unlock")).ends(0, `"denied"`)
-	s.run(s.agent("guests", "read", "location")).ends(exitDenied)
-	s.quietly(s.agent("guests", "read", "state")).ends(0, "battery_level").without(s.sim.Locations()...)
-	s.quietly(s.agent("main", "read", "state")).ends(0, "latitude")
+	s.run(s.control("guests", "unlock")).expect(0, `"denied"`)
+	s.run(s.agent("guests", "read", "location")).expect(exitDenied)
+	s.runQuietly(s.agent("guests", "read", "state")).expect(0, "battery_level").expectNone(s.sim.Locations()...)
+	s.runQuietly(s.agent("main", "read", "state")).expect(0, "latitude")
 	s.say("  The car's state holds its position when main reads it, and none when guests do.")
-	s.posts(2)
+	s.expectPosts(2)
 
 	s.crash()
 }
 
-func (s *stage) crash() {
+func (s *session) crash() {
 	s.say("\n5. The authority is killed in mid-command")
 	arrived, killed := make(chan struct{}, 1), make(chan struct{})
 	s.sim.Intercept(func(request simulator.Request) *simulator.Fault {
@@ -84,76 +84,81 @@ func (s *stage) crash() {
 	})
 	unlock := s.control("family", "unlock")
 	s.say("  %s", unlock.shown)
-	reply := s.begin(unlock)
+	reply := s.start(unlock)
 	if s.err == nil {
 		select {
 		case <-arrived:
 			s.check(s.authority.Process.Kill())
-		case <-time.After(patience):
+		case <-time.After(stepTimeout):
 			s.check(errors.New("the unlock never reached the car"))
 		}
 	}
 	close(killed)
 	s.sim.Intercept(nil)
-	s.say("  The POST has left when SIGKILL lands. The authority starts again, and the bridge retries:")
+	s.say("  The POST has left when SIGKILL arrives. The authority starts again, and the bridge retries:")
 	s.startAuthority()
-	reply().show().ends(0, `"uncertain"`)
-	s.posts(3)
-	s.run(s.owner("journal", "list", "--unresolved")).ends(0, "family", "unlock", "uncertain")
-	id := s.quietly(s.owner("journal", "list", "--unresolved", "--json")).firstID()
-	s.quietly(s.owner("journal", "resolve", id, "the car is unlocked")).ends(0, "resolved")
+	reply().show().expect(0, `"uncertain"`)
+	s.expectPosts(3)
+	s.run(s.owner("journal", "list", "--unresolved")).expect(0, "family", "unlock", "uncertain")
+	id := s.runQuietly(s.owner("journal", "list", "--unresolved", "--json")).firstID()
+	s.runQuietly(s.owner("journal", "resolve", id, "the car is unlocked")).expect(0, "resolved")
 	s.say("  The owner looks at the car, and records the finding with authority journal resolve.")
 }
 
-func (s *stage) harness() {
-	// Without a sandbox nobody would be asked, and the owner is due the cause.
+func (s *session) harness() {
+	// Without a working sandbox, step 7 would wait for a question that never
+	// comes. Fail here instead, with the cause.
 	if empty, err := heldfs.Ensure(filepath.Join(s.root, "probe")); err == nil {
 		defer empty.Close()
 		s.check(sandbox.Probe(s.ctx, sandbox.Spec{Workspace: empty}))
 	}
 	s.say("\n6. A harness subcommand that the owner has not listed is denied, and nobody is asked")
-	s.run(s.agent("family", "harness", "run", sample.Name, "erase")).ends(exitDenied)
+	s.run(s.agent("family", "harness", "run", sample.Name, "erase")).expect(exitDenied)
 
 	s.say("\n7. A listed one waits for the owner, then runs in the sandbox")
 	add := s.agent("family", "harness", "run", sample.Name, "add", "--", "milk; rm -rf x")
 	s.say("  %s", add.shown)
-	ran := s.begin(add)
-	id := s.await(s.owner("approvals", "list", "--json"), "pending").firstID()
-	s.run(s.owner("approvals", "list")).ends(0, "milk; rm -rf x")
-	s.run(s.owner("approvals", "approve", id, "--always")).ends(0)
+	ran := s.start(add)
+	id := s.waitFor(s.owner("approvals", "list", "--json"), "pending").firstID()
+	s.run(s.owner("approvals", "list")).expect(0, "milk; rm -rf x")
+	s.run(s.owner("approvals", "approve", id, "--always")).expect(0)
 	s.say("  family's command ends:")
-	ran().show().ends(0, "added to "+sample.Book)
+	ran().show().expect(0, "added to "+sample.Book)
 
 	s.say("\n8. The answer was \"always\", so the next run needs nobody")
-	s.run(s.agent("family", "harness", "run", sample.Name, "add", "--", "eggs")).ends(0, "added to "+sample.Book)
+	s.run(s.agent("family", "harness", "run", sample.Name, "add", "--", "eggs")).expect(0, "added to "+sample.Book)
 	book := filepath.Join(s.DataDir, "workspaces", "family", sample.Book)
 	if s.contained {
 		book = "/workspace/harness/" + sample.Book
 	}
-	s.run(cue{shown: "family$ cat " + book, argv: s.inside("family", "cat", book)}).ends(0, "milk; rm -rf x\neggs")
+	cat := step{shown: "family$ cat " + book, argv: s.inContainer("family", "cat", book)}
+	s.run(cat).expect(0, "milk; rm -rf x\neggs")
 }
 
-func (s *stage) tasks() {
+func (s *session) tasks() {
 	if !s.contained {
 		s.say("\nThe steps with tasks are left out: an agent trusts a snapshot only on a container's read-only mount.")
 		return
 	}
 	s.say("\n9. An agent schedules two tasks, and sees them in its snapshot")
 	now := time.Now().UTC().Format(time.RFC3339)
-	s.run(s.agent("family", "tasks", "schedule", "--id", "bins", "--once", now, "--prompt", "Take out the bins")).ends(0)
-	s.run(s.agent("family", "tasks", "schedule", "--id", "brief", "--cron", "0 7 1 1 *", "--timezone", "local", "--prompt", "Sum up the year")).ends(0)
-	s.run(s.agent("family", "tasks", "list")).ends(0, "bins", "brief")
+	s.run(s.agent("family", "tasks", "schedule", "--id", "bins", "--once", now,
+		"--prompt", "Take out the bins")).expect(0)
+	s.run(s.agent("family", "tasks", "schedule", "--id", "brief", "--cron", "0 7 1 1 *", "--timezone", "local",
+		"--prompt", "Sum up the year")).expect(0)
+	s.run(s.agent("family", "tasks", "list")).expect(0, "bins", "brief")
 
 	s.say("\n10. Another group sees neither")
-	s.run(s.agent("guests", "tasks", "list", "--json")).ends(0, "[]").without("bins", "brief")
+	s.run(s.agent("guests", "tasks", "list", "--json")).expect(0, "[]").expectNone("bins", "brief")
 
 	s.say("\n11. A runner connects, and is handed the task that is due")
 	runner := s.owner("tasks", "dispatch", "--", "printenv", "NANOCLAW_TASK_OCCURRENCE")
 	s.say("  %s", runner.shown)
 	s.serve("runner.log", runner.argv...)
-	s.await(s.owner("tasks", "list"), "succeeded")
-	s.quietly(cue{shown: "the runner", argv: []string{"grep", "^{", "runner.log"}}).show().ends(0, `"taskId":"bins"`)
+	s.waitFor(s.owner("tasks", "list"), "succeeded")
+	output := step{shown: "the runner", argv: []string{"grep", "^{", "runner.log"}}
+	s.runQuietly(output).show().expect(0, `"taskId":"bins"`)
 
 	s.say("\n12. The other is cancelled, with a receipt")
-	s.run(s.agent("family", "tasks", "cancel", "brief", "--json")).ends(0, `"cancelled"`, "observed_at")
+	s.run(s.agent("family", "tasks", "cancel", "brief", "--json")).expect(0, `"cancelled"`, "observed_at")
 }
