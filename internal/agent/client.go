@@ -1,9 +1,6 @@
-// Package agent is the container's end of the file protocol: the one
-// implementation behind the commands and the MCP tools. It works through task
-// files and snapshots alone, and sends no request twice.
-//
-// A call that has something to show despite an error returns both. Explain
-// says what any error means for the caller.
+// Package agent is the container's end of the file protocol. It offers each of
+// the host's powers as commands and as MCP tools, works through task files and
+// snapshots alone, and sends no request twice.
 package agent
 
 import (
@@ -11,160 +8,221 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"sync"
+	"os"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 const (
-	// claimWait is how long the bridge has to take a request. The authority
+	// claimTimeout is how long the bridge has to take a request. The authority
 	// would refuse a control or a run that is any older.
-	claimWait = 45 * time.Second
-	// pollEvery serves the mounts that deliver no file events.
-	pollEvery = 100 * time.Millisecond
-	// Progress is first reported when a wait is no longer brief.
-	firstProgress, progressEvery = time.Second, 5 * time.Second
+	claimTimeout = 45 * time.Second
+	// hostTimeout is for a request that needs neither a car nor the owner.
+	hostTimeout = 40 * time.Second
 
-	// DefaultSettle is how far Tessie's cached state typically lags an awake car.
-	DefaultSettle = 15 * time.Second
+	minPoll, maxPoll                = 100 * time.Microsecond, 100 * time.Millisecond
+	firstProgress, progressInterval = time.Second, 5 * time.Second
 )
 
-// Config is how a Client reaches the host and how long it waits.
-type Config struct {
-	// Dir is a group's IPC directory as the host has it, for a caller that runs
-	// outside a container. It does not move the snapshots.
+// Client sends requests to the host. The zero value works in any container, and
+// is safe for concurrent use.
+type Client struct {
+	// Dir is a group's IPC directory on the host, for a caller outside a
+	// container. Snapshots are never read from it.
 	Dir string
-	// Timeout replaces each kind of request's own wait for its reply.
+	// Timeout, unless it is zero, replaces each request's own timeout.
 	Timeout time.Duration
 	// Settle is how long a control keeps reading state that does not show it yet.
 	Settle time.Duration
+
+	onProgress func(waitingFor string)
 }
 
-// Client asks the host for things. It is safe for concurrent use, and keeps two
-// directories open from its first request until the process ends.
-type Client struct {
-	config   Config
-	mailbox  func() (*mailbox, error)
-	progress func(waitingFor string)
-}
-
-// New opens nothing yet, so it works in any container.
-func New(config Config) Client {
-	return Client{
-		config:   config,
-		mailbox:  sync.OnceValues(func() (*mailbox, error) { return openMailbox(config.Dir) }),
-		progress: func(string) {},
+func (c Client) progress(waitingFor string) {
+	if c.onProgress != nil {
+		c.onProgress(waitingFor)
 	}
 }
 
-// WithProgress is c, calling report now and then during a long wait.
-func (c Client) WithProgress(report func(waitingFor string)) Client {
-	c.progress = report
-	return c
-}
-
-// call is one request and how to wait for it.
-type call struct {
-	id   string
-	body ipc.Body
-	// effect says that the request changes something.
-	effect     bool
-	wait       time.Duration
+// request is one task file, and how to wait for its reply.
+type request struct {
+	id         string // made by ask if empty
+	body       ipc.Body
+	hasEffect  bool
+	timeout    time.Duration
 	waitingFor string
 }
 
-// ask sends the request once and returns its reply, unless that is a refusal.
-func (c Client) ask(ctx context.Context, call call) (ipc.RawReply, error) {
-	m, err := c.mailbox()
+func (r request) fileName() string { return "agent-" + r.id + ipc.RequestSuffix }
+
+func (r request) badReply(err error) error {
+	return unknown(r.hasEffect).errorf(codeBadReply, "the reply cannot be read: %v", err)
+}
+
+// ask sends the request once and returns its reply. A refusal is an error.
+func (c Client) ask(ctx context.Context, r request) (*ipc.RawReply, error) {
+	m, err := openMailbox(c.Dir)
 	if err != nil {
-		return ipc.RawReply{}, err
+		return nil, err
 	}
+	defer m.tasks.Close()
+	defer m.replies.Close()
 	if ctx.Err() != nil {
-		return ipc.RawReply{}, Failed.errorf(codeWithdrawn, "interrupted before the request was sent; nothing was done")
+		return nil, failed.errorf(codeWithdrawn, "interrupted before the request was sent; nothing was done")
 	}
-	call.id, call.wait = cmp.Or(call.id, ipc.NewID()), cmp.Or(c.config.Timeout, call.wait)
-	event := m.nextEvent()
-	if err := m.send(call); err != nil {
-		return ipc.RawReply{}, err
+	if r.id == "" {
+		r.id = ipc.NewID()
 	}
-	file, err := c.await(ctx, m, call, event)
+	if err := m.send(r); err != nil {
+		return nil, err
+	}
+	file, err := c.await(ctx, m, r)
 	if err != nil {
-		return ipc.RawReply{}, err
+		return nil, err
 	}
 	reply, err := ipc.ParseReply(file)
 	if err != nil {
-		return reply, call.badReply(err)
+		return nil, r.badReply(err)
 	}
-	if reply.Error != nil {
-		return reply, outcomeOf(reply.Error.Code, call.effect).errorf(string(reply.Error.Code), "%s", reply.Error.Message)
+	if refused := reply.Error; refused != nil {
+		return nil, outcomeOf(refused.Code, r.hasEffect).errorf(refused.Code, "%s", refused.Message)
 	}
-	return reply, nil
+	return &reply, nil
 }
 
 // askFor is ask for a reply whose data is a T.
-func askFor[T any](ctx context.Context, c Client, call call) (*T, error) {
-	reply, err := c.ask(ctx, call)
+func askFor[T any](ctx context.Context, c Client, r request) (*T, error) {
+	reply, err := c.ask(ctx, r)
 	if err != nil {
 		return nil, err
 	}
 	var data *T
-	if err := json.Unmarshal(reply.Data, &data); err != nil || data == nil {
-		return nil, call.badReply(cmp.Or(err, errors.New("its data is null")))
+	if err := json.Unmarshal(reply.Data, &data); err != nil {
+		return nil, r.badReply(err)
+	}
+	if data == nil {
+		return nil, r.badReply(errors.New("its data is null"))
 	}
 	return data, nil
 }
 
-func (call call) badReply(err error) error {
-	return unknown(call.effect).errorf(codeBadReply, "the reply cannot be read: %v", err)
-}
-
-func (call call) fileName() string { return "agent-" + call.id + ipc.RequestSuffix }
-
-// await returns the reply's bytes and removes its file.
-func (c Client) await(ctx context.Context, m *mailbox, call call, event <-chan struct{}) ([]byte, error) {
-	poll := time.NewTicker(pollEvery)
-	defer poll.Stop()
-	name, sent, report := ipc.ReplyName(call.id), time.Now(), firstProgress
+// await returns the reply's bytes and removes its file. It polls, because a
+// mount in a virtual machine may deliver no file events.
+func (c Client) await(ctx context.Context, m *mailbox, r request) ([]byte, error) {
+	name := ipc.ReplyName(r.id)
+	sent := time.Now()
+	nextProgress := firstProgress
 	for {
+		// Sleeping for a tenth of the time so far keeps a quick reply quick and a long wait cheap.
 		select {
-		case <-event:
-			event = m.nextEvent() // before looking, so that none is missed
-		case <-poll.C:
+		case <-time.After(min(max(time.Since(sent)/10, minPoll), maxPoll)):
 		case <-ctx.Done():
 		}
 		file, _, err := m.replies.Read(name, heldfs.Rule{MaxBytes: ipc.MaxReplyBytes})
 		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, heldfs.ErrChanged) {
-			_ = m.replies.Remove(name) // one that stays is only litter
+			_ = m.replies.Remove(name) // the bridge clears away a reply that stays
 			if err != nil {
-				return nil, call.badReply(err)
+				return nil, r.badReply(err)
 			}
 			return file, nil
 		}
 
 		waited := time.Since(sent)
-		givingUp := ctx.Err() != nil || waited >= call.wait
-		// The bridge claims a file by moving it, so only one of us can have it.
-		if (givingUp || waited >= claimWait) && m.tasks.Remove(call.fileName()) == nil {
-			return nil, Failed.errorf(codeWithdrawn, "the host had not taken the request after %s, so it was withdrawn and nothing was done; the bridge may be stopped or busy, or this power turned off", waited.Round(pollEvery))
+		givingUp := ctx.Err() != nil || waited >= cmp.Or(c.Timeout, r.timeout)
+		// The bridge claims a task file by moving it, so one that can be removed was never claimed.
+		if (givingUp || waited >= claimTimeout) && m.tasks.Remove(r.fileName()) == nil {
+			return nil, failed.errorf(codeWithdrawn, "the host had not taken the request after %s, so it was "+
+				"withdrawn and nothing was done; the bridge may be stopped or busy, or this power turned off",
+				waited.Round(maxPoll))
 		}
 		if givingUp {
-			return nil, call.noReply(waited)
+			return nil, r.noReply(waited.Round(maxPoll))
 		}
-		if waited >= report {
-			c.progress(call.waitingFor)
-			report = waited + progressEvery
+		if waited >= nextProgress {
+			c.progress(r.waitingFor)
+			nextProgress = waited + progressInterval
 		}
 	}
 }
 
-func (call call) noReply(waited time.Duration) error {
+func (r request) noReply(waited time.Duration) error {
 	advice := "try again later"
-	if call.effect {
+	if r.hasEffect {
 		advice = "it may still take effect, so do not send it again; check the current state and tell the owner"
 	}
-	return unknown(call.effect).errorf(codeNoReply, "the host took the request %s and had not answered after %s; %s", call.id, waited.Round(pollEvery), advice)
+	return unknown(r.hasEffect).errorf(codeNoReply,
+		"the host took the request %s and had not answered after %s; %s", r.id, waited, advice)
+}
+
+// mailbox is the two directories through which a session talks to the host.
+type mailbox struct {
+	session        ipc.Session
+	tasks, replies *heldfs.Dir
+}
+
+func openMailbox(hostDir string) (*mailbox, error) {
+	sessionName := os.Getenv(ipc.SessionVariable)
+	session, err := ipc.ParseSession(sessionName)
+	if err != nil {
+		return nil, failed.errorf(codeNoChannel, "%s: %v", ipc.SessionVariable, err)
+	}
+	path, input := ipc.ContainerDir, ipc.ContainerInput
+	if hostDir != "" {
+		path, input = hostDir, session.InputDir()
+	}
+	m := &mailbox{session: session}
+	root, err := heldfs.Open(path)
+	if err == nil {
+		defer root.Close()
+		m.replies, err = root.OpenDir(input)
+	}
+	if err != nil {
+		return nil, failed.errorf(codeNoChannel,
+			"%v; run this in a container that is mounted as authority mounts prints", err)
+	}
+	m.tasks, err = root.OpenDir(ipc.TasksDir)
+	if err != nil {
+		m.replies.Close()
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, denied.errorf(refusal.Denied,
+				"this container has no tasks directory, as befits an untrusted group; only the owner can change that")
+		}
+		return nil, failed.errorf(codeNoChannel, "%v", err)
+	}
+	// Some hosts name the session only to their own tools, but the mount shows which it is.
+	if sessionName == "" && isMountedFrom(m.replies, root, ipc.MaintenanceSession.InputDir()) {
+		m.session = ipc.MaintenanceSession
+	}
+	return m, nil
+}
+
+func isMountedFrom(dir, parent *heldfs.Dir, name string) bool {
+	mounted, err := dir.Stat()
+	source, sourceErr := parent.Lstat(name)
+	return err == nil && sourceErr == nil && mounted.ID == source.ID
+}
+
+func (m *mailbox) send(r request) error {
+	file, err := ipc.Request{ID: r.id, Session: m.session, Body: r.body}.Encode()
+	if err != nil {
+		return invalidf("the request must be text in UTF-8: %w", err)
+	}
+	if len(file) > ipc.MaxRequestBytes {
+		return refusal.TooLarge.Errorf("the request is %d bytes and the limit is %d", len(file), ipc.MaxRequestBytes)
+	}
+	temporary := r.fileName() + ".tmp"
+	err = m.tasks.Write(temporary, heldfs.WriteOptions{}, file)
+	if err == nil {
+		err = m.tasks.Rename(temporary, m.tasks, r.fileName())
+	}
+	if err != nil {
+		_ = m.tasks.Remove(temporary)
+		return failed.errorf(codeNoChannel, "%v; nothing was sent", err)
+	}
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/agent/taskproof"
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -40,7 +41,7 @@ func newHostEnd(t *testing.T) *hostEnd {
 	return h
 }
 
-func (h *hostEnd) client() Client { return New(Config{Dir: h.path}) }
+func (h *hostEnd) client() Client { return Client{Dir: h.path} }
 
 // take claims the requests that wait.
 func (h *hostEnd) take() (requests []ipc.Request) {
@@ -116,7 +117,7 @@ func expect(t *testing.T, err error, want string) {
 	t.Helper()
 	got := ""
 	if err != nil {
-		got = string(Explain(err).Outcome) + " " + Explain(err).Code
+		got = string(explain(err).Outcome) + " " + explain(err).Code
 	}
 	if got != want {
 		t.Errorf("got %v, want %q", err, want)
@@ -125,25 +126,21 @@ func expect(t *testing.T, err error, want string) {
 
 func second[T any](_ T, err error) error { return err }
 
-var someTask = TaskRef{TaskID: "t1"}
+var someTask = taskRef{TaskID: "t1"}
 
 const changedReply = `{"schema_version":1,"data":{"task_id":"t1","next_run":null}}`
 
-// waitIn sends a request and waits in a bubble, where time passes at once and
-// no file event arrives. meanwhile runs beside it.
-func waitIn(t *testing.T, effect bool, meanwhile func(h *hostEnd, interrupt func())) (waited time.Duration, reports int, err error) {
+// waitIn sends a request and waits in a bubble, where time passes at once.
+// meanwhile runs once the request is written.
+func waitIn(t *testing.T, hasEffect bool, meanwhile func(h *hostEnd, interrupt func())) (waited time.Duration, reports int, err error) {
 	h := newHostEnd(t)
-	m := &mailbox{session: ipc.DefaultSession, tasks: h.tasks, replies: h.replies}
+	client := Client{Dir: h.path, onProgress: func(string) { reports++ }}
 	synctest.Test(t, func(t *testing.T) {
-		request := call{id: ipc.NewID(), body: ipc.PauseTask(someTask), effect: effect, wait: controlWait}
-		if err := m.send(request); err != nil {
-			t.Fatal(err)
-		}
 		ctx, interrupt := context.WithCancel(t.Context())
 		defer interrupt()
 		started := time.Now()
-		go meanwhile(h, interrupt)
-		_, err = h.client().WithProgress(func(string) { reports++ }).await(ctx, m, request, nil)
+		time.AfterFunc(time.Nanosecond, func() { meanwhile(h, interrupt) })
+		_, err = client.ask(ctx, request{body: ipc.PauseTask(someTask), hasEffect: hasEffect, timeout: readTimeout})
 		waited = time.Since(started)
 	})
 	h.expectNoLitter()
@@ -158,19 +155,21 @@ func TestWaiting(t *testing.T) {
 		waited    time.Duration
 		reports   int
 	}{
-		"the poll finds a reply": {true, func(h *hostEnd, _ func()) {
-			time.Sleep(time.Millisecond)
+		"a reply": {true, func(h *hostEnd, _ func()) {
+			time.Sleep(20 * time.Millisecond)
 			h.reply(h.take()[0].ID, changedReply)
-		}, "", pollEvery, 0},
-		"unclaimed is withdrawn":   {true, func(*hostEnd, func()) {}, "failed withdrawn", claimWait, 9},
-		"a claimed effect":         {true, func(h *hostEnd, _ func()) { h.take() }, "unconfirmed no_reply", controlWait, 33},
-		"a claimed read":           {false, func(h *hostEnd, _ func()) { h.take() }, "failed no_reply", controlWait, 33},
+		}, "", 20 * time.Millisecond, 0},
+		"unclaimed is withdrawn":   {true, func(*hostEnd, func()) {}, "failed withdrawn", claimTimeout, 9},
+		"a claimed effect":         {true, func(h *hostEnd, _ func()) { h.take() }, "unconfirmed no_reply", readTimeout, 15},
+		"a claimed read":           {false, func(h *hostEnd, _ func()) { h.take() }, "failed no_reply", readTimeout, 15},
 		"interrupted before claim": {true, func(_ *hostEnd, interrupt func()) { interrupt() }, "failed withdrawn", 0, 0},
 		"interrupted after claim":  {true, func(h *hostEnd, interrupt func()) { h.take(); interrupt() }, "unconfirmed no_reply", 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			waited, reports, err := waitIn(t, c.effect, c.meanwhile)
-			if expect(t, err, c.want); waited != c.waited || reports != c.reports {
+			expect(t, err, c.want)
+			lastPoll := min(c.waited/10+minPoll, maxPoll)
+			if waited < c.waited || waited > c.waited+lastPoll || reports != c.reports {
 				t.Errorf("waited %v with %d reports, want %v with %d", waited, reports, c.waited, c.reports)
 			}
 		})
@@ -197,7 +196,7 @@ func TestRefusalsAndBadReplies(t *testing.T) {
 		changedReply + strings.Repeat(" ", ipc.MaxReplyBytes): "unconfirmed bad_reply",
 	} {
 		h := newHostEnd(t).serve(always(reply))
-		expect(t, second(h.client().Pause(t.Context(), someTask)), want)
+		expect(t, second(h.client().pause(t.Context(), someTask)), want)
 		if h.expectNoLitter(); h.asked() != "PauseTask" {
 			t.Errorf("asked %q", h.asked())
 		}
@@ -206,7 +205,7 @@ func TestRefusalsAndBadReplies(t *testing.T) {
 
 func TestAnErrorSaysItsOutcomeOnce(t *testing.T) {
 	for code, want := range map[string]string{"denied": "denied: no", "paused": "denied (paused): no"} {
-		if got := Denied.errorf(code, "no").Error(); got != want {
+		if got := denied.errorf(refusal.Code(code), "no").Error(); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -230,7 +229,7 @@ func TestConcurrentCallsGetTheirOwnReplies(t *testing.T) {
 	var calls sync.WaitGroup
 	for i := range 50 {
 		calls.Go(func() {
-			if got, err := client.Pause(t.Context(), TaskRef{fmt.Sprint(i)}); err != nil || got.TaskID != fmt.Sprint(i) {
+			if got, err := client.pause(t.Context(), taskRef{fmt.Sprint(i)}); err != nil || got.TaskID != fmt.Sprint(i) {
 				t.Errorf("call %d got %+v, %v", i, got, err)
 			}
 		})
@@ -242,26 +241,26 @@ func TestConcurrentCallsGetTheirOwnReplies(t *testing.T) {
 func TestBadRequestsAreNeverSent(t *testing.T) {
 	h := newHostEnd(t).serve(always(changedReply))
 	c, ctx := h.client(), t.Context()
-	schedule := func(change func(*NewTask)) error {
-		task := NewTask{Definition: Definition{Prompt: "p", ScheduleType: "cron", ScheduleValue: "0 7 * * *"}}
+	schedule := func(change func(*newTask)) error {
+		task := newTask{Definition: taskproof.Definition{Prompt: "p", ScheduleType: "cron", ScheduleValue: "0 7 * * *"}}
 		change(&task)
-		return second(c.Schedule(ctx, task))
+		return second(c.schedule(ctx, task))
 	}
 	ended, end := context.WithCancel(ctx)
 	end()
 	for cause, err := range map[string]error{
-		"(invalid_schedule): cron \"0 25 * * *\": hour": schedule(func(t *NewTask) { t.ScheduleValue = "0 25 * * *" }),
-		"(invalid_timezone): time zone \"Mars\"":        schedule(func(t *NewTask) { t.Timezone = "Mars" }),
-		"needs a prompt":                                schedule(func(t *NewTask) { t.Prompt = "" }),
-		"not group or isolated":                         schedule(func(t *NewTask) { t.ContextMode = "both" }),
-		"UTF-8":                                         schedule(func(t *NewTask) { t.Prompt = "\xff" }),
-		"(too_large)":                                   schedule(func(t *NewTask) { t.Prompt = strings.Repeat("a", ipc.MaxRequestBytes) }),
-		"changes nothing":                               second(c.Update(ctx, TaskUpdate{TaskID: "t1"})),
-		"whole number of milliseconds":                  second(c.Update(ctx, TaskUpdate{TaskID: "t1", ScheduleType: new("interval"), ScheduleValue: new("5")})),
-		"time zone \"Venus\"":                           second(c.Update(ctx, TaskUpdate{TaskID: "t1", Timezone: new("Venus")})),
-		"before the request was sent":                   second(c.Pause(ended, someTask)),
+		"(invalid_schedule): cron \"0 25 * * *\": hour": schedule(func(t *newTask) { t.ScheduleValue = "0 25 * * *" }),
+		"(invalid_timezone): time zone \"Mars\"":        schedule(func(t *newTask) { t.Timezone = "Mars" }),
+		"needs a prompt":                                schedule(func(t *newTask) { t.Prompt = "" }),
+		"not group or isolated":                         schedule(func(t *newTask) { t.ContextMode = "both" }),
+		"UTF-8":                                         schedule(func(t *newTask) { t.Prompt = "\xff" }),
+		"(too_large)":                                   schedule(func(t *newTask) { t.Prompt = strings.Repeat("a", ipc.MaxRequestBytes) }),
+		"changes nothing":                               second(c.update(ctx, taskUpdate{TaskID: "t1"})),
+		"whole number of milliseconds":                  second(c.update(ctx, taskUpdate{TaskID: "t1", ScheduleType: new("interval"), ScheduleValue: new("5")})),
+		"time zone \"Venus\"":                           second(c.update(ctx, taskUpdate{TaskID: "t1", Timezone: new("Venus")})),
+		"before the request was sent":                   second(c.pause(ended, someTask)),
 	} {
-		if err == nil || Explain(err).Outcome != Failed || !strings.Contains(Explain(err).Error(), cause) {
+		if err == nil || explain(err).Outcome != failed || !strings.Contains(explain(err).Error(), cause) {
 			t.Errorf("got %v, want a failure with %q", err, cause)
 		}
 	}
@@ -278,19 +277,19 @@ func TestCancellationOutcomes(t *testing.T) {
 		}
 	}
 	// With no snapshot to agree, a receipt alone is no success.
-	for outcome, want := range map[string]Outcome{"cancelled": Held, "absent": Held, "denied": Denied, "failed": Failed, "uncertain": Unconfirmed} {
+	for outcome, want := range map[string]outcome{"cancelled": held, "absent": held, "denied": denied, "failed": failed, "uncertain": unconfirmed} {
 		h := newHostEnd(t).serve(receipt(outcome, "t1"))
-		if got, err := h.client().Cancel(t.Context(), someTask); err == nil || Explain(err).Outcome != want || got.Outcome != outcome || h.asked() != "CancelTask" {
+		if got, err := h.client().cancel(t.Context(), someTask); err == nil || explain(err).Outcome != want || got.Outcome != outcome || h.asked() != "CancelTask" {
 			t.Errorf("%s: got %+v, %v after %q", outcome, got, err, h.asked())
 		}
 	}
-	expect(t, second(newHostEnd(t).serve(receipt("cancelled", "t2")).client().Cancel(t.Context(), someTask)), "unconfirmed bad_reply")
+	expect(t, second(newHostEnd(t).serve(receipt("cancelled", "t2")).client().cancel(t.Context(), someTask)), "unconfirmed bad_reply")
 }
 
 func TestAHarnessThatFailsKeepsItsOutput(t *testing.T) {
 	for data, want := range map[string]string{`"rc":0`: "", `"rc":3`: "failed harness_exit", `"rc":0,"timed_out":true`: "unconfirmed timed_out"} {
 		h := newHostEnd(t).serve(always(`{"schema_version":1,"data":{"stdout":"out",` + data + `}}`))
-		result, err := h.client().RunHarness(t.Context(), Run{Name: "notes", Subcommand: "show"})
+		result, err := h.client().runHarness(t.Context(), harnessRun{Name: "notes", Subcommand: "show"})
 		if expect(t, err, want); result.Stdout != "out" {
 			t.Errorf("%s: got %+v", data, result)
 		}
@@ -299,7 +298,7 @@ func TestAHarnessThatFailsKeepsItsOutput(t *testing.T) {
 
 func TestAnUnknownSessionIsRefused(t *testing.T) {
 	t.Setenv("NANOCLAW_SESSION_NAME", "../other")
-	expect(t, second(newHostEnd(t).client().Vehicles(t.Context())), "failed no_channel")
+	expect(t, second(newHostEnd(t).client().listVehicles(t.Context(), struct{}{})), "failed no_channel")
 }
 
 func TestAContainerWithNoTasksDirectoryIsDenied(t *testing.T) {
@@ -307,5 +306,5 @@ func TestAContainerWithNoTasksDirectoryIsDenied(t *testing.T) {
 	if err := os.Remove(h.tasks.Path()); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, second(h.client().Vehicles(t.Context())), "denied denied")
+	expect(t, second(h.client().listVehicles(t.Context(), struct{}{})), "denied denied")
 }

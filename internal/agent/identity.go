@@ -9,8 +9,8 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
-// identity is the host's variables that hold for a container's whole life. Those
-// of one dispatch are left out, since a runner may have cleared them on purpose.
+// identity is the variables that stay the same for a container's whole life. Those
+// of one task dispatch are left out, since a runner may have cleared them on purpose.
 var identity = []string{ipc.FolderVariable, ipc.ChatVariable, ipc.MainVariable, ipc.SessionVariable}
 
 // InheritIdentity gives this process, if it was not told its group, the identity
@@ -22,16 +22,17 @@ func InheritIdentity() error {
 	for process := "self"; !namesGroup(environ); {
 		status, err := os.ReadFile("/proc/" + process + "/status")
 		if err != nil {
-			return nil //nolint:nilerr // past the first process; the reader will say what is missing
+			return nil //nolint:nilerr // no ancestor is left, and the snapshot reader will say what is missing
 		}
 		_, parent, _ := strings.Cut(string(status), "\nPPid:\t")
 		process, _, _ = strings.Cut(parent, "\n")
-		block, _ := os.ReadFile("/proc/" + process + "/environ") // another user's is closed to us
+		block, _ := os.ReadFile("/proc/" + process + "/environ") // empty for another user's process
 		environ = strings.Split(string(block), "\x00")
 	}
 	var err error
 	for _, variable := range environ {
-		if name, value, _ := strings.Cut(variable, "="); slices.Contains(identity, name) && os.Getenv(name) == "" {
+		name, value, _ := strings.Cut(variable, "=")
+		if slices.Contains(identity, name) && os.Getenv(name) == "" {
 			err = errors.Join(err, os.Setenv(name, value))
 		}
 	}

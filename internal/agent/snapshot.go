@@ -2,114 +2,237 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/host-authority/host-authority/internal/agent/taskproof"
-	"github.com/host-authority/host-authority/internal/wire/refusal"
-	"github.com/host-authority/host-authority/internal/wire/schedule"
+	"github.com/host-authority/host-authority/internal/base/printable"
+	"github.com/host-authority/host-authority/internal/cli/command"
 )
 
-// maxDeclarationAge is how old a declaration may be when the caller gives no time.
-const maxDeclarationAge = 24 * time.Hour
+// snapshotTools answer from the task snapshot, and send the host nothing.
+var snapshotTools = heading{members: []toolset{
+	tool[taskQuery, taskPage]{
+		name: "list_tasks", effect: readOnly, description: "List the tasks that this group may see, a page at a time.",
+		use: "list", short: "List the tasks in this group's snapshot", example: "tasks list",
+		bind: bindTaskQuery, call: Client.listTasks, print: printTasks,
+	},
+	tool[freshness, taskproof.Declaration]{
+		name: "task_capabilities", effect: readOnly,
+		description: "Tell whether the host declares that tasks can follow the owner's time zone.",
+		use:         "capabilities", short: "Tell whether the host declares that tasks can follow the owner's zone",
+		example: "tasks capabilities", call: Client.capabilities,
+		bind: func(cmd *cobra.Command, f *freshness) {
+			bindSince(cmd, &f.Since, "hold unless the snapshot is at least this new (default: a day ago)")
+		},
+		print: func(cmd *cobra.Command, d *taskproof.Declaration) error {
+			const format = "declared: %v\nfloating_once: %v\nfloating_cron: %v"
+			return printResult(cmd, d, format, d.Declared, d.FloatingOnce, d.FloatingCron)
+		},
+	},
+	// MCP has one tool for all claims, and the command line has a command for each.
+	tool[claim, proof]{
+		name: "verify_task", effect: readOnly, call: Client.verify,
+		description: "Prove from the host's snapshot what happened to a task, or hold with a reason.",
+	},
+	heading{"verify", "Prove from the snapshot what happened to a task, or hold", []toolset{
+		claimCommand("created", "The task is active and exactly as intended", needSince, needTask, allowGroup),
+		claimCommand("watcher", "This group's isolated task runs exactly this script", needSince, needTask, needScript),
+		claimCommand("absent", "No task has this id", needSince),
+		claimCommand("cancelled", "The receipt says that the task is gone, and it is", needReceipt),
+		claimCommand("cancel-again", "The last cancellation surely failed, so one more is safe", needReceipt, needTask),
+		claimCommand("due", "This run is the host's dispatch of this floating task", needTask),
+	}},
+}}
 
-// TaskQuery selects tasks from the snapshot.
-type TaskQuery struct {
+func bindSince(cmd *cobra.Command, since *time.Time, help string) {
+	cmd.Flags().TimeVar(since, "since", time.Time{}, []string{time.RFC3339}, help)
+}
+
+type taskQuery struct {
 	Since  time.Time `json:"since,omitzero" jsonschema:"hold unless the snapshot is at least this new"`
 	Group  string    `json:"group,omitempty" jsonschema:"only this folder's tasks"`
 	TaskID string    `json:"task_id,omitempty" jsonschema:"only this task"`
+	Offset int       `json:"offset,omitzero" jsonschema:"the next_offset of the page before"`
+
+	unpaged bool
 }
 
-// Tasks lists the selected tasks that the group may see.
-func Tasks(query TaskQuery) ([]taskproof.Task, error) {
+func bindTaskQuery(cmd *cobra.Command, query *taskQuery) {
+	query.unpaged = true
+	bindSince(cmd, &query.Since, "hold unless the snapshot is at least this new")
+	cmd.Flags().StringVar(&query.Group, "group", "", "only this folder's tasks")
+	cmd.Flags().StringVar(&query.TaskID, "id", "", "only this task")
+}
+
+// MCP lists tasks in pages, because main may see more than fit in a model's context.
+const pageTasks, pageBytes = 100, 64 << 10
+
+type taskPage struct {
+	Tasks      []taskproof.Task `json:"tasks"`
+	Total      int              `json:"total" jsonschema:"on all pages"`
+	NextOffset int              `json:"next_offset,omitzero" jsonschema:"present if there are more"`
+}
+
+func (Client) listTasks(_ context.Context, query taskQuery) (*taskPage, error) {
 	tasks, err := taskproof.NewReader().List(query.Since)
-	return slices.DeleteFunc(tasks, func(t taskproof.Task) bool {
-		return t.Folder != cmp.Or(query.Group, t.Folder) || t.ID != cmp.Or(query.TaskID, t.ID)
-	}), err
-}
-
-// Capabilities is what the host's scheduler declares, in a snapshot at least as
-// new as since, or from the last day if since is zero.
-func Capabilities(since time.Time) (*taskproof.Declaration, error) {
-	if since.IsZero() {
-		since = time.Now().Add(-maxDeclarationAge)
-	}
-	declaration, err := taskproof.NewReader().Discover(since)
 	if err != nil {
 		return nil, err
 	}
-	return &declaration, nil
+	tasks = slices.DeleteFunc(tasks, func(t taskproof.Task) bool {
+		return query.Group != "" && t.Folder != query.Group || query.TaskID != "" && t.ID != query.TaskID
+	})
+	if query.unpaged {
+		return &taskPage{Tasks: tasks, Total: len(tasks)}, nil
+	}
+	return pageOf(tasks, query.Offset)
 }
 
-// The things that Verify can prove.
-const (
-	ClaimCreated     = "created"
-	ClaimWatcher     = "watcher"
-	ClaimAbsent      = "absent"
-	ClaimCancelled   = "cancelled"
-	ClaimCancelAgain = "cancel-again"
-	ClaimDue         = "due"
-)
-
-// Claim is something to prove about a task, with the evidence that it needs.
-type Claim struct {
-	Claim     string      `json:"claim" jsonschema:"created, watcher, absent, cancelled, cancel-again, or due for the run that was dispatched"`
-	TaskID    string      `json:"task_id"`
-	Since     time.Time   `json:"since,omitzero" jsonschema:"when the operation was requested; for created, watcher and absent"`
-	Intended  *Definition `json:"intended,omitzero" jsonschema:"the exact task; for all but absent and cancelled"`
-	Group     string      `json:"group,omitempty" jsonschema:"for created: the folder that main scheduled it for"`
-	Receipt   string      `json:"receipt,omitempty" jsonschema:"the cancellation's receipt as JSON; for cancelled and cancel-again"`
-	RequestID string      `json:"request_id,omitempty" jsonschema:"the attempt that the receipt must answer"`
+func pageOf(tasks []taskproof.Task, offset int) (*taskPage, error) {
+	if offset < 0 || offset > 0 && offset >= len(tasks) {
+		return nil, invalidf("the offset %d is not among the %d tasks", offset, len(tasks))
+	}
+	end := offset
+	for size := 0; end < min(len(tasks), offset+pageTasks) && size < pageBytes; end++ {
+		size += len(tasks[end].Prompt) + len(tasks[end].Script)
+	}
+	page := &taskPage{Tasks: tasks[offset:end], Total: len(tasks)}
+	if end < len(tasks) {
+		page.NextOffset = end
+	}
+	return page, nil
 }
 
-// Proof is a claim that the snapshot bears out.
-type Proof struct {
+func printTasks(cmd *cobra.Command, page *taskPage) error {
+	const header = "ID\tGROUP\tSTATUS\tSCHEDULE\tZONE\tNEXT RUN\tPROMPT"
+	return command.List(cmd, page.Tasks, header, func(t taskproof.Task) []string {
+		return []string{
+			t.ID, t.Folder, t.Status, t.ScheduleType + " " + t.ScheduleValue,
+			cmp.Or(t.Timezone, "-"), cmp.Or(t.NextRun, "-"), printable.Cut(t.Prompt, 60),
+		}
+	})
+}
+
+type freshness struct {
+	Since time.Time `json:"since,omitzero" jsonschema:"hold unless the snapshot is at least this new; a day ago by default"`
+}
+
+func (Client) capabilities(_ context.Context, f freshness) (*taskproof.Declaration, error) {
+	if f.Since.IsZero() {
+		f.Since = time.Now().Add(-24 * time.Hour)
+	}
+	return taskproof.NewReader().Discover(f.Since)
+}
+
+// claim is something to prove about a task, with the evidence that it needs.
+type claim struct {
+	Claim     string                `json:"claim" jsonschema:"created, watcher, absent, cancelled, cancel-again, or due for the run that was dispatched"`
+	TaskID    string                `json:"task_id"`
+	Since     time.Time             `json:"since,omitzero" jsonschema:"when the operation was requested; for created, watcher and absent"`
+	Intended  *taskproof.Definition `json:"intended,omitzero" jsonschema:"the exact task; for all but absent and cancelled"`
+	Group     string                `json:"group,omitempty" jsonschema:"for created: the folder that main scheduled it for"`
+	Receipt   string                `json:"receipt,omitempty" jsonschema:"the cancellation's receipt as JSON; for cancelled and cancel-again"`
+	RequestID string                `json:"request_id,omitempty" jsonschema:"the attempt that the receipt must answer"`
+}
+
+// proof is a claim that the snapshot bears out.
+type proof struct {
 	Claim  string         `json:"claim"`
 	TaskID string         `json:"task_id"`
 	Due    *taskproof.Due `json:"due,omitzero"`
 }
 
-// Verify proves the claim or holds.
-func Verify(claim Claim) (*Proof, error) {
-	reader, intent := taskproof.NewReader(), claim.intent()
-	proof := &Proof{Claim: claim.Claim, TaskID: claim.TaskID}
-	receipt, err := taskproof.ParseReceipt([]byte(claim.Receipt), claim.RequestID, claim.TaskID)
-	switch claim.Claim {
-	case ClaimCreated:
-		_, err = reader.Created(intent, claim.Since)
-	case ClaimWatcher:
-		_, err = reader.Watcher(intent, claim.Since)
-	case ClaimAbsent:
-		err = reader.Absent(claim.TaskID, claim.Since)
-	case ClaimCancelled:
-		if err == nil {
+func (Client) verify(_ context.Context, c claim) (*proof, error) {
+	intent := taskproof.Intent{ID: c.TaskID, Folder: c.Group}
+	if c.Intended != nil {
+		intent.Definition = *c.Intended
+	}
+	intent.ContextMode = cmp.Or(intent.ContextMode, "isolated") // the host's default
+	reader := taskproof.NewReader()
+	result := &proof{Claim: c.Claim, TaskID: c.TaskID}
+	var err error
+	switch c.Claim {
+	case "created":
+		err = reader.Created(intent, c.Since)
+	case "watcher":
+		err = reader.Watcher(intent, c.Since)
+	case "absent":
+		err = reader.Absent(c.TaskID, c.Since)
+	case "cancelled", "cancel-again":
+		receipt, parseErr := taskproof.ParseReceipt([]byte(c.Receipt), c.RequestID, c.TaskID)
+		if parseErr != nil {
+			return nil, parseErr
+		}
+		if c.Claim == "cancelled" {
 			err = reader.Cancelled(receipt)
+		} else {
+			err = reader.MayCancelAgain(receipt, intent)
 		}
-	case ClaimCancelAgain:
-		if err == nil {
-			_, err = reader.MayCancelAgain(receipt, intent)
-		}
-	case ClaimDue:
-		bind := reader.CronDue
-		if intent.ScheduleType == schedule.Once {
-			bind = reader.OnceDue
-		}
-		proof.Due = new(taskproof.Due)
-		*proof.Due, err = bind(intent)
+	case "due":
+		result.Due, err = reader.Due(intent)
 	default:
-		err = refusal.InvalidRequest.Errorf("%.40q is not a claim that can be verified", claim.Claim)
+		err = invalidf("%.40q is not a claim that can be verified", c.Claim)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return proof, nil
+	return result, nil
 }
 
-// intent gives the context mode the default that Schedule leaves to the host.
-func (claim Claim) intent() taskproof.Intent {
-	task := cmp.Or(claim.Intended, &Definition{})
-	return taskproof.Intent{
-		ID: claim.TaskID, Folder: claim.Group, Prompt: task.Prompt, Script: task.Script, ScheduleType: task.ScheduleType,
-		ScheduleValue: task.ScheduleValue, Timezone: task.Timezone, ContextMode: cmp.Or(task.ContextMode, "isolated"),
+// claimCommand verifies one kind of claim. Each of binds adds the flags for one
+// piece of evidence, and adds them to the example.
+func claimCommand(name, short string, binds ...func(*cobra.Command, *claim)) toolset {
+	return tool[claim, proof]{
+		effect: readOnly, use: name + " ID", short: short, example: "tasks verify " + name + " morning",
+		call: Client.verify, print: printProof,
+		bind: func(cmd *cobra.Command, c *claim) {
+			c.Claim = name
+			bindID(cmd, &c.TaskID)
+			for _, bind := range binds {
+				bind(cmd, c)
+			}
+		},
 	}
+}
+
+func needSince(cmd *cobra.Command, c *claim) {
+	bindSince(cmd, &c.Since, "when the operation was requested")
+	requireFlags(cmd, "since")
+	cmd.Example += ` --since "$REQUESTED_AT"`
+}
+
+func needTask(cmd *cobra.Command, c *claim) {
+	c.Intended = &taskproof.Definition{}
+	bindDefinition(cmd, c.Intended)
+	cmd.Example += exampleTask
+}
+
+func needScript(cmd *cobra.Command, _ *claim) {
+	requireFlags(cmd, "script")
+	cmd.Example += " --script ./precheck"
+}
+
+func allowGroup(cmd *cobra.Command, c *claim) {
+	cmd.Flags().StringVar(&c.Group, "group", "", "the folder that main scheduled it for (default: its own)")
+}
+
+func needReceipt(cmd *cobra.Command, c *claim) {
+	cmd.Flags().StringVar(&c.Receipt, "receipt", "", "the receipt's `JSON`, as tasks cancel --json prints it")
+	cmd.Flags().StringVar(&c.RequestID, "request-id", "", "the attempt that the receipt must answer")
+	requireFlags(cmd, "receipt", "request-id")
+	cmd.Example += ` --receipt "$RECEIPT" --request-id "$REQUEST_ID"`
+}
+
+func printProof(cmd *cobra.Command, p *proof) error {
+	switch {
+	case p.Due == nil:
+		return printResult(cmd, p, "%s: verified %s", p.TaskID, p.Claim)
+	case p.Due.Date == "":
+		return printResult(cmd, p, "%s: verified due at %s", p.TaskID, p.Due.ScheduledFor)
+	}
+	const format = "%s: verified due at %s, on %s in %s"
+	return printResult(cmd, p, format, p.TaskID, p.Due.ScheduledFor, p.Due.Date, p.Due.Timezone)
 }

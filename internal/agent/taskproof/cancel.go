@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/jsondoc"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
 // The outcomes of a cancellation.
@@ -16,15 +18,8 @@ const (
 	OutcomeUncertain = "uncertain"
 )
 
-// Receipt is the host's answer to one attempt to cancel.
-type Receipt struct {
-	RequestID, TaskID string
-	Outcome           string
-	ObservedAt        time.Time
-}
-
 // ParseReceipt reads a receipt, which must answer that request about that task.
-func ParseReceipt(data []byte, requestID, taskID string) (Receipt, error) {
+func ParseReceipt(data []byte, requestID, taskID string) (ipc.Receipt, error) {
 	var r struct {
 		Version    member `json:"schema_version"`
 		RequestID  member `json:"request_id"`
@@ -33,43 +28,53 @@ func ParseReceipt(data []byte, requestID, taskID string) (Receipt, error) {
 		ObservedAt member `json:"observed_at"`
 	}
 	err := jsondoc.Unmarshal(data, &r)
-	observedAt, dated := r.ObservedAt.utcInstant()
+	observed, dated := r.ObservedAt.utcInstant()
 	outcomes := []string{OutcomeCancelled, OutcomeAbsent, OutcomeFailed, OutcomeDenied, OutcomeUncertain}
 	switch {
 	case err != nil:
-		return Receipt{}, BadReceipt.holdf("not a receipt of five keys: %v", err)
-	case !r.Version.isVersion("1"):
-		return Receipt{}, BadReceipt.holdf("the receipt's schema_version must be the integer 1")
+		return ipc.Receipt{}, BadReceipt.holdf("not a receipt of five keys: %v", err)
+	case !r.Version.isVersion(1):
+		return ipc.Receipt{}, BadReceipt.holdf("the receipt's schema_version must be the integer 1")
 	case !dated || !slices.Contains(outcomes, r.Outcome.text):
-		return Receipt{}, BadReceipt.holdf("the receipt needs a known outcome and an observed_at in UTC")
+		return ipc.Receipt{}, BadReceipt.holdf("the receipt needs a known outcome and an observed_at in UTC")
 	case !r.RequestID.isID() || !r.TaskID.isID() || r.RequestID.text != requestID || r.TaskID.text != taskID:
-		return Receipt{}, BadReceipt.holdf("the receipt answers the request %s about the task %s, which is another attempt", quote(r.RequestID.text), quote(r.TaskID.text))
+		return ipc.Receipt{}, BadReceipt.holdf("the receipt answers the request %s about the task %s, "+
+			"which is another attempt", quote(r.RequestID.text), quote(r.TaskID.text))
 	}
-	return Receipt{RequestID: requestID, TaskID: taskID, Outcome: r.Outcome.text, ObservedAt: observedAt}, nil
+	return ipc.Receipt{
+		SchemaVersion: 1, RequestID: requestID, TaskID: taskID,
+		Outcome: r.Outcome.text, ObservedAt: schedule.Format(observed),
+	}, nil
+}
+
+// observedAt is zero for a time that cannot be read, and a zero time proves nothing.
+func observedAt(receipt ipc.Receipt) time.Time {
+	at, _ := schedule.ParseInstant(receipt.ObservedAt)
+	return at
 }
 
 // Cancelled proves that the attempt succeeded: the receipt says that the task
 // is gone, and a snapshot at least as new agrees. After any other outcome, or
 // none, Absent can still show that no task remains.
-func (r Reader) Cancelled(receipt Receipt) error {
+func (r Reader) Cancelled(receipt ipc.Receipt) error {
 	if receipt.Outcome != OutcomeCancelled && receipt.Outcome != OutcomeAbsent {
 		return BadReceipt.holdf("the outcome is %s, which does not say that the task is gone", receipt.Outcome)
 	}
-	return r.Absent(receipt.TaskID, receipt.ObservedAt)
+	return r.Absent(receipt.TaskID, observedAt(receipt))
 }
 
 // MayCancelAgain proves that one new attempt is safe: the last one surely did
 // nothing, and the group's own task is still exactly the one that was meant.
-func (r Reader) MayCancelAgain(receipt Receipt, intent Intent) (Task, error) {
+func (r Reader) MayCancelAgain(receipt ipc.Receipt, intent Intent) error {
 	if receipt.Outcome != OutcomeFailed {
-		return Task{}, BadReceipt.holdf("the outcome is %s, and only failed permits another attempt", receipt.Outcome)
+		return BadReceipt.holdf("the outcome is %s, and only failed permits another attempt", receipt.Outcome)
 	}
 	if receipt.TaskID != intent.ID {
-		return Task{}, BadReceipt.holdf("the receipt is about the task %s", quote(receipt.TaskID))
+		return BadReceipt.holdf("the receipt is about the task %s", quote(receipt.TaskID))
 	}
-	v, err := r.evidence(receipt.ObservedAt)
+	v, err := r.evidence(observedAt(receipt))
 	if err != nil {
-		return Task{}, err
+		return err
 	}
 	return v.match(intent, "active", "paused", "completed")
 }

@@ -56,7 +56,9 @@ var (
 	row1 = row3.with("schema_version", "1", "schedule_timezone", "")
 	row0 = row1.with("schema_version", "", "context_mode", "")
 
-	intended = Intent{ID: "t1", Prompt: "check", Script: "true", ScheduleType: "interval", ScheduleValue: "60000", ContextMode: "isolated"}
+	intended = Intent{ID: "t1", Definition: Definition{
+		Prompt: "check", Script: "true", ScheduleType: "interval", ScheduleValue: "60000", ContextMode: "isolated",
+	}}
 )
 
 func scheduled(row object, kind, value, zone string) object {

@@ -2,7 +2,6 @@ package taskproof
 
 import (
 	"errors"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -10,11 +9,9 @@ import (
 
 // Group is one record of the group snapshot. It carries no authority.
 type Group struct {
-	JID, Name    string
-	LastActivity time.Time
-	Registered   bool
-	// Folder may be empty unless the group is registered.
-	Folder string
+	JID        string
+	Registered bool
+	Folder     string // may be empty unless the group is registered
 }
 
 type groupRecord struct {
@@ -41,7 +38,7 @@ func ParseGroups(data []byte) ([]Group, error) {
 	switch {
 	case err != nil:
 		return nil, Malformed.holdf("the group snapshot is not an object with an array of groups: %v", err)
-	case !snapshot.Version.isVersion("1"):
+	case !snapshot.Version.isVersion(1):
 		return nil, Unsupported.holdf("the group snapshot's schema_version must be the integer 1")
 	case snapshot.Groups == nil:
 		return nil, Malformed.holdf("groups must be an array")
@@ -50,7 +47,7 @@ func ParseGroups(data []byte) ([]Group, error) {
 	}
 	groups := make([]Group, len(snapshot.Groups))
 	for i, row := range snapshot.Groups {
-		if !row.Version.isVersion("1") {
+		if !row.Version.isVersion(1) {
 			return nil, Unsupported.holdf("groups[%d]: schema_version must be the integer 1", i)
 		}
 		if groups[i], err = row.group(); err != nil {
@@ -61,7 +58,7 @@ func ParseGroups(data []byte) ([]Group, error) {
 }
 
 func (r *groupRecord) group() (Group, error) {
-	lastActivity, dated := r.LastActivity.instant()
+	_, dated := r.LastActivity.instant()
 	switch {
 	case !r.JID.isID():
 		return Group{}, errors.New("jid must be a string that is not empty")
@@ -78,7 +75,7 @@ func (r *groupRecord) group() (Group, error) {
 	case !r.RequiresTrigger.absent() && !r.RequiresTrigger.isBool():
 		return Group{}, errors.New("requiresTrigger must be true or false")
 	}
-	return Group{JID: r.JID.text, Name: r.Name.text, LastActivity: lastActivity, Registered: r.Registered.isTrue(), Folder: r.Folder.text}, nil
+	return Group{JID: r.JID.text, Registered: r.Registered.isTrue(), Folder: r.Folder.text}, nil
 }
 
 // folderOf finds the one folder that is registered for jid.
@@ -90,7 +87,8 @@ func folderOf(groups []Group, jid string) (string, error) {
 		}
 	}
 	if len(matches) != 1 || !matches[0].Registered {
-		return "", NoContext.holdf("NANOCLAW_GROUP_FOLDER is not set, and the group snapshot does not register the chat %s exactly once", quote(jid))
+		return "", NoContext.holdf("NANOCLAW_GROUP_FOLDER is not set, "+
+			"and the group snapshot does not register the chat %s exactly once", quote(jid))
 	}
 	return matches[0].Folder, nil
 }

@@ -1,6 +1,6 @@
 // Package taskproof is the container's side of the task snapshots: it reads them
 // and says what they prove. Every error it returns is a *Hold. A hold means
-// that nothing is known, never that there is no task, and is no ground to send
+// that nothing is known, never that there is no task, and is no reason to send
 // an operation again.
 //
 // The Parse functions are pure. A Reader adds what only the file can show: that
@@ -13,7 +13,7 @@ import (
 	"github.com/host-authority/host-authority/internal/base/printable"
 )
 
-// Reason is the kind of doubt behind a Hold.
+// Reason is why nothing can be concluded.
 type Reason string
 
 // The reasons. Each has a row in docs/snapshot-reader.md.

@@ -1,6 +1,7 @@
 package taskproof
 
 import (
+	"strconv"
 	"strings"
 	"time"
 
@@ -10,8 +11,8 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
-// member is a value of any JSON type, because the types that a record allows
-// depend on its version. The zero member is absent.
+// member is the value of one key, of any JSON type, because the types that a
+// record allows depend on its version. The zero member is a key that is absent.
 type member struct {
 	kind jsontext.Kind
 	// text is a string's value, and any other value as it was written.
@@ -19,7 +20,8 @@ type member struct {
 }
 
 func (m *member) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
-	if m.kind = decoder.PeekKind(); m.kind == jsontext.KindString {
+	m.kind = decoder.PeekKind()
+	if m.kind == jsontext.KindString {
 		token, err := decoder.ReadToken()
 		m.text = token.String()
 		return err
@@ -37,11 +39,11 @@ func (m member) isBool() bool   { return m.isTrue() || m.kind == jsontext.KindFa
 func (m member) isID() bool     { return m.isString() && m.text != "" }
 
 // isVersion is false for "3" and for 3.0.
-func (m member) isVersion(digits string) bool {
-	return m.kind == jsontext.KindNumber && m.text == digits
+func (m member) isVersion(version int) bool {
+	return m.kind == jsontext.KindNumber && m.text == strconv.Itoa(version)
 }
 
-// isFolder admits errors, which only our own host reserves.
+// isFolder also accepts the name "errors", which the contract allows and only our host reserves.
 func (m member) isFolder() bool {
 	return m.isString() && (ipc.CheckFolder(m.text) == nil || strings.EqualFold(m.text, ipc.ErrorsDir))
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
-const insideVariable = "READBACK_TEST_INSIDE"
+const insideVariable = "TASKPROOF_TEST_INSIDE"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(insideVariable) != "" {
@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 
 func TestReadOnlyMountEvidence(t *testing.T) {
 	dir := t.TempDir()
-	snapshot, inside := filepath.Join(dir, ipc.TaskSnapshot), filepath.Join(Dir, ipc.TaskSnapshot)
+	snapshot, inside := filepath.Join(dir, ipc.TaskSnapshot), filepath.Join(ipc.ContainerDir, ipc.TaskSnapshot)
 	// A mode without write permission is no evidence.
 	if err := os.WriteFile(snapshot, []byte(v3(row3)), 0o400); err != nil {
 		t.Fatal(err)
@@ -38,10 +38,10 @@ func TestReadOnlyMountEvidence(t *testing.T) {
 		mounts []string
 		holds  int
 	}{
-		"read-only directory":     {[]string{"--ro-bind", dir, Dir}, 0},
-		"writable directory":      {[]string{"--bind", dir, Dir}, 2},
-		"read-only file alone":    {[]string{"--bind", dir, Dir, "--ro-bind", snapshot, inside}, 2},
-		"writable file laid over": {[]string{"--ro-bind", dir, Dir, "--bind", snapshot, inside}, 2},
+		"read-only directory":     {[]string{"--ro-bind", dir, ipc.ContainerDir}, 0},
+		"writable directory":      {[]string{"--bind", dir, ipc.ContainerDir}, 2},
+		"read-only file alone":    {[]string{"--bind", dir, ipc.ContainerDir, "--ro-bind", snapshot, inside}, 2},
+		"writable file laid over": {[]string{"--ro-bind", dir, ipc.ContainerDir, "--bind", snapshot, inside}, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
@@ -42,7 +43,7 @@ func TestPrecheckFindsItsFolderInTheGroupSnapshot(t *testing.T) {
 	lookUp := func(groups object, readOnly bool) error {
 		c := trusted(v3(row3, foreignRow))
 		c.env, c.groups = object{"NANOCLAW_CHAT_JID": "f@chat"}, file{data: []byte(groups.String()), readOnly: readOnly}
-		return second(c.reader().Watcher(intended, before))
+		return c.reader().Watcher(intended, before)
 	}
 	expect(t, "registered", lookUp(groups1, true), accepted)
 	expect(t, "writable", lookUp(groups1, false), Writable)
@@ -101,7 +102,7 @@ func TestDiscovery(t *testing.T) {
 		container := trusted(c.snapshot)
 		container.tasks.readOnly = !c.writable
 		got, err := container.reader().Discover(c.since)
-		if expect(t, what, err, c.hold); got != c.want {
+		if expect(t, what, err, c.hold); (err == nil) != (got != nil) || got != nil && *got != c.want {
 			t.Errorf("%s: got %+v, want %+v", what, got, c.want)
 		}
 	}
@@ -111,7 +112,7 @@ func TestWritableSnapshotsProveNothing(t *testing.T) {
 	for _, snapshot := range []string{v3(row3), v2(row2), array(row1)} {
 		c := trusted(snapshot)
 		c.tasks.readOnly = false
-		expect(t, "created", second(c.reader().Created(intended, before)), Writable)
+		expect(t, "created", c.reader().Created(intended, before), Writable)
 		expect(t, "absent", c.reader().Absent("t9", before), Writable)
 		expect(t, "list", second(c.reader().List(before)), Writable)
 	}
@@ -137,31 +138,31 @@ func TestCreationAndWatcherBinding(t *testing.T) {
 		v3(row3, foreignRow.with("status", `"cancelled"`)): accepted,
 	} {
 		r := trusted(snapshot).set("NANOCLAW_IS_MAIN", "1").reader()
-		expect(t, "created: "+snapshot, second(r.Created(intended, before)), want)
-		expect(t, "watcher: "+snapshot, second(r.Watcher(intended, before)), want)
+		expect(t, "created: "+snapshot, r.Created(intended, before), want)
+		expect(t, "watcher: "+snapshot, r.Watcher(intended, before), want)
 	}
 
 	other := intended
 	other.ScheduleType = "cron"
-	expect(t, "another type", second(trusted(v3(row3)).reader().Created(other, before)), Mismatch)
-	expect(t, "stale", second(trusted(v3(row3)).reader().Watcher(intended, published.Add(time.Second))), Stale)
+	expect(t, "another type", trusted(v3(row3)).reader().Created(other, before), Mismatch)
+	expect(t, "stale", trusted(v3(row3)).reader().Watcher(intended, published.Add(time.Second)), Stale)
 
 	shared, bare := intended, intended
 	shared.ContextMode, bare.Script = "group", ""
 	for snapshot, intent := range map[string]Intent{v3(row3.with("context_mode", `"group"`)): shared, v3(row3.with("script", "null")): bare} {
-		expect(t, "created", second(trusted(snapshot).reader().Created(intent, before)), accepted)
-		expect(t, "no watcher", second(trusted(snapshot).reader().Watcher(intent, before)), Mismatch)
+		expect(t, "created", trusted(snapshot).reader().Created(intent, before), accepted)
+		expect(t, "no watcher", trusted(snapshot).reader().Watcher(intent, before), Mismatch)
 	}
 }
 
 func TestOnlyMainProvesCreationForAnotherGroup(t *testing.T) {
 	intent, c := intended, trusted(v3(row3, foreignRow)).set("NANOCLAW_IS_MAIN", "1")
 	intent.ID, intent.Folder = "t2", "work"
-	expect(t, "main", second(c.reader().Created(intent, before)), accepted)
-	expect(t, "a watcher is its own", second(c.reader().Watcher(intent, before)), Scope)
-	expect(t, "no role", second(c.set("NANOCLAW_IS_MAIN", "").reader().Created(intent, before)), Scope)
+	expect(t, "main", c.reader().Created(intent, before), accepted)
+	expect(t, "a watcher is its own", c.reader().Watcher(intent, before), Scope)
+	expect(t, "no role", c.set("NANOCLAW_IS_MAIN", "").reader().Created(intent, before), Scope)
 	intent.ID = "t1"
-	expect(t, "not the intended group", second(c.reader().Created(intent, before)), Scope)
+	expect(t, "not the intended group", c.reader().Created(intent, before), Scope)
 }
 
 func TestZoneProof(t *testing.T) {
@@ -174,14 +175,14 @@ func TestZoneProof(t *testing.T) {
 		v3(scheduled(row3, "cron", "0 9 * * *", "UTC")):      Mismatch,
 		v3(scheduled(row3, "cron", "0 9 * * *", "")):         Mismatch,
 	} {
-		expect(t, snapshot, second(trusted(snapshot).reader().Created(intent, before)), want)
+		expect(t, snapshot, trusted(snapshot).reader().Created(intent, before), want)
 	}
 }
 
 func TestAOnceInTheHostsZoneIsPresentButUnproved(t *testing.T) {
 	intent := intended
 	intent.ScheduleType, intent.ScheduleValue = "once", "2025-06-01T09:00:00"
-	err := second(trusted(v3(scheduled(row3, "once", intent.ScheduleValue, ""))).reader().Created(intent, before))
+	err := trusted(v3(scheduled(row3, "once", intent.ScheduleValue, ""))).reader().Created(intent, before)
 	if expect(t, "created", err, Unusable); !strings.Contains(fmt.Sprint(err), "update it with a time zone") {
 		t.Errorf("the hold names no way out: %v", err)
 	}
@@ -192,7 +193,7 @@ func TestBufferPromptIsShownAndProvesNothing(t *testing.T) {
 	if tasks, err := r.List(before); err != nil || tasks[0].Prompt != "check" {
 		t.Fatalf("listed %+v, %v", tasks, err)
 	}
-	expect(t, "created", second(r.Created(intended, before)), Malformed)
+	expect(t, "created", r.Created(intended, before), Malformed)
 	expect(t, "absent", r.Absent("t9", before), Malformed)
 }
 
@@ -217,9 +218,13 @@ func TestAbsence(t *testing.T) {
 
 var receipt1 = object{"schema_version": "1", "request_id": `"r1"`, "task_id": `"t1"`, "outcome": `"cancelled"`, "observed_at": strconv.Quote(schedule.Format(published))}
 
+func receiptOf(taskID, outcome string, observedAt time.Time) ipc.Receipt {
+	return ipc.Receipt{SchemaVersion: 1, RequestID: "r1", TaskID: taskID, Outcome: outcome, ObservedAt: schedule.Format(observedAt)}
+}
+
 func TestReceipts(t *testing.T) {
 	got, err := ParseReceipt([]byte(receipt1.String()), "r1", "t1")
-	if want := (Receipt{"r1", "t1", OutcomeCancelled, published}); err != nil || got != want {
+	if want := receiptOf("t1", OutcomeCancelled, published); err != nil || got != want {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 	for key, values := range map[string][]string{
@@ -238,7 +243,7 @@ func TestReceipts(t *testing.T) {
 
 func TestCancellation(t *testing.T) {
 	gone, there := trusted(v3()).reader(), trusted(v3(row3)).reader()
-	receipt := func(outcome string) Receipt { return Receipt{"r1", "t1", outcome, published} }
+	receipt := func(outcome string) ipc.Receipt { return receiptOf("t1", outcome, published) }
 	for outcome, want := range map[string]struct{ cancelled, again Reason }{
 		OutcomeCancelled: {accepted, BadReceipt},
 		OutcomeAbsent:    {accepted, BadReceipt},
@@ -247,14 +252,16 @@ func TestCancellation(t *testing.T) {
 		OutcomeUncertain: {BadReceipt, BadReceipt},
 	} {
 		expect(t, outcome+": cancelled", gone.Cancelled(receipt(outcome)), want.cancelled)
-		expect(t, outcome+": again", second(there.MayCancelAgain(receipt(outcome), intended)), want.again)
+		expect(t, outcome+": again", there.MayCancelAgain(receipt(outcome), intended), want.again)
 	}
 	expect(t, "a receipt alone", there.Cancelled(receipt(OutcomeCancelled)), Present)
 
+	expect(t, "a receipt with no time", gone.Cancelled(ipc.Receipt{TaskID: "t1", Outcome: OutcomeCancelled}), Stale)
+
 	newer := published.Add(time.Millisecond)
-	expect(t, "older than the receipt", gone.Cancelled(Receipt{"r1", "t1", OutcomeCancelled, newer}), Stale)
-	expect(t, "again, older than the receipt", second(there.MayCancelAgain(Receipt{"r1", "t1", OutcomeFailed, newer}, intended)), Stale)
-	expect(t, "again, another task's receipt", second(there.MayCancelAgain(Receipt{"r1", "t2", OutcomeFailed, published}, intended)), BadReceipt)
+	expect(t, "older than the receipt", gone.Cancelled(receiptOf("t1", OutcomeCancelled, newer)), Stale)
+	expect(t, "again, older than the receipt", there.MayCancelAgain(receiptOf("t1", OutcomeFailed, newer), intended), Stale)
+	expect(t, "again, another task's receipt", there.MayCancelAgain(receiptOf("t2", OutcomeFailed, published), intended), BadReceipt)
 	for snapshot, want := range map[string]Reason{
 		v3(row3.with("status", `"paused"`)):    accepted,
 		v3(row3.with("status", `"completed"`)): accepted,
@@ -264,7 +271,7 @@ func TestCancellation(t *testing.T) {
 		v3():                                   NotFound,
 	} {
 		r := trusted(snapshot).set("NANOCLAW_IS_MAIN", "1").reader()
-		expect(t, "again: "+snapshot, second(r.MayCancelAgain(receipt(OutcomeFailed), intended)), want)
+		expect(t, "again: "+snapshot, r.MayCancelAgain(receipt(OutcomeFailed), intended), want)
 	}
 }
 
@@ -281,11 +288,11 @@ func TestOncePrecheck(t *testing.T) {
 	intent := intended
 	intent.ScheduleType, intent.ScheduleValue, intent.Timezone = "once", "2025-03-08T22:30:00", "local"
 	row := scheduled(row3, "once", intent.ScheduleValue, "local").with("status", `"completed"`, "next_run", occurrence1["scheduledFor"])
-	due := func(snapshot, occurrence, dispatch string) (Due, error) {
-		return dispatchedTo(snapshot, occurrence, dispatch).OnceDue(intent)
+	due := func(snapshot, occurrence, dispatch string) (*Due, error) {
+		return dispatchedTo(snapshot, occurrence, dispatch).Due(intent)
 	}
 	for _, dispatch := range []string{"", dispatch1.with("timezone", `"Asia/Tokyo"`).String()} {
-		if got, err := due(v3(row), occurrence1.String(), dispatch); err != nil || got != (Due{TaskID: "t1", ScheduledFor: "2025-03-09T05:30:00.000Z"}) {
+		if got, err := due(v3(row), occurrence1.String(), dispatch); err != nil || *got != (Due{TaskID: "t1", ScheduledFor: "2025-03-09T05:30:00.000Z"}) {
 			t.Errorf("got %+v, %v", got, err)
 		}
 	}
@@ -315,12 +322,12 @@ func TestCronPrecheck(t *testing.T) {
 	intent := intended
 	intent.ScheduleType, intent.ScheduleValue, intent.Timezone = "cron", "30 22 * * *", "local"
 	row := scheduled(row3, "cron", intent.ScheduleValue, "local")
-	due := func(snapshot, dispatch string) (Due, error) {
-		return dispatchedTo(snapshot, occurrence1.String(), dispatch).CronDue(intent)
+	due := func(snapshot, dispatch string) (*Due, error) {
+		return dispatchedTo(snapshot, occurrence1.String(), dispatch).Due(intent)
 	}
 	for zone, date := range map[string]string{"America/Denver": "2025-03-08", "Asia/Tokyo": "2025-03-09"} {
 		got, err := due(v3(row), dispatch1.with("timezone", strconv.Quote(zone)).String())
-		if err != nil || got != (Due{"t1", "2025-03-09T05:30:00.000Z", zone, date}) {
+		if err != nil || *got != (Due{"t1", "2025-03-09T05:30:00.000Z", zone, date}) {
 			t.Errorf("%s: got %+v, %v", zone, got, err)
 		}
 	}

@@ -16,9 +16,6 @@ import (
 )
 
 const (
-	// Dir is where a container finds its snapshots. No caller can name another.
-	Dir = ipc.ContainerDir
-
 	maxTaskBytes  = 256 << 20
 	maxGroupBytes = 16 << 20
 
@@ -37,12 +34,14 @@ type Reader struct {
 	read   func(name string, maxBytes int64) (file, error)
 }
 
-// NewReader takes its context from the environment that the host gave.
+// NewReader reads the fixed path and the host's variables. No caller can name others.
 func NewReader() Reader {
-	return Reader{getenv: os.Getenv, read: func(name string, maxBytes int64) (file, error) { return readFile(Dir, name, maxBytes) }}
+	return Reader{getenv: os.Getenv, read: func(name string, maxBytes int64) (file, error) {
+		return readFile(ipc.ContainerDir, name, maxBytes)
+	}}
 }
 
-// file is one whole, stable read.
+// file is a snapshot that was read whole and did not change meanwhile.
 type file struct {
 	data     []byte
 	modified time.Time
@@ -67,7 +66,8 @@ func readFile(path, name string, maxBytes int64) (file, error) {
 			f.readOnly = checkReadOnly(fd) == nil && dir.Control("check", checkReadOnly) == nil
 			return nil
 		})
-		if f.modified = info.Modified; err == nil {
+		if err == nil {
+			f.modified = info.Modified
 			return f, nil
 		}
 		if !errors.Is(err, heldfs.ErrChanged) {
@@ -80,11 +80,8 @@ func readFile(path, name string, maxBytes int64) (file, error) {
 func checkReadOnly(fd int) error {
 	const readOnlyFlag = 1 // ST_RDONLY on Linux, MNT_RDONLY on macOS
 	var mount unix.Statfs_t
-	if err := unix.Fstatfs(fd, &mount); err != nil {
-		return err
-	}
-	if mount.Flags&readOnlyFlag == 0 {
-		return errors.New("writable")
+	if err := unix.Fstatfs(fd, &mount); err != nil || mount.Flags&readOnlyFlag == 0 {
+		return errors.New("not known to be read-only")
 	}
 	return nil
 }
@@ -92,7 +89,8 @@ func checkReadOnly(fd int) error {
 func holdFor(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return Missing.holdf("%v; only main and trusted groups get snapshots, while tasks are on and the host can write them", err)
+		return Missing.holdf("%v; only main and trusted groups get snapshots, "+
+			"while tasks are on and the host can write them", err)
 	case errors.Is(err, heldfs.ErrTooLarge):
 		return TooLarge.holdf("%v", err)
 	case errors.Is(err, heldfs.ErrChanged):
@@ -101,9 +99,10 @@ func holdFor(err error) error {
 	return Unsafe.holdf("%v", err)
 }
 
-func (f file) protected() error {
+func (f file) checkProtected() error {
 	if !f.readOnly {
-		return Writable.holdf("%s is not on a read-only mount, so this container could have written the snapshot; mount it as authority mounts prints", Dir)
+		return Writable.holdf("%s is not on a read-only mount, so this container could have written the snapshot; "+
+			"mount it as authority mounts prints", ipc.ContainerDir)
 	}
 	return nil
 }
@@ -111,23 +110,23 @@ func (f file) protected() error {
 // view is an inventory that is protected, meant for this group, and fresh.
 type view struct {
 	*Inventory
-	own string
+	ownFolder string
 }
 
-// view reads the task snapshot, which must be at least as new as since.
-func (r Reader) view(since time.Time) (view, error) {
+// readView reads the task snapshot, which must be at least as new as since.
+func (r Reader) readView(since time.Time) (view, error) {
 	f, err := r.read(ipc.TaskSnapshot, maxTaskBytes)
 	if err != nil {
 		return view{}, err
 	}
-	return r.admit(f, since)
+	return r.viewOf(f, since)
 }
 
-func (r Reader) admit(f file, since time.Time) (view, error) {
-	if err := f.protected(); err != nil {
+func (r Reader) viewOf(f file, since time.Time) (view, error) {
+	if err := f.checkProtected(); err != nil {
 		return view{}, err
 	}
-	own, err := r.folder()
+	ownFolder, err := r.folder()
 	if err != nil {
 		return view{}, err
 	}
@@ -135,14 +134,15 @@ func (r Reader) admit(f file, since time.Time) (view, error) {
 	if err != nil {
 		return view{}, err
 	}
-	v := view{inventory, own}
-	if err := v.inScope(r.getenv(ipc.MainVariable)); err != nil {
+	v := view{inventory, ownFolder}
+	if err := v.checkScope(r.getenv(ipc.MainVariable)); err != nil {
 		return view{}, err
 	}
-	return v, v.fresh(f.modified, since)
+	return v, v.checkFresh(f.modified, since)
 }
 
-// folder is the group's own. A precheck may be told only its chat.
+// folder is this container's group. A precheck may be told only its chat, and
+// then the folder is looked up in the group snapshot.
 func (r Reader) folder() (string, error) {
 	if folder := r.getenv(ipc.FolderVariable); folder != "" {
 		if err := ipc.CheckFolder(folder); err != nil {
@@ -152,13 +152,14 @@ func (r Reader) folder() (string, error) {
 	}
 	jid := r.getenv(ipc.ChatVariable)
 	if jid == "" {
-		return "", NoContext.holdf("neither NANOCLAW_GROUP_FOLDER nor NANOCLAW_CHAT_JID is set; pass the container's NANOCLAW_ variables on to this program")
+		return "", NoContext.holdf("neither NANOCLAW_GROUP_FOLDER nor NANOCLAW_CHAT_JID is set; " +
+			"pass the container's NANOCLAW_ variables on to this program")
 	}
 	f, err := r.read(ipc.GroupSnapshot, maxGroupBytes)
 	if err != nil {
 		return "", err
 	}
-	if err := f.protected(); err != nil {
+	if err := f.checkProtected(); err != nil {
 		return "", err
 	}
 	groups, err := ParseGroups(f.data)
@@ -168,31 +169,33 @@ func (r Reader) folder() (string, error) {
 	return folderOf(groups, jid)
 }
 
-func (v view) foreign(t Task) bool { return t.Folder != v.own }
+func (v view) isForeign(t Task) bool { return t.Folder != v.ownFolder }
 
-func (v view) inScope(isMain string) error {
+func (v view) checkScope(isMain string) error {
 	switch {
 	case isMain != "" && isMain != "0" && isMain != "1":
 		return NoContext.holdf("NANOCLAW_IS_MAIN is %s, not 0 or 1", quote(isMain))
-	case v.Version != Legacy && v.Folder != v.own:
-		return Scope.holdf("the snapshot is for the group %s, not %s", v.Folder, v.own)
-	case isMain == "0" && slices.ContainsFunc(v.Tasks, v.foreign):
+	case v.Version != Legacy && v.Folder != v.ownFolder:
+		return Scope.holdf("the snapshot is for the group %s, not %s", v.Folder, v.ownFolder)
+	case isMain == "0" && slices.ContainsFunc(v.Tasks, v.isForeign):
 		return Scope.holdf("the snapshot shows another group's tasks, which only main may see")
 	}
 	return nil
 }
 
-func (v view) fresh(modified, since time.Time) error {
+func (v view) checkFresh(modified, since time.Time) error {
 	// Snapshots are dated to the millisecond.
 	since = since.Truncate(time.Millisecond)
 	if limit := time.Now().Add(maxClockLead); modified.After(limit) || v.GeneratedAt.After(limit) {
 		return Stale.holdf("the snapshot is dated in the future, so its age is unknown")
 	}
 	if v.Version != Legacy && v.GeneratedAt.Before(since) {
-		return Stale.holdf("the snapshot was generated at %s, before %s", schedule.Format(v.GeneratedAt), schedule.Format(since))
+		return Stale.holdf("the snapshot was generated at %s, before %s",
+			schedule.Format(v.GeneratedAt), schedule.Format(since))
 	}
 	if modified.Add(fileClockTick).Before(since) {
-		return Stale.holdf("the snapshot's file was written at %s, before %s", schedule.Format(modified), schedule.Format(since))
+		return Stale.holdf("the snapshot's file was written at %s, before %s",
+			schedule.Format(modified), schedule.Format(since))
 	}
 	return nil
 }
@@ -201,12 +204,12 @@ func (v view) fresh(modified, since time.Time) error {
 // new as since, which may be zero. Unless the host said that this is main, they
 // are the group's own.
 func (r Reader) List(since time.Time) ([]Task, error) {
-	v, err := r.view(since)
+	v, err := r.readView(since)
 	if err != nil {
 		return nil, err
 	}
 	if r.getenv(ipc.MainVariable) != "1" {
-		return slices.DeleteFunc(v.Tasks, v.foreign), nil
+		return slices.DeleteFunc(v.Tasks, v.isForeign), nil
 	}
 	return v.Tasks, nil
 }
@@ -220,18 +223,21 @@ type Declaration struct {
 
 // Discover returns what the host declares in a snapshot at least as new as
 // since. The result proves nothing about any task.
-func (r Reader) Discover(since time.Time) (Declaration, error) {
+func (r Reader) Discover(since time.Time) (*Declaration, error) {
 	f, err := r.read(ipc.TaskSnapshot, maxTaskBytes)
 	if err != nil {
-		return Declaration{}, err
+		return nil, err
 	}
 	// An array declares nothing, whatever its age, mount or rows.
 	if isArray(f.data) && jsontext.Value(f.data).IsValid() {
-		return Declaration{}, nil
+		return &Declaration{}, nil
 	}
-	v, err := r.admit(f, since)
-	if err != nil || v.Version != Current {
-		return Declaration{}, err
+	v, err := r.viewOf(f, since)
+	if err != nil {
+		return nil, err
 	}
-	return Declaration{Declared: true, Capabilities: v.Capabilities}, nil
+	if v.Version != Current {
+		return &Declaration{}, nil
+	}
+	return &Declaration{Declared: true, Capabilities: v.Capabilities}, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
 // Task is one record of a snapshot, with every value as the host wrote it.
@@ -52,23 +53,23 @@ type record struct {
 	NextRun       member `json:"next_run"`
 }
 
-// version is the record's, if it may appear in an inventory of that version.
+// version returns the record's version, and whether an inventory of that version may hold it.
 func (r *record) version(inventory int) (int, bool) {
 	switch {
 	case inventory != Legacy:
-		return inventory, r.Version.isVersion(digits[inventory : inventory+1])
-	case r.Version.isVersion("1"):
+		return inventory, r.Version.isVersion(inventory)
+	case r.Version.isVersion(1):
 		return 1, true
 	}
-	return 0, r.Version.absent() || r.Version.isVersion("0")
+	return 0, r.Version.absent() || r.Version.isVersion(0)
 }
 
-func (r *record) task(version int, known forms) (Task, error) {
+func (r *record) task(version int, forms formCache) (Task, error) {
 	t := Task{
 		Version: version, ID: r.ID.text, Folder: r.Folder.text, Prompt: r.Prompt.text,
 		ScheduleType: r.ScheduleType.text, ScheduleValue: r.ScheduleValue.text, Status: r.Status.text,
 	}
-	if r.Prompt.kind == jsontext.KindBeginObject { // as old hosts stored some
+	if r.Prompt.kind == jsontext.KindBeginObject { // old hosts stored some prompts as a Node Buffer
 		var buffer ipc.NodeBuffer
 		t.bufferPrompt = json.Unmarshal([]byte(r.Prompt.text), &buffer) == nil
 		t.Prompt = strings.ToValidUTF8(string(buffer), "\ufffd")
@@ -108,9 +109,58 @@ func (r *record) task(version int, known forms) (Task, error) {
 	case !hasNextRun && !r.NextRun.isNull():
 		return t, errors.New("next_run must be an ISO 8601 time or null")
 	}
-	retained, err := known.historical(&t)
-	if t.Historical = retained || tombstone; err == nil && t.Historical && version != Current {
-		err = fmt.Errorf("its status or schedule is a historical form, which version %d does not allow", version)
+	f, err := forms.of(t.ScheduleType, t.ScheduleValue, t.Timezone)
+	if err != nil {
+		return t, err
 	}
-	return t, err
+	t.Historical = tombstone || f == historical || f == hostLocal && version >= 2
+	if t.Historical && version != Current {
+		return t, fmt.Errorf("its status or schedule is a historical form, which version %d does not allow", version)
+	}
+	return t, nil
+}
+
+// form is how a schedule that version 3 allows was written.
+type form int
+
+const (
+	usable form = iota
+	// hostLocal is a once with neither offset nor zone. Legacy arrays have no
+	// other way to give a wall time; from version 2 on it is historical.
+	hostLocal
+	historical
+)
+
+// formCache remembers the schedules of one snapshot, since many rows share one
+// and parsing a cron expression costs more than the rest of a row.
+type formCache map[[3]string]form
+
+// of fails for a schedule that no version allows.
+func (cache formCache) of(kind, value, zone string) (form, error) {
+	key := [3]string{kind, value, zone}
+	if _, known := cache[key]; !known {
+		if _, err := schedule.ParseRetained(kind, value, zone); err != nil {
+			return 0, err
+		}
+		cache[key] = formOf(kind, value, zone)
+	}
+	return cache[key], nil
+}
+
+func formOf(kind, value, zone string) form {
+	schedulable := func(zone string) bool {
+		_, err := schedule.Parse(kind, value, zone)
+		return err == nil
+	}
+	switch {
+	// Any decimal interval is usable, even one that our host would find too short.
+	case kind == schedule.Interval && strings.Trim(value, "0123456789") != "":
+		return historical
+	case kind == schedule.Once && !schedulable(zone):
+		return historical
+	// Only a value without an offset can take a zone.
+	case kind == schedule.Once && zone == "" && schedulable(schedule.Local):
+		return hostLocal
+	}
+	return usable
 }

@@ -1,31 +1,27 @@
-// Package agentcmd is the command ipc-bridge agent.
+// Package agentcmd is the command ipc-bridge agent: the flags that all its
+// subcommands share, and the MCP server. Package agent supplies the rest.
 package agentcmd
 
 import (
 	"context"
 	"errors"
-	"fmt"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/agent"
-	"github.com/host-authority/host-authority/internal/agent/mcpserver"
-	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
 )
 
-var exitCodes = map[agent.Outcome]int{agent.Failed: 1, agent.Unconfirmed: 3, agent.Denied: 4, agent.Held: 5}
-
-// tools holds the flags that all the commands share.
-type tools struct{ config agent.Config }
+// defaultSettle is how far Tessie's cached state typically lags an awake car.
+const defaultSettle = 15 * time.Second
 
 // Command is ipc-bridge agent.
 func Command() *cobra.Command {
-	t := &tools{}
-	cmd := command.Heading("agent", "Use the host's powers from inside a container",
-		t.vehicles(), t.operations("read", "Read from a vehicle, without waking it", false),
-		t.operations("control", "Control a vehicle, once", true), t.harness(), t.tasks(), t.mcp())
+	client := &agent.Client{}
+	cmd := command.Heading("agent", "Use the host's powers from inside a container", agent.Commands(client)...)
+	cmd.AddCommand(mcpCommand(client))
 	cmd.Example = "  ipc-bridge agent vehicles\n  ipc-bridge agent control lock\n  ipc-bridge agent tasks list"
 	cmd.Long = cmd.Short + `.
 
@@ -38,14 +34,17 @@ Exit codes:
   5  hold: the snapshot proves nothing either way`
 	flags := cmd.PersistentFlags()
 	flags.Bool("json", false, "print JSON")
-	flags.DurationVar(&t.config.Timeout, "timeout", 0, "how long to wait for each reply (default: as long as the host may take)")
-	flags.DurationVar(&t.config.Settle, "settle", agent.DefaultSettle, "how long to keep reading state that does not show a control yet")
-	flags.StringVar(&t.config.Dir, "dir", "", "outside a container, the group's IPC directory; snapshots are still read only at /workspace/ipc")
+	flags.DurationVar(&client.Timeout, "timeout", 0,
+		"how long to wait for each reply (default: as long as the host may take)")
+	flags.DurationVar(&client.Settle, "settle", defaultSettle,
+		"how long to keep reading state that does not show a control yet")
+	flags.StringVar(&client.Dir, "dir", "",
+		"outside a container, the group's IPC directory; snapshots are still read only at /workspace/ipc")
 	cmd.PersistentPreRunE = func(*cobra.Command, []string) error {
-		if t.config.Timeout < 0 || t.config.Settle < 0 {
+		if client.Timeout < 0 || client.Settle < 0 {
 			return errors.New("--timeout and --settle cannot be negative")
 		}
-		if t.config.Dir != "" {
+		if client.Dir != "" {
 			return nil
 		}
 		return agent.InheritIdentity()
@@ -53,72 +52,13 @@ Exit codes:
 	return cmd
 }
 
-// client says on standard error what a long wait is for.
-func (t *tools) client(cmd *cobra.Command) agent.Client {
-	said := ""
-	return agent.New(t.config).WithProgress(func(waitingFor string) {
-		if waitingFor != said {
-			said = waitingFor
-			cmd.PrintErrln("waiting for " + waitingFor)
-		}
-	})
-}
-
-// show prints a call's result, if it has one, and ends as its error says. With
-// --json, an error that comes alone is printed in the result's place.
-func show[T any](cmd *cobra.Command, result *T, err error, plain func(*T) error) error {
-	var printErr error
-	switch {
-	case result != nil && command.WantsJSON(cmd):
-		printErr = command.JSON(cmd, result)
-	case result != nil:
-		printErr = plain(result)
-	case command.WantsJSON(cmd):
-		printErr = command.JSON(cmd, agent.Explain(err))
-	}
-	// An effect must not look as if it had failed because its report was lost.
-	if err == nil && printErr != nil && cmd.Annotations[hasEffect] != "" {
-		return &command.Exit{Code: exitCodes[agent.Unconfirmed], Err: fmt.Errorf("it was done, but the result could not be printed: %w", printErr)}
-	}
-	if err == nil {
-		return printErr
-	}
-	explained := agent.Explain(err)
-	return &command.Exit{Code: exitCodes[explained.Outcome], Err: explained}
-}
-
-const hasEffect = "effect"
-
-// withEffect marks a command that changes something.
-func withEffect(cmd *cobra.Command) *cobra.Command {
-	cmd.Annotations = map[string]string{hasEffect: "true"}
-	return cmd
-}
-
-// list is show for a table.
-func list[T any](cmd *cobra.Command, items []T, err error, header string, row func(T) []string) error {
-	if err != nil {
-		return show[T](cmd, nil, err, nil)
-	}
-	return command.List(cmd, items, header, row)
-}
-
-// say prints a line.
-func say(cmd *cobra.Command, format string, args ...string) error {
-	texts := make([]any, len(args))
-	for i, arg := range args {
-		texts[i] = printable.Line(arg)
-	}
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), format+"\n", texts...)
-	return err
-}
-
-func (t *tools) mcp() *cobra.Command {
+func mcpCommand(client *agent.Client) *cobra.Command {
 	return &cobra.Command{
 		Use: "mcp", Short: "Serve the same abilities as MCP tools on standard input and output", Args: cobra.NoArgs,
 		Example: "  ipc-bridge agent mcp",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := mcpserver.New(cmd.Context(), agent.New(t.config), command.Version()).Run(cmd.Context(), &mcp.StdioTransport{})
+			server := agent.NewMCPServer(cmd.Context(), *client, command.Version())
+			err := server.Run(cmd.Context(), &mcp.StdioTransport{})
 			if errors.Is(err, context.Canceled) {
 				return nil
 			}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +24,7 @@ const (
 
 var fieldNames = [...]string{"second", "minute", "hour", "day of month", "month", "day of week"}
 
-// wildcard is the bit by which the library tells a day field that does not restrict.
+// wildcard is the bit with which the library marks a day field that matches every day.
 const wildcard = 1 << 63
 
 // searchYears covers the rarest date, a fifth Monday in February, across a century's end.
@@ -35,11 +36,11 @@ var macros = map[string]string{
 	"@weekdays": "0 0 * * 1-5", "@weekends": "0 0 * * 0,6",
 }
 
-// The library reads more than NanoClaw's dialect, so these say what reaches it.
+// The library accepts more than NanoClaw does, so only items that match one of these are passed to it.
 var (
-	plainItem   = lazyPattern(`^([*?]|(\d{1,2}|[A-Za-z]{3})(?:-(\d{1,2}|[A-Za-z]{3}))?)(/0*[1-9]\d{0,8})?$`)
-	lastWeekday = lazyPattern(`^([0-7]|[A-Za-z]{3})L$`)
-	nthWeekday  = lazyPattern(`^([0-7]|[A-Za-z]{3})#[1-5]$`)
+	plainItem   = regexp.MustCompile(`^([*?]|(\d{1,2}|[A-Za-z]{3})(?:-(\d{1,2}|[A-Za-z]{3}))?)(/0*[1-9]\d{0,8})?$`)
+	lastWeekday = regexp.MustCompile(`^([0-7]|[A-Za-z]{3})L$`)
+	nthWeekday  = regexp.MustCompile(`^([0-7]|[A-Za-z]{3})#[1-5]$`)
 )
 
 // expression is a cron expression. The library matches it against wall times,
@@ -78,7 +79,7 @@ func parseCron(text string) (*expression, error) {
 func isWildcard(field string) bool { return field == "*" || field == "?" }
 
 func (e *expression) addField(position int, field string) error {
-	if position == dayOfWeek && nthWeekday().MatchString(field) {
+	if position == dayOfWeek && nthWeekday.MatchString(field) {
 		return e.addNthWeekday(field)
 	}
 	values := valuesOf(&e.wall, position)
@@ -86,7 +87,7 @@ func (e *expression) addField(position int, field string) error {
 		switch {
 		case position == dayOfMonth && item == "L":
 			e.wall.DomConstraints = []cron.DomConstraint{{Type: cron.DomLast}}
-		case position == dayOfWeek && lastWeekday().MatchString(item):
+		case position == dayOfWeek && lastWeekday.MatchString(item):
 			parsed, err := parseAlone(position, strings.TrimSuffix(item, "L")+"#L")
 			if err != nil {
 				return err
@@ -128,7 +129,7 @@ func (e *expression) addNthWeekday(field string) error {
 
 // parseItem returns the values of a number, name, range or step, one bit each.
 func parseItem(position int, item string) (uint64, error) {
-	match := plainItem().FindStringSubmatch(item)
+	match := plainItem.FindStringSubmatch(item)
 	if match == nil {
 		return 0, fmt.Errorf("%q is not a value, a range or a step", item)
 	}
@@ -139,7 +140,7 @@ func parseItem(position int, item string) (uint64, error) {
 	}
 	first := all & -all
 	if low != "" {
-		first, _ = parseValues(position, low) // span, which holds it, was valid
+		first, _ = parseValues(position, low) // low is part of span, which was valid
 	}
 	if high != "" && (position != dayOfWeek || strings.TrimPrefix(high, "0") != "7") {
 		if last, _ := parseValues(position, high); last < first || position == dayOfWeek && low == "7" {
@@ -180,7 +181,8 @@ func valuesOf(spec *cron.SpecSchedule, position int) *uint64 {
 
 // dayOutsideItsMonth finds 30 February even where a weekday would still match.
 func (e *expression) dayOutsideItsMonth() bool {
-	if bits.OnesCount64(e.wall.Month) != 1 || e.wall.Dom&wildcard != 0 || e.wall.Dom == 0 || len(e.wall.DomConstraints) > 0 {
+	onlyNumberedDays := e.wall.Dom&wildcard == 0 && e.wall.Dom != 0 && len(e.wall.DomConstraints) == 0
+	if bits.OnesCount64(e.wall.Month) != 1 || !onlyNumberedDays {
 		return false
 	}
 	const leapYear = 2000
@@ -191,7 +193,7 @@ func (e *expression) dayOutsideItsMonth() bool {
 // next is the daylight-saving rule. With a wildcard hour a job follows real
 // time. Otherwise each matching wall time fires once, where resolve puts it.
 func (e *expression) next(after time.Time, zone *time.Location) time.Time {
-	// Each turn looks at one stretch of time in which the offset is constant.
+	// Each iteration looks at one stretch of time in which the offset is constant.
 	for from := after.UTC().Truncate(time.Second).Add(time.Second); ; {
 		start, end := from.In(zone).ZoneBounds()
 		if !end.IsZero() && !end.After(from) {
@@ -201,7 +203,7 @@ func (e *expression) next(after time.Time, zone *time.Location) time.Time {
 		due := e.firstFrom(from, offset)
 		if shift := offset - before; !e.realTime && !start.IsZero() && from.Before(start.Add(shift.Abs())) {
 			if shift < 0 {
-				due = e.firstFrom(start.Add(-shift), offset) // the repeated wall times have had their turn
+				due = e.firstFrom(start.Add(-shift), offset) // skip the wall times that already fired once
 			} else if skipped := e.firstFrom(from, before); skipped.Before(start.Add(shift)) && skipped.Before(due) {
 				due = skipped
 			}
@@ -213,7 +215,7 @@ func (e *expression) next(after time.Time, zone *time.Location) time.Time {
 	}
 }
 
-// firstFrom is the first match at or after from, were offset to last for ever.
+// firstFrom is the first match at or after from, assuming that the offset never changes.
 func (e *expression) firstFrom(from time.Time, offset time.Duration) time.Time {
 	return e.wall.Next(from.UTC().Add(offset - time.Second)).Add(-offset)
 }

@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"regexp"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -37,10 +36,10 @@ type Schedule struct {
 	zone  *time.Location // nil unless the schedule names an IANA zone
 	local bool
 
-	cron  *expression
-	every time.Duration
-	at    time.Time // an instant if exact, else a wall time carried in UTC
-	exact bool
+	cron      *expression
+	every     time.Duration
+	at        time.Time // an instant if hasOffset, else a wall time carried in UTC
+	hasOffset bool
 }
 
 // Parse accepts what may be scheduled today. The zone is an IANA name, Local,
@@ -54,25 +53,30 @@ func ParseRetained(kind, value, zone string) (Schedule, error) { return parse(ki
 
 func parse(kind, value, zone string, retained bool) (s Schedule, err error) {
 	if len(value) > MaxValueBytes {
-		return s, refusal.InvalidSchedule.Errorf("the schedule is %d bytes and the limit is %d", len(value), MaxValueBytes)
+		return s, refusal.InvalidSchedule.Errorf("the schedule is %d bytes and the limit is %d",
+			len(value), MaxValueBytes)
 	}
-	if s.local = zone == Local; zone != "" && !s.local {
-		if s.zone, err = LoadZone(zone); err != nil {
+	s.local = zone == Local
+	if zone != "" && !s.local {
+		s.zone, err = LoadZone(zone)
+		if err != nil {
 			return s, err
 		}
 	}
 	switch kind {
 	case Cron:
-		if s.cron, err = parseCron(value); err != nil {
+		s.cron, err = parseCron(value)
+		if err != nil {
 			err = refusal.InvalidSchedule.Errorf("cron %q: %w", value, err)
 		}
 	case Interval:
-		if s.every, err = parseInterval(value, retained); err == nil && zone != "" {
+		s.every, err = parseInterval(value, retained)
+		if err == nil && zone != "" {
 			err = refusal.InvalidTimezone.Errorf("an interval takes no time zone")
 		}
 	case Once:
-		s.at, s.exact, err = parseOnce(value, retained && zone == "")
-		if s.exact && (s.local || s.zone != nil && !retained) {
+		s.at, s.hasOffset, err = parseOnce(value, retained && zone == "")
+		if s.hasOffset && (s.local || s.zone != nil && !retained) {
 			err = refusal.InvalidTimezone.Errorf("once %q has an offset, so it takes no time zone", value)
 		}
 	default:
@@ -82,11 +86,11 @@ func parse(kind, value, zone string, retained bool) (s Schedule, err error) {
 }
 
 // leadingInteger is the part of a string that JavaScript's parseInt reads.
-var leadingInteger = lazyPattern(`^\s*\+?(\d+)`)
+var leadingInteger = regexp.MustCompile(`^\s*\+?(\d+)`)
 
 func parseInterval(value string, retained bool) (time.Duration, error) {
 	var ms int64
-	if match := leadingInteger().FindStringSubmatch(value); match != nil {
+	if match := leadingInteger.FindStringSubmatch(value); match != nil {
 		ms, _ = strconv.ParseInt(match[1], 10, 64) // an overflow gives the greatest value
 	}
 	bounded := min(max(ms, MinInterval.Milliseconds()), MaxInterval.Milliseconds())
@@ -97,22 +101,25 @@ func parseInterval(value string, retained bool) (time.Duration, error) {
 		value, MinInterval.Milliseconds(), MaxInterval.Milliseconds())
 }
 
-var onceForm = lazyPattern(`^(\d{4}-\d\d-\d\d)(?:([T ])(\d\d:\d\d)(:\d\d(?:\.\d+)?)?(Z|[+-](?:[01]\d|2[0-3]):[0-5]\d)?)?$`)
+var onceForm = regexp.MustCompile(
+	`^(\d{4}-\d\d-\d\d)(?:([T ])(\d\d:\d\d)(:\d\d(?:\.\d+)?)?(Z|[+-](?:[01]\d|2[0-3]):[0-5]\d)?)?$`)
 
-func parseOnce(value string, loose bool) (at time.Time, exact bool, err error) {
-	match := onceForm().FindStringSubmatch(value)
-	if match == nil || match[2] != "T" && (!loose || match[5] != "") {
-		return at, false, refusal.InvalidSchedule.Errorf("once %q is not a time such as 2030-01-31T09:00:00, with or without an offset", value)
+func parseOnce(value string, retainedForms bool) (at time.Time, hasOffset bool, err error) {
+	match := onceForm.FindStringSubmatch(value)
+	if match == nil || match[2] != "T" && (!retainedForms || match[5] != "") {
+		return at, false, refusal.InvalidSchedule.Errorf(
+			"once %q is not a time such as 2030-01-31T09:00:00, with or without an offset", value)
 	}
 	date, clock, seconds, offset := match[1], match[3], match[4], match[5]
 	at, err = time.Parse(time.RFC3339, date+"T"+cmp.Or(clock, "00:00")+cmp.Or(seconds, ":00")+cmp.Or(offset, "Z"))
 	if err != nil || at.Year() < firstYear || at.Year() > lastYear {
-		return at, false, refusal.InvalidSchedule.Errorf("once %q is not on the calendar between the years %d and %d", value, firstYear, lastYear)
+		return at, false, refusal.InvalidSchedule.Errorf(
+			"once %q is not on the calendar between the years %d and %d", value, firstYear, lastYear)
 	}
 	return at.UTC().Truncate(time.Millisecond), offset != "", nil
 }
 
-// Zone is the zone that the schedule is read in while zones are in force.
+// Zone is the zone in which the schedule is read, given the host's and the owner's.
 func (s Schedule) Zone(zones Zones) *time.Location {
 	if s.local {
 		return zones.Owner
@@ -126,7 +133,7 @@ func (s Schedule) First(now time.Time, zones Zones) time.Time {
 	switch {
 	case s.Recurs():
 		return s.Next(now, now, zones)
-	case s.exact:
+	case s.hasOffset:
 		return s.at
 	default:
 		return resolve(s.at, s.Zone(zones))
@@ -157,13 +164,9 @@ func Format(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000
 // ParseInstant reads an RFC 3339 time. Unlike time.Parse, it takes no one-digit
 // hour, no comma and no offset of a whole day.
 func ParseInstant(text string) (time.Time, bool) {
-	at, exact, err := parseOnce(text, false)
-	if err != nil || !exact || text[len("2006-01-02T15:04")] != ':' {
+	at, hasOffset, err := parseOnce(text, false)
+	if err != nil || !hasOffset || text[len("2006-01-02T15:04")] != ':' {
 		return time.Time{}, false
 	}
 	return at, true
-}
-
-func lazyPattern(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

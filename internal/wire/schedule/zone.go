@@ -3,6 +3,7 @@ package schedule
 import (
 	"cmp"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -18,8 +19,9 @@ const Local = "local"
 type Zones struct{ Host, Owner *time.Location }
 
 // zoneName keeps out the other files of a system's zone directory.
-var zoneName = lazyPattern(`^[A-Z][\w+-]{0,20}(/[A-Z][\w+-]{0,20}){0,2}$`)
+var zoneName = regexp.MustCompile(`^[A-Z][\w+-]{0,20}(/[A-Z][\w+-]{0,20}){0,2}$`)
 
+// loadedZones spares each of many stored tasks the reading and parsing of a zone file.
 var loadedZones sync.Map
 
 // LoadZone returns the IANA zone with that name.
@@ -27,7 +29,7 @@ func LoadZone(name string) (*time.Location, error) {
 	if zone, ok := loadedZones.Load(name); ok {
 		return zone.(*time.Location), nil
 	}
-	if zoneName().MatchString(name) && name != "Local" && name != "Factory" {
+	if zoneName.MatchString(name) && name != "Local" && name != "Factory" {
 		if zone, err := time.LoadLocation(name); err == nil {
 			loadedZones.Store(name, zone)
 			return zone, nil
@@ -39,7 +41,7 @@ func LoadZone(name string) (*time.Location, error) {
 const systemZoneFile = "/etc/localtime"
 
 // HostZone returns the zone that a value of TZ stands for, or the system's if
-// it is empty. Each dispatch names its zone, so a nameless one will not do.
+// it is empty. The zone must have an IANA name, since each dispatch reports it.
 func HostZone(tz string) (*time.Location, error) {
 	name := cmp.Or(strings.TrimPrefix(tz, ":"), systemZoneFile)
 	if strings.HasPrefix(name, "/") {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -18,7 +19,7 @@ const (
 		"vehicles":[{"vin":"` + redVIN + `","alias":"Red"},{"vin":"` + blueVIN + `","alias":"Blue Y","shared":true}]}}`
 )
 
-var red = Choice{Alias: "Red", VIN: redVIN}
+var red = operationArgs{Alias: "Red", VIN: redVIN}
 
 func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 	// A whole second, so that it is exact as a float.
@@ -30,7 +31,7 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 		return fmt.Sprintf(`{"schema_version":1,"status":200,"data":{"vehicle_state":{"locked":%t,"timestamp":%d}}}`, locked, dispatch.Add(-age).UnixMilli())
 	}
 	accepted, fresh, stale := receipt(200, `{"result":true}`, dispatch), state(true, 0), state(true, time.Millisecond)
-	const unconfirmed = "unconfirmed not_shown"
+	const notShown = "unconfirmed not_shown"
 	for name, c := range map[string]struct {
 		op      string
 		replies []string
@@ -38,19 +39,19 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 		want    string
 	}{
 		"fresh":                 {"lock", []string{accepted, fresh}, time.Minute, ""},
-		"a millisecond older":   {"lock", []string{accepted, stale}, 0, unconfirmed},
-		"fresh and otherwise":   {"lock", []string{accepted, state(false, 0)}, 0, unconfirmed},
+		"a millisecond older":   {"lock", []string{accepted, stale}, 0, notShown},
+		"fresh and otherwise":   {"lock", []string{accepted, state(false, 0)}, 0, notShown},
 		"the cache catches up":  {"lock", []string{accepted, stale, fresh}, time.Minute, ""},
-		"state is refused":      {"lock", []string{accepted, refusing(refusal.Denied)}, time.Minute, unconfirmed},
-		"no dispatch time":      {"lock", []string{`{"schema_version":1,"status":200,"data":{"result":true}}`}, 0, unconfirmed},
-		"dispatch before ask":   {"lock", []string{receipt(200, `{"result":true}`, time.Now().Add(-time.Minute))}, 0, unconfirmed},
+		"state is refused":      {"lock", []string{accepted, refusing(refusal.Denied)}, time.Minute, notShown},
+		"no dispatch time":      {"lock", []string{`{"schema_version":1,"status":200,"data":{"result":true}}`}, 0, notShown},
+		"dispatch before ask":   {"lock", []string{receipt(200, `{"result":true}`, time.Now().Add(-time.Minute))}, 0, notShown},
 		"a read fails at first": {"lock", []string{accepted, refusing(refusal.Provider), fresh}, time.Minute, ""},
 		"nothing can show it":   {"flash", []string{accepted}, 0, ""},
-		"nor was it accepted":   {"flash", []string{receipt(503, "null", dispatch)}, 0, unconfirmed},
+		"nor was it accepted":   {"flash", []string{receipt(503, "null", dispatch)}, 0, notShown},
 		"declined":              {"lock", []string{receipt(200, `{"result":false}`, dispatch)}, 0, "failed declined"},
 		"refused by Tessie":     {"lock", []string{receipt(401, "null", dispatch)}, 0, "failed tessie_status"},
 		"acted despite a 503":   {"lock", []string{receipt(503, "null", dispatch), fresh}, 0, ""},
-		"a 408 is no proof":     {"lock", []string{receipt(408, "null", dispatch), stale}, 0, unconfirmed},
+		"a 408 is no proof":     {"lock", []string{receipt(408, "null", dispatch), stale}, 0, notShown},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -62,7 +63,7 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 				reply, replies = replies[0], replies[1:]
 				return reply
 			})
-			result, err := New(Config{Dir: h.path, Settle: c.settle}).Control(t.Context(), operation.Find(c.op), red, nil)
+			result, err := Client{Dir: h.path, Settle: c.settle}.control(t.Context(), operation.Find(c.op), red)
 			expect(t, err, c.want)
 			success := map[string]string{"lock": "confirmed", "flash": "accepted"}[c.op]
 			if outcome, _, _ := strings.Cut(cmp.Or(c.want, success), " "); result.Outcome != outcome {
@@ -75,28 +76,42 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 	}
 }
 
+func TestALockIsAwaitedAsLongAsTheHostMayTake(t *testing.T) {
+	h := newHostEnd(t)
+	synctest.Test(t, func(t *testing.T) {
+		go func() {
+			time.Sleep(44 * time.Second)
+			id := h.take()[0].ID
+			// It waits behind an earlier control, the vehicle list is slow, and so is the POST.
+			time.Sleep((130 + 35 + 120) * time.Second)
+			h.reply(id, `{"schema_version":1,"status":200,"data":{"result":false}}`)
+		}()
+		expect(t, second(h.client().control(t.Context(), operation.Find("lock"), red)), "failed declined")
+		time.Sleep(time.Hour) // lets the host finish if the client gave up
+	})
+}
+
 func TestChoosingAVehicle(t *testing.T) {
 	noDefault := strings.Replace(twoCars, `:"Red",`, `:null,`, 1)
 	oneCar := strings.Replace(noDefault, `{"vin":"`+redVIN+`","alias":"Red"},`, "", 1)
 	for name, c := range map[string]struct {
 		policy, op  string
-		choice      Choice
-		args        map[string]string
+		choice      operationArgs
 		asked, want string
 	}{
-		"the default":         {twoCars, "status", Choice{}, nil, "Policy " + redVIN + "/status", ""},
-		"the only one":        {oneCar, "status", Choice{}, nil, "Policy " + blueVIN + "/status", ""},
-		"no default":          {noDefault, "status", Choice{}, nil, "Policy", "failed unknown_vehicle"},
-		"an alias as typed":   {twoCars, "status", Choice{Alias: " blue  y"}, nil, "Policy " + blueVIN + "/status", ""},
-		"not the only alias":  {oneCar, "status", Choice{Alias: "Red"}, nil, "Policy", "failed unknown_vehicle"},
-		"a VIN needs nothing": {twoCars, "status", Choice{VIN: blueVIN}, nil, blueVIN + "/status", ""},
-		"two cars at once":    {twoCars, "status", Choice{Alias: "Red", VIN: blueVIN}, nil, "Policy", "failed unknown_vehicle"},
-		"no vehicle":          {twoCars, "vehicles", Choice{}, nil, "vehicles", ""},
-		"not a VIN":           {twoCars, "status", Choice{VIN: "../vehicles"}, nil, "", "failed invalid_request"},
-		"a bad argument":      {twoCars, "drives", Choice{}, map[string]string{"from": "-1"}, "", "failed invalid_request"},
+		"the default":         {twoCars, "status", operationArgs{}, "Policy " + redVIN + "/status", ""},
+		"the only one":        {oneCar, "status", operationArgs{}, "Policy " + blueVIN + "/status", ""},
+		"no default":          {noDefault, "status", operationArgs{}, "Policy", "failed unknown_vehicle"},
+		"an alias as typed":   {twoCars, "status", operationArgs{Alias: " blue  y"}, "Policy " + blueVIN + "/status", ""},
+		"not the only alias":  {oneCar, "status", operationArgs{Alias: "Red"}, "Policy", "failed unknown_vehicle"},
+		"a VIN needs nothing": {twoCars, "status", operationArgs{VIN: blueVIN}, blueVIN + "/status", ""},
+		"two cars at once":    {twoCars, "status", operationArgs{Alias: "Red", VIN: blueVIN}, "Policy", "failed unknown_vehicle"},
+		"no vehicle":          {twoCars, "vehicles", operationArgs{}, "vehicles", ""},
+		"not a VIN":           {twoCars, "status", operationArgs{VIN: "../vehicles"}, "", "failed invalid_request"},
+		"a bad argument":      {twoCars, "drives", operationArgs{Params: map[string]*paramValue{"from": new(paramValue("-1"))}}, "", "failed invalid_request"},
 	} {
 		h := newHostEnd(t).serve(always(c.policy))
-		expect(t, second(h.client().Read(t.Context(), operation.Find(c.op), c.choice, c.args)), c.want)
+		expect(t, second(h.client().read(t.Context(), operation.Find(c.op), c.choice)), c.want)
 		if h.asked() != c.asked {
 			t.Errorf("%s: asked %q, want %q", name, h.asked(), c.asked)
 		}
@@ -105,5 +120,5 @@ func TestChoosingAVehicle(t *testing.T) {
 
 func TestAFailedReadHasNoData(t *testing.T) {
 	h := newHostEnd(t).serve(always(`{"schema_version":1,"status":500,"data":null}`))
-	expect(t, second(h.client().Read(t.Context(), operation.State, Choice{VIN: redVIN}, nil)), "failed tessie_status")
+	expect(t, second(h.client().read(t.Context(), operation.State, operationArgs{VIN: redVIN})), "failed tessie_status")
 }

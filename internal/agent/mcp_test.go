@@ -1,4 +1,4 @@
-package mcpserver
+package agent
 
 import (
 	"maps"
@@ -10,7 +10,6 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/host-authority/host-authority/internal/agent"
 	"github.com/host-authority/host-authority/internal/agent/taskproof"
 	"github.com/host-authority/host-authority/internal/wire/operation"
 )
@@ -19,7 +18,7 @@ import (
 // are accepted fails with no_channel.
 func connect(t *testing.T) *mcp.ClientSession {
 	serverEnd, clientEnd := mcp.NewInMemoryTransports()
-	if _, err := New(t.Context(), agent.New(agent.Config{Dir: t.TempDir()}), "test").Connect(t.Context(), serverEnd, nil); err != nil {
+	if _, err := NewMCPServer(t.Context(), Client{Dir: t.TempDir()}, "test").Connect(t.Context(), serverEnd, nil); err != nil {
 		t.Fatal(err)
 	}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), clientEnd, nil)
@@ -155,9 +154,12 @@ func FuzzOperationArguments(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, arguments []byte) {
 		for _, op := range operation.All {
-			schema := operationSchema(op)
-			args, _ := asStrings(schema, arguments)
-			for name := range args {
+			schema := operationSchema(op, op.Params)
+			var args operationArgs
+			if decodeArguments(schema, arguments, &args) != nil {
+				continue
+			}
+			for name := range args.Params {
 				if schema.Properties[name] == nil {
 					t.Fatalf("%s took the argument %q", op.Name, name)
 				}
