@@ -154,7 +154,7 @@ func FuzzOperationArguments(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, arguments []byte) {
 		for _, op := range operation.All {
-			schema := operationSchema(op, op.Params)
+			schema := operationSchema(op)
 			var args operationArgs
 			if decodeArguments(schema, arguments, &args) != nil {
 				continue

@@ -29,26 +29,16 @@ const (
 	vinHelp   = "the vehicle's VIN; a read that has only this, or a control that has both, needs no lookup"
 )
 
-var vehiclePower = vehicleTools()
-
-// vehicleTools has a tool for each row of the table of Tessie operations.
-func vehicleTools() toolset {
-	reads := heading{use: "read", short: "Read from a vehicle, without waking it"}
-	controls := heading{use: "control", short: "Control a vehicle, once"}
-	for _, op := range operation.All {
-		if op.IsControl() {
-			controls.members = append(controls.members, operationTool(op, Client.control, printControl))
-		} else {
-			reads.members = append(reads.members, operationTool(op, Client.read, printRead))
-		}
-	}
-	return heading{members: []toolset{tool[struct{}, fleet]{
+var vehiclePower = heading{members: []toolset{
+	tool[struct{}, fleet]{
 		name: "list_vehicles", effect: readOnly, openWorld: true,
 		description: "List this group's role and the vehicles that it may name.",
-		use:         "vehicles", short: "List the vehicles that this group may name, with its role", example: "vehicles",
-		call: Client.listVehicles, print: printFleet,
-	}, reads, controls}}
-}
+		use:         "vehicles", short: "List the vehicles that this group may name, with its role",
+		example: "vehicles", call: Client.listVehicles, print: printFleet,
+	},
+	heading{"read", "Read from a vehicle, without waking it", operationTools(false, Client.read, printRead)},
+	heading{"control", "Control a vehicle, once", operationTools(true, Client.control, printControl)},
+}}
 
 type vehicle struct {
 	VIN     string `json:"vin"`
@@ -124,37 +114,59 @@ func (v *paramValue) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-func operationTool[Out any](
-	op *operation.Operation,
+// operationTools has a tool for each control, or each read, in the table of Tessie operations.
+func operationTools[Out any](
+	controls bool,
 	call func(Client, context.Context, *operation.Operation, operationArgs) (*Out, error),
 	printOut func(*cobra.Command, *Out) error,
-) toolset {
-	verb, effect := "control", destructive
-	advice := "Sent once, and confirmed only if the car's state then shows it; do not repeat it if unconfirmed."
-	if !op.IsControl() {
-		verb, effect, advice = "read", readOnly, "Never wakes the car."
-	} else if op.Readback == nil {
-		advice = "Sent once. No state can show its result, so at best it is accepted, never confirmed; do not repeat it."
+) (tools []toolset) {
+	verb, effect := "read", readOnly
+	if controls {
+		verb, effect = "control", destructive
 	}
-	description := op.Help + ". Least role: " + op.Role.String() + ". " + advice
-	params := slices.DeleteFunc(slices.Clone(op.Params), func(p operation.Param) bool { return p.Kind == operation.Fixed })
-	return tool[operationArgs, Out]{
-		name: verb + "_" + op.Name, effect: effect, openWorld: true, description: description,
-		use: op.Name, short: op.Help, long: description, example: verb + " " + op.Name, print: printOut,
-		inputSchema: func() *jsonschema.Schema { return operationSchema(op, params) },
-		bind:        func(cmd *cobra.Command, args *operationArgs) { bindOperation(cmd, op, params, args) },
-		call:        func(c Client, ctx context.Context, args operationArgs) (*Out, error) { return call(c, ctx, op, args) },
+	for _, op := range operation.All {
+		if op.IsControl() != controls {
+			continue
+		}
+		tools = append(tools, tool[operationArgs, Out]{
+			name: verb + "_" + op.Name, effect: effect, openWorld: true, description: describe(op),
+			use: op.Name, short: op.Help, long: describe(op), example: verb + " " + op.Name, print: printOut,
+			inputSchema: func() *jsonschema.Schema { return operationSchema(op) },
+			bind:        func(cmd *cobra.Command, in *operationArgs) { bindOperation(cmd, op, in) },
+			call: func(c Client, ctx context.Context, in operationArgs) (*Out, error) {
+				return call(c, ctx, op, in)
+			},
+		})
 	}
+	return tools
 }
 
-func operationSchema(op *operation.Operation, params []operation.Param) *jsonschema.Schema {
+// describe says what op does, who may ask for it, and what to make of the answer.
+func describe(op *operation.Operation) string {
+	text := op.Help + ". Least role: " + op.Role.String() + ". "
+	switch {
+	case !op.IsControl():
+		return text + "Never wakes the car."
+	case op.Readback == nil:
+		return text + "Sent once. No state can show its result, so at best it is accepted, never confirmed; " +
+			"do not repeat it."
+	}
+	return text + "Sent once, and confirmed only if the car's state then shows it; do not repeat it if unconfirmed."
+}
+
+// offeredParams are those that a caller can choose.
+func offeredParams(op *operation.Operation) []operation.Param {
+	return slices.DeleteFunc(slices.Clone(op.Params), func(p operation.Param) bool { return p.Kind == operation.Fixed })
+}
+
+func operationSchema(op *operation.Operation) *jsonschema.Schema {
 	schema := schemaFor[struct{}]()
 	schema.Properties = map[string]*jsonschema.Schema{}
 	if op.NeedsVehicle() {
 		schema.Properties["alias"] = &jsonschema.Schema{Type: "string", Description: aliasHelp}
 		schema.Properties["vin"] = &jsonschema.Schema{Type: "string", Description: vinHelp}
 	}
-	for _, p := range params {
+	for _, p := range offeredParams(op) {
 		property := &jsonschema.Schema{Type: "number", Minimum: &p.Min, Maximum: &p.Max}
 		switch p.Kind {
 		case operation.Integer:
@@ -174,13 +186,13 @@ func operationSchema(op *operation.Operation, params []operation.Param) *jsonsch
 	return schema
 }
 
-func bindOperation(cmd *cobra.Command, op *operation.Operation, params []operation.Param, args *operationArgs) {
+func bindOperation(cmd *cobra.Command, op *operation.Operation, args *operationArgs) {
 	if op.NeedsVehicle() {
 		cmd.Flags().StringVar(&args.Alias, "alias", "", aliasHelp)
 		cmd.Flags().StringVar(&args.VIN, "vin", "", vinHelp)
 	}
 	args.Params = map[string]*paramValue{}
-	for _, p := range params {
+	for _, p := range offeredParams(op) {
 		flag := strings.ReplaceAll(p.Name, "_", "-")
 		cmd.Flags().Func(flag, p.Help+": "+p.Bounds(), func(value string) error {
 			args.Params[p.Name] = new(paramValue(value))
@@ -199,7 +211,9 @@ func bindOperation(cmd *cobra.Command, op *operation.Operation, params []operati
 
 // prepare checks the arguments, and returns the call with its vehicle's alias.
 // It asks for the policy only if the request needs a name that was not given.
-func (c Client) prepare(ctx context.Context, op *operation.Operation, args operationArgs) (*operation.Call, string, error) {
+func (c Client) prepare(
+	ctx context.Context, op *operation.Operation, args operationArgs,
+) (*operation.Call, string, error) {
 	if args.VIN != "" && !operation.IsVIN(args.VIN) {
 		return nil, "", invalidf("%.40q is not a VIN, which is 17 capitals and digits without I, O or Q", args.VIN)
 	}
@@ -237,8 +251,9 @@ func (c Client) findVehicle(ctx context.Context, alias, vin string) (vehicle, er
 	var names []string
 	for _, v := range f.Vehicles {
 		aliasMatches := alias == "" || strings.EqualFold(strings.Join(strings.Fields(alias), " "), v.Alias)
-		isChosen := alias != "" || vin != "" || v.Default || len(f.Vehicles) == 1
-		if isChosen && aliasMatches && (vin == "" || vin == v.VIN) {
+		vinMatches := vin == "" || vin == v.VIN
+		isDefault := v.Default || len(f.Vehicles) == 1
+		if aliasMatches && vinMatches && (alias != "" || vin != "" || isDefault) {
 			matches = append(matches, v)
 		}
 		names = append(names, strconv.Quote(v.Alias)+" ("+v.VIN+")")
@@ -249,7 +264,8 @@ func (c Client) findVehicle(ctx context.Context, alias, vin string) (vehicle, er
 	case len(names) == 0:
 		return vehicle{}, failed.errorf("unknown_vehicle", "the policy admits no vehicle; ask the owner")
 	}
-	return vehicle{}, failed.errorf("unknown_vehicle", "give the alias or the VIN of one of %s", strings.Join(names, ", "))
+	return vehicle{}, failed.errorf("unknown_vehicle",
+		"give the alias or the VIN of one of %s", strings.Join(names, ", "))
 }
 
 func vehicleBody(call *operation.Call) ipc.Vehicle {
