@@ -24,17 +24,20 @@ const (
 
 // health is the ways in which the bridge is degraded right now.
 type health struct {
-	ipcDir  string
-	log     *warnings
-	changed signal
+	ipcDir      string
+	confinement string // set before Serve
+	log         *warnings
+	changed     signal
 
-	mu          sync.Mutex
-	confinement string
-	problems    map[string]string
+	mu       sync.Mutex
+	problems map[string]string
 }
 
 func newHealth(ipcDir string, logger *slog.Logger) *health {
-	return &health{ipcDir: ipcDir, log: newWarnings(logger), changed: newSignal(), confinement: "none", problems: map[string]string{}}
+	return &health{
+		ipcDir: ipcDir, confinement: "none", log: newWarnings(logger),
+		changed: newSignal(), problems: map[string]string{},
+	}
 }
 
 // set records the problem known by key, or with nil that it is over. A problem
@@ -56,18 +59,6 @@ func (h *health) set(key string, problem error) {
 		h.log.warn("degraded", "problem", text)
 	}
 	h.changed.raise()
-}
-
-func (h *health) has(key string) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.problems[key] != ""
-}
-
-func (h *health) setConfinement(words string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.confinement = words
 }
 
 func (h *health) report() *pb.AttachBridgeRequest {

@@ -98,17 +98,19 @@ func TestAWaitingFileThatIsRewrittenIsReadAgain(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "a")
 	h.bridgeHere()
-	posted, release := h.hold("/share")
-	h.Send("a", ipc.NewID(), share("first"))
-	<-posted
-	rewritten, replaced := h.Send("a", ipc.NewID(), share("before")), h.Send("a", ipc.NewID(), share("replaced"))
+	arrived, release := h.hold("/battery")
+	for range 4 { // which fills the group's queue of reads
+		h.Send("a", ipc.NewID(), battery)
+		<-arrived
+	}
+	rewritten, replaced := h.Send("a", ipc.NewID(), battery), h.Send("a", ipc.NewID(), battery)
 	h.served("a")
 	expect.OK(t, os.WriteFile(h.TaskPath("a", rewritten+".json"), encode(t, rewritten, share("after!")), 0o600))
 	h.WriteTaskFile("a", replaced+".json", []byte(`{"type":"refresh_groups"}`))
 	release()
 	h.wantOK(h.Reply("a", rewritten))
-	h.wantOK(h.Ask("a", share("last")))
-	if h.tessie.Effects("after!") != 1 || h.tessie.Posts() != 3 || !slices.Equal(h.names("a", "tasks"), []string{replaced + ".json"}) {
+	h.wantOK(h.Ask("a", battery))
+	if h.tessie.Effects("after!") != 1 || len(arrived) != 1 || !slices.Equal(h.names("a", "tasks"), []string{replaced + ".json"}) {
 		t.Errorf("%d POSTs, and %v left", h.tessie.Posts(), h.names("a", "tasks"))
 	}
 }

@@ -15,14 +15,13 @@ import (
 )
 
 const (
-	// maxWaiting is how many of a group's files are known at once. The rest of
+	// maxWaiting is how many of a group's files are queued at once. The rest of
 	// a burst is found by later listings, oldest first.
 	maxWaiting = 4096
-	// maxPassedOver is how many files are remembered as not to be read again.
-	maxPassedOver = 1 << 17
-	// writingGrace is how long a file that may be unfinished is left alone
-	// after its last change.
-	writingGrace = 2 * time.Second
+	// maxSkipped is how many files are remembered as not to be read again.
+	maxSkipped = 1 << 17
+	// writeTimeout is how long after its last change a file may still be unfinished.
+	writeTimeout = 2 * time.Second
 )
 
 // dated places a file in the order written.
@@ -35,15 +34,15 @@ func (d dated) compare(other dated) int {
 	return cmp.Or(d.modified.Compare(other.modified), strings.Compare(d.name, other.name))
 }
 
-// waiting is a request that has been read once and waits for its turn.
+// waiting is a task file that has been read once and waits in a queue. Its
+// contents are not kept, so that a flood takes little memory.
 type waiting struct {
 	dated
+	key       queueKey
 	version   version
-	class     class
 	writtenAt time.Time
 	digest    string
-	// claim is set once the file has left its directory.
-	claim *claim
+	claim     *claim // set if an earlier bridge claimed the file
 }
 
 // version changes whenever anything about a directory entry does.
@@ -52,17 +51,14 @@ type version uint64
 var versionSeed = maphash.MakeSeed()
 
 func versionOf(name string, info heldfs.Info) version {
-	return version(maphash.Comparable(versionSeed, struct {
-		string
-		heldfs.Info
-	}{name, info}))
+	return version(maphash.Comparable(versionSeed, name) ^ maphash.Comparable(versionSeed, info))
 }
 
-// reason is why a file was passed over.
-type reason uint8
+// skipReason is why a file was left in its directory without being queued.
+type skipReason uint8
 
 const (
-	notOurs reason = iota + 1
+	notOurs skipReason = iota + 1
 	unfinished
 	unreadable
 )
@@ -70,192 +66,208 @@ const (
 // inbox is what is known of one tasks directory. Its memory is bounded
 // whatever the directory holds. One goroutine uses it.
 type inbox struct {
-	dir          *heldfs.Dir
+	dir          *heldfs.Dir // nil while the group has no tasks directory
 	tasksEnabled bool
-	// irregular is called for an entry that is no regular file, and reports
-	// whether it is still there.
-	irregular func(name string, info heldfs.Info) (stays bool, err error)
-
-	lanes      [laneCount][]*waiting
-	names      map[string]bool
-	passedOver map[version]reason
-	// revisit is why the next tick should list the directory, changed or not.
-	revisit reason
-
-	// behind is whether the directory may hold files that are not known. Until
-	// it has been listed, no file may overtake them by way of an event.
-	behind bool
-	// horizon is the time of the newest unknown file that the last listing saw.
-	horizon *time.Time
+	queues       map[queueKey][]*waiting
+	queued       map[string]bool
+	skipped      map[version]skipReason
+	// revisit is set if a file was skipped for a reason that can pass without an event.
+	revisit skipReason
+	// stale is whether the directory may hold files that are neither queued nor skipped.
+	stale bool
 }
 
 // reset starts afresh on dir, and keeps only what is already claimed.
 func (in *inbox) reset(dir *heldfs.Dir) {
-	for l, queue := range in.lanes {
-		in.lanes[l] = slices.DeleteFunc(queue, func(w *waiting) bool { return w.claim == nil })
+	if in.dir != nil && in.dir != dir {
+		in.dir.Close()
 	}
-	in.dir, in.names, in.passedOver, in.revisit, in.behind = dir, map[string]bool{}, map[version]reason{}, 0, true
+	old := in.queues
+	*in = inbox{
+		dir: dir, tasksEnabled: in.tasksEnabled, stale: true,
+		queues: map[queueKey][]*waiting{}, queued: map[string]bool{}, skipped: map[version]skipReason{},
+	}
+	for _, files := range old {
+		for _, w := range files {
+			if w.claim != nil {
+				in.push(w)
+			}
+		}
+	}
+}
+
+// enableTasks says whether task operations are the bridge's or the host program's.
+func (in *inbox) enableTasks(enabled bool) {
+	if in.tasksEnabled != enabled {
+		in.tasksEnabled = enabled
+		in.reset(in.dir)
+	}
 }
 
 func (in *inbox) push(w *waiting) {
-	queue := &in.lanes[w.class.lane()]
-	at, _ := slices.BinarySearchFunc(*queue, w, func(a, b *waiting) int { return a.compare(b.dated) })
-	*queue = slices.Insert(*queue, at, w)
-	in.names[w.name] = true
+	files := in.queues[w.key]
+	at, _ := slices.BinarySearchFunc(files, w.dated, (*waiting).compare)
+	in.queues[w.key] = slices.Insert(files, at, w)
+	in.queued[w.name] = true
 }
 
-func (in *inbox) pop(l lane) {
-	delete(in.names, in.lanes[l][0].name)
-	in.lanes[l][0] = nil // or the array would keep the file's bytes alive
-	in.lanes[l] = in.lanes[l][1:]
+func (in *inbox) pop(key queueKey) {
+	files := in.queues[key]
+	delete(in.queued, files[0].name)
+	in.queues[key] = files[1:]
+	if len(files) == 1 {
+		delete(in.queues, key)
+	}
 }
 
-// update learns of the files that events have named, or else lists the
-// directory if that is due.
-func (in *inbox) update(named []string) error {
-	in.behind = in.behind || len(in.names)+len(named) > maxWaiting
-	if !in.behind {
-		return in.lookAtAll(named)
-	}
-	if len(in.names) > maxWaiting/2 {
-		return nil
-	}
-	oldest, more, err := in.list(maxWaiting - len(in.names))
-	if err == nil {
-		err = in.lookAtAll(oldest)
-	}
-	// Files that cannot be remembered would be listed as new for ever.
-	in.behind = err != nil || more && len(in.passedOver) < maxPassedOver
-	return err
+// needsListing waits for half the room to be free, so that a flood is not listed for each file.
+func (in *inbox) needsListing() bool {
+	return in.dir != nil && in.stale && len(in.queued) <= maxWaiting/2
 }
 
-// hungry reports whether update would list the directory.
-func (in *inbox) hungry() bool { return in.dir != nil && in.behind && len(in.names) <= maxWaiting/2 }
-
-// list returns the oldest files that are not known, and whether there are more.
+// list queues the oldest new files. It gives irregular each one that is not a
+// regular file.
 //
 // A listing that runs beside a writer can show a file and miss the one written
-// before it. The next listing cannot miss that one, so a file is returned only
-// if the listing before this one saw one at least as new.
-func (in *inbox) list(room int) (names []string, more bool, err error) {
-	var found []dated
-	keepOldest := func() {
-		slices.SortFunc(found, dated.compare)
-		found, more = found[:min(len(found), room)], more || len(found) > room
+// before it. A second listing cannot miss that one. So the first listing only
+// finds the newest date, and the second takes the files up to that date.
+func (in *inbox) list(irregular func(name string, info heldfs.Info) error) error {
+	var newest *time.Time
+	err := in.scanNew(func(file dated) {
+		if newest == nil || file.modified.After(*newest) {
+			newest = &file.modified
+		}
+	})
+	if err != nil || newest == nil {
+		in.stale = err != nil
+		return err
 	}
-	horizon, before := in.horizon, in.passedOver
-	in.horizon, in.passedOver, in.revisit = nil, map[version]reason{}, 0
-	scanErr := in.dir.Scan(func(name string) bool {
-		if !strings.HasSuffix(name, ipc.RequestSuffix) || in.names[name] {
-			return true
+	files, more, err := in.oldest(maxWaiting-len(in.queued), *newest)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if err := unlessGone(in.examine(file.name, irregular)); err != nil {
+			return err
 		}
-		var info heldfs.Info
-		if info, err = in.dir.Lstat(name); err != nil {
-			err = unlessGone(err)
-			return err == nil
-		}
-		if v := versionOf(name, info); stillHolds(before[v], info) {
-			in.passOver(v, before[v])
-			return true
-		}
-		if in.horizon == nil || info.Modified.After(*in.horizon) {
-			in.horizon = new(info.Modified)
-		}
-		if horizon == nil || info.Modified.After(*horizon) {
+	}
+	// Once no more skipped files can be remembered, every listing finds more.
+	in.stale = more && len(in.skipped) < maxSkipped
+	return nil
+}
+
+// oldest returns up to limit new files that are dated no later than until, and
+// whether there are others.
+func (in *inbox) oldest(limit int, until time.Time) (files []dated, more bool, err error) {
+	trim := func() {
+		slices.SortFunc(files, dated.compare)
+		more = more || len(files) > limit
+		files = files[:min(len(files), limit)]
+	}
+	err = in.scanNew(func(file dated) {
+		if file.modified.After(until) {
 			more = true
-		} else if found = append(found, dated{name, info.Modified}); len(found) == 2*room {
-			keepOldest()
+			return
+		}
+		files = append(files, file)
+		if len(files) == 2*limit {
+			trim()
+		}
+	})
+	trim()
+	return files, more, err
+}
+
+// scanNew visits each task file that is neither queued nor still to be skipped.
+// It forgets the skipped files that are gone.
+func (in *inbox) scanNew(visit func(dated)) error {
+	before := in.skipped
+	in.skipped = map[version]skipReason{}
+	in.revisit = 0
+	var statErr error
+	err := in.dir.Scan(func(name string) bool {
+		if !strings.HasSuffix(name, ipc.RequestSuffix) || in.queued[name] {
+			return true
+		}
+		info, err := in.dir.Lstat(name)
+		if err != nil {
+			statErr = unlessGone(err)
+			return statErr == nil
+		}
+		v := versionOf(name, info)
+		if why := before[v]; why == 0 || why == unfinished && !changedLately(info) {
+			visit(dated{name, info.Modified})
+		} else {
+			in.skip(v, why)
 		}
 		return true
 	})
-	keepOldest()
-	for _, file := range found {
-		names = append(names, file.name)
-	}
-	return names, more, cmp.Or(err, scanErr)
+	return errors.Join(err, statErr)
 }
 
-func stillHolds(why reason, info heldfs.Info) bool {
-	return why != 0 && (why != unfinished || isYoung(info))
-}
+func changedLately(info heldfs.Info) bool { return time.Since(info.Changed).Abs() < writeTimeout }
 
-func isYoung(info heldfs.Info) bool { return time.Since(info.Changed).Abs() < writingGrace }
-
-func (in *inbox) passOver(v version, why reason) {
-	if len(in.passedOver) < maxPassedOver {
-		in.passedOver[v] = why
+func (in *inbox) skip(v version, why skipReason) {
+	if len(in.skipped) < maxSkipped {
+		in.skipped[v] = why
 	}
 	if why != notOurs {
 		in.revisit = max(in.revisit, why)
 	}
 }
 
-func (in *inbox) lookAtAll(names []string) error {
-	for _, name := range names {
-		if err := unlessGone(in.look(name)); err != nil {
-			in.behind = true
-			return err
-		}
-	}
-	return nil
-}
-
-// look reads a file where it lies, and queues it or passes it over.
-func (in *inbox) look(name string) error {
-	if in.names[name] {
-		return nil
-	}
+// examine reads a file where it lies, and queues or skips it.
+func (in *inbox) examine(name string, irregular func(string, heldfs.Info) error) error {
 	info, err := in.dir.Lstat(name)
-	v := versionOf(name, info)
-	if err != nil || stillHolds(in.passedOver[v], info) {
+	if err != nil || in.queued[name] { // a listing beside a writer can show a name twice
 		return err
 	}
+	v := versionOf(name, info)
 	if !info.Mode.IsRegular() {
-		stays, err := in.irregular(name, info)
-		if stays {
-			in.passOver(v, notOurs)
+		if info.Mode.IsDir() {
+			in.skip(v, notOurs)
 		}
-		return err
+		return irregular(name, info)
 	}
 	file, err := readTaskFile(in.dir, name)
 	switch {
 	case err != nil:
 		return err
 	case errors.Is(file.fault, fs.ErrPermission):
-		in.passOver(v, unreadable)
+		in.skip(v, unreadable)
 	case file.info != info || errors.Is(file.fault, heldfs.ErrChanged):
-		in.passOver(v, unfinished)
+		in.skip(v, unfinished)
 	case file.kind != "" && !file.kind.IsCarried(), file.kind.IsTaskOperation() && !in.tasksEnabled:
-		in.passOver(v, notOurs)
-	case (errors.Is(file.fault, ipc.ErrIncomplete) || info.Links > 1) && isYoung(info):
+		in.skip(v, notOurs)
+	case (errors.Is(file.fault, ipc.ErrIncomplete) || info.Links > 1) && changedLately(info):
 		// A writer may also publish by making a link and removing the first name.
-		in.passOver(v, unfinished)
+		in.skip(v, unfinished)
 	default:
-		in.push(&waiting{dated: dated{name, info.Modified}, version: v, class: file.class(), writtenAt: file.writtenAt(), digest: file.digest(name)})
+		in.push(&waiting{
+			dated: dated{name, info.Modified}, key: file.key,
+			version: v, writtenAt: file.writtenAt(), digest: file.digest(name),
+		})
 	}
 	return nil
 }
 
-// unchanged reports whether w is still the file that was read.
-func (in *inbox) unchanged(w *waiting) (bool, error) {
+// checkUnchanged fails with errFileChanged unless w is still the file that was examined.
+func (in *inbox) checkUnchanged(w *waiting) error {
 	info, err := in.dir.Lstat(w.name)
-	return err == nil && versionOf(w.name, info) == w.version, unlessGone(err)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && versionOf(w.name, info) != w.version {
+		return errFileChanged
+	}
+	return err
 }
 
-// problem is what the owner should know of files that were passed over.
+// problem is what the owner should know of the files that were skipped.
 func (in *inbox) problem() error {
 	switch {
 	case in.revisit == unreadable:
-		return fmt.Errorf("%s holds files that the bridge may not read; run containers under the bridge's uid", in.dir.Path())
-	case len(in.passedOver) == maxPassedOver:
-		return fmt.Errorf("%s holds over %d files that are not for the bridge; remove them", in.dir.Path(), maxPassedOver)
+		return fmt.Errorf("%s holds files that the bridge may not read; run containers under the bridge's uid",
+			in.dir.Path())
+	case len(in.skipped) == maxSkipped:
+		return fmt.Errorf("%s holds over %d files that are not for the bridge; remove them", in.dir.Path(), maxSkipped)
 	}
 	return nil
-}
-
-func unlessGone(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -23,7 +22,7 @@ func stepped(t *testing.T) (f *folder, write func(name, text string, modified ti
 	expect.OK(t, err)
 	t.Cleanup(b.Close)
 	f, err = b.openFolder(context.Background(), "a")
-	expect.OK(t, err, f.findTasks())
+	expect.OK(t, err, f.holdTasks())
 	f.inbox.tasksEnabled = true
 	return f, func(name, text string, modified time.Time) {
 		path := filepath.Join(tasks, name)
@@ -33,86 +32,73 @@ func stepped(t *testing.T) (f *folder, write func(name, text string, modified ti
 
 const pauseOne, pauseTwo = `{"type":"pause_task","taskId":"1"}`, `{"type":"pause_task","taskId":"2"}`
 
-func (in *inbox) queued() (names []string) {
-	for _, w := range in.lanes[laneOrdered] {
-		names = append(names, w.name)
-	}
-	return names
+// first examines a task operation, and returns it as it waits in its queue.
+func (f *folder) first(t *testing.T, name string) *waiting {
+	expect.OK(t, f.inbox.examine(name, nil))
+	return f.inbox.queues[queueKey{queue: taskChanges}][0]
 }
 
 func TestAFileRewrittenAsItIsClaimedIsGivenBack(t *testing.T) {
 	f, write := stepped(t)
 	then := time.Now()
 	write("x.json", pauseOne, then)
-	expect.OK(t, f.inbox.look("x.json"))
-	w := f.inbox.lanes[laneOrdered][0]
+	w := f.first(t, "x.json")
 	held, err := os.OpenFile(f.inbox.dir.Join("x.json"), os.O_WRONLY, 0)
 	expect.OK(t, err)
 	defer held.Close()
-	w.claim, err = f.spool.claim(f.inbox.dir, w)
+	c, err := f.spool.claim(f.inbox.dir, w)
 	expect.OK(t, err)
 	_, err = held.WriteString(pauseTwo)
-	expect.OK(t, err, os.Chtimes(f.spool.dir.Join(w.claim.name), then, then))
+	expect.OK(t, err, os.Chtimes(f.spool.dir.Join(c.name), then, then))
 
-	c, err := f.take(w)
-	names, listErr := f.inbox.dir.Names()
-	expect.OK(t, err, listErr)
+	expect.Says(t, f.readClaim(c, w), errFileChanged.Error())
+	names, err := f.inbox.dir.Names()
+	expect.OK(t, err)
 	expect.Equal(t, len(names), 1)
-	if back, err := os.ReadFile(f.inbox.dir.Join(names[0])); c != nil || string(back) != pauseTwo {
-		t.Errorf("took %+v, %v, and gave back %q", c, err, back)
-	}
+	back, err := os.ReadFile(f.inbox.dir.Join(names[0]))
+	expect.OK(t, err)
+	expect.Equal(t, string(back), pauseTwo)
 }
 
-// Nothing but its own check tells the folder: no event, and no tick.
+// No event and no tick tells the folder here, so only its own check can.
 func TestNoStepIsTakenForADirectoryThatHasLostItsName(t *testing.T) {
 	for name, step := range map[string]func(*folder, *claim) error{
 		"call": func(f *folder, c *claim) error {
-			f.link.become(linkState{up: true})
-			_, err := f.attempt([]*claim{c})
+			f.link.setState(linkState{up: true})
+			j := &job{key: c.file.key, claims: []*claim{c}}
+			f.jobs.add(j)
+			_, err := f.call(j)
 			return err
 		},
 		"reply": func(f *folder, c *claim) error {
-			replies, err := f.retire(c, answer{}, nil)
+			reply, err := f.stage(c, answer{})
 			expect.OK(t, err)
-			return f.publish(replies)
+			return f.publish([]stagedReply{reply})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f, write := stepped(t)
 			write("x.json", `{"type":"pause_task","taskId":"1","requestId":"r"}`, time.Now())
-			expect.OK(t, f.inbox.look("x.json"))
-			c, err := f.take(f.inbox.lanes[laneOrdered][0])
+			c, err := f.claim(f.first(t, "x.json"))
 			expect.OK(t, err, os.Rename(f.dir.Path(), f.root.Join(".old")), os.Mkdir(f.dir.Path(), 0o700))
 			expect.Says(t, step(f, c), errDetached.Error())
 		})
 	}
 }
 
-func TestAFileThatAListingMissedIsNotOvertaken(t *testing.T) {
-	f, write := stepped(t)
-	then := time.Now()
-	write("second.json", pauseTwo, then.Add(time.Second))
-	expect.OK(t, f.inbox.update(nil))
-	if got := f.inbox.queued(); len(got) > 0 {
-		t.Fatalf("one listing queued %v", got)
-	}
-	write("first.json", pauseOne, then)
-	write("third.json", pauseOne, then.Add(2*time.Second))
-	expect.OK(t, f.inbox.update([]string{"third.json"}))
-	if got := f.inbox.queued(); !slices.Equal(got, []string{"first.json", "second.json"}) || !f.inbox.hungry() {
-		t.Errorf("two listings queued %v", got)
-	}
-}
-
-func TestAListingKeepsOnlyTheOldest(t *testing.T) {
+func TestAListingTakesTheOldestUpToItsDate(t *testing.T) {
 	f, write := stepped(t)
 	then := time.Now()
 	for i := range 20 {
-		write(fmt.Sprint(i, ".json"), pauseOne, then.Add(-time.Duration(i)*time.Second))
+		write(fmt.Sprint(i, ".json"), pauseOne, then.Add(time.Duration(i)*time.Second))
 	}
-	f.inbox.horizon = &then
-	if got, more, err := f.inbox.list(3); err != nil || !more || !slices.Equal(got, []string{"19.json", "18.json", "17.json"}) {
-		t.Errorf("got %v, %t, %v", got, more, err)
+	for _, c := range []struct{ limit, seconds, want int }{{3, 19, 3}, {20, 1, 2}, {20, 19, 20}} {
+		files, more, err := f.inbox.oldest(c.limit, then.Add(time.Duration(c.seconds)*time.Second))
+		expect.OK(t, err)
+		expect.Equal(t, []any{len(files), more}, []any{c.want, c.want < 20})
+		for i, file := range files {
+			expect.Equal(t, file.name, fmt.Sprint(i, ".json"))
+		}
 	}
 }
 
@@ -123,7 +109,10 @@ func TestAReusedInodeNumberGetsAnotherSpool(t *testing.T) {
 		time.Sleep(20 * time.Millisecond) // a tick of the file clock
 		dir, err := heldfs.Open(t.TempDir())
 		expect.OK(t, err)
-		names[i], err = spoolName("a", dir, heldfs.Info{ID: heldfs.ID{Inode: 7}})
+		s, err := openSpool(dir, "a", dir, heldfs.ID{Inode: 7})
+		expect.OK(t, err)
+		names[i] = s.name
+		s.dir.Close()
 		expect.OK(t, err, dir.Control("stat", func(fd int) (err error) {
 			births[i], err = birth(fd)
 			return err

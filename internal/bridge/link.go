@@ -17,17 +17,16 @@ const reportInterval = 50 * time.Millisecond
 
 // link is the connection to the authority, and what is known of its other end.
 type link struct {
-	pb.AuthorityServiceClient
-	conn   *grpc.ClientConn
-	health *health
-	logger *slog.Logger
-	state  atomic.Pointer[linkState]
+	conn     *grpc.ClientConn
+	health   *health
+	logger   *slog.Logger
+	state    atomic.Pointer[linkState]
+	attached signal
 }
 
 type linkState struct {
 	up, tasksEnabled bool
-	// over is closed when another state has taken this one's place.
-	over chan struct{}
+	replaced         chan struct{}
 }
 
 func newLink(socket string, h *health, logger *slog.Logger) (*link, error) {
@@ -35,25 +34,24 @@ func newLink(socket string, h *health, logger *slog.Logger) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &link{AuthorityServiceClient: pb.NewAuthorityServiceClient(conn), conn: conn, health: h, logger: logger.With("socket", socket)}
-	l.state.Store(&linkState{over: make(chan struct{})})
+	l := &link{conn: conn, health: h, logger: logger.With("socket", socket), attached: newSignal()}
+	l.state.Store(&linkState{replaced: make(chan struct{})})
 	return l, nil
 }
 
-func (l *link) close() { _ = l.conn.Close() }
-
 func (l *link) now() *linkState { return l.state.Load() }
 
-func (l *link) become(state linkState) {
-	state.over = make(chan struct{})
-	close(l.state.Swap(&state).over)
+func (l *link) setState(state linkState) {
+	state.replaced = make(chan struct{})
+	old := l.state.Swap(&state)
+	close(old.replaced)
 }
 
 // await returns once the authority is up.
 func (l *link) await(ctx context.Context) error {
 	for state := l.now(); !state.up; state = l.now() {
 		select {
-		case <-state.over:
+		case <-state.replaced:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -61,30 +59,30 @@ func (l *link) await(ctx context.Context) error {
 	return nil
 }
 
-// keep stays attached until ctx ends, and calls attached each time it has
-// become so.
-func (l *link) keep(ctx context.Context, attached func()) {
-	complained := false
+// run attaches to the authority, and again whenever it is lost, until ctx ends.
+func (l *link) run(ctx context.Context) {
+	warned := false
 	for attempt := 0; ; attempt++ {
-		err := l.attach(ctx, complained, attached)
+		err := l.attach(ctx, warned)
 		if l.now().up {
-			l.become(linkState{})
-			attempt, complained = 0, false
+			l.setState(linkState{})
+			attempt, warned = 0, false
 		}
-		if pause(ctx, attempt) != nil {
+		if backOff(ctx, attempt) != nil {
 			return
 		}
-		if !complained {
+		if !warned {
 			l.logger.Warn("waiting for the authority; task files stay where they are", "error", err)
-			complained = true
+			warned = true
 		}
 	}
 }
 
-func (l *link) attach(ctx context.Context, patiently bool, attached func()) error {
+// attach reports the bridge's health to the authority until the connection is lost.
+func (l *link) attach(ctx context.Context, waitForReady bool) error {
 	ctx, detach := context.WithCancel(ctx)
 	defer detach()
-	stream, err := l.AttachBridge(ctx, grpc.WaitForReady(patiently))
+	stream, err := pb.NewAuthorityServiceClient(l.conn).AttachBridge(ctx, grpc.WaitForReady(waitForReady))
 	if err != nil {
 		return err
 	}
@@ -92,9 +90,9 @@ func (l *link) attach(ctx context.Context, patiently bool, attached func()) erro
 	if err != nil {
 		return err
 	}
-	l.become(linkState{up: true, tasksEnabled: greeting.GetTasksEnabled()})
+	l.setState(linkState{up: true, tasksEnabled: greeting.GetTasksEnabled()})
 	l.logger.Info("attached to the authority", "tasks", greeting.GetTasksEnabled())
-	attached()
+	l.attached.raise()
 	go func() {
 		for stream.Send(l.health.report()) == nil {
 			time.Sleep(reportInterval)

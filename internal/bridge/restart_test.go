@@ -1,16 +1,21 @@
 package bridge_test
 
 import (
+	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/bridge"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -190,9 +195,10 @@ func TestAStopAnswersWhatIsUnderWayAndTakesNoMore(t *testing.T) {
 	posted, release := h.hold("/share")
 	id := h.Send("a", ipc.NewID(), share("first"))
 	<-posted
-	h.Send("a", ipc.NewID(), share("second"))
 	expect.OK(t, p.Process.Signal(syscall.SIGTERM))
-	time.Sleep(200 * time.Millisecond)
+	time.Sleep(500 * time.Millisecond)
+	h.Send("a", ipc.NewID(), share("second"))
+	time.Sleep(100 * time.Millisecond)
 	release()
 	if code := p.Exit(); code != 0 || !exists(h.ReplyPath("a", id)) || len(h.names("a", "tasks")) != 1 || len(h.spooled()) > 0 {
 		t.Errorf("exit %d, with %v waiting and %v spooled", code, h.names("a", "tasks"), h.spooled())
@@ -231,13 +237,54 @@ func TestItMayStartFirstAndTellsSystemd(t *testing.T) {
 	}
 }
 
-func TestItEndsWhenItsDirectoryIsReplaced(t *testing.T) {
+// The test makes the directories again itself, as the authority also does.
+func TestItServesAnIPCDirectoryThatWasMadeAgain(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	h.LogLevel = slog.LevelInfo
+	p := h.Bridge()
+	h.served("a")
+	for i := range 3 {
+		old := fmt.Sprint(h.IPCDir, i)
+		expect.OK(t, os.Rename(h.IPCDir, old))
+		if i > 0 {
+			testbed.Eventually(t, "it is deleted", func() bool { return os.RemoveAll(old) == nil })
+		}
+		expect.OK(t, os.MkdirAll(h.path("a", "tasks"), 0o700))
+		h.wantOK(h.Ask("a", share(old)))
+	}
+
+	// Each successor is confined as the first was.
+	confinements := regexp.MustCompile(`confinement=.*`).FindAllString(p.Output(), -1)
+	expect.Equal(t, confinements, slices.Repeat(confinements[:1], 4))
+	expect.Equal(t, p.Stop(), 0)
+	h.wantNoBridge()
+}
+
+func TestItReconnectsWhenTheRunDirectoryWasMadeAgain(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "a")
 	p := h.Bridge()
 	h.served("a")
-	expect.OK(t, os.Rename(h.IPCDir, h.IPCDir+".old"))
-	if p.Exit() != 1 || !strings.Contains(p.Output(), "start the bridge again") {
-		t.Errorf("it said %s", p.Output())
+	for range 2 {
+		h.authority.Kill()
+		expect.OK(t, os.RemoveAll(h.RunDir))
+		h.authority = h.Serve()
+		h.served("a")
 	}
+
+	// A successor does not outlive the first process, however that ends.
+	expect.OK(t, p.Process.Kill())
+	h.wantNoBridge()
+}
+
+func (h *host) wantNoBridge() {
+	h.t.Helper()
+	testbed.Eventually(h.t, "the bridge's lock is free", func() bool {
+		b, err := bridge.Open(h.Settings)
+		if err == nil {
+			b.Close()
+		}
+		return err == nil
+	})
 }

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,36 +31,6 @@ const (
 	replySuffix = "reply"
 )
 
-// lockSpools holds the directory of the spools, and keeps a second bridge out.
-func lockSpools(root *heldfs.Dir) (*heldfs.Dir, io.Closer, error) {
-	dir, err := root.EnsureDir(SpoolDir, 0o700)
-	if err != nil {
-		return nil, nil, err
-	}
-	lock, err := dir.Lock("lock")
-	if errors.Is(err, heldfs.ErrLocked) {
-		err = fmt.Errorf("another bridge serves %s; stop it first: %w", root.Path(), err)
-	}
-	if err != nil {
-		dir.Close()
-		return nil, nil, err
-	}
-	return dir, lock, nil
-}
-
-// spoolName belongs to one directory. When its folder is removed and added
-// again, the new directory gets another.
-func spoolName(folder string, dir *heldfs.Dir, info heldfs.Info) (string, error) {
-	var born int64
-	err := dir.Control("stat", func(fd int) (err error) {
-		born, err = birth(fd)
-		return err
-	})
-	// Inode numbers are used again, and device numbers change at a reboot.
-	identity := sha256.Sum256(fmt.Append(nil, info.ID.Inode, born))
-	return fmt.Sprintf("%s.%x", folder, identity[:8]), err
-}
-
 type spool struct {
 	name string
 	dir  *heldfs.Dir
@@ -75,10 +44,11 @@ type claim struct {
 	serial    uint64
 	writtenAt time.Time
 	digest    string
-	// origin is the name that it had, or after a restart its name in the spool.
+	// origin is the task file's name, or after a restart its name in the spool.
 	origin string
 	file   taskFile
-	// mayHaveArrived is whether a call may have been made whose outcome is not known.
+	// mayHaveArrived is whether the authority may have got this request in a
+	// call whose answer was lost.
 	mayHaveArrived bool
 }
 
@@ -90,14 +60,27 @@ type stagedReply struct {
 	size    int
 }
 
-// entryName sorts by serial.
+// entryName makes names that sort by serial.
 func entryName(serial uint64, first, second, suffix string) string {
 	return fmt.Sprintf("%016x.%s.%s.%s", serial, first, second, suffix)
 }
 
-func openSpool(spools *heldfs.Dir, name string) (*spool, error) {
-	dir, err := spools.EnsureDir(name, 0o700)
-	return &spool{name: name, dir: dir}, err
+// openSpool opens the spool of a group directory. When a folder is removed and
+// added again, its new directory gets another spool.
+func openSpool(spools *heldfs.Dir, folder string, dir *heldfs.Dir, id heldfs.ID) (*spool, error) {
+	var born int64
+	err := dir.Control("stat", func(fd int) (err error) {
+		born, err = birth(fd)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	// Inode numbers are used again, and device numbers change at a reboot.
+	identity := sha256.Sum256(fmt.Append(nil, id.Inode, born))
+	s := &spool{name: fmt.Sprintf("%s.%x", folder, identity[:8])}
+	s.dir, err = spools.EnsureDir(s.name, 0o700)
+	return s, err
 }
 
 // recover returns what an earlier bridge left, oldest first, with the claims
@@ -110,15 +93,18 @@ func (s *spool) recover() (claims []*claim, replies []stagedReply, err error) {
 	slices.Sort(names) // a claim before its reply, since a digit sorts before a letter
 	for _, name := range names {
 		parts := strings.Split(name, ".")
-		serial, notOurs := strconv.ParseUint(parts[0], 16, 64)
-		if len(parts) != 4 || notOurs != nil {
+		serial, parseErr := strconv.ParseUint(parts[0], 16, 64)
+		if len(parts) != 4 || parseErr != nil {
 			continue
 		}
 		s.serial = serial
 		switch {
 		case parts[3] == claimSuffix:
 			nanoseconds, _ := strconv.ParseInt(parts[1], 10, 64) // failing that, it is long expired
-			c := &claim{name: name, serial: serial, writtenAt: time.Unix(0, nanoseconds), digest: parts[2], origin: name, mayHaveArrived: true}
+			c := &claim{
+				name: name, serial: serial, writtenAt: time.Unix(0, nanoseconds), digest: parts[2],
+				origin: name, mayHaveArrived: true,
+			}
 			c.file, err = readTaskFile(s.dir, name)
 			claims = append(claims, c)
 		case len(claims) > 0 && claims[len(claims)-1].serial == serial:
@@ -142,13 +128,6 @@ func (s *spool) claim(tasks *heldfs.Dir, w *waiting) (*claim, error) {
 		return nil, err
 	}
 	return &claim{name: name, serial: s.serial, writtenAt: w.writtenAt, digest: w.digest, origin: w.name}, nil
-}
-
-// stage writes the reply to c.
-func (s *spool) stage(c *claim, reply []byte, owner heldfs.Info) (stagedReply, error) {
-	request := c.file.request
-	name := entryName(c.serial, string(request.Session), request.ID, replySuffix)
-	return stagedReply{name: name, session: request.Session, id: request.ID, size: len(reply)}, s.write(name, reply, owner)
 }
 
 // write puts reply at name, in place of whatever a failed attempt left.

@@ -1,17 +1,15 @@
 package bridge
 
 import (
-	"cmp"
 	"errors"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
-// What a sweep leaves of a session's unread replies: the newest that fit.
+// A sweep removes a session's unread replies, except the newest that fit these limits.
 const (
 	maxUnread      = 10_000
 	maxUnreadBytes = 64 << 20
@@ -22,21 +20,19 @@ const (
 const (
 	sweepPeriod  = 10 * time.Minute
 	sweepReplies = 2_000
-	sweepBytes   = 16 << 20
+	sweepBytes   = 16_000_000
 )
 
-// tally counts the replies since a sweep.
-type tally struct{ replies, bytes atomic.Int64 }
-
-// add counts one, and reports whether a sweep is due.
-func (t *tally) add(size int) bool {
-	replies, bytes := t.replies.Add(1), t.bytes.Add(int64(size))
-	return replies >= sweepReplies || bytes >= sweepBytes
+// countUnswept counts a reply towards the next sweep. A small reply counts as
+// its share of sweepBytes, so that one sum serves both limits.
+func (f *folder) countUnswept(size int) {
+	if f.unswept.Add(int64(max(size, sweepBytes/sweepReplies))) >= sweepBytes {
+		f.sweepDue.raise()
+	}
 }
 
 func (f *folder) sweep() {
-	f.unswept.replies.Store(0)
-	f.unswept.bytes.Store(0)
+	f.unswept.Store(0)
 	for _, session := range []ipc.Session{ipc.DefaultSession, ipc.MaintenanceSession} {
 		input, err := f.dir.OpenDir(session.InputDir())
 		if err == nil {
@@ -51,25 +47,27 @@ func (f *folder) sweep() {
 
 // sweepInput touches only regular files that are named as replies. Its memory
 // is bounded however many an agent has made.
-func sweepInput(input *heldfs.Dir) (err error) {
+func sweepInput(input *heldfs.Dir) error {
 	type unread struct {
 		dated
 		size int64
 	}
 	var kept []unread
+	var removeErr error
 	trim := func() {
 		slices.SortFunc(kept, func(a, b unread) int { return b.compare(a.dated) })
 		fit, total := 0, int64(0)
 		for _, reply := range kept {
-			if total += min(reply.size, maxUnreadBytes); fit < maxUnread && total <= maxUnreadBytes && time.Since(reply.modified) < maxUnreadAge {
+			total += min(reply.size, maxUnreadBytes)
+			if fit < maxUnread && total <= maxUnreadBytes && time.Since(reply.modified) < maxUnreadAge {
 				fit++
-			} else {
-				err = cmp.Or(err, unlessGone(input.Remove(reply.name)))
+			} else if err := unlessGone(input.Remove(reply.name)); err != nil {
+				removeErr = err
 			}
 		}
 		kept = kept[:fit]
 	}
-	scanErr := input.Scan(func(name string) bool {
+	err := input.Scan(func(name string) bool {
 		if !ipc.IsReplyName(name) {
 			return true
 		}
@@ -82,5 +80,5 @@ func sweepInput(input *heldfs.Dir) (err error) {
 		return true
 	})
 	trim()
-	return errors.Join(err, scanErr)
+	return errors.Join(err, removeErr)
 }

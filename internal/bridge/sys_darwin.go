@@ -9,7 +9,7 @@ import (
 )
 
 // Confine records that macOS has nothing like Landlock.
-func (b *Bridge) Confine() { b.health.setConfinement("none: it needs Linux") }
+func (b *Bridge) Confine() { b.health.confinement = "none: it needs Linux" }
 
 // birth is when the file was made, in nanoseconds.
 func birth(fd int) (int64, error) {
@@ -21,12 +21,12 @@ func birth(fd int) (int64, error) {
 // On macOS the bridge polls, and never has a watcher.
 type watcher struct{}
 
-const entriesChange, filesFinish = 0, 0
+const entryEvents, fileEvents = 0, 0
 
 func newWatcher() (*watcher, error) { return nil, errors.ErrUnsupported }
 
-func (*watcher) close()     {}
-func (*watcher) run(func()) {}
+func (*watcher) close()        {}
+func (*watcher) run(*warnings) {}
 
 func (*watcher) watch(*heldfs.Dir, uint32, func(string)) (func(), error) {
 	return nil, errors.ErrUnsupported

@@ -24,7 +24,7 @@ func (b *Bridge) Confine() {
 	_ = time.Local.String() // the log's time zone is read from a file on first use
 	version, err := ll.LandlockGetABIVersion()
 	if err != nil || version < landlockRenames {
-		b.health.setConfinement("none: it needs Landlock, in Linux 5.19 or later")
+		b.health.confinement = "none: it needs Landlock, in Linux 5.19 or later"
 		return
 	}
 	const files = ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSRemoveFile | ll.AccessFSMakeReg |
@@ -33,25 +33,24 @@ func (b *Bridge) Confine() {
 		landlock.PathAccess(files, b.root.Path()),
 		landlock.PathAccess(ll.AccessFSResolveUnix, b.sockets.Path()))
 	if err != nil {
-		b.health.setConfinement("none: " + shorten(err.Error()))
+		b.health.confinement = "none: " + shorten(err.Error())
 		return
 	}
-	b.tiedToSockets = version >= landlockSockets
 	switch {
 	case version >= landlockUDP:
-		b.health.setConfinement("Landlock: shut out of the stores, the admin socket, TCP and UDP")
+		b.health.confinement = "Landlock: shut out of the stores, the admin socket, TCP and UDP"
 	case version >= landlockSockets:
-		b.health.setConfinement("Landlock: shut out of the stores, the admin socket and TCP")
+		b.health.confinement = "Landlock: shut out of the stores, the admin socket and TCP"
 	case version >= landlockTCP:
-		b.health.setConfinement("Landlock: shut out of the stores and TCP, but not the admin socket")
+		b.health.confinement = "Landlock: shut out of the stores and TCP, but not the admin socket"
 	default:
-		b.health.setConfinement("Landlock: shut out of the stores, but not the admin socket or the network")
+		b.health.confinement = "Landlock: shut out of the stores, but not the admin socket or the network"
 	}
 }
 
 // birth is when the file was made, in nanoseconds, or 0 where that is not kept.
-// A passing failure must not pass for that, or the group's spool would be taken
-// for another directory's and discarded.
+// Any other failure is an error: with a wrong time, the group's spool would be
+// taken for another directory's and discarded.
 func birth(fd int) (int64, error) {
 	var st unix.Statx_t
 	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &st)

@@ -26,30 +26,39 @@ type taskFile struct {
 	data    []byte
 	kind    ipc.Type
 	request ipc.Request
+	key     queueKey
+	call    callFunc
 	// fault is why it cannot be submitted.
 	fault error
 }
 
 // readTaskFile fails only for what is not the file's own fault.
 func readTaskFile(dir *heldfs.Dir, name string) (file taskFile, err error) {
+	file.key = queueKey{queue: malformed}
 	file.data, file.info, err = dir.Read(name, heldfs.Rule{MaxBytes: ipc.MaxRequestBytes})
-	if errors.Is(err, heldfs.ErrTooLarge) {
-		if file.data, err = readHead(dir, name); err == nil {
-			file.kind, file.request, _ = ipc.ParseRequest(file.data)
-			file.fault = refusal.TooLarge.Errorf("it is %d bytes, and the limit is %d", file.info.Size, ipc.MaxRequestBytes)
-			return file, nil
-		}
+	tooLarge := errors.Is(err, heldfs.ErrTooLarge)
+	if tooLarge {
+		file.data, err = readHead(dir, name)
 	}
-	switch {
-	case err == nil:
-		file.kind, file.request, err = ipc.ParseRequest(file.data)
-	case errors.Is(err, heldfs.ErrUnsafe), errors.Is(err, heldfs.ErrChanged), errors.Is(err, fs.ErrPermission), errors.Is(err, unix.ENXIO):
-		err = errors.Unwrap(err) // the path may be the spool's, which would only confuse
-	default:
+	if errors.Is(err, heldfs.ErrUnsafe) || errors.Is(err, heldfs.ErrChanged) ||
+		errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ENXIO) {
+		// The error's path may be the spool's, which would only confuse.
+		file.fault = refusal.InvalidRequest.Wrap(errors.Unwrap(err))
+		return file, nil
+	}
+	if err != nil {
 		return file, err
 	}
-	if file.fault = refusal.InvalidRequest.Wrap(err); errors.Is(err, ipc.ErrCrowded) {
+	file.kind, file.request, err = ipc.ParseRequest(file.data)
+	switch {
+	case tooLarge:
+		file.fault = refusal.TooLarge.Errorf("it is %d bytes, and the limit is %d", file.info.Size, ipc.MaxRequestBytes)
+	case errors.Is(err, ipc.ErrCrowded):
 		file.fault = refusal.TooLarge.Wrap(err)
+	case err != nil:
+		file.fault = refusal.InvalidRequest.Wrap(err)
+	default:
+		file.key, file.call = route(file.request.Body)
 	}
 	return file, nil
 }
@@ -63,8 +72,8 @@ func readHead(dir *heldfs.Dir, name string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, headBytes))
 }
 
-// writtenAt is the earlier of the two times, since an agent can set the mtime
-// but not the ctime. Ask before the claim, which renews the ctime.
+// writtenAt is the earlier of the mtime and the ctime, since an agent can set
+// only the mtime. Call it before the file is claimed, which renews the ctime.
 func (t *taskFile) writtenAt() time.Time {
 	earlier := t.info.Modified
 	if t.info.Changed.Before(earlier) {
@@ -80,52 +89,4 @@ func (t *taskFile) digest(name string) string {
 	hash.Write(binary.BigEndian.AppendUint64(append([]byte(name), 0), uint64(t.info.Modified.UnixNano())))
 	hash.Write(t.data)
 	return hex.EncodeToString(hash.Sum(nil)[:16])
-}
-
-// class says how a request is carried.
-type class int
-
-const (
-	classRead class = iota
-	classControl
-	classTask
-	classHarness
-	classMalformed
-)
-
-func (t *taskFile) class() class {
-	if t.fault != nil {
-		return classMalformed
-	}
-	switch body := t.request.Body.(type) {
-	case ipc.Policy, ipc.ListHarnesses:
-		return classRead
-	case ipc.Vehicle:
-		if body.Method == "GET" {
-			return classRead
-		}
-		return classControl
-	case ipc.RunHarness:
-		return classHarness
-	default:
-		return classTask
-	}
-}
-
-// lane is a queue within a group. No request waits behind one in another lane.
-type lane int
-
-const (
-	laneReads lane = iota
-	laneOrdered
-	laneHarnesses
-	laneMalformed
-	laneCount
-)
-
-func (c class) lane() lane {
-	return [...]lane{
-		classRead: laneReads, classControl: laneOrdered, classTask: laneOrdered,
-		classHarness: laneHarnesses, classMalformed: laneMalformed,
-	}[c]
 }

@@ -15,8 +15,8 @@ import (
 
 // What a directory is watched for.
 const (
-	entriesChange = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE
-	filesFinish   = unix.IN_MOVED_TO | unix.IN_CLOSE_WRITE
+	entryEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE
+	fileEvents  = unix.IN_MOVED_TO | unix.IN_CLOSE_WRITE
 )
 
 // watcher is inotify on held directories. fsnotify would not do: it watches by
@@ -44,7 +44,8 @@ func (w *watcher) close() {
 	_ = w.file.Close()
 }
 
-// watch has listener called, in order, with the name in each of dir's events.
+// watch has listener called with the name in each of dir's events, and with no
+// name when events were lost. unwatch can be called even after a failure.
 func (w *watcher) watch(dir *heldfs.Dir, events uint32, listener func(name string)) (unwatch func(), err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -54,7 +55,7 @@ func (w *watcher) watch(dir *heldfs.Dir, events uint32, listener func(name strin
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return func() {}, err
 	}
 	w.listeners[int32(id)] = listener
 	return func() {
@@ -66,7 +67,7 @@ func (w *watcher) watch(dir *heldfs.Dir, events uint32, listener func(name strin
 }
 
 // run delivers events until the watcher is closed.
-func (w *watcher) run(overflowed func()) {
+func (w *watcher) run(log *warnings) {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := w.file.Read(buffer)
@@ -75,12 +76,17 @@ func (w *watcher) run(overflowed func()) {
 		}
 		w.mu.Lock()
 		for rest := buffer[:n]; len(rest) > 0; {
-			id, mask := int32(binary.NativeEndian.Uint32(rest)), binary.NativeEndian.Uint32(rest[4:])
+			// An event is four 32-bit fields (watch, mask, cookie, length) and a padded name.
+			id := int32(binary.NativeEndian.Uint32(rest))
+			mask := binary.NativeEndian.Uint32(rest[4:])
 			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(rest[12:])
 			if listener := w.listeners[id]; listener != nil {
 				listener(string(bytes.TrimRight(rest[unix.SizeofInotifyEvent:end], "\x00")))
 			} else if mask&unix.IN_Q_OVERFLOW != 0 {
-				overflowed()
+				log.warn("file events were lost, so every directory is listed")
+				for _, listener := range w.listeners {
+					listener("")
+				}
 			}
 			rest = rest[end:]
 		}

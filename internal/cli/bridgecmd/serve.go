@@ -2,6 +2,9 @@
 package bridgecmd
 
 import (
+	"context"
+	"os"
+
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
@@ -23,18 +26,32 @@ func Command() *cobra.Command {
 			if err := config.Resolve(cmd.Flags()); err != nil {
 				return err
 			}
-			b, err := bridge.Open(&config)
+			program, err := os.Executable()
 			if err != nil {
 				return err
 			}
-			defer b.Close()
-			// Before confinement shuts systemd's socket too. Every file written
-			// from here on is answered.
-			_, _ = daemon.SdNotify(true, daemon.SdNotifyReady)
-			b.Confine()
-			return b.Serve(cmd.Context())
+			switch os.Getenv(roleVariable) {
+			case roleRestarter:
+				return runRestarter(program)
+			case roleSuccessor:
+				return serveAsSuccessor(cmd.Context(), &config)
+			default:
+				return serveFirst(cmd.Context(), &config, program)
+			}
 		},
 	}
 	config.BindShared(cmd.Flags())
 	return cmd
+}
+
+func serve(ctx context.Context, config *settings.Settings) error {
+	b, err := bridge.Open(config)
+	if err != nil {
+		return err
+	}
+	defer b.Close()
+	// Every file written from here on is answered. Confinement shuts systemd's socket too.
+	_, _ = daemon.SdNotify(true, daemon.SdNotifyReady)
+	b.Confine()
+	return b.Serve(ctx)
 }

@@ -1,0 +1,210 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/operation"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+// The queues. The limits of controls and harness runs lie above the authority's
+// own, so that these requests wait there, or are told that it is busy, and do
+// not expire here.
+var (
+	vehicleLists = &queue{limit: 4, readOnly: true}
+	vehicleReads = &queue{limit: 4, readOnly: true}
+	controls     = &queue{limit: 96}
+	harnessLists = &queue{limit: 4, readOnly: true}
+	harnessRuns  = &queue{limit: 72}
+	taskChanges  = &queue{limit: 1, batched: true}
+	malformed    = &queue{limit: 1, batched: true}
+)
+
+// sharedLimits keeps all groups together within the 32 reads that the authority
+// admits. A semaphore serves its waiters in order, so groups take turns.
+func sharedLimits() map[*queue]*semaphore.Weighted {
+	return map[*queue]*semaphore.Weighted{vehicleLists: semaphore.NewWeighted(8), vehicleReads: semaphore.NewWeighted(24)}
+}
+
+// route gives a request its queue and its call. A new power adds its case here.
+func route(body ipc.Body) (queueKey, callFunc) {
+	switch body := body.(type) {
+	case ipc.Policy:
+		return queueKey{queue: vehicleLists}, single(callPolicy)
+	case ipc.Vehicle:
+		return vehicleQueue(body), single(callVehicle)
+	case ipc.ListHarnesses:
+		return queueKey{queue: harnessLists}, single(listHarnesses)
+	case ipc.RunHarness:
+		return queueKey{queue: harnessRuns}, single(runHarness)
+	default:
+		return queueKey{queue: taskChanges}, changeTasks
+	}
+}
+
+func vehicleQueue(request ipc.Vehicle) queueKey {
+	vin, _, _ := strings.Cut(strings.TrimPrefix(request.Path, "/"), "/")
+	if !operation.IsVIN(vin) {
+		vin = ""
+	}
+	switch {
+	case request.Method != http.MethodGet:
+		return queueKey{controls, strings.Clone(vin)} // a substring would keep the whole path in memory
+	case vin == "":
+		// A client lists the vehicles before a control, so this must not wait for a slow car.
+		return queueKey{queue: vehicleLists}
+	}
+	return queueKey{queue: vehicleReads}
+}
+
+// client calls the authority for one job of one group.
+type client struct {
+	pb.AuthorityServiceClient
+	conn  *grpc.ClientConn
+	group string
+	// placed is to be called when the authority has queued the job.
+	placed func()
+}
+
+// callFunc translates claims into one call, and its response into their answers.
+type callFunc func(context.Context, client, []*claim) ([]answer, error)
+
+// single makes a callFunc of a function that returns the reply to one request.
+func single[Body ipc.Body](call func(context.Context, client, *claim, Body) (any, error)) callFunc {
+	return func(ctx context.Context, authority client, claims []*claim) ([]answer, error) {
+		reply, err := call(ctx, authority, claims[0], claims[0].file.request.Body.(Body))
+		return []answer{{reply: reply}}, err
+	}
+}
+
+// id is what the authority knows the request by.
+func (c *claim) id() string { return cmp.Or(c.file.request.ID, c.digest) }
+
+func callPolicy(ctx context.Context, authority client, _ *claim, _ ipc.Policy) (any, error) {
+	response, err := authority.Policy(ctx, &pb.PolicyRequest{Group: authority.group})
+	return vehicleReply(http.StatusOK, response.GetDataJson(), nil), err
+}
+
+// callVehicle makes the unary call Request as a stream, to see its headers
+// arrive: the authority sends them when a control has its place in the queue.
+func callVehicle(ctx context.Context, authority client, c *claim, body ipc.Vehicle) (any, error) {
+	stream, err := authority.conn.NewStream(ctx, &grpc.StreamDesc{}, pb.AuthorityService_Request_FullMethodName)
+	if err != nil {
+		return nil, err
+	}
+	err = stream.SendMsg(&pb.RequestRequest{
+		Group: authority.group, RequestId: c.id(), WrittenAt: timestamppb.New(c.writtenAt),
+		Method: body.Method, Path: body.Path, Query: body.Query,
+		BodyJson: string(body.Body), Confirmation: body.Confirmation,
+	})
+	if err != nil && !errors.Is(err, io.EOF) { // after io.EOF, RecvMsg has the cause
+		return nil, err
+	}
+	if headers, _ := stream.Header(); headers != nil {
+		authority.placed()
+	}
+	var response pb.RequestResponse
+	err = stream.RecvMsg(&response)
+	return vehicleReply(response.GetStatus(), response.GetDataJson(), response.DispatchedAtEpoch), err
+}
+
+func vehicleReply(status int32, data string, dispatchedAt *float64) ipc.RawReply {
+	return ipc.RawReply{
+		SchemaVersion: ipc.SchemaVersion, Status: int(status),
+		Data: jsontext.Value(cmp.Or(data, "null")), DispatchedAtEpoch: dispatchedAt,
+	}
+}
+
+func listHarnesses(ctx context.Context, authority client, _ *claim, _ ipc.ListHarnesses) (any, error) {
+	response, err := authority.ListHarnesses(ctx, &pb.ListHarnessesRequest{Group: authority.group})
+	var list ipc.HarnessList
+	for _, h := range response.GetHarnesses() {
+		list.Harnesses = append(list.Harnesses, ipc.Harness{
+			Name: h.GetName(), Package: h.GetPackage(), Version: h.GetVersion(), Subcommands: h.GetSubcommands(),
+			GlobalFlags: h.GetGlobalFlags(), Network: h.GetNetwork(), TimeoutSeconds: int(h.GetTimeoutSeconds()),
+		})
+	}
+	return ipc.Answered(list), err
+}
+
+func runHarness(ctx context.Context, authority client, c *claim, body ipc.RunHarness) (any, error) {
+	run, err := authority.RunHarness(ctx, &pb.RunHarnessRequest{
+		Group: authority.group, RequestId: c.id(), WrittenAt: timestamppb.New(c.writtenAt),
+		Name: body.Name, Subcommand: body.Subcommand, Args: body.Args, GlobalFlags: body.GlobalFlags,
+	})
+	return ipc.Answered(ipc.HarnessResult{
+		Harness: run.GetHarness(), Subcommand: run.GetSubcommand(), RC: int(run.GetRc()),
+		Stdout: run.GetStdout(), Stderr: run.GetStderr(), Truncated: run.GetTruncated(), TimedOut: run.GetTimedOut(),
+	}), err
+}
+
+func changeTasks(ctx context.Context, authority client, claims []*claim) ([]answer, error) {
+	request := &pb.ChangeTasksRequest{}
+	for _, c := range claims {
+		request.Changes = append(request.Changes, taskChange(authority.group, c))
+	}
+	response, err := authority.ChangeTasks(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	if len(response.GetResults()) != len(claims) {
+		return nil, fmt.Errorf("%d changes got %d results", len(claims), len(response.GetResults()))
+	}
+	answers := make([]answer, len(claims))
+	for i, result := range response.GetResults() {
+		switch task, receipt := result.GetTask(), result.GetReceipt(); {
+		case task != nil:
+			answers[i].reply = ipc.Answered(ipc.ChangedTask{TaskID: task.GetTaskId(), NextRun: task.NextRun})
+		case receipt != nil:
+			answers[i].reply = ipc.Receipt{
+				SchemaVersion: int(receipt.GetSchemaVersion()), RequestID: receipt.GetRequestId(),
+				TaskID: receipt.GetTaskId(), Outcome: receipt.GetOutcome(), ObservedAt: receipt.GetObservedAt(),
+			}
+		default:
+			answers[i] = refused(cmp.Or(refusal.Code(result.GetRefusal()), refusal.Internal))
+			answers[i].lookedUp = result.GetIdLookedUp()
+		}
+	}
+	return answers, nil
+}
+
+func taskChange(group string, c *claim) *pb.TaskChange {
+	id, at := c.id(), timestamppb.New(c.writtenAt)
+	change := &pb.TaskChange{}
+	switch t := c.file.request.Body.(type) {
+	case ipc.ScheduleTask:
+		change.Operation = &pb.TaskChange_Schedule{Schedule: &pb.ScheduleTaskRequest{
+			Group: group, RequestId: id, WrittenAt: at, TaskId: t.TaskID, Prompt: t.Prompt, Script: t.Script,
+			ScheduleType: t.ScheduleType, ScheduleValue: t.ScheduleValue, Timezone: t.Timezone,
+			ContextMode: t.ContextMode, TargetJid: t.TargetJID, ContinuationCycleId: t.ContinuationCycleID,
+		}}
+	case ipc.UpdateTask:
+		change.Operation = &pb.TaskChange_Update{Update: &pb.UpdateTaskRequest{
+			Group: group, RequestId: id, WrittenAt: at, TaskId: t.TaskID, Prompt: t.Prompt, Script: t.Script,
+			ScheduleType: t.ScheduleType, ScheduleValue: t.ScheduleValue, Timezone: t.Timezone,
+		}}
+	case ipc.PauseTask:
+		pause := &pb.PauseTaskRequest{Group: group, RequestId: id, WrittenAt: at, TaskId: t.TaskID}
+		change.Operation = &pb.TaskChange_Pause{Pause: pause}
+	case ipc.ResumeTask:
+		resume := &pb.ResumeTaskRequest{Group: group, RequestId: id, WrittenAt: at, TaskId: t.TaskID}
+		change.Operation = &pb.TaskChange_Resume{Resume: resume}
+	case ipc.CancelTask:
+		cancel := &pb.CancelTaskRequest{Group: group, RequestId: id, WrittenAt: at, TaskId: t.TaskID}
+		change.Operation = &pb.TaskChange_Cancel{Cancel: cancel}
+	}
+	return change
+}

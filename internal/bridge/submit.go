@@ -1,0 +1,110 @@
+package bridge
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+const (
+	// How often a call that gets no decision is made before the agent is told of
+	// a fault: one that lost its connection, and any other.
+	maxInterrupted = 16
+	maxFailed      = 3
+	// maxBusyAge is the age up to which a request that is refused as busy is sent
+	// again. It counts from the writing, so that however many controls wait ahead
+	// of a lock, the lock reaches the authority before it expires at 45 s.
+	maxBusyAge = 30 * time.Second
+)
+
+// submit returns an answer for each claim of j. It fails only when the folder has ended.
+func (f *folder) submit(j *job) (answers []answer, err error) {
+	if j.key.queue == malformed {
+		for _, c := range j.claims {
+			answers = append(answers, refused(refusal.CodeOf(c.file.fault)))
+		}
+		return answers, nil
+	}
+	interrupted, failed := 0, 0
+	for attempt := 0; ; attempt++ {
+		answers, err = f.call(j)
+		code := rpc.RefusalCode(err)
+		switch {
+		case err == nil:
+			return j.markUncertain(answers), nil
+		case code == refusal.Busy && time.Since(j.claims[0].writtenAt) < maxBusyAge:
+			f.jobs.setPlaced(j, false)
+		case code != "":
+			a := refused(code)
+			a.lookedUp = rpc.LookedUp(err)
+			return j.markUncertain(slices.Repeat([]answer{a}, len(j.claims))), nil
+		case f.calls.Err() != nil:
+			return nil, context.Cause(f.calls)
+		case status.Code(err) == codes.Unavailable:
+			f.jobs.forgetPlaces()
+			interrupted++
+		default:
+			f.jobs.setPlaced(j, false)
+			failed++
+		}
+		for _, c := range j.claims {
+			c.mayHaveArrived = c.mayHaveArrived || code == ""
+		}
+		if interrupted == maxInterrupted || failed == maxFailed {
+			f.log.warn("a request was given up", "file", shorten(j.claims[0].origin), "error", shorten(err.Error()))
+			return slices.Repeat([]answer{refused(refusal.Internal)}, len(j.claims)), nil
+		}
+		if err := backOff(f.calls, attempt); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// markUncertain turns into uncertain each refusal that says nothing of what an
+// earlier delivery did. An agent that took one for the outcome would ask again
+// under a new id, and the effect could happen twice.
+func (j *job) markUncertain(answers []answer) []answer {
+	for i, c := range j.claims {
+		if c.mayHaveArrived && !j.key.readOnly && slices.Contains(turnedAway, answers[i].refused) {
+			answers[i] = refused(refusal.Uncertain)
+		}
+	}
+	return answers
+}
+
+// turnedAway is the refusals that can come before the authority has looked up the request's id.
+var turnedAway = []refusal.Code{
+	refusal.Storage, refusal.Disabled, refusal.UnknownGroup, refusal.InvalidRequest,
+	refusal.Policy, refusal.PolicyVersion, refusal.Denied,
+}
+
+// call makes one call, once the authority is up and it is j's turn.
+func (f *folder) call(j *job) ([]answer, error) {
+	if limit := f.shared[j.key.queue]; limit != nil {
+		if err := limit.Acquire(f.calls, 1); err != nil {
+			return nil, err
+		}
+		defer limit.Release(1)
+	}
+	// The link comes first, because a turn does not outlast a restart of the authority.
+	if err := f.link.await(f.calls); err != nil {
+		return nil, err
+	}
+	f.jobs.awaitTurn(j)
+	// After every wait, since the folder's name may be another chat's by now.
+	if err := f.persist(f.checkAttached); err != nil {
+		return nil, err
+	}
+	authority := client{
+		AuthorityServiceClient: pb.NewAuthorityServiceClient(f.link.conn), conn: f.link.conn,
+		group: f.name, placed: func() { f.jobs.setPlaced(j, true) },
+	}
+	return j.claims[0].file.call(f.calls, authority, j.claims)
+}
