@@ -17,7 +17,7 @@ const maxLinks = 40
 // Link is a symbolic link. No directory of its Path is itself a link.
 type Link struct{ Path, Target string }
 
-// Resolved is where a path leads, and how.
+// Resolved is where a path leads, and through which links.
 type Resolved struct {
 	Real  string      // the path with no link in it
 	Links []Link      // followed on the way, in order
@@ -35,7 +35,8 @@ func Resolve(path string) (Resolved, error) {
 		info, err := os.Lstat(next)
 		if err == nil && info.Mode()&fs.ModeSymlink != 0 {
 			var target string
-			if target, err = resolved.follow(next); err == nil {
+			target, err = resolved.follow(next)
+			if err == nil {
 				rest = target + "/" + rest
 				continue
 			}
@@ -97,8 +98,18 @@ func Enclosing(path string, dirs []string) string {
 	return ""
 }
 
+// Parents lists the directories above each clean absolute path, nearest first and without the root.
+func Parents(paths ...string) (dirs []string) {
+	for _, path := range paths {
+		for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
 // Rebase moves path from beneath one directory to beneath another. It reports
-// false if path is neither from nor beneath it.
+// false if path is not Within from.
 func Rebase(path, from, to string) (string, bool) {
 	if !Within(path, from) {
 		return "", false

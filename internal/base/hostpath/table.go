@@ -1,9 +1,11 @@
 package hostpath
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
+	"syscall"
 
 	"github.com/moby/sys/mountinfo"
 )
@@ -23,18 +25,37 @@ func ReadTable() (Table, error) {
 	return mounts, nil
 }
 
+// Locate returns the Aliases of what each path leads to. It skips a path that
+// leads nowhere for this user, since no sandbox or container can follow it either.
+func (t Table) Locate(paths []string) (found []string, err error) {
+	deadEnds := []error{syscall.ENOENT, syscall.EACCES, syscall.EPERM, syscall.ENOTDIR, syscall.ELOOP}
+	for _, path := range paths {
+		if path == "" {
+			continue
+		}
+		resolved, err := Resolve(path)
+		if err == nil {
+			found = append(found, t.Aliases(resolved.Real)...)
+		} else if !slices.Contains(deadEnds, errors.Unwrap(err)) {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
 // Aliases lists path, which has no link in it, and each other place where a
 // mount shows that file or directory or a part of it.
 func (t Table) Aliases(path string) []string {
 	aliases := []string{path}
 	add := func(alias string, shownBy *mountinfo.Info) {
-		if !Within(alias, path) && !slices.Contains(aliases, alias) && t.holder(alias) == shownBy {
+		if !Within(alias, path) && !slices.Contains(aliases, alias) && t.mountOf(alias) == shownBy {
 			aliases = append(aliases, alias)
 		}
 	}
-	holder := t.holder(path)
+	holder := t.mountOf(path)
+	// Each mount that holds path or lies beneath it may also be mounted elsewhere.
 	for _, part := range t {
-		inner := part.Root
+		inner := part.Root // the path within its file system
 		if part == holder {
 			inner, _ = Rebase(path, part.Mountpoint, part.Root)
 		} else if !Within(part.Mountpoint, path) {
@@ -56,7 +77,7 @@ func (t Table) Aliases(path string) []string {
 
 // IsShownBy reports whether m, from any process's table, is a mount of dir itself.
 func (t Table) IsShownBy(dir string, m *mountinfo.Info) bool {
-	holder := t.holder(dir)
+	holder := t.mountOf(dir)
 	if holder == nil || holder.Major != m.Major || holder.Minor != m.Minor {
 		return false
 	}
@@ -64,9 +85,9 @@ func (t Table) IsShownBy(dir string, m *mountinfo.Info) bool {
 	return inner == m.Root
 }
 
-// holder is the mount in which path lies. It descends from the root as a lookup
+// mountOf is the mount in which path lies. It descends from the root as a lookup
 // does, because a mount can be covered by a later one at or above its place.
-func (t Table) holder(path string) (holder *mountinfo.Info) {
+func (t Table) mountOf(path string) (holder *mountinfo.Info) {
 	for range t {
 		var next *mountinfo.Info
 		for _, m := range t {

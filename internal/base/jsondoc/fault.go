@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 )
 
-// maxFaults keeps a hopeless file from costing more than a sound one.
+// maxFaults bounds the work and the report for a file that is wrong throughout.
 const maxFaults = 200
 
 // Fault is one thing wrong with a document.
@@ -21,11 +21,11 @@ type Fault struct {
 }
 
 func (f Fault) Error() string {
-	place := fmt.Sprintf("line %d, column %d", f.Line, f.Column)
+	position := fmt.Sprintf("line %d, column %d", f.Line, f.Column)
 	if f.Field != "" {
-		place += ": " + f.Field
+		position += ": " + f.Field
 	}
-	return place + ": " + f.Problem
+	return position + ": " + f.Problem
 }
 
 // Faults is all that is wrong with a document, in the order of the file.

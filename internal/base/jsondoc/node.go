@@ -89,34 +89,31 @@ func (n Node) IsNull() bool { return n.raw.Kind() == jsontext.KindNull }
 // Raw is the value as it was written.
 func (n Node) Raw() jsontext.Value { return n.raw }
 
-// Members returns an object's members, whatever their keys.
-func (n Node) Members() (map[string]Node, bool) {
+// Members returns an object's members, with a fault for each required key that is missing.
+func (n Node) Members(required ...string) (map[string]Node, bool) {
 	if !n.is(jsontext.KindBeginObject, "an object") {
 		return nil, false
 	}
 	members := map[string]Node{}
 	n.children(func(key string, child Node) { members[key] = child })
-	return members, true
-}
-
-// Object is Members, with a fault for each missing or unknown key.
-func (n Node) Object(required []string, optional ...string) (map[string]Node, bool) {
-	members, ok := n.Members()
-	if !ok {
-		return nil, false
-	}
 	for _, key := range required {
 		if !members[key].Present() {
 			n.Faultf("key %q is missing", key)
 		}
 	}
+	return members, true
+}
+
+// Object is Members, with a fault for each unknown key too.
+func (n Node) Object(required []string, optional ...string) (map[string]Node, bool) {
+	members, ok := n.Members(required...)
 	known := slices.Concat(required, optional)
 	for key, member := range members {
 		if !slices.Contains(known, key) {
 			member.Faultf("unknown key %s; the keys here are %s", quote(key), strings.Join(known, ", "))
 		}
 	}
-	return members, true
+	return members, ok
 }
 
 // Array returns an array's elements.
@@ -195,7 +192,7 @@ func (n Node) children(visit func(key string, child Node)) {
 
 const (
 	// maxChildren bounds the Nodes of one array or object, each of which takes
-	// far more memory than the two bytes that it may in a file.
+	// far more memory than its element, which may be two bytes of the file.
 	maxChildren = 100_000
 	maxKeyShown = 64
 )

@@ -32,33 +32,25 @@ func Cut(s string, limit int) string {
 
 // JSON is the same JSON value with invisible characters as \u escapes.
 func JSON(encoded []byte) []byte {
-	var out []byte
-	copied := 0
-	for i := 0; i < len(encoded); i++ {
-		if encoded[i] < 0x7f {
+	out := make([]byte, 0, len(encoded))
+	for _, r := range string(encoded) {
+		if r < 0x7f || visible(r) { // below DEL, JSON has already escaped what it must
+			out = utf8.AppendRune(out, r)
 			continue
 		}
-		r, size := utf8.DecodeRune(encoded[i:])
-		if !visible(r) {
-			out = append(out, encoded[copied:i]...)
-			for _, unit := range utf16.AppendRune(nil, r) {
-				out = fmt.Appendf(out, `\u%04x`, unit)
-			}
-			copied = i + size
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
 		}
-		i += size - 1
 	}
-	if out == nil {
-		return encoded
-	}
-	return append(out, encoded[copied:]...)
+	return out
 }
 
 func escape(s, keep string) string {
 	var out strings.Builder
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)
-		if invalid := r == utf8.RuneError && size == 1; !invalid && (visible(r) || strings.ContainsRune(keep, r)) {
+		invalid := r == utf8.RuneError && size == 1
+		if !invalid && (visible(r) || strings.ContainsRune(keep, r)) {
 			out.WriteString(s[:size])
 		} else {
 			quoted := strconv.QuoteToASCII(s[:size])

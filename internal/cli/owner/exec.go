@@ -22,7 +22,8 @@ func (a *app) execCommand() *cobra.Command {
 	var variables []string
 	cmd := &cobra.Command{
 		Use: "exec FOLDER -- COMMAND [ARG]...", Short: "Run a command in a group's container, with bubblewrap",
-		Long: "Run a command in a group's container, with bubblewrap. It sees the host's /usr and the group's mounts.\n" +
+		Long: "Run a command in a group's container, with bubblewrap. " +
+			"It sees the host's /usr and the group's mounts.\n" +
 			"Input, output and the exit code pass through. The code is 125 if the command never started.",
 		Example: `  authority exec family -- ls /workspace/ipc
   authority exec family -- ipc-bridge agent mcp`,
@@ -33,8 +34,7 @@ func (a *app) execCommand() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			container := mount.Container{Argv: args[1:], Network: options.network, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
-			code, err := a.runContainer(cmd, args[0], &options, variables, container)
+			code, err := a.runContainer(cmd, args[0], args[1:], variables, &options)
 			switch {
 			case err != nil && cmd.Context().Err() != nil && code != 0:
 				return &command.Exit{Code: code} // interrupted
@@ -51,16 +51,17 @@ func (a *app) execCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) runContainer(cmd *cobra.Command, folder string, options *mountOptions, variables []string, container mount.Container) (int, error) {
-	response, err := a.planMounts(cmd, folder, options)
+func (a *app) runContainer(cmd *cobra.Command, folder string, argv, variables []string, o *mountOptions) (int, error) {
+	response, err := a.planMounts(cmd, folder, o)
 	if err != nil {
 		return 0, err
 	}
 	plan := planOf(response)
-	if container.Env, err = a.passedOn(variables, plan); err != nil {
+	env, err := a.containerVariables(variables, plan)
+	if err != nil {
 		return 0, err
 	}
-	code, err := plan.Run(cmd.Context(), container)
+	code, err := plan.Run(cmd.Context(), argv, env, o.network)
 	if errors.Is(err, sandbox.ErrNotStarted) {
 		if unavailable := sandbox.ProbeSystem(cmd.Context()); unavailable != nil {
 			return code, unavailable
@@ -70,8 +71,8 @@ func (a *app) runContainer(cmd *cobra.Command, folder string, options *mountOpti
 	return code, err
 }
 
-// passedOn gives each --env its value. A name that is not set is left out.
-func (a *app) passedOn(variables []string, plan *mount.Plan) (environment []string, err error) {
+// containerVariables gives each --env its value. A name that is not set is left out.
+func (a *app) containerVariables(variables []string, plan *mount.Plan) (environment []string, err error) {
 	for _, variable := range variables {
 		name, value, set := strings.Cut(variable, "=")
 		if !set {

@@ -17,9 +17,11 @@ import (
 
 func (a *app) harnessCommands() []*cobra.Command {
 	return []*cobra.Command{
-		command.Heading("harness", "Curate the command-line tools that agents may ask to run", a.harnessAdd(), a.harnessList(), a.harnessVerify()),
+		command.Heading("harness", "Curate the command-line tools that agents may ask to run",
+			a.harnessAdd(), a.harnessList(), a.harnessVerify()),
 		a.approvalsCommand(),
-		command.Heading("rules", "See and revoke the runs that you have allowed always", a.rulesList(), a.rulesRevoke()),
+		command.Heading("rules", "See and revoke the runs that you have allowed always",
+			a.rulesList(), a.rulesRevoke()),
 	}
 }
 
@@ -27,7 +29,8 @@ func (a *app) harnessAdd() *cobra.Command {
 	var entry registry.Entry
 	var replace bool
 	cmd := &cobra.Command{
-		Use: "add [NAME] --wheel FILE --command FILE --subcommand WORDS…", Short: "Pin an installed harness to its wheel and list it in the registry",
+		Use:   "add [NAME] --wheel FILE --command FILE --subcommand WORDS…",
+		Short: "Pin an installed harness to its wheel and list it in the registry",
 		Long: "Pin an installed harness to its wheel and list it in the registry. Nothing is installed or run.\n" +
 			"The name is by default the package's, without cli-anything-. Keep the wheel where it is.",
 		Example: `  authority harness add --wheel ~/harnesses/cli_anything_drawio-1.0.0-py3-none-any.whl \
@@ -52,9 +55,12 @@ func (a *app) harnessAdd() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&entry.Wheel, "wheel", "", "the `file` that was installed")
 	flags.StringVar(&entry.Command, "command", "", "the installed program's `file`")
-	flags.StringArrayVar(&entry.Subcommands, "subcommand", nil, "one to three `words` that agents may ask for; repeat for each")
-	flags.StringArrayVar(&entry.GlobalFlags, "global-flag", nil, "a `flag` allowed before the subcommand: --json, or --project= if it takes a value")
-	flags.StringArrayVar(&entry.ReadPaths, "read-path", nil, "a further `path` that the harness needs to read, such as an app in /opt")
+	flags.StringArrayVar(&entry.Subcommands, "subcommand", nil,
+		"one to three `words` that agents may ask for; repeat for each")
+	flags.StringArrayVar(&entry.GlobalFlags, "global-flag", nil,
+		"a `flag` allowed before the subcommand: --json, or --project= if it takes a value")
+	flags.StringArrayVar(&entry.ReadPaths, "read-path", nil,
+		"a further `path` that the harness needs to read, such as an app in /opt")
 	flags.BoolVar(&entry.Network, "network", false, "let it reach the network, this host's own ports included")
 	flags.IntVar(&entry.TimeoutSeconds, "timeout", registry.DefaultTimeout, "`seconds` after which a run is killed")
 	flags.BoolVar(&replace, "replace", false, "replace the entry of the same name")
@@ -81,7 +87,8 @@ func checkAddition(entry *registry.Entry) (err error) {
 		if *path == "" {
 			return errors.New("a path is empty")
 		}
-		if *path, err = filepath.Abs(*path); err != nil {
+		*path, err = filepath.Abs(*path)
+		if err != nil {
 			return err
 		}
 	}
@@ -98,7 +105,8 @@ type listedHarness struct {
 
 func (a *app) harnessList() *cobra.Command {
 	return command.WithJSON(&cobra.Command{
-		Use: "list", Short: "List the registry's entries, and why any was dropped", Example: "  authority harness list", Args: cobra.NoArgs,
+		Use: "list", Short: "List the registry's entries, and why any was dropped",
+		Example: "  authority harness list", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			listings, err := a.loadRegistry()
 			if err != nil {
@@ -163,7 +171,8 @@ func (a *app) harnessVerify() *cobra.Command {
 				return err
 			}
 			if len(args) == 1 {
-				if listings = slices.DeleteFunc(listings, func(l registry.Listing) bool { return l.Name != args[0] }); len(listings) == 0 {
+				listings = slices.DeleteFunc(listings, func(l registry.Listing) bool { return l.Name != args[0] })
+				if len(listings) == 0 {
 					return fmt.Errorf("the registry has no harness %q; see authority harness list", args[0])
 				}
 			}
@@ -189,7 +198,8 @@ func printVerified(cmd *cobra.Command, listings []registry.Listing, wheel string
 		if errors.Is(err, pin.ErrNoWheel) {
 			err = fmt.Errorf("%w; give --wheel", err)
 		}
-		if rows[i] = (verifiedHarness{Name: listing.Name, Verified: err == nil, Problem: oneLine(err)}); err != nil {
+		rows[i] = verifiedHarness{Name: listing.Name, Verified: err == nil, Problem: oneLine(err)}
+		if err != nil {
 			failed++
 		}
 	}

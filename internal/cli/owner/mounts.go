@@ -52,9 +52,10 @@ func (a *app) mountsCommand() *cobra.Command {
 			case "docker":
 				words = planOf(response).DockerArguments()
 			default:
-				if words, err = planOf(response).BubblewrapArguments(options.network); err != nil {
-					return err
-				}
+				words, err = planOf(response).BubblewrapArguments(options.network)
+			}
+			if err != nil {
+				return err
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), shellescape.QuoteCommand(words))
 			return err
@@ -78,17 +79,22 @@ func (o *mountOptions) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&o.session, "session", "default", "default or maintenance")
 	flags.StringVar(&o.project, "project", "", "`directory` to show a main group, read-only, at /workspace/project")
-	flags.StringArrayVar(&o.extras, "mount", nil, "show `HOST:NAME[:rw]` at /workspace/extra/NAME, if the allowlist permits; may be repeated")
+	flags.StringArrayVar(&o.extras, "mount", nil,
+		"show `HOST:NAME[:rw]` at /workspace/extra/NAME, if the allowlist permits; may be repeated")
 	flags.BoolVar(&o.network, "network", false, "share the host's network with the bubblewrap container")
 	_ = cmd.MarkFlagDirname("project")
-	_ = cmd.RegisterFlagCompletionFunc("session", cobra.FixedCompletions([]string{"default", "maintenance"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("session",
+		cobra.FixedCompletions([]string{"default", "maintenance"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// planMounts has let go of the data directory by the time it returns.
-func (a *app) planMounts(cmd *cobra.Command, folder string, o *mountOptions) (response *pb.PlanMountsResponse, err error) {
+// planMounts holds no lock once it returns, so a long-lived container delays no other command.
+func (a *app) planMounts(cmd *cobra.Command, folder string, o *mountOptions) (*pb.PlanMountsResponse, error) {
+	var response *pb.PlanMountsResponse
+	var err error
 	request := &pb.PlanMountsRequest{Folder: folder, Session: o.session, ByDescriptor: o.byDescriptor}
 	if o.project != "" {
-		if request.Project, err = hostPath(o.project); err != nil {
+		request.Project, err = hostPath(o.project)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -100,7 +106,8 @@ func (a *app) planMounts(cmd *cobra.Command, folder string, o *mountOptions) (re
 		if err != nil {
 			return nil, fmt.Errorf("--mount %q: %w", written, err)
 		}
-		request.AdditionalMounts = append(request.AdditionalMounts, &pb.AdditionalMount{HostPath: extra.HostPath, Name: extra.Name, Writable: extra.Writable})
+		request.AdditionalMounts = append(request.AdditionalMounts,
+			&pb.AdditionalMount{HostPath: extra.HostPath, Name: extra.Name, Writable: extra.Writable})
 	}
 	err = a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) (err error) {
 		response, err = admin.PlanMounts(cmd.Context(), request)
@@ -120,9 +127,12 @@ func hostPath(written string) (string, error) {
 }
 
 func planOf(response *pb.PlanMountsResponse) *mount.Plan {
-	plan := &mount.Plan{Environment: response.GetEnvironment(), User: response.GetUser(), Hidden: response.GetHiddenPaths()}
+	plan := &mount.Plan{
+		Environment: response.GetEnvironment(), User: response.GetUser(), Hidden: response.GetHiddenPaths(),
+	}
 	for _, m := range response.GetMounts() {
-		plan.Mounts = append(plan.Mounts, mount.Mount{Source: m.GetSource(), Target: m.GetTarget(), Writable: m.GetWritable(), Opaque: m.GetOpaque()})
+		plan.Mounts = append(plan.Mounts,
+			mount.Mount{Source: m.GetSource(), Target: m.GetTarget(), Writable: m.GetWritable(), Opaque: m.GetOpaque()})
 	}
 	return plan
 }

@@ -1,7 +1,6 @@
 package mount
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,34 +22,36 @@ var alwaysBlocked = []string{
 	".env", ".netrc", ".npmrc", ".pypirc", "id_rsa", "id_ed25519", "private_key", ".secret",
 }
 
-// allowlist is NanoClaw's mount-allowlist.json. One that is unusable admits nothing.
+// allowlist is NanoClaw's mount-allowlist.json. One that is missing or broken allows nothing.
 type allowlist struct {
-	path     string
-	unusable error
+	path    string
+	missing bool
+	broken  error
 
-	roots           []root
+	roots           []allowedRoot
 	blocked         []string
 	nonMainReadOnly bool
 }
 
-type root struct {
+type allowedRoot struct {
 	hostpath.Resolved
 	writable bool
 }
 
-// CheckAllowlist says why the allowlist at path cannot be used, if it cannot.
-func CheckAllowlist(path string) error { return loadAllowlist(path).unusable }
+// CheckAllowlist says why the allowlist at path cannot be used, if there is one and it cannot.
+func CheckAllowlist(path string) error { return errors.Unwrap(loadAllowlist(path).broken) }
 
 func loadAllowlist(path string) *allowlist {
 	list := &allowlist{path: path}
 	saved, info, err := heldfs.ReadPath(path, heldfs.Rule{MaxBytes: maxAllowlistBytes})
-	switch {
-	case err != nil:
-		list.unusable = err
-	case info.Mode&0o002 != 0:
-		list.unusable = errors.New("anyone may write it; run chmod o-w on it")
-	default:
-		list.unusable = list.parse(saved)
+	if err == nil && info.Mode&0o002 != 0 {
+		err = errors.New("anyone may write it; run chmod o-w on it")
+	} else if err == nil {
+		err = list.parse(saved)
+	}
+	list.missing = errors.Is(err, fs.ErrNotExist)
+	if err != nil && !list.missing {
+		list.broken = fmt.Errorf("the mount allowlist %s is unusable: %w", path, err)
 	}
 	return list
 }
@@ -61,7 +62,7 @@ func (a *allowlist) parse(saved []byte) error {
 	if err != nil {
 		return err
 	}
-	members := require(document, "allowedRoots", "blockedPatterns", "nonMainReadOnly")
+	members, _ := document.Members("allowedRoots", "blockedPatterns", "nonMainReadOnly")
 	a.nonMainReadOnly, _ = members["nonMainReadOnly"].Bool()
 	patterns, _ := members["blockedPatterns"].Array()
 	for _, node := range patterns {
@@ -70,8 +71,8 @@ func (a *allowlist) parse(saved []byte) error {
 	}
 	roots, _ := members["allowedRoots"].Array()
 	for _, node := range roots {
-		fields := require(node, "path")
-		var r root
+		fields, _ := node.Members("path")
+		var r allowedRoot
 		r.writable, _ = fields["allowReadWrite"].Bool()
 		written, ok := fields["path"].String()
 		if path := ExpandHome(written); filepath.IsAbs(path) {
@@ -84,16 +85,6 @@ func (a *allowlist) parse(saved []byte) error {
 	return document.Err()
 }
 
-func require(object jsondoc.Node, keys ...string) map[string]jsondoc.Node {
-	members, ok := object.Members()
-	for _, key := range keys {
-		if ok && !members[key].Present() {
-			object.Faultf("key %q is missing", key)
-		}
-	}
-	return members
-}
-
 // ExpandHome replaces a leading ~ with the home directory.
 func ExpandHome(path string) string {
 	if home, err := os.UserHomeDir(); err == nil && hostpath.Within(path, "~") {
@@ -102,22 +93,18 @@ func ExpandHome(path string) string {
 	return path
 }
 
-// broken says what is wrong with a file that exists.
-func (a *allowlist) broken() error {
-	if a.unusable == nil || errors.Is(a.unusable, fs.ErrNotExist) {
-		return nil
+// rootOf returns the first root that allows source, a path with no link in it.
+func (a *allowlist) rootOf(source string) (allowedRoot, error) {
+	if a.missing {
+		return allowedRoot{}, fmt.Errorf("there is no mount allowlist at %s; "+
+			"write one, or set MOUNT_ALLOWLIST_PATH", a.path)
 	}
-	return fmt.Errorf("the mount allowlist %s is unusable: %w", a.path, a.unusable)
-}
-
-// admit returns the first root that holds source, a path with no link in it.
-func (a *allowlist) admit(source string) (root, error) {
-	if a.unusable != nil {
-		return root{}, cmp.Or(a.broken(), fmt.Errorf("there is no mount allowlist at %s; write one, or set MOUNT_ALLOWLIST_PATH", a.path))
+	if a.broken != nil {
+		return allowedRoot{}, a.broken
 	}
 	for _, pattern := range slices.Concat(alwaysBlocked, a.blocked) {
 		if strings.Contains(source, pattern) {
-			return root{}, fmt.Errorf("%s holds the blocked pattern %q", source, pattern)
+			return allowedRoot{}, fmt.Errorf("%s holds the blocked pattern %q", source, pattern)
 		}
 	}
 	for _, r := range a.roots {
@@ -125,14 +112,13 @@ func (a *allowlist) admit(source string) (root, error) {
 			return r, nil
 		}
 	}
-	return root{}, fmt.Errorf("%s lies under no allowed root; add one to %s", source, a.path)
+	return allowedRoot{}, fmt.Errorf("%s lies under no allowed root; add one to %s", source, a.path)
 }
 
-// agentsMayWrite reports whether a mount could let an agent replace path. While
-// the file is broken, nobody knows.
-func (a *allowlist) agentsMayWrite(path string) bool {
-	if a.unusable != nil {
-		return a.broken() != nil
-	}
-	return slices.ContainsFunc(a.roots, func(r root) bool { return r.writable && hostpath.Within(filepath.Dir(path), r.Real) })
+// agentsMayReplace reports whether a mount could let an agent replace path.
+// While the file is broken its roots are unknown, so the answer is yes.
+func (a *allowlist) agentsMayReplace(path string) bool {
+	return a.broken != nil || slices.ContainsFunc(a.roots, func(r allowedRoot) bool {
+		return r.writable && hostpath.Within(filepath.Dir(path), r.Real)
+	})
 }

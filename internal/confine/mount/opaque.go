@@ -7,78 +7,63 @@ import (
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/protected"
 	"github.com/host-authority/host-authority/internal/core/state"
-	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-// An opaque mount names a path that only the Docker daemon can see, because the
-// authority itself runs in a container. No guard can check it, so it is allowed
-// only while there is nothing to guard.
+const privateContentSetting = "private-content-retained"
 
-const retainedSetting = "private-content-retained"
+var errPrivateContent = errors.New("this data directory has held private content, " +
+	"which rules out unchecked mounts for good")
 
-var errRetained = errors.New("this data directory has held private content, which rules out unchecked mounts for good")
-
-// checkOpaque says why the exception is closed, if it is.
-func (d *draft) checkOpaque() error {
-	config := d.Core.Settings
+// checkOpaqueAllowed decides on an opaque mount: one whose path only the Docker
+// daemon can see, because the authority itself runs in a container. Such a mount
+// cannot be checked, so it is allowed only while there is nothing to protect.
+func (d *draft) checkOpaqueAllowed() error {
 	protects := func(kind protected.Kind) bool {
 		return slices.ContainsFunc(d.protected, func(p protectedPath) bool { return p.Kind == kind })
 	}
 	switch {
-	case config.TessieEnabled:
+	case d.Core.Settings.TessieEnabled:
 		return errors.New("with Tessie on, every mount must be checked")
-	case config.TasksEnabled:
+	case d.Core.Settings.TasksEnabled:
 		return errors.New("with tasks on, every mount must be checked")
 	case protects(protected.Registry):
 		return errors.New("with a harness registry, every mount must be checked")
 	case protects(protected.KeyFile):
 		return errors.New("with a gateway key file, every mount must be checked")
-	}
-	if err := d.checkNothingRetained(); err != nil {
-		return err
+	case d.heldPrivateContent:
+		return errPrivateContent
 	}
 	// What a power did is kept in the database and the log, which are private too.
-	err := audit.NewReader(d.Core.Stores.Authority, audit.Filter{EffectsOnly: true}).Read(func(r *audit.Record) error {
+	effects := audit.NewReader(d.Core.Stores.Authority, audit.Filter{EffectsOnly: true})
+	return effects.Read(func(r *audit.Record) error {
 		if r.Kind == audit.KindGroup || r.Kind == audit.KindService {
 			return nil
 		}
-		return errRetained
+		return errors.Join(errPrivateContent, d.storePrivateContentFlag())
 	})
-	if errors.Is(err, errRetained) {
-		return errors.Join(err, d.rememberRetention())
-	}
-	return err
 }
 
-func (p Planner) checkNothingRetained() error {
-	return p.Core.DB.Read(func(tx *state.Tx) error {
-		retained, err := tx.Setting(retainedSetting)
-		if err == nil && retained != "" {
-			return errRetained
-		}
+// notePrivateContent reports whether the data directory has ever been seen to
+// hold private content, and stores the fact if the Tessie store is the first sign.
+func (p Planner) notePrivateContent() (held bool, err error) {
+	err = p.Core.DB.Read(func(tx *state.Tx) error {
+		flag, err := tx.Setting(privateContentSetting)
+		held = flag != ""
 		return err
 	})
-}
-
-// notePrivateContent closes the exception if the Tessie store holds more than its mask.
-func (p Planner) notePrivateContent() error {
-	if err := p.checkNothingRetained(); err != nil {
-		if errors.Is(err, errRetained) {
-			return nil
-		}
-		return err
+	if err != nil || held {
+		return held, err
 	}
-	empty := true
-	err := p.Core.Stores.Tessie.Scan(func(name string) bool {
-		empty = name == state.MaskDir
-		return empty
+	err = p.Core.Stores.Tessie.Scan(func(name string) bool {
+		held = name != state.MaskDir
+		return !held
 	})
-	if err != nil || empty {
-		return refusal.Storage.Wrap(err)
+	if err != nil || !held {
+		return false, err
 	}
-	return p.rememberRetention()
+	return true, p.storePrivateContentFlag()
 }
 
-func (p Planner) rememberRetention() error {
-	return p.Core.DB.Write(func(tx *state.Tx) error { return tx.SetSetting(retainedSetting, "true") })
+func (p Planner) storePrivateContentFlag() error {
+	return p.Core.DB.Write(func(tx *state.Tx) error { return tx.SetSetting(privateContentSetting, "true") })
 }

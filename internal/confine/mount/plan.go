@@ -7,7 +7,12 @@ package mount
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"path/filepath"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/host-authority/host-authority/internal/base/hostpath"
 	"github.com/host-authority/host-authority/internal/core"
@@ -18,16 +23,17 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-// Places in the container.
+// Mount points in the container.
 const (
 	projectTarget = "/workspace/project"
-	extraTarget   = "/workspace/extra"
+	extrasTarget  = "/workspace/extra"
 	bridgeTarget  = "/usr/local/bin/" + bridgeName
 )
 
 const (
-	bridgeName = "ipc-bridge"
-	maxExtras  = 32
+	bridgeName   = "ipc-bridge"
+	maxExtras    = 32
+	maxPathBytes = 4095
 )
 
 // Request asks for one container's mounts.
@@ -80,7 +86,10 @@ type Planner struct {
 // Plan returns the whole plan or, if any mount is refused, the reason for each.
 // Either way the event log has it.
 func (p Planner) Plan(request Request) (*Plan, error) {
-	event := audit.Event{Kind: audit.KindMount, Action: "plan", Group: request.Folder, Subject: cmp.Or(request.Session, string(ipc.DefaultSession)), By: audit.ByOwner}
+	event := audit.Event{
+		Kind: audit.KindMount, Action: "plan", By: audit.ByOwner,
+		Group: request.Folder, Subject: cmp.Or(request.Session, string(ipc.DefaultSession)),
+	}
 	g, err := p.Core.Groups.Identify(request.Folder)
 	if err != nil {
 		return nil, p.Core.Log.Refuse(event, err)
@@ -109,21 +118,27 @@ type draft struct {
 	hostMounts hostpath.Table
 	protected  []protectedPath
 	allowlist  *allowlist
+
+	heldPrivateContent bool
 }
 
 func (p Planner) plan(g *group.Group, request Request) (*Plan, error) {
 	session, err := ipc.ParseSession(request.Session)
-	if err = cmp.Or(refusal.InvalidRequest.Wrap(err), request.check(g)); err != nil {
+	if err != nil {
+		return nil, refusal.InvalidRequest.Wrap(err)
+	}
+	if err := request.check(g); err != nil {
 		return nil, err
 	}
 	if err := p.Core.Stores.VerifyMask(); err != nil {
 		return nil, err
 	}
-	if err := p.notePrivateContent(); err != nil {
-		return nil, refusal.Storage.Wrap(err)
-	}
 	d := &draft{Planner: p, group: g, session: session, request: request}
 	d.Environment = d.environment()
+	d.heldPrivateContent, err = p.notePrivateContent()
+	if err != nil {
+		return nil, refusal.Storage.Wrap(err)
+	}
 	if err := d.findProtected(); err != nil {
 		return nil, refusal.Storage.Wrap(err)
 	}
@@ -139,7 +154,8 @@ func (p Planner) plan(g *group.Group, request Request) (*Plan, error) {
 func (r Request) check(g *group.Group) error {
 	switch {
 	case len(r.Extras) > maxExtras:
-		return refusal.TooLarge.Errorf("%d additional mounts are asked for, and the limit is %d", len(r.Extras), maxExtras)
+		return refusal.TooLarge.Errorf("%d additional mounts are asked for, and the limit is %d",
+			len(r.Extras), maxExtras)
 	case r.Project != "" && g.Tier != group.Main:
 		return refusal.Denied.Errorf("%s is %s, and only a main group sees the project", g.Folder, g.Tier)
 	case len(r.Extras) > 0 && g.Tier == group.Untrusted:
@@ -147,3 +163,18 @@ func (r Request) check(g *group.Group) error {
 	}
 	return nil
 }
+
+// checkSpelling refuses a path that Docker or a terminal would change.
+func checkSpelling(path string) error {
+	switch {
+	case !filepath.IsAbs(path):
+		return errors.New("the path must be absolute")
+	case len(path) > maxPathBytes:
+		return fmt.Errorf("the path is longer than %d bytes", maxPathBytes)
+	case !utf8.ValidString(path) || strings.ContainsFunc(path, disturbsTerminal) || path != strings.TrimSpace(path):
+		return fmt.Errorf("the path %q holds a control character or invalid UTF-8, or ends in a space; rename it", path)
+	}
+	return nil
+}
+
+func disturbsTerminal(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control) }

@@ -322,7 +322,7 @@ func TestLinkPlantedAfterThePlanIsNotFollowed(t *testing.T) {
 	plan := must(f.Plan(ro(mkdir(t, f.root+"/shared/data/authority"))))
 	expect.OK(t, os.RemoveAll(f.root+"/shared/data"))
 	link(t, f.root+"/shared/data", f.DataDir)
-	_, err := plan.Run(t.Context(), mount.Container{Argv: []string{"true"}, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
+	_, err := plan.Run(t.Context(), []string{"true"}, nil, false)
 	if err == nil || !strings.Contains(err.Error(), "a symbolic link was put in its way") {
 		t.Errorf("got %v", err)
 	}

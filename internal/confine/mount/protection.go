@@ -9,6 +9,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/hostpath"
 	"github.com/host-authority/host-authority/internal/core/protected"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // The programs that the host runs for the authority. No container may change one.
@@ -36,7 +37,8 @@ func (p Planner) Remember() error {
 	if _, err := protected.Remember(p.Core.DB, p.Core.Settings); err != nil {
 		return err
 	}
-	return p.notePrivateContent()
+	_, err := p.notePrivateContent()
+	return refusal.Storage.Wrap(err)
 }
 
 // findProtected fills in the host's mount table and the protected paths.

@@ -37,8 +37,7 @@ func environment(home, tmp string) []string {
 	}
 }
 
-// Arguments is what Run gives bubblewrap, which is to have Environment and the
-// open workspace as descriptor 3.
+// Arguments returns bubblewrap's arguments for spec. They expect the workspace as descriptor 3.
 func Arguments(spec Spec) ([]string, error) {
 	args, err := BaseArguments(spec)
 	if err != nil {
@@ -72,7 +71,7 @@ func BaseArguments(spec Spec) ([]string, error) {
 	for _, path := range v.shown {
 		args = append(args, "--ro-bind", path, path)
 	}
-	for _, link := range v.links {
+	for _, link := range v.symlinks() {
 		args = append(args, "--symlink", link.Target, link.Path)
 	}
 	for _, path := range v.masked {
@@ -101,13 +100,13 @@ func runInBubblewrap(ctx context.Context, spec Spec, stdout, stderr io.Writer) (
 	held := os.NewFile(uintptr(workspace), spec.Workspace.Path())
 	defer held.Close()
 
-	var said head
+	var message outputBuffer
 	rc, err := Bubblewrap{
 		Args: args, Env: Environment(), Files: []*os.File{held}, Network: spec.Network,
-		Stdout: stdout, Stderr: io.MultiWriter(stderr, &said),
+		Stdout: stdout, Stderr: io.MultiWriter(stderr, &message),
 	}.Run(ctx)
 	if errors.Is(err, ErrNotStarted) {
-		return 0, diagnose(string(said.kept))
+		return 0, diagnose(string(message.kept))
 	}
 	return rc, err
 }

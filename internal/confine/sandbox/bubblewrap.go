@@ -19,8 +19,8 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-// killPatience is how long a killed sandbox gets to end and close its output.
-const killPatience = 2 * time.Second
+// killTimeout is how long a killed sandbox gets to end and close its output.
+const killTimeout = 2 * time.Second
 
 // ErrNotStarted means that bubblewrap ended before the program began. If it
 // knew why, it wrote that to standard error.
@@ -45,7 +45,8 @@ func (b Bubblewrap) Run(ctx context.Context) (rc int, err error) {
 		// Bubblewrap dies with the thread that started it, so the thread is kept
 		// until then. It is never unlocked, so Go discards it and its restrictions.
 		runtime.LockOSThread()
-		if err = refusal.SandboxUnavailable.Wrap(errors.Join(sealInherited(), restrictThread(b.Network))); err == nil {
+		err = refusal.SandboxUnavailable.Wrap(errors.Join(closeInheritedOnExec(), restrictThread(b.Network)))
+		if err == nil {
 			rc, err = b.supervise(ctx)
 		}
 	}()
@@ -63,14 +64,15 @@ func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
 		return 0, refusal.SandboxUnavailable.Wrap(err)
 	}
 	defer statusReader.Close()
-	cmd := exec.CommandContext(ctx, program, slices.Concat([]string{"--json-status-fd", strconv.Itoa(3 + len(b.Files))}, b.Args)...)
+	args := slices.Concat([]string{"--json-status-fd", strconv.Itoa(3 + len(b.Files))}, b.Args)
+	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env, cmd.Dir = append([]string{}, b.Env...), "/" // a nil Env would inherit ours
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = b.Stdin, b.Stdout, b.Stderr
 	cmd.ExtraFiles = append(slices.Clone(b.Files), statusWriter)
-	// A terminal's Ctrl-C is for us: we end the sandbox in the order below.
+	// Only watch may kill the sandbox, so bubblewrap gets neither a terminal's Ctrl-C nor exec's signal.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return nil }
-	cmd.WaitDelay = killPatience
+	cmd.WaitDelay = killTimeout
 	err = cmd.Start()
 	_ = statusWriter.Close()
 	if err != nil && ctx.Err() != nil {
@@ -82,14 +84,14 @@ func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
 	watched := make(chan status, 1)
 	go func() { watched <- watch(ctx, statusReader) }()
 	_ = cmd.Wait() // the status below says more
-	_ = statusReader.SetReadDeadline(time.Now().Add(killPatience))
+	_ = statusReader.SetReadDeadline(time.Now().Add(killTimeout))
 
 	switch s := <-watched; {
 	case ctx.Err() != nil && (s.ExitCode == nil || *s.ExitCode == killedStatus):
 		return killedStatus, context.Cause(ctx)
 	case s.ExitCode != nil:
 		return *s.ExitCode, nil
-	case s.whole && (s.PID == 0 || cmd.ProcessState.ExitCode() == 1):
+	case s.complete && (s.PID == 0 || cmd.ProcessState.ExitCode() == 1):
 		return 1, ErrNotStarted
 	}
 	return killedStatus, refusal.Uncertain.Errorf("bubblewrap was ended from outside: %v", cmd.ProcessState)
@@ -99,7 +101,7 @@ func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
 type status struct {
 	PID      int  `json:"child-pid"` // of the sandbox's first process, which waits until this is reported
 	ExitCode *int `json:"exit-code"` // only of a program that started
-	whole    bool // whether the reports were read to their end
+	complete bool // whether the reports were read to their end
 }
 
 // watch reads bubblewrap's reports. When ctx ends it kills the sandbox's first
@@ -120,6 +122,24 @@ func watch(ctx context.Context, reports io.Reader) (s status) {
 	for err == nil && s.ExitCode == nil {
 		err = json.UnmarshalDecode(decoder, &s)
 	}
-	s.whole = errors.Is(err, io.EOF)
+	s.complete = errors.Is(err, io.EOF)
 	return s
 }
+
+// closeInheritedOnExec keeps from every sandbox the descriptors that our
+// parent left open. One on a directory would lead out to the whole host. Those
+// that Go opens later are close-on-exec from the start.
+var closeInheritedOnExec = sync.OnceValue(func() error {
+	dir, err := os.Open("/dev/fd")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	for _, name := range names {
+		if fd, err := strconv.Atoi(name); err == nil && fd > syscall.Stderr {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return err
+})

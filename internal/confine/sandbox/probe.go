@@ -13,13 +13,12 @@ import (
 
 const probeTimeout = 10 * time.Second
 
-// harmless is the program of a probe.
-var harmless = []string{"/bin/sh", "-c", ":"}
+var probeArgv = []string{"/bin/sh", "-c", ":"}
 
 // Probe starts the sandbox that Run would, around a program that does nothing.
 // Its refusal names the cause and the fix.
 func Probe(ctx context.Context, spec Spec) error {
-	spec.Argv, spec.Timeout = harmless, probeTimeout
+	spec.Argv, spec.Timeout = probeArgv, probeTimeout
 	result, err := Run(ctx, spec)
 	switch {
 	case refusal.CodeOf(err) == refusal.Uncertain: // a probe has no effect to be unsure of
@@ -27,9 +26,11 @@ func Probe(ctx context.Context, spec Spec) error {
 	case err != nil:
 		return err
 	case result.TimedOut:
-		return refusal.SandboxUnavailable.Errorf("the sandbox did not start within %v; look for a hung mount among the read paths", probeTimeout)
+		return refusal.SandboxUnavailable.Errorf("the sandbox did not start within %v; "+
+			"look for a hung mount among the read paths", probeTimeout)
 	case result.RC != 0:
-		return refusal.SandboxUnavailable.Errorf("/bin/sh ended with status %d in the sandbox: %s", result.RC, complaint(result.Stderr))
+		return refusal.SandboxUnavailable.Errorf("/bin/sh ended with status %d in the sandbox: %s",
+			result.RC, oneLine(result.Stderr))
 	}
 	return nil
 }
@@ -40,10 +41,10 @@ func ProbeSystem(ctx context.Context) error {
 	if err != nil {
 		return refusal.SandboxUnavailable.Wrap(err)
 	}
-	var said head
-	_, err = Bubblewrap{Args: slices.Concat(args, []string{"--"}, harmless), Stderr: &said}.Run(ctx)
+	var message outputBuffer
+	_, err = Bubblewrap{Args: slices.Concat(args, []string{"--"}, probeArgv), Stderr: &message}.Run(ctx)
 	if errors.Is(err, ErrNotStarted) {
-		return diagnose(string(said.kept))
+		return diagnose(string(message.kept))
 	}
 	return err
 }
@@ -56,32 +57,37 @@ var fixes = []struct {
 	{[]string{"Unknown option", "setuid"}, "install bubblewrap 0.10 or later, not setuid"},
 	{
 		[]string{"RTM_NEWADDR", "uid map", "gid map"},
-		"AppArmor may be restricting user namespaces, as on Ubuntu 24.04: install apparmor-profiles and load its bwrap-userns-restrict profile",
+		"AppArmor may be restricting user namespaces, as on Ubuntu 24.04: " +
+			"install apparmor-profiles and load its bwrap-userns-restrict profile",
 	},
 	{
 		[]string{"mount proc", "make / slave", "pivot_root", "max_user_namespaces:"},
-		"a container is restricting mounts: run the authority on the host, or give Docker --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined",
+		"a container is restricting mounts: run the authority on the host, or give Docker " +
+			"--security-opt seccomp=unconfined --security-opt apparmor=unconfined " +
+			"--security-opt systempaths=unconfined",
 	},
 	{
 		[]string{"namespace"},
-		"user namespaces are not allowed: raise the sysctl user.max_user_namespaces, or in Docker add --security-opt seccomp=unconfined",
+		"user namespaces are not allowed: raise the sysctl user.max_user_namespaces, " +
+			"or in Docker add --security-opt seccomp=unconfined",
 	},
 }
 
-// diagnose turns the message of a bubblewrap that gave up into a refusal.
-func diagnose(said string) error {
-	if strings.Contains(said, "bwrap: execvp ") {
-		return refusal.HarnessFailed.Errorf("%s; check that the program is executable, and that its interpreter is among the read paths", complaint(said))
+// diagnose turns the message of a bubblewrap that could not start into a refusal.
+func diagnose(message string) error {
+	if strings.Contains(message, "bwrap: execvp ") {
+		return refusal.HarnessFailed.Errorf("%s; check that the program is executable, "+
+			"and that its interpreter is among the read paths", oneLine(message))
 	}
 	for _, known := range fixes {
-		if slices.ContainsFunc(known.signs, func(sign string) bool { return strings.Contains(said, sign) }) {
-			return refusal.SandboxUnavailable.Errorf("%s; %s", complaint(said), known.fix)
+		if slices.ContainsFunc(known.signs, func(sign string) bool { return strings.Contains(message, sign) }) {
+			return refusal.SandboxUnavailable.Errorf("%s; %s", oneLine(message), known.fix)
 		}
 	}
-	return refusal.SandboxUnavailable.Errorf("%w: %s", ErrNotStarted, complaint(said))
+	return refusal.SandboxUnavailable.Errorf("%w: %s", ErrNotStarted, oneLine(message))
 }
 
-// complaint fits what a failed program said into an error message.
-func complaint(stderr string) string {
+// oneLine fits a failed program's output into an error message.
+func oneLine(stderr string) string {
 	return printable.Cut(printable.Line(strings.TrimSpace(stderr)), 400)
 }

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"io"
 	"runtime"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -64,7 +63,7 @@ var errTimeout = errors.New("the program ran out of time")
 // With refusal.HarnessFailed or refusal.SandboxUnavailable, nothing ran. If ctx
 // ends first, the error is its cause and the Result holds the output so far.
 func Run(ctx context.Context, spec Spec) (Result, error) {
-	if len(spec.Argv) == 0 || slices.ContainsFunc(spec.Argv, func(arg string) bool { return strings.ContainsRune(arg, 0) }) {
+	if len(spec.Argv) == 0 || strings.ContainsRune(strings.Join(spec.Argv, ""), 0) {
 		return Result{}, refusal.HarnessFailed.Errorf("the command is empty or holds a NUL byte")
 	}
 	if spec.Timeout <= 0 || spec.Timeout > MaxTimeout {
@@ -73,44 +72,41 @@ func Run(ctx context.Context, spec Spec) (Result, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, spec.Timeout, errTimeout)
 	defer cancel()
 
-	var stdout, stderr head
-	rc, err := confine(ctx, spec, &stdout, &stderr)
-	result := Result{RC: rc}
-	var outCut, errCut bool
-	result.Stdout, outCut = stdout.text()
-	result.Stderr, errCut = stderr.text()
-	result.Truncated = outCut || errCut
+	var stdout, stderr outputBuffer
+	rc, err := runConfined(ctx, spec, &stdout, &stderr)
+	outText, outCut := stdout.text()
+	errText, errCut := stderr.text()
+	result := Result{RC: rc, Stdout: outText, Stderr: errText, Truncated: outCut || errCut}
 	if errors.Is(err, errTimeout) {
-		result.TimedOut, err = true, nil
+		result.TimedOut = true
+		return result, nil
 	}
 	return result, err
 }
 
-func confine(ctx context.Context, spec Spec, stdout, stderr io.Writer) (int, error) {
+func runConfined(ctx context.Context, spec Spec, stdout, stderr io.Writer) (int, error) {
 	switch runtime.GOOS {
 	case "linux":
 		return runInBubblewrap(ctx, spec, stdout, stderr)
 	case "darwin":
 		return runInSeatbelt(ctx, spec, stdout, stderr)
 	}
-	return 0, refusal.SandboxUnavailable.Errorf("there is no sandbox for %s; run harnesses on Linux or macOS", runtime.GOOS)
+	return 0, refusal.SandboxUnavailable.Errorf("there is no sandbox for %s; run harnesses on Linux or macOS",
+		runtime.GOOS)
 }
 
-// head keeps the start of a stream and drains the rest, so that a program that
-// says too much is not held up.
-type head struct{ kept []byte }
+// outputBuffer keeps the start of a stream and drains the rest, so that a program that
+// writes too much does not block.
+type outputBuffer struct{ kept []byte }
 
-func (h *head) Write(p []byte) (int, error) {
-	room := MaxOutput + utf8.UTFMax - len(h.kept)
-	h.kept = append(h.kept, p[:min(room, len(p))]...)
+func (b *outputBuffer) Write(p []byte) (int, error) {
+	room := MaxOutput + utf8.UTFMax - len(b.kept)
+	b.kept = append(b.kept, p[:min(room, len(p))]...)
 	return len(p), nil
 }
 
-func (h *head) text() (text string, cut bool) {
-	// Unlike strings.ToValidUTF8 this never shrinks, so a cut stays evident.
-	text = string(h.kept)
-	if !utf8.ValidString(text) {
-		text = string([]rune(text))
-	}
+func (b *outputBuffer) text() (text string, cut bool) {
+	// Unlike strings.ToValidUTF8 this never shortens the text, which would hide that it was cut.
+	text = string([]rune(string(b.kept)))
 	return printable.Cut(text, MaxOutput), len(text) > MaxOutput
 }

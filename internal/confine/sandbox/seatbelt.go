@@ -64,7 +64,7 @@ func seatbeltArguments(spec Spec, v view, scratch string) []string {
 func runInSeatbelt(ctx context.Context, spec Spec, stdout, stderr io.Writer) (int, error) {
 	v, err := spec.view(macSystemPaths)
 	_, detached := spec.Workspace.Attached()
-	if err = errors.Join(err, detached); err != nil {
+	if err := errors.Join(err, detached); err != nil {
 		return 0, refusal.HarnessFailed.Wrap(err)
 	}
 	scratch, err := os.MkdirTemp("", "host-authority-sandbox-")
@@ -72,7 +72,7 @@ func runInSeatbelt(ctx context.Context, spec Spec, stdout, stderr io.Writer) (in
 		defer os.RemoveAll(scratch)
 		scratch, err = filepath.EvalSymlinks(scratch)
 	}
-	if err = errors.Join(err, sealInherited()); err != nil {
+	if err := errors.Join(err, closeInheritedOnExec()); err != nil {
 		return 0, refusal.SandboxUnavailable.Wrap(err)
 	}
 	cmd := exec.CommandContext(ctx, sandboxExec, seatbeltArguments(spec, v, scratch)...)
@@ -80,8 +80,8 @@ func runInSeatbelt(ctx context.Context, spec Spec, stdout, stderr io.Writer) (in
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = killPatience
-	if err = cmd.Start(); err != nil {
+	cmd.WaitDelay = killTimeout
+	if err := cmd.Start(); err != nil {
 		return 0, refusal.SandboxUnavailable.Wrap(err)
 	}
 	_ = cmd.Wait()   // the status below says more

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"fmt"
 	"runtime"
 	"unsafe"
@@ -22,7 +21,7 @@ func ClosesAbstractSockets() bool {
 
 // restrictThread narrows, for good, what the calling thread and its children may do.
 func restrictThread(network bool) error {
-	if err := cmp.Or(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), filterCalls()); err != nil {
+	if err := filterCalls(); err != nil {
 		return fmt.Errorf("cannot filter system calls: %w", err)
 	}
 	if network && ClosesAbstractSockets() {
@@ -33,7 +32,8 @@ func restrictThread(network bool) error {
 	return nil
 }
 
-// The library's own entry points would restrict the whole process.
+// closeAbstractSockets makes the system calls itself, since the library's own
+// entry points would restrict the whole process.
 func closeAbstractSockets() error {
 	ruleset, err := landlock.LandlockCreateRuleset(&landlock.RulesetAttr{Scoped: landlock.ScopeAbstractUnixSocket}, 0)
 	if err != nil {
@@ -46,9 +46,10 @@ func closeAbstractSockets() error {
 // filterCalls refuses the system calls that reach past every namespace: the
 // user's keyrings, and sockets such as vsock, which io_uring could open too.
 func filterCalls() error {
-	// These are little-endian, and have no socketcall to go round the filter.
+	// These architectures are little-endian, and have no socketcall that would bypass the filter.
 	arch, known := map[string]uint32{
-		"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64, "arm": unix.AUDIT_ARCH_ARM, "riscv64": unix.AUDIT_ARCH_RISCV64,
+		"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64,
+		"arm": unix.AUDIT_ARCH_ARM, "riscv64": unix.AUDIT_ARCH_RISCV64,
 	}[runtime.GOARCH]
 	if !known {
 		return fmt.Errorf("there is no filter for %s", runtime.GOARCH)
@@ -61,7 +62,7 @@ func filterCalls() error {
 	)
 	var f filter
 	f.load(archAt)
-	f.unless(arch, unix.SECCOMP_RET_KILL_PROCESS) // another's calls have other numbers
+	f.unless(arch, unix.SECCOMP_RET_KILL_PROCESS) // another architecture numbers its calls differently
 	f.load(numberAt)
 	f.when(unix.BPF_JGE, firstX32Call, absent)
 	for _, call := range []uint32{unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_IO_URING_SETUP} {
@@ -74,8 +75,13 @@ func filterCalls() error {
 	}
 	f = append(f, verdict(unix.SECCOMP_RET_ERRNO|uint32(unix.EAFNOSUPPORT)))
 
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
 	program := unix.SockFprog{Len: uint16(len(f)), Filter: &f[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program))); errno != 0 { //nolint:gosec // as prctl wants it
+	_, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER,
+		uintptr(unsafe.Pointer(&program))) //nolint:gosec // prctl takes the program's address
+	if errno != 0 {
 		return errno
 	}
 	return nil

@@ -3,10 +3,8 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"github.com/host-authority/host-authority/internal/base/hostpath"
 	"github.com/host-authority/host-authority/internal/core/protected"
@@ -24,15 +22,13 @@ var (
 	}
 	networkPaths = []string{
 		"/etc/resolv.conf", "/etc/services", "/etc/protocols",
-		"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/ca-trust", "/etc/ca-certificates/extracted",
+		"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs",
+		"/etc/pki/ca-trust", "/etc/ca-certificates/extracted",
 	}
 )
 
-var (
-	// Other processes and their sockets show in these.
-	liveDirs = []string{"/proc", "/sys", "/dev", "/run"}
-	ownDirs  = []string{"/tmp", Home, WorkspacePath}
-)
+// kernelDirs lead to devices, and to other processes and their sockets.
+var kernelDirs = []string{"/proc", "/sys", "/dev", "/run"}
 
 // view is the part of the host that a sandbox can read.
 type view struct {
@@ -42,7 +38,11 @@ type view struct {
 }
 
 func (spec Spec) view(system []string) (view, error) {
-	hidden, err := hiddenPlaces(spec.Hidden)
+	table, err := hostpath.ReadTable()
+	if err != nil {
+		return view{}, err
+	}
+	hidden, err := table.Locate(slices.Concat(spec.Hidden, protected.WellKnownSecrets()))
 	if err != nil {
 		return view{}, err
 	}
@@ -60,16 +60,51 @@ func (spec Spec) view(system []string) (view, error) {
 		paths = slices.Concat(paths, spec.Argv[:1])
 	}
 	for _, path := range paths {
-		resolved, err := readable(path, hidden)
+		resolved, err := resolveReadPath(path, hidden)
 		if err != nil {
 			return view{}, err
 		}
 		v.show(resolved)
 	}
 	v.shown = hostpath.Outermost(v.shown)
-	v.links = slices.DeleteFunc(v.links, func(link hostpath.Link) bool { return hostpath.Enclosing(link.Path, v.shown) != "" })
-	v.masked = slices.DeleteFunc(hidden, func(path string) bool { return hostpath.Enclosing(path, v.shown) == "" })
+	isShown := func(path string) bool { return hostpath.Enclosing(path, v.shown) != "" }
+	v.links = slices.DeleteFunc(v.links, func(link hostpath.Link) bool { return isShown(link.Path) })
+	v.masked = slices.DeleteFunc(hostpath.Outermost(hidden), func(path string) bool { return !isShown(path) })
 	return v, nil
+}
+
+// symlinks returns the links to make in bubblewrap. None can be made where the
+// sandbox has a directory of its own, as when /home leads to /var/home. Such a
+// link is replaced by one for each entry beneath it, such as /home/alice.
+func (v *view) symlinks() (links []hostpath.Link) {
+	present := slices.Clone(v.shown)
+	for _, link := range v.links {
+		present = append(present, link.Path)
+	}
+	present = slices.Compact(slices.Sorted(slices.Values(append(present, hostpath.Parents(present...)...))))
+	for _, link := range v.links {
+		if ownDirWithin(link.Path) == "" {
+			links = append(links, link)
+			continue
+		}
+		target := hostpath.Real(link.Path)
+		for _, path := range present {
+			if filepath.Dir(path) == target {
+				links = append(links, hostpath.Link{Path: filepath.Join(link.Path, filepath.Base(path)), Target: path})
+			}
+		}
+	}
+	return links
+}
+
+// ownDirWithin returns a directory of the sandbox's own that is dir or lies beneath it, or "".
+func ownDirWithin(dir string) string {
+	for _, own := range []string{"/tmp", Home, WorkspacePath} {
+		if hostpath.Within(own, dir) {
+			return own
+		}
+	}
+	return ""
 }
 
 func (v *view) show(resolved hostpath.Resolved) {
@@ -81,7 +116,7 @@ func (v *view) show(resolved hostpath.Resolved) {
 	}
 }
 
-func readable(path string, hidden []string) (hostpath.Resolved, error) {
+func resolveReadPath(path string, hidden []string) (hostpath.Resolved, error) {
 	if !filepath.IsAbs(path) {
 		return hostpath.Resolved{}, fmt.Errorf("%q is not an absolute path", path)
 	}
@@ -90,48 +125,24 @@ func readable(path string, hidden []string) (hostpath.Resolved, error) {
 		return resolved, err
 	}
 	if !resolved.Info.IsDir() && !resolved.Info.Mode().IsRegular() {
-		return resolved, fmt.Errorf("%s %w", path, errLive)
+		return resolved, fmt.Errorf("%s %w", path, errDeviceOrProcess)
 	}
 	return resolved, CheckReadPath(resolved.Real, hidden)
 }
 
-var errLive = errors.New("would let the sandbox reach a device or another process; name only files and directories of the program")
+var errDeviceOrProcess = errors.New("would let the sandbox reach a device or another process; " +
+	"name only files and directories of the program")
 
 // CheckReadPath says why no sandbox would show path, which has no link in it.
 func CheckReadPath(path string, hidden []string) error {
 	if secret := hostpath.Enclosing(path, hidden); secret != "" {
 		return fmt.Errorf("%s lies in %s, which no sandbox may see; install it elsewhere", path, secret)
 	}
-	if hostpath.Enclosing(path, liveDirs) != "" {
-		return fmt.Errorf("%s %w", path, errLive)
+	if hostpath.Enclosing(path, kernelDirs) != "" {
+		return fmt.Errorf("%s %w", path, errDeviceOrProcess)
 	}
-	for _, own := range ownDirs {
-		if hostpath.Within(own, path) {
-			return fmt.Errorf("%s would cover the sandbox's own %s; name a narrower path", path, own)
-		}
+	if own := ownDirWithin(path); own != "" {
+		return fmt.Errorf("%s would cover the sandbox's own %s; name a narrower path", path, own)
 	}
 	return nil
-}
-
-// hiddenPlaces is every place where one of paths, or a well-known secret, shows.
-func hiddenPlaces(paths []string) ([]string, error) {
-	table, err := hostpath.ReadTable()
-	if err != nil {
-		return nil, err
-	}
-	var places []string
-	for _, path := range slices.Concat(paths, protected.WellKnownSecrets()) {
-		if path == "" {
-			continue
-		}
-		resolved, err := hostpath.Resolve(path)
-		switch {
-		case err == nil:
-			places = append(places, table.Aliases(resolved.Real)...)
-		case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.ELOOP):
-			// With any of those errors, the sandbox cannot reach the path either.
-			return nil, err
-		}
-	}
-	return hostpath.Outermost(places), nil
 }

@@ -94,7 +94,8 @@ func (m memory) add(paths []Path) (changed bool) {
 			}
 		}
 		if len(m[key]) > pruneAbove {
-			m[key] = slices.DeleteFunc(m[key], func(path string) bool { return isGone(path) && !slices.Contains(inUse, path) })
+			obsolete := func(path string) bool { return isGone(path) && !slices.Contains(inUse, path) }
+			m[key] = slices.DeleteFunc(m[key], obsolete)
 		}
 	}
 	return changed

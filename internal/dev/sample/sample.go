@@ -17,6 +17,7 @@ import (
 	"crypto/sha256"
 	_ "embed" // the script
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -33,7 +34,10 @@ const (
 	Book = "notes.txt"
 )
 
-const distInfo = "cli_anything_notes-1.0.0.dist-info"
+const (
+	distInfo = "cli_anything_notes-1.0.0.dist-info"
+	metadata = "Metadata-Version: 2.1\nName: cli-anything-notes\nVersion: 1.0.0\n"
+)
 
 //go:embed notes.sh
 var script string
@@ -52,18 +56,10 @@ type Harness struct {
 func Install(dir string) (*Harness, error) {
 	venv := filepath.Join(dir, "venv")
 	site := filepath.Join(venv, "lib", "python3", "site-packages")
-	members := [][2]string{
-		{"notes/notes.sh", script},
-		{distInfo + "/METADATA", "Metadata-Version: 2.1\nName: cli-anything-notes\nVersion: 1.0.0\n"},
-	}
-	wheel, err := pack(members)
-	if err != nil {
-		return nil, err
-	}
 	h := &Harness{
-		Registry: filepath.Join(dir, "cli-anything.json"), Venv: venv, Script: filepath.Join(site, members[0][0]),
+		Registry: filepath.Join(dir, "cli-anything.json"), Venv: venv, Script: filepath.Join(site, "notes/notes.sh"),
 		Entry: registry.Entry{
-			Name: Name, Package: "cli-anything-notes", Version: "1.0.0", SHA256: fmt.Sprintf("%x", sha256.Sum256(wheel)),
+			Name: Name, Package: "cli-anything-notes", Version: "1.0.0",
 			Wheel:       filepath.Join(dir, "cli_anything_notes-1.0.0-py3-none-any.whl"),
 			Command:     filepath.Join(venv, "bin", "cli-anything-notes"),
 			Subcommands: []string{"add", "show", "echo", "wait", "fail"}, GlobalFlags: []string{"--json", "--book="},
@@ -72,24 +68,25 @@ func Install(dir string) (*Harness, error) {
 	}
 	launcher := "#!/bin/sh\n. " + shellescape.Quote(h.Script) + "\n"
 	launcherSum := sha256.Sum256([]byte(launcher))
-	files := map[string]string{
-		h.Entry.Wheel:                     string(wheel),
-		h.Entry.Command:                   launcher,
-		filepath.Join(venv, "pyvenv.cfg"): "home = /usr/bin\n",
-		filepath.Join(site, distInfo, "RECORD"): fmt.Sprintf("../../../bin/cli-anything-notes,sha256=%s,%d\n",
-			base64.RawURLEncoding.EncodeToString(launcherSum[:]), len(launcher)),
-	}
-	for _, member := range members {
-		files[filepath.Join(site, member[0])] = member[1]
-	}
-	for path, contents := range files {
-		if err := write(path, contents); err != nil {
-			return nil, err
-		}
-	}
-	if err := os.Chmod(h.Entry.Command, 0o700); err != nil { //nolint:gosec // it is a program
+	record := fmt.Sprintf("../../../bin/cli-anything-notes,sha256=%s,%d\n",
+		base64.RawURLEncoding.EncodeToString(launcherSum[:]), len(launcher))
+	var wheel bytes.Buffer
+	archive := zip.NewWriter(&wheel)
+	err := errors.Join(
+		write(h.Script, script),
+		write(filepath.Join(site, distInfo, "METADATA"), metadata),
+		archive.AddFS(os.DirFS(site)),
+		archive.Close(),
+		write(h.Entry.Wheel, wheel.String()),
+		write(filepath.Join(site, distInfo, "RECORD"), record),
+		write(filepath.Join(venv, "pyvenv.cfg"), "home = /usr/bin\n"),
+		write(h.Entry.Command, launcher),
+		os.Chmod(h.Entry.Command, 0o700), //nolint:gosec // it is a program
+	)
+	if err != nil {
 		return nil, err
 	}
+	h.Entry.SHA256 = fmt.Sprintf("%x", sha256.Sum256(wheel.Bytes()))
 	return h, h.WriteRegistry()
 }
 
@@ -115,22 +112,6 @@ func (h *Harness) Pad(files int) error {
 		}
 	}
 	return nil
-}
-
-func pack(members [][2]string) ([]byte, error) {
-	var wheel bytes.Buffer
-	archive := zip.NewWriter(&wheel)
-	for _, member := range members {
-		file, err := archive.Create(member[0])
-		if err != nil {
-			return nil, err
-		}
-		if _, err := file.Write([]byte(member[1])); err != nil {
-			return nil, err
-		}
-	}
-	err := archive.Close()
-	return wheel.Bytes(), err
 }
 
 func write(path, contents string) error {

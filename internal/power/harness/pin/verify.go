@@ -37,13 +37,14 @@ func Fill(entry *registry.Entry) error {
 	}
 	defer w.file.Close()
 	entry.Package, entry.Version, entry.SHA256 = w.name, w.version, w.sha256
-	entry.Name = cmp.Or(entry.Name, strings.TrimPrefix(normalised(w.name), "cli-anything-"))
+	entry.Name = cmp.Or(entry.Name, strings.TrimPrefix(normalizedName(w.name), "cli-anything-"))
 	installation, err := program.Locate(entry.Command, entry.ReadPaths)
 	if err != nil {
 		return err
 	}
 	if installation.Environment == "" && program.HoldsHome(installation.Prefix()) {
-		return fmt.Errorf("%s was installed for the user, where a sandbox's Python does not look; install it in a virtual environment", entry.Command)
+		return fmt.Errorf("%s was installed for the user, where a sandbox's Python does not look; "+
+			"install it in a virtual environment", entry.Command)
 	}
 	if err := w.compare(installation); err != nil {
 		return err
@@ -53,7 +54,7 @@ func Fill(entry *registry.Entry) error {
 }
 
 // Verify checks the entry's wheel against its hash, the installed files against
-// the wheel, and the rest of the environment against the day it was added.
+// the wheel, and the rest of the environment against its digest in the entry.
 func Verify(entry *registry.Entry, installation *program.Installation) error {
 	if entry.Wheel == "" {
 		return ErrNoWheel
@@ -66,7 +67,7 @@ func Verify(entry *registry.Entry, installation *program.Installation) error {
 	switch {
 	case w.sha256 != entry.SHA256:
 		return fmt.Errorf("%s has sha256 %s, not the pinned %s", entry.Wheel, w.sha256, entry.SHA256)
-	case normalised(w.name) != normalised(entry.Package) || w.version != entry.Version:
+	case normalizedName(w.name) != normalizedName(entry.Package) || w.version != entry.Version:
 		return fmt.Errorf("the wheel holds %s %s, not %s %s", w.name, w.version, entry.Package, entry.Version)
 	}
 	if err := w.compare(installation); err != nil || entry.InstalledSHA256 == "" {
@@ -74,8 +75,8 @@ func Verify(entry *registry.Entry, installation *program.Installation) error {
 	}
 	digest, err := digestOf(installation)
 	if err == nil && digest != entry.InstalledSHA256 {
-		return errors.New("the wheel's files match, but a dependency, a compiled file or something else in the environment " +
-			"has changed since it was added; if that was you, run harness add --replace")
+		return errors.New("the wheel's files match, but a dependency, a compiled file or something else " +
+			"in the environment has changed since it was added; if that was you, run harness add --replace")
 	}
 	return err
 }
@@ -97,13 +98,14 @@ func (w *wheel) compare(installation *program.Installation) error {
 		return err == nil
 	})
 	if found < 0 {
-		return fmt.Errorf("%s %s is not installed under %s; install this wheel in a virtual environment and name the command in its bin",
+		return fmt.Errorf("%s %s is not installed under %s; "+
+			"install this wheel in a virtual environment and name the command in its bin",
 			w.name, w.version, installation.Prefix())
 	}
 	site := sites[found]
 
 	var differences []string
-	installed, packages := map[string]bool{}, map[string]bool{}
+	installed, packages := map[string]bool{}, map[string]bool{} // the wheel's files and package directories
 	for _, member := range w.members {
 		if strings.HasPrefix(member.Name, w.distInfo+"/RECORD") {
 			continue // installers rewrite it
@@ -113,7 +115,8 @@ func (w *wheel) compare(installation *program.Installation) error {
 			continue
 		}
 		installed[path] = true
-		if dir := filepath.Dir(path); scheme == "purelib" && dir != site && !strings.HasPrefix(member.Name, w.distInfo) {
+		dir := filepath.Dir(path)
+		if scheme == "purelib" && dir != site && !strings.HasPrefix(member.Name, w.distInfo) {
 			packages[dir] = true
 		}
 		if err := compareMember(member, path, scheme == "scripts"); err != nil {
@@ -130,7 +133,7 @@ func (w *wheel) compare(installation *program.Installation) error {
 			}
 		}
 	}
-	if command := installation.Executable(); !installed[command] {
+	if command := installation.Executable; !installed[command] {
 		if err := compareLauncher(command, site, w.distInfo); err != nil {
 			differences = append(differences, err.Error())
 		}
@@ -150,7 +153,8 @@ func (w *wheel) destination(member, site, prefix string) (path, scheme string) {
 	if !isData {
 		return filepath.Join(site, member), "purelib"
 	}
-	switch scheme, rest, _ = strings.Cut(rest, "/"); scheme {
+	scheme, rest, _ = strings.Cut(rest, "/")
+	switch scheme {
 	case "purelib", "platlib":
 		return filepath.Join(site, rest), "purelib"
 	case "scripts":
@@ -172,11 +176,11 @@ func compareMember(member *zip.File, path string, script bool) error {
 	const placeholder = "#!python"
 	start, _ := packed.Peek(len(placeholder))
 	rewritten := script && string(start) == placeholder
-	want, err := sum(packed, rewritten)
+	want, err := hashContents(packed, rewritten)
 	if err != nil {
 		return fmt.Errorf("the wheel's %s: %w", member.Name, err)
 	}
-	got, err := sumOfFile(path, rewritten)
+	got, err := hashFile(path, rewritten)
 	if err == nil && !bytes.Equal(got, want) {
 		return fmt.Errorf("%s differs", path)
 	}
@@ -200,14 +204,14 @@ func compareLauncher(command, site, distInfo string) error {
 	if row < 0 {
 		return fmt.Errorf("%s is not a command of this package", command)
 	}
-	got, err := sumOfFile(command, false)
+	got, err := hashFile(command, false)
 	if err == nil && "sha256="+base64.RawURLEncoding.EncodeToString(got) != rows[row][1] {
 		return fmt.Errorf("%s differs from what the installer wrote", command)
 	}
 	return err
 }
 
-func sumOfFile(path string, skipLine bool) ([]byte, error) {
+func hashFile(path string, skipFirstLine bool) ([]byte, error) {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is missing", path)
@@ -217,12 +221,12 @@ func sumOfFile(path string, skipLine bool) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	return sum(bufio.NewReader(file), skipLine)
+	return hashContents(bufio.NewReader(file), skipFirstLine)
 }
 
-func sum(contents *bufio.Reader, skipLine bool) ([]byte, error) {
-	if skipLine {
-		_, _ = contents.ReadSlice('\n') // a longer line is left to differ
+func hashContents(contents *bufio.Reader, skipFirstLine bool) ([]byte, error) {
+	if skipFirstLine {
+		_, _ = contents.ReadSlice('\n') // a line too long for the buffer makes the hashes differ
 	}
 	hash := sha256.New()
 	_, err := io.Copy(hash, contents)

@@ -16,7 +16,7 @@ import (
 	"strings"
 )
 
-// maxUnpackedBytes bounds the work that a wheel can cause.
+// These bound the work that a wheel can cause.
 const (
 	maxUnpackedBytes = 4 << 30
 	maxMetadataBytes = 1 << 20
@@ -66,11 +66,12 @@ func (w *wheel) read() error {
 		if !fs.ValidPath(member.Name) {
 			return fmt.Errorf("its member %q lies outside the installation", member.Name)
 		}
-		if unpacked += min(member.UncompressedSize64, maxUnpackedBytes+1); unpacked > maxUnpackedBytes {
+		unpacked += min(member.UncompressedSize64, maxUnpackedBytes+1) // min prevents an overflow
+		if unpacked > maxUnpackedBytes {
 			return fmt.Errorf("it unpacks to more than %d bytes", maxUnpackedBytes)
 		}
 		w.members = append(w.members, member)
-		if described, _ := path.Match("*.dist-info/METADATA", member.Name); described {
+		if isMetadata, _ := path.Match("*.dist-info/METADATA", member.Name); isMetadata {
 			if err := w.readMetadata(member); err != nil {
 				return err
 			}
@@ -99,5 +100,7 @@ func (w *wheel) readMetadata(member *zip.File) error {
 
 var separators = regexp.MustCompile(`[-_.]+`)
 
-// normalised is a package's name as Python's packaging compares it.
-func normalised(name string) string { return separators.ReplaceAllString(strings.ToLower(name), "-") }
+// normalizedName is a package's name as Python's packaging compares it.
+func normalizedName(name string) string {
+	return separators.ReplaceAllString(strings.ToLower(name), "-")
+}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
-	"github.com/host-authority/host-authority/internal/base/hostpath"
 )
 
 const (
@@ -24,163 +23,127 @@ const (
 )
 
 // Digest covers the names, modes, contents and link targets of an installation.
+// Registries and rules store digests, so how one is computed must not change.
 type Digest [sha256.Size]byte
 
-// Digester makes digests of one installation. It looks at every file each
+// Digester makes digests of one installation. It examines every file each
 // time, and reads only those that may have changed. Its zero value is ready.
 type Digester struct {
-	mu    sync.Mutex
-	roots map[string]*node
+	mu   sync.Mutex
+	sums map[fileVersion]Digest // from the last digest
+}
+
+// fileVersion differs after any change to a file whose ctime was older than settleTime.
+type fileVersion struct {
+	id            heldfs.ID
+	size, changed int64
 }
 
 // Digest returns the installation's digest as of now.
 func (d *Digester) Digest(i *Installation) (Digest, error) { return d.digest(i.Own, time.Now()) }
 
-// DigestTree is the digest of the one file or directory at path.
-func DigestTree(path string) (Digest, error) {
-	return new(Digester).digest([]string{hostpath.Real(path)}, time.Now())
-}
+// DigestTree is the digest of the one file or directory at path, which has no link in it.
+func DigestTree(path string) (Digest, error) { return new(Digester).digest([]string{path}, time.Now()) }
 
 func (d *Digester) digest(paths []string, now time.Time) (Digest, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	scan := scan{settledBefore: now.Add(-settleTime)}
-	roots := make(map[string]*node, len(paths))
-	hash := sha256.New()
-	// After a failure, a directory's sum may no longer match its children's.
-	known := d.roots
-	d.roots = nil
+	w := walk{settledBefore: now.Add(-settleTime), earlier: d.sums, sums: make(map[fileVersion]Digest, len(d.sums))}
+	var listing []byte
 	for _, path := range paths {
-		root := known[path]
-		if root == nil {
-			root = &node{name: filepath.Base(path)}
-		}
 		parent, err := heldfs.Open(filepath.Dir(path))
 		if err != nil {
 			return Digest{}, err
 		}
-		err = scan.update(parent, root, 0)
+		sum, err := w.sum(parent, filepath.Base(path), 0)
 		parent.Close()
 		if err != nil {
 			return Digest{}, err
 		}
-		roots[path] = root
-		_, _ = fmt.Fprintf(hash, "%s\x00%s", path, root.sum[:])
+		listing = appendEntry(listing, path, sum)
 	}
-	d.roots = roots
-	return Digest(hash.Sum(nil)), nil
+	d.sums = w.sums
+	return sha256.Sum256(listing), nil
 }
 
-// stamp is what must be unchanged for a file's sum or a directory's names to be reused.
-type stamp struct {
-	id            heldfs.ID
-	size, changed int64
-}
-
-type node struct {
-	name     string
-	stamp    stamp // zero while it proves nothing
-	sum      Digest
-	children []node // in order of name
-}
-
-type scan struct {
+// walk is one pass over an installation.
+type walk struct {
 	settledBefore time.Time
+	earlier, sums map[fileVersion]Digest
 	files         int
 }
 
-// update brings n, an entry of parent, up to date.
-func (s *scan) update(parent *heldfs.Dir, n *node, depth int) error {
-	if s.files++; s.files > maxFiles || depth > maxDepth {
-		return fmt.Errorf("%s: an installation has at most %d files, %d directories deep", parent.Join(n.name), maxFiles, maxDepth)
+func (w *walk) sum(parent *heldfs.Dir, name string, depth int) (Digest, error) {
+	w.files++
+	if w.files > maxFiles || depth > maxDepth {
+		return Digest{}, fmt.Errorf("%s: an installation has at most %d files, %d directories deep",
+			parent.Join(name), maxFiles, maxDepth)
 	}
-	info, err := parent.Lstat(n.name)
+	info, err := parent.Lstat(name)
 	if err != nil {
-		return err
+		return Digest{}, err
 	}
-	current := stamp{id: info.ID, size: info.Size, changed: info.Changed.UnixNano()}
-	unchanged := n.stamp == current
-	switch {
-	case info.Mode.IsDir():
-		err = s.updateDir(parent, n, info, unchanged, depth)
-	case !unchanged:
-		n.children = nil
-		n.sum, err = sumOfFile(parent, n.name, info)
+	version := fileVersion{id: info.ID, size: info.Size, changed: info.Changed.UnixNano()}
+	sum, known := w.earlier[version]
+	if !known {
+		contents, err := w.contents(parent, name, info, depth)
+		if errors.Is(err, fs.ErrPermission) {
+			// The harness may still be able to run what the authority may not read.
+			contents = fmt.Appendf(nil, "unreadable %v", version)
+		} else if err != nil {
+			return Digest{}, err
+		}
+		sum = sha256.Sum256(append(fmt.Appendf(nil, "%o\x00", info.Mode), contents...))
 	}
-	if err != nil && errors.Is(err, fs.ErrPermission) {
-		// The program may still be able to run what we may not read.
-		*n = node{name: n.name, sum: sumOf(info, fmt.Appendf(nil, "unreadable %v", current))}
-		return nil
+	// A directory's ctime says nothing of the files in it.
+	if !info.Mode.IsDir() && info.Changed.Before(w.settledBefore) {
+		w.sums[version] = sum
 	}
-	if n.stamp = current; !info.Changed.Before(s.settledBefore) {
-		n.stamp = stamp{}
-	}
-	return err
+	return sum, nil
 }
 
-func (s *scan) updateDir(parent *heldfs.Dir, n *node, info heldfs.Info, unchanged bool, depth int) error {
-	dir, err := parent.OpenDir(n.name)
+// contents is a directory's listing, a link's target or a file's hash.
+func (w *walk) contents(parent *heldfs.Dir, name string, info heldfs.Info, depth int) ([]byte, error) {
+	switch info.Mode.Type() {
+	case fs.ModeDir:
+		return w.listing(parent, name, depth)
+	case fs.ModeSymlink:
+		target, err := parent.Readlink(name)
+		return []byte(target), err
+	case fs.ModeSocket:
+		return nil, fmt.Errorf("%s is a socket, which a harness could connect to even on a read-only mount",
+			parent.Join(name))
+	}
+	hash, err := parent.SHA256(name, info)
+	return hash[:], err
+}
+
+func (w *walk) listing(parent *heldfs.Dir, name string, depth int) ([]byte, error) {
+	dir, err := parent.OpenDir(name)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer dir.Close()
-	if !unchanged {
-		if err := n.list(dir); err != nil {
-			return err
-		}
-	}
-	for i := range n.children {
-		child := &n.children[i]
-		before := child.sum
-		if err := s.update(dir, child, depth+1); err != nil {
-			return err
-		}
-		unchanged = unchanged && child.sum == before
-	}
-	if !unchanged {
-		var listing []byte
-		for _, child := range n.children {
-			listing = append(append(append(listing, child.name...), 0), child.sum[:]...)
-		}
-		n.sum = sumOf(info, listing)
-	}
-	return nil
-}
-
-// list makes n's children the entries of dir, keeping what is known of each.
-func (n *node) list(dir *heldfs.Dir) error {
 	var names []string
-	err := dir.Scan(func(name string) bool {
+	err = dir.Scan(func(name string) bool {
 		names = append(names, name)
 		return len(names) <= maxFiles
 	})
+	if err != nil {
+		return nil, err
+	}
 	slices.Sort(names)
-	known := n.children
-	n.children = make([]node, len(names))
-	for i, name := range names {
-		for len(known) > 0 && known[0].name < name {
-			known = known[1:]
+	var listing []byte
+	for _, name := range names {
+		sum, err := w.sum(dir, name, depth+1)
+		if err != nil {
+			return nil, err
 		}
-		if n.children[i].name = name; len(known) > 0 && known[0].name == name {
-			n.children[i] = known[0]
-		}
+		listing = appendEntry(listing, name, sum)
 	}
-	return err
+	return listing, nil
 }
 
-func sumOfFile(parent *heldfs.Dir, name string, info heldfs.Info) (Digest, error) {
-	switch info.Mode.Type() {
-	case fs.ModeSymlink:
-		target, err := parent.Readlink(name)
-		return sumOf(info, []byte(target)), err
-	case fs.ModeSocket:
-		return Digest{}, fmt.Errorf("%s is a socket, which a harness could connect to even on a read-only mount", parent.Join(name))
-	default:
-		contents, err := parent.SHA256(name, info)
-		return sumOf(info, contents[:]), err
-	}
-}
-
-func sumOf(info heldfs.Info, contents []byte) Digest {
-	return sha256.Sum256(append(fmt.Appendf(nil, "%o\x00", info.Mode), contents...))
+func appendEntry(listing []byte, name string, sum Digest) []byte {
+	return append(append(listing, name+"\x00"...), sum[:]...)
 }

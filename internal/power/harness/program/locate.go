@@ -3,8 +3,8 @@
 package program
 
 import (
-	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -18,7 +18,7 @@ import (
 
 const (
 	maxInterpreters = 4 // the kernel's own limit on scripts that run scripts
-	headBytes       = 4096
+	startBytes      = 4096
 )
 
 // Installation is a command and all that comes with it.
@@ -27,12 +27,12 @@ type Installation struct {
 	Environment string
 	// ReadPaths is what a sandbox must show.
 	ReadPaths []string
-	// Real is ReadPaths with links resolved, and Links are those links.
-	Real, Links []string
+	// Real is ReadPaths with links resolved.
+	Real []string
 	// Own is the part of Real that the digest covers: all but Python's standard library.
 	Own []string
-
-	executable string // the command with links resolved
+	// Executable is the command with links resolved.
+	Executable string
 }
 
 // Locate finds the installation of command, which needs readPaths as well. On
@@ -41,47 +41,46 @@ func Locate(command string, readPaths []string) (*Installation, error) {
 	i := &Installation{}
 	err := i.addExecutable(command, maxInterpreters)
 	for _, path := range readPaths {
-		if _, pathErr := i.add(path); err == nil {
-			err = pathErr
-		}
+		_, pathErr := i.addOwn(path)
+		err = errors.Join(err, pathErr)
 	}
 	if i.Environment == "" {
 		for _, site := range i.SitePackages() {
-			_, _ = i.add(site) // it was there a moment ago, and Digest checks again
+			_, _ = i.addOwn(site) // it was there a moment ago, and Digest checks again
 		}
 	}
 	i.Real, i.Own = hostpath.Outermost(i.Real), hostpath.Outermost(i.Own)
 	return i, err
 }
 
-// Executable is the command with links resolved.
-func (i *Installation) Executable() string { return i.executable }
-
 // Prefix is the directory that the command's package was installed under.
-func (i *Installation) Prefix() string { return grandparent(i.executable) }
+func (i *Installation) Prefix() string { return grandparent(i.Executable) }
 
 // SitePackages lists the directories of Python packages under the prefix.
-func (i *Installation) SitePackages() (sites []string) {
-	if i.executable == "" {
+func (i *Installation) SitePackages() []string {
+	lib := filepath.Join(i.Prefix(), "lib")
+	if i.Executable == "" || lib == "/usr/lib" { // the system's packages count as part of the system
 		return nil
 	}
-	lib := filepath.Join(i.Prefix(), "lib")
-	if lib == "/usr/lib" {
-		return nil // the system's own packages, like the rest of the system
-	}
+	return findInPythonDirs(lib, "site-packages", "dist-packages")
+}
+
+// findInPythonDirs lists each lib/python*/NAME that exists.
+func findInPythonDirs(lib string, names ...string) (found []string) {
 	versions, _ := os.ReadDir(lib)
 	for _, version := range versions {
-		for _, name := range []string{"site-packages", "dist-packages"} {
-			if site := filepath.Join(lib, version.Name(), name); strings.HasPrefix(version.Name(), "python") && exists(site) {
-				sites = append(sites, site)
+		for _, name := range names {
+			path := filepath.Join(lib, version.Name(), name)
+			if strings.HasPrefix(version.Name(), "python") && exists(path) {
+				found = append(found, path)
 			}
 		}
 	}
-	return sites
+	return found
 }
 
 func (i *Installation) addExecutable(path string, interpreters int) error {
-	resolved, err := i.add(path)
+	resolved, err := i.addOwn(path)
 	if err != nil {
 		return err
 	}
@@ -89,7 +88,7 @@ func (i *Installation) addExecutable(path string, interpreters int) error {
 		return fmt.Errorf("%s is not an executable file", path)
 	}
 	executable := resolved.Real
-	i.executable = cmp.Or(i.executable, executable)
+	i.Executable = cmp.Or(i.Executable, executable)
 	if err := i.addEnvironment(resolved); err != nil {
 		return err
 	}
@@ -115,20 +114,18 @@ var pythonHome = regexp.MustCompile(`(?m)^home\s*=\s*(/.*?)\s*$`)
 // A conda environment counts only where there is none, since otherwise it just
 // lends its Python.
 func (i *Installation) addEnvironment(resolved hostpath.Resolved) error {
-	roots := []string{grandparent(resolved.Real)}
-	for _, link := range resolved.Links {
-		roots = append(roots, grandparent(link.Path))
-	}
 	for _, marker := range []string{"pyvenv.cfg", "conda-meta"} {
-		for _, root := range roots {
-			if slices.Contains(i.Own, root) || marker == "conda-meta" && i.Environment != "" || !exists(filepath.Join(root, marker)) {
+		for _, path := range resolved.Paths() {
+			root := grandparent(path)
+			onlyLendsPython := marker == "conda-meta" && i.Environment != ""
+			if onlyLendsPython || slices.Contains(i.Own, root) || !exists(filepath.Join(root, marker)) {
 				continue
 			}
 			i.Environment = cmp.Or(i.Environment, root)
-			if home := pythonHome.FindSubmatch(head(filepath.Join(root, marker))); home != nil {
+			if home := pythonHome.FindSubmatch(readStart(filepath.Join(root, marker))); home != nil {
 				i.showPython(filepath.Dir(string(home[1])))
 			}
-			if _, err := i.add(root); err != nil {
+			if _, err := i.addOwn(root); err != nil {
 				return err
 			}
 		}
@@ -140,13 +137,8 @@ func (i *Installation) addEnvironment(resolved hostpath.Resolved) error {
 // the prefix also holds its owner's own files, it shows the libraries alone.
 func (i *Installation) showPython(prefix string) {
 	lib := filepath.Join(prefix, "lib")
-	if prefix == "/" || prefix == "/usr" || slices.Contains(i.ReadPaths, prefix) {
-		return
-	}
-	versions, _ := os.ReadDir(lib)
-	if !slices.ContainsFunc(versions, func(version os.DirEntry) bool {
-		return strings.HasPrefix(version.Name(), "python") && exists(filepath.Join(lib, version.Name(), "os.py"))
-	}) {
+	alreadyShown := prefix == "/" || prefix == "/usr" || slices.Contains(i.ReadPaths, prefix)
+	if alreadyShown || findInPythonDirs(lib, "os.py") == nil {
 		return
 	}
 	if HoldsHome(hostpath.Real(prefix)) {
@@ -162,7 +154,8 @@ func HoldsHome(path string) bool {
 	return hostpath.Within(filepath.Join(hostpath.Real(home), ".local"), path)
 }
 
-func (i *Installation) add(path string) (hostpath.Resolved, error) {
+// addOwn shows path to the sandbox, and has the digest cover it.
+func (i *Installation) addOwn(path string) (hostpath.Resolved, error) {
 	resolved, err := i.show(path)
 	if err == nil {
 		i.Own = append(i.Own, resolved.Real)
@@ -173,9 +166,6 @@ func (i *Installation) add(path string) (hostpath.Resolved, error) {
 func (i *Installation) show(path string) (hostpath.Resolved, error) {
 	resolved, err := hostpath.Resolve(path)
 	i.ReadPaths, i.Real = append(i.ReadPaths, path), append(i.Real, resolved.Real)
-	for _, link := range resolved.Links {
-		i.Links = append(i.Links, link.Path)
-	}
 	return resolved, err
 }
 
@@ -187,7 +177,7 @@ var (
 )
 
 func interpreterOf(executable string) string {
-	start := head(executable)
+	start := readStart(executable)
 	for _, form := range []*regexp.Regexp{trampoline, shebang} {
 		if match := form.FindSubmatch(start); match != nil {
 			return string(match[1])
@@ -196,8 +186,8 @@ func interpreterOf(executable string) string {
 	return ""
 }
 
-// head is the start of the regular file at path, or nil.
-func head(path string) []byte {
+// readStart returns the start of the regular file at path, or nil.
+func readStart(path string) []byte {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
@@ -206,9 +196,8 @@ func head(path string) []byte {
 		return nil
 	}
 	defer file.Close()
-	var start bytes.Buffer
-	_, _ = io.CopyN(&start, file, headBytes) // most files end sooner
-	return start.Bytes()
+	start, _ := io.ReadAll(io.LimitReader(file, startBytes))
+	return start
 }
 
 func exists(path string) bool {

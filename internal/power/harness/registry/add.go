@@ -36,7 +36,7 @@ func (f *File) Add(entry *Entry, replace bool) error {
 		return err
 	}
 	defer dir.Close()
-	// Or one of two commands at once would undo the other.
+	// Without the lock, one of two simultaneous additions would be lost.
 	if err := dir.Control("lock", func(fd int) error { return unix.Flock(fd, unix.LOCK_EX) }); err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func (f *File) Add(entry *Entry, replace bool) error {
 	if err != nil {
 		return err
 	}
-	edited, index, err := with(saved, entry, replace)
+	edited, index, err := insertEntry(saved, entry, replace)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -63,8 +63,8 @@ func (f *File) Add(entry *Entry, replace bool) error {
 	return dir.Replace(filepath.Base(path), edited)
 }
 
-// with is the saved registry with entry in it, at index.
-func with(saved []byte, entry *Entry, replace bool) (edited []byte, index int, err error) {
+// insertEntry returns the saved registry with entry in it, and its index there.
+func insertEntry(saved []byte, entry *Entry, replace bool) (edited []byte, index int, err error) {
 	listings, err := Parse(saved)
 	if err != nil {
 		return nil, 0, err
@@ -81,7 +81,8 @@ func with(saved []byte, entry *Entry, replace bool) (edited []byte, index int, e
 	if err != nil {
 		return nil, 0, err
 	}
-	switch index = slices.IndexFunc(listings, func(l Listing) bool { return l.Name == entry.Name }); {
+	index = slices.IndexFunc(listings, func(l Listing) bool { return l.Name == entry.Name })
+	switch {
 	case index < 0:
 		index, doc.Harnesses = len(listings), append(doc.Harnesses, encoded)
 	case replace:
@@ -93,7 +94,7 @@ func with(saved []byte, entry *Entry, replace bool) (edited []byte, index int, e
 	return append(edited, '\n'), index, err
 }
 
-// withoutPositions words faults for an entry that is in no file yet.
+// withoutPositions drops lines and columns, which mean nothing for an entry that is in no file yet.
 func withoutPositions(err error) error {
 	faults, ok := errors.AsType[jsondoc.Faults](err)
 	if !ok {

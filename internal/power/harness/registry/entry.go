@@ -18,16 +18,11 @@ import (
 	"github.com/host-authority/host-authority/internal/base/printable"
 )
 
-// Limits on an entry. Lengths are in characters.
+// Limits on an entry.
 const (
 	DefaultTimeout = 60 // seconds
 	MaxTimeout     = 120
-
-	maxListed     = 32
-	maxSubcommand = 64
-	maxPath       = 400
-	maxPackage    = 128
-	maxVersion    = 64
+	maxListed      = 32
 )
 
 // Entry is one curated harness. An Entry from this package is valid and is never modified.
@@ -76,33 +71,32 @@ func (e *Entry) Allows(subcommand string, globalFlags []string) error {
 
 // A form is what a string must look like.
 type form struct {
-	valid func(string) bool
-	wants string
+	pattern  *regexp.Regexp
+	maxRunes int
+	wants    string // completes "must be"
 }
 
-func pattern(expression string, most int, wants string) form {
-	matches := regexp.MustCompile(expression).MatchString
-	return form{wants: wants, valid: func(s string) bool { return utf8.RuneCountInString(s) <= most && matches(s) }}
+func newForm(pattern string, maxRunes int, wants string) form {
+	return form{regexp.MustCompile(pattern), maxRunes, wants}
 }
 
-const token = `[A-Za-z0-9][A-Za-z0-9:._-]*` //nolint:gosec // a word of a subcommand
+const subcommandWord = `[A-Za-z0-9][A-Za-z0-9:._-]*`
 
 var (
-	nameForm       = pattern(`^[a-z0-9][a-z0-9-]*$`, 31, "1 to 31 lowercase letters, digits or -, not starting with -")
-	packageForm    = pattern(`(?s).`, maxPackage, "1 to 128 characters")
-	versionForm    = pattern(`(?s).`, maxVersion, "1 to 64 characters")
-	pathForm       = pattern(`^/[^\x00]*$`, maxPath, "an absolute path of at most 400 characters")
-	flagForm       = pattern(`^--?[A-Za-z0-9][A-Za-z0-9_-]*=?$`, 64, "a switch such as --json, or a name and = such as --project=")
-	subcommandForm = pattern(`^`+token+`( `+token+`){0,2}$`, maxSubcommand,
+	nameForm    = newForm(`^[a-z0-9][a-z0-9-]*$`, 31, "1 to 31 lowercase letters, digits or -, not starting with -")
+	packageForm = newForm(`(?s).`, 128, "1 to 128 characters")
+	versionForm = newForm(`(?s).`, 64, "1 to 64 characters")
+	pathForm    = newForm(`^/[^\x00]*$`, 400, "an absolute path of at most 400 characters")
+	flagForm    = newForm(`^--?[A-Za-z0-9][A-Za-z0-9_-]*=?$`, 64,
+		"a switch such as --json, or a name and = such as --project=")
+	subcommandForm = newForm(`^`+subcommandWord+`( `+subcommandWord+`){0,2}$`, 64,
 		"one to three words of letters, digits and :._- with one space between them, 64 characters at most")
-	digestForm = form{wants: "64 lowercase hexadecimal digits", valid: func(s string) bool {
-		return len(s) == 2*sha256.Size && strings.Trim(s, "0123456789abcdef") == ""
-	}}
+	digestForm = newForm(`^[0-9a-f]{64}$`, 64, "64 lowercase hexadecimal digits")
 )
 
 func (f form) one(node jsondoc.Node) string {
 	value, ok := node.String()
-	if ok && !f.valid(value) {
+	if ok && (utf8.RuneCountInString(value) > f.maxRunes || !f.pattern.MatchString(value)) {
 		node.Faultf("%s must be %s", printable.Quote(printable.Cut(value, 80)), f.wants)
 	}
 	return value
@@ -131,14 +125,9 @@ var (
 // ignored, as the contract has it, but is reported in case it is misspelt.
 func parseEntry(node jsondoc.Node) Listing {
 	node = node.Isolate()
-	members, ok := node.Members()
+	members, ok := node.Members(requiredKeys...)
 	if !ok {
 		return Listing{Dropped: node.Err()}
-	}
-	for _, key := range requiredKeys {
-		if !members[key].Present() {
-			node.Faultf("key %q is missing", key)
-		}
 	}
 	members["env"].Faultf("is forbidden: a harness gets the sandbox's fixed environment and no credentials")
 	entry := &Entry{

@@ -78,7 +78,8 @@ func (l *Listing) checkShowsNoSecret() error {
 		isOwn := slices.Contains(l.Installation.Own, path)
 		for _, dir := range l.Hidden {
 			if hostpath.Within(path, dir) || isOwn && hostpath.Within(dir, path) {
-				return fmt.Errorf("the harness needs %s, which overlaps the authority's own %s; keep the two apart", path, dir)
+				return fmt.Errorf("the harness needs %s, which overlaps the authority's own %s; "+
+					"keep the two apart", path, dir)
 			}
 		}
 		if program.HoldsHome(path) {

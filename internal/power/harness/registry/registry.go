@@ -1,6 +1,6 @@
 // Package registry reads the owner's list of curated harnesses. It fails
 // closed: a fault in the file empties the registry, and a fault in an entry
-// costs that entry.
+// drops that entry.
 package registry
 
 import (

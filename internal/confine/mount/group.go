@@ -33,11 +33,11 @@ func (d *draft) environment() map[string]string {
 
 // addGroupMounts adds what the group's tier gives it.
 func (d *draft) addGroupMounts() error {
-	home, err := d.prepareDirectories()
+	groupDir, err := d.prepareDirectories()
 	if err != nil {
 		return refusal.Storage.Wrap(err)
 	}
-	d.User = fmt.Sprintf("%d:%d", home.UID, home.GID)
+	d.User = fmt.Sprintf("%d:%d", groupDir.UID, groupDir.GID)
 
 	trusted := d.group.Tier >= group.Trusted
 	dir := d.Core.Stores.IPC.Join(d.group.Folder)
@@ -51,10 +51,12 @@ func (d *draft) addGroupMounts() error {
 			{Source: d.Core.Stores.Workspaces.Join(d.group.Folder), Target: sandbox.WorkspacePath, Writable: true},
 		}
 	}
-	d.Mounts = append(d.Mounts, child(ipc.MessagesDir, ipc.MessagesDir, true), child(d.session.InputDir(), ipc.ContainerInput, trusted))
+	d.Mounts = append(d.Mounts,
+		child(ipc.MessagesDir, ipc.MessagesDir, true),
+		child(d.session.InputDir(), ipc.ContainerInput, trusted))
 	for _, m := range d.Mounts {
 		if err := errors.Join(checkSpelling(m.Source), d.checkGroupMount(m)); err != nil {
-			return refusal.Denied.Errorf("cannot mount %q: %w", m.Source, err)
+			return refusal.Denied.Wrap(cannotMount(m.Source, err))
 		}
 	}
 	if trusted {
@@ -66,25 +68,25 @@ func (d *draft) addGroupMounts() error {
 // prepareDirectories makes what is missing, and refuses a link in place of any
 // of the group's directories. No container can plant one afterwards, because
 // their parents are writable in none.
-func (d *draft) prepareDirectories() (home heldfs.Info, err error) {
+func (d *draft) prepareDirectories() (groupDir heldfs.Info, err error) {
 	stores := d.Core.Stores
 	for _, root := range []*heldfs.Dir{stores.IPC, stores.Workspaces} {
 		if _, err := root.Attached(); err != nil {
-			return home, err
+			return groupDir, err
 		}
 	}
 	if err := d.Core.Groups.MakeDirectories(d.group); err != nil {
-		return home, err
+		return groupDir, err
 	}
 	dir, err := stores.IPC.OpenDir(d.group.Folder)
 	if err != nil {
-		return home, err
+		return groupDir, err
 	}
 	defer dir.Close()
 	// The mount point cannot be made once its directory is mounted read-only.
 	input, err := dir.EnsureDir(ipc.ContainerInput, 0o700)
 	if err != nil {
-		return home, err
+		return groupDir, err
 	}
 	input.Close()
 	return dir.Stat()
@@ -94,14 +96,15 @@ func (p Planner) bridgePath() string { return filepath.Join(filepath.Dir(p.Execu
 
 func (d *draft) addBridge() error {
 	if runtime.GOOS != "linux" {
-		d.Notes = append(d.Notes, "this host's ipc-bridge cannot run in a Linux container; put a Linux build in the image")
+		d.Notes = append(d.Notes,
+			"this host's ipc-bridge cannot run in a Linux container; put a Linux build in the image")
 		return nil
 	}
 	resolved, err := hostpath.Resolve(d.bridgePath())
 	if err == nil && !resolved.Info.Mode().IsRegular() {
 		err = fmt.Errorf("%s is not a file", resolved.Real)
 	}
-	if err = errors.Join(err, checkSpelling(resolved.Real)); err != nil {
+	if err := errors.Join(err, checkSpelling(resolved.Real)); err != nil {
 		return refusal.Storage.Errorf("the container needs ipc-bridge: %w; install it beside authority", err)
 	}
 	d.Mounts = append(d.Mounts, Mount{Source: resolved.Real, Target: bridgeTarget})

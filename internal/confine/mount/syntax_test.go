@@ -59,11 +59,11 @@ func FuzzAllowlist(f *testing.F) {
 	f.Add([]byte(`{"allowedRoots":["/a",{"path":1},{"path":"/"}]}`))
 	f.Fuzz(func(t *testing.T, saved []byte) {
 		var list allowlist
-		list.unusable = list.parse(saved)
-		if allowed, err := list.admit("/a/b"); err == nil && (list.unusable != nil || !filepath.IsAbs(allowed.Real)) {
-			t.Errorf("admitted under %+v, though %v", allowed, list.unusable)
+		list.broken = list.parse(saved)
+		if allowed, err := list.rootOf("/a/b"); err == nil && (list.broken != nil || !filepath.IsAbs(allowed.Real)) {
+			t.Errorf("admitted under %+v, though %v", allowed, list.broken)
 		}
-		if _, err := list.admit("/a/.ssh"); err == nil {
+		if _, err := list.rootOf("/a/.ssh"); err == nil {
 			t.Error("a built-in pattern was lost")
 		}
 	})
