@@ -30,6 +30,7 @@ import (
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 )
 
 const (
@@ -54,7 +55,7 @@ type Bridge struct {
 	spools  *heldfs.Dir
 	lock    io.Closer
 	health  *health
-	link    *link
+	link    link
 	watcher *watcher // nil if there are no file events
 	shared  map[*queue]*semaphore.Weighted
 	folders map[string]*folder // used only by Serve's goroutine
@@ -75,7 +76,8 @@ func (b *Bridge) open(config *settings.Settings) (err error) {
 		return err
 	}
 	b.health = newHealth(b.root.Path(), b.logger)
-	if b.link, err = newLink(config.AgentSocket(), b.health, b.logger); err != nil {
+	b.link.attached = newSignal()
+	if b.link.conn, err = rpc.Dial(config.AgentSocket()); err != nil {
 		return err
 	}
 	// Landlock can only allow a directory that exists.
@@ -95,15 +97,13 @@ func (b *Bridge) open(config *settings.Settings) (err error) {
 	if b.watcher, err = newWatcher(); err != nil {
 		b.health.set("events", fmt.Errorf("there are no file events, so directories are polled: %w", err))
 	}
-	// An earlier bridge may have made a spool and died before it synced it.
-	if err := errors.Join(b.root.Sync(), b.spools.Sync()); err != nil {
+	rejects, err := b.root.EnsureDir(ipc.ErrorsDir, 0o700)
+	if err != nil {
 		return err
 	}
-	rejects, err := b.root.EnsureDir(ipc.ErrorsDir, 0o700)
-	if err == nil {
-		rejects.Close()
-	}
-	return err
+	rejects.Close()
+	// An earlier bridge may have made a spool and died before it synced it.
+	return errors.Join(b.root.Sync(), b.spools.Sync())
 }
 
 // Close lets go of the directories and the lock, once Serve has returned.
@@ -111,7 +111,7 @@ func (b *Bridge) Close() {
 	if b.watcher != nil {
 		b.watcher.close()
 	}
-	if b.link != nil {
+	if b.link.conn != nil {
 		_ = b.link.conn.Close()
 	}
 	if b.lock != nil {
@@ -129,7 +129,7 @@ func (b *Bridge) Serve(ctx context.Context) error {
 	calls, cancelCalls := context.WithCancel(context.WithoutCancel(ctx))
 	ctx, stop := context.WithCancel(ctx)
 	var linking sync.WaitGroup
-	linking.Go(func() { b.link.run(calls) })
+	linking.Go(func() { b.stayAttached(calls) })
 	b.logger.Info("serving", "ipc", b.root.Path(), "confinement", b.health.confinement)
 
 	err := b.supervise(ctx, calls)
@@ -194,7 +194,7 @@ func (b *Bridge) supervise(ctx, calls context.Context) error {
 func (b *Bridge) checkOwnDirectories() error {
 	held := []*heldfs.Dir{b.root, b.spools}
 	// A new socket directory matters only once it exists and the old connection is lost.
-	if _, err := os.Stat(b.sockets.Path()); err == nil && !b.link.now().up {
+	if _, err := os.Stat(b.sockets.Path()); err == nil && !b.link.isUp() {
 		held = append(held, b.sockets)
 	}
 	for _, dir := range held {

@@ -43,6 +43,7 @@ type folder struct {
 	// Only run's goroutine uses these.
 	inbox     inbox
 	unwatch   func()
+	watching  bool
 	recovered bool
 
 	tasksChanges changeTracker // used only by tick
@@ -135,11 +136,11 @@ func (f *folder) report(topic string, problem error) { f.health.set(f.name+topic
 // step starts all that can be started now. While the authority is down, files
 // stay where they are.
 func (f *folder) step() {
-	link := f.link.now()
-	if !link.up {
+	greeting := f.link.greeting.Load()
+	if greeting == nil {
 		return
 	}
-	f.inbox.enableTasks(link.tasksEnabled)
+	f.inbox.enableTasks(greeting.GetTasksEnabled())
 	err := f.findRequests()
 	if err == nil {
 		err = f.startJobs()
@@ -191,6 +192,9 @@ func (f *folder) holdTasks() error {
 		held, heldErr := f.inbox.dir.Stat()
 		named, err := f.dir.Lstat(ipc.TasksDir)
 		if err == nil && heldErr == nil && named.ID == held.ID {
+			if !f.watching {
+				f.watch(f.inbox.dir, fileEvents, ipc.RequestSuffix)
+			}
 			return nil
 		}
 		f.inbox.reset(nil)
@@ -218,6 +222,7 @@ func (f *folder) watch(dir *heldfs.Dir, events uint32, suffix string) {
 			f.changed.raise()
 		}
 	})
+	f.watching = err == nil
 	f.report(topicEvents, watchProblem(f.dir, err))
 }
 

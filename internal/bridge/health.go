@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"context"
 	"log/slog"
 	"maps"
 	"slices"
@@ -9,18 +10,78 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	"google.golang.org/grpc"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
+	"github.com/host-authority/host-authority/internal/core/settings"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 const (
 	maxProblemsReported = 32
 	maxTextBytes        = 512
+	// reportInterval is the least time between two reports of health.
+	reportInterval = 50 * time.Millisecond
 
 	warningBurst    = 32
 	warningInterval = 10 * time.Second
 )
+
+// link is the connection to the authority.
+type link struct {
+	conn     *grpc.ClientConn
+	greeting atomic.Pointer[pb.AttachBridgeResponse] // nil while the authority is down
+	attached signal
+}
+
+func (l *link) isUp() bool { return l.greeting.Load() != nil }
+
+// stayAttached attaches to the authority, and again whenever it is lost, until ctx ends.
+func (b *Bridge) stayAttached(ctx context.Context) {
+	for attempt := 0; ; attempt++ {
+		err := b.attach(ctx, attempt > 0)
+		if b.link.isUp() {
+			b.link.greeting.Store(nil)
+			attempt = 0
+		}
+		if backOff(ctx, attempt) != nil {
+			return
+		}
+		if attempt == 0 {
+			b.logger.Warn("waiting for the authority; task files stay where they are",
+				"socket", b.sockets.Join(settings.SocketName), "error", err)
+		}
+	}
+}
+
+// attach reports the bridge's health to the authority until the connection is lost.
+func (b *Bridge) attach(ctx context.Context, waitForReady bool) error {
+	ctx, detach := context.WithCancel(ctx)
+	defer detach()
+	stream, err := pb.NewAuthorityServiceClient(b.link.conn).AttachBridge(ctx, grpc.WaitForReady(waitForReady))
+	if err != nil {
+		return err
+	}
+	greeting, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	b.link.greeting.Store(greeting)
+	b.link.attached.raise()
+	b.logger.Info("attached to the authority", "tasks", greeting.GetTasksEnabled())
+	go func() {
+		for stream.Send(b.health.report()) == nil {
+			time.Sleep(reportInterval)
+			select {
+			case <-b.health.changed:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	_, err = stream.Recv()
+	return err
+}
 
 // health is the ways in which the bridge is degraded right now.
 type health struct {

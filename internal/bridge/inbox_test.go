@@ -11,6 +11,7 @@ import (
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 // These tests step a folder by hand, to reach moments too brief to hit from outside.
@@ -64,7 +65,7 @@ func TestAFileRewrittenAsItIsClaimedIsGivenBack(t *testing.T) {
 func TestNoStepIsTakenForADirectoryThatHasLostItsName(t *testing.T) {
 	for name, step := range map[string]func(*folder, *claim) error{
 		"call": func(f *folder, c *claim) error {
-			f.link.setState(linkState{up: true})
+			f.link.greeting.Store(&pb.AttachBridgeResponse{})
 			j := &job{key: c.file.key, claims: []*claim{c}}
 			f.jobs.add(j)
 			_, err := f.call(j)

@@ -36,7 +36,10 @@ var (
 // sharedLimits keeps all groups together within the 32 reads that the authority
 // admits. A semaphore serves its waiters in order, so groups take turns.
 func sharedLimits() map[*queue]*semaphore.Weighted {
-	return map[*queue]*semaphore.Weighted{vehicleLists: semaphore.NewWeighted(8), vehicleReads: semaphore.NewWeighted(24)}
+	return map[*queue]*semaphore.Weighted{
+		vehicleLists: semaphore.NewWeighted(8),
+		vehicleReads: semaphore.NewWeighted(24),
+	}
 }
 
 // route gives a request its queue and its call. A new power adds its case here.

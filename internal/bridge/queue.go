@@ -122,7 +122,7 @@ func (js *jobs) update(change func()) {
 }
 
 // startJobs starts as many of the waiting requests as their queues have room for.
-func (f *folder) startJobs() error {
+func (f *folder) startJobs() (failure error) {
 	for key := range f.inbox.queues {
 		var err error
 		for err == nil && len(f.inbox.queues[key]) > 0 && f.jobs.hasRoom(key) {
@@ -142,10 +142,10 @@ func (f *folder) startJobs() error {
 			f.inbox.stale = true
 			f.changed.raise()
 		} else if err != nil {
-			return err
+			failure = err
 		}
 	}
-	return nil
+	return failure
 }
 
 // fill claims the first request of j's queue, or the first batch.

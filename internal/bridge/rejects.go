@@ -38,7 +38,8 @@ func (b *Bridge) keepCopy(folder, origin string, data []byte) error {
 	}
 	defer dir.Close()
 	origin = unsafeInName.ReplaceAllString(origin[:min(len(origin), maxOriginBytes)], "_")
-	writeErr := dir.Write(fmt.Sprintf("%s.%016x.%s", folder, time.Now().UnixNano(), origin), heldfs.WriteOptions{}, data)
+	name := fmt.Sprintf("%s.%016x.%s", folder, time.Now().UnixNano(), origin)
+	writeErr := dir.Write(name, heldfs.WriteOptions{}, data)
 
 	var copies []string
 	err = dir.Scan(func(name string) bool {

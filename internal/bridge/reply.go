@@ -49,22 +49,22 @@ func (f *folder) carry(j *job) error {
 	if err != nil {
 		return err
 	}
-	hasID := func(c *claim) bool { return c.file.request.ID != "" }
-	durable := !j.key.readOnly && (j.key.queue != malformed || slices.ContainsFunc(j.claims, hasID))
-	if durable {
+	if !j.key.readOnly {
 		if err := f.persist(j.syncTasks); err != nil {
 			return err
 		}
 	}
 	var replies []stagedReply
 	for i, c := range j.claims {
+		hasID := c.file.request.ID != ""
 		if c.file.fault != nil {
 			f.setAside(c.origin, c.file.data, c.file.fault)
-		} else if !hasID(c) && answers[i].refused != "" {
-			f.setAside(c.origin, c.file.data, fmt.Errorf("it was refused as %s and has no id to answer", answers[i].refused))
+		} else if !hasID && answers[i].refused != "" {
+			why := fmt.Errorf("it was refused as %s and has no id to answer", answers[i].refused)
+			f.setAside(c.origin, c.file.data, why)
 		}
 		// The reply is staged first, so that the spool always holds the claim or the reply.
-		if hasID(c) {
+		if hasID {
 			reply, err := f.stage(c, answers[i])
 			if err != nil {
 				return err
@@ -75,7 +75,7 @@ func (f *folder) carry(j *job) error {
 			return err
 		}
 	}
-	if durable {
+	if !j.key.readOnly {
 		if err := f.persist(f.spool.dir.Sync); err != nil {
 			return err
 		}

@@ -94,8 +94,10 @@ func (f *folder) call(j *job) ([]answer, error) {
 		defer limit.Release(1)
 	}
 	// The link comes first, because a turn does not outlast a restart of the authority.
-	if err := f.link.await(f.calls); err != nil {
-		return nil, err
+	for attempt := 0; !f.link.isUp(); attempt++ {
+		if err := backOff(f.calls, attempt); err != nil {
+			return nil, err
+		}
 	}
 	f.jobs.awaitTurn(j)
 	// After every wait, since the folder's name may be another chat's by now.

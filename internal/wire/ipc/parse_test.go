@@ -53,7 +53,7 @@ var sound = map[string]ipc.Request{
 func TestParseRequest(t *testing.T) {
 	for file, want := range sound {
 		kind, got, err := ipc.ParseRequest([]byte(file))
-		if diff := cmp.Diff(want, got); err != nil || diff != "" || kind != want.Body.Type() {
+		if diff := cmp.Diff(want, got); err != nil || diff != "" || !strings.HasPrefix(file, `{"type":"`+string(kind)+`"`) {
 			t.Errorf("%s: type %s, error %v\n%s", file, kind, err, diff)
 		}
 	}

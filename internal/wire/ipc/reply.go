@@ -48,49 +48,6 @@ type Failure struct {
 	Message string       `json:"message"`
 }
 
-// HarnessList is the data that answers ListHarnesses.
-type HarnessList struct {
-	Harnesses []Harness `json:"harnesses"`
-}
-
-// Harness is what an agent may know of a registry entry.
-type Harness struct {
-	Name           string   `json:"name"`
-	Package        string   `json:"package"`
-	Version        string   `json:"version"`
-	Subcommands    []string `json:"subcommands"`
-	GlobalFlags    []string `json:"global_flags"`
-	Network        bool     `json:"network"`
-	TimeoutSeconds int      `json:"timeout_seconds"`
-}
-
-// HarnessResult is the data that answers RunHarness.
-type HarnessResult struct {
-	Harness    string `json:"harness"`
-	Subcommand string `json:"subcommand"`
-	RC         int    `json:"rc"`
-	Stdout     string `json:"stdout"`
-	Stderr     string `json:"stderr"`
-	Truncated  bool   `json:"truncated"`
-	TimedOut   bool   `json:"timed_out"`
-}
-
-// ChangedTask is the data that answers every task operation but CancelTask.
-type ChangedTask struct {
-	TaskID  string  `json:"task_id"`
-	NextRun *string `json:"next_run"`
-}
-
-// Receipt is the whole reply to a CancelTask that was not refused.
-type Receipt struct {
-	SchemaVersion int    `json:"schema_version"`
-	RequestID     string `json:"request_id"`
-	TaskID        string `json:"task_id"`
-	// Outcome is cancelled, absent, denied, failed or uncertain.
-	Outcome    string `json:"outcome"`
-	ObservedAt string `json:"observed_at"`
-}
-
 // Refused is the reply that carries code and its fixed message.
 func Refused(code refusal.Code) RawReply {
 	return RawReply{SchemaVersion: SchemaVersion, Error: &Failure{Code: code, Message: code.Message()}}
