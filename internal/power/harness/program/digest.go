@@ -29,14 +29,20 @@ type Digest [sha256.Size]byte
 // Digester makes digests of one installation. It examines every file each
 // time, and reads only those that may have changed. Its zero value is ready.
 type Digester struct {
-	mu   sync.Mutex
-	sums map[fileVersion]Digest // from the last digest
+	mu    sync.Mutex
+	known map[fileVersion]file // from earlier digests
 }
 
 // fileVersion differs after any change to a file whose ctime was older than settleTime.
 type fileVersion struct {
 	id            heldfs.ID
 	size, changed int64
+}
+
+// file is what need not be read again while a file's version stays the same.
+type file struct {
+	sum   Digest   // never reused for a directory, whose version ignores the files in it
+	names []string // of a directory, sorted
 }
 
 // Digest returns the installation's digest as of now.
@@ -48,7 +54,10 @@ func DigestTree(path string) (Digest, error) { return new(Digester).digest([]str
 func (d *Digester) digest(paths []string, now time.Time) (Digest, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	w := walk{settledBefore: now.Add(-settleTime), earlier: d.sums, sums: make(map[fileVersion]Digest, len(d.sums))}
+	if d.known == nil || len(d.known) > 2*maxFiles { // most are then old versions
+		d.known = map[fileVersion]file{}
+	}
+	w := walk{settledBefore: now.Add(-settleTime), known: d.known}
 	var listing []byte
 	for _, path := range paths {
 		parent, err := heldfs.Open(filepath.Dir(path))
@@ -62,14 +71,13 @@ func (d *Digester) digest(paths []string, now time.Time) (Digest, error) {
 		}
 		listing = appendEntry(listing, path, sum)
 	}
-	d.sums = w.sums
 	return sha256.Sum256(listing), nil
 }
 
 // walk is one pass over an installation.
 type walk struct {
 	settledBefore time.Time
-	earlier, sums map[fileVersion]Digest
+	known         map[fileVersion]file
 	files         int
 }
 
@@ -84,66 +92,67 @@ func (w *walk) sum(parent *heldfs.Dir, name string, depth int) (Digest, error) {
 		return Digest{}, err
 	}
 	version := fileVersion{id: info.ID, size: info.Size, changed: info.Changed.UnixNano()}
-	sum, known := w.earlier[version]
-	if !known {
-		contents, err := w.contents(parent, name, info, depth)
-		if errors.Is(err, fs.ErrPermission) {
-			// The harness may still be able to run what the authority may not read.
-			contents = fmt.Appendf(nil, "unreadable %v", version)
-		} else if err != nil {
-			return Digest{}, err
-		}
-		sum = sha256.Sum256(append(fmt.Appendf(nil, "%o\x00", info.Mode), contents...))
+	f, known := w.known[version]
+	if info.Mode.IsDir() {
+		f, err = w.readDir(parent, name, info, f.names, depth)
+	} else if !known {
+		f.sum, err = sumOfFile(parent, name, info)
 	}
-	// A directory's ctime says nothing of the files in it.
-	if !info.Mode.IsDir() && info.Changed.Before(w.settledBefore) {
-		w.sums[version] = sum
+	if errors.Is(err, fs.ErrPermission) {
+		// The harness may still be able to run what the authority may not read.
+		return sumOf(info, fmt.Appendf(nil, "unreadable %v", version)), nil
 	}
-	return sum, nil
+	if err == nil && !known && info.Changed.Before(w.settledBefore) {
+		w.known[version] = f
+	}
+	return f.sum, err
 }
 
-// contents is a directory's listing, a link's target or a file's hash.
-func (w *walk) contents(parent *heldfs.Dir, name string, info heldfs.Info, depth int) ([]byte, error) {
-	switch info.Mode.Type() {
-	case fs.ModeDir:
-		return w.listing(parent, name, depth)
-	case fs.ModeSymlink:
-		target, err := parent.Readlink(name)
-		return []byte(target), err
-	case fs.ModeSocket:
-		return nil, fmt.Errorf("%s is a socket, which a harness could connect to even on a read-only mount",
-			parent.Join(name))
-	}
-	hash, err := parent.SHA256(name, info)
-	return hash[:], err
-}
-
-func (w *walk) listing(parent *heldfs.Dir, name string, depth int) ([]byte, error) {
+// readDir lists the directory only if names is nil, but always examines each entry.
+func (w *walk) readDir(parent *heldfs.Dir, name string, info heldfs.Info, names []string, depth int) (file, error) {
 	dir, err := parent.OpenDir(name)
 	if err != nil {
-		return nil, err
+		return file{}, err
 	}
 	defer dir.Close()
-	var names []string
-	err = dir.Scan(func(name string) bool {
-		names = append(names, name)
-		return len(names) <= maxFiles
-	})
-	if err != nil {
-		return nil, err
+	if names == nil {
+		err := dir.Scan(func(name string) bool {
+			names = append(names, name)
+			return len(names) <= maxFiles
+		})
+		if err != nil {
+			return file{}, err
+		}
+		slices.Sort(names)
 	}
-	slices.Sort(names)
 	var listing []byte
 	for _, name := range names {
 		sum, err := w.sum(dir, name, depth+1)
 		if err != nil {
-			return nil, err
+			return file{}, err
 		}
 		listing = appendEntry(listing, name, sum)
 	}
-	return listing, nil
+	return file{sum: sumOf(info, listing), names: names}, nil
+}
+
+func sumOfFile(parent *heldfs.Dir, name string, info heldfs.Info) (Digest, error) {
+	switch info.Mode.Type() {
+	case fs.ModeSymlink:
+		target, err := parent.Readlink(name)
+		return sumOf(info, []byte(target)), err
+	case fs.ModeSocket:
+		return Digest{}, fmt.Errorf("%s is a socket, which a harness could connect to even on a read-only mount",
+			parent.Join(name))
+	}
+	hash, err := parent.SHA256(name, info)
+	return sumOf(info, hash[:]), err
+}
+
+func sumOf(info heldfs.Info, contents []byte) Digest {
+	return sha256.Sum256(append(fmt.Appendf(nil, "%o\x00", info.Mode), contents...))
 }
 
 func appendEntry(listing []byte, name string, sum Digest) []byte {
-	return append(append(listing, name+"\x00"...), sum[:]...)
+	return append(append(append(listing, name...), 0), sum[:]...)
 }

@@ -141,8 +141,8 @@ func TestSumIsReusedOnlyOnceItsCtimeIsSafelyPast(t *testing.T) {
 	for age, wantReused := range map[time.Duration]bool{settleTime / 2: false, 2 * settleTime: true} {
 		var digester Digester
 		right := must(digester.digest(paths, written.Add(age)))
-		for version := range digester.sums {
-			digester.sums[version] = Digest{}
+		for version := range digester.known {
+			digester.known[version] = file{}
 		}
 		if reused := must(digester.digest(paths, written.Add(time.Hour))) != right; reused != wantReused {
 			t.Errorf("a sum taken after %v: reused is %v", age, reused)
