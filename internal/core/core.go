@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
@@ -15,12 +16,34 @@ import (
 	"github.com/host-authority/host-authority/internal/core/state"
 )
 
-// lockPatience outlasts a command that opened the data directory for a moment.
-const lockPatience = time.Second
+// Purpose is why the data directory is opened.
+type Purpose int
+
+// The purposes. Only Serving waits for the lock.
+const (
+	Changing      Purpose = iota
+	Reading               // nothing is stored in the database, not even a migration
+	Serving               // until the service stops
+	AcceptingLoss         // a lost store is made anew
+)
+
+// Whoever uses the stores holds dataLock. A service holds serviceLock too, which
+// tells it from a command that will soon be done.
+const (
+	dataLock    = "lock"
+	serviceLock = "service-lock"
+)
+
+// How long a starting service waits for one that is ending, and for commands.
+const (
+	serviceLockTimeout = time.Second
+	dataLockTimeout    = time.Minute
+)
 
 // Core is the open data directory.
 type Core struct {
 	Settings *settings.Settings
+	Purpose  Purpose
 	Logger   *slog.Logger
 	Stores   *state.Stores
 	DB       *state.DB
@@ -28,16 +51,17 @@ type Core struct {
 	Groups   *group.Registry
 	Pause    *Pause
 
-	lock io.Closer
+	held []io.Closer // in the order of opening
 }
 
-// Open provisions the data directory if need be, locks it and opens it.
-func Open(config *settings.Settings) (*Core, error) {
-	stores, err := state.OpenStores(config)
+// Open provisions the data directory if need be, locks it and opens it. If
+// another process has it, the error is heldfs.ErrLocked.
+func Open(config *settings.Settings, purpose Purpose) (*Core, error) {
+	stores, err := state.OpenStores(config, purpose == AcceptingLoss)
 	if err != nil {
 		return nil, err
 	}
-	c := &Core{Settings: config, Logger: config.Logger(), Stores: stores}
+	c := &Core{Settings: config, Purpose: purpose, Logger: config.Logger(), Stores: stores}
 	if err := c.open(); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -45,42 +69,74 @@ func Open(config *settings.Settings) (*Core, error) {
 }
 
 func (c *Core) open() (err error) {
-	private := c.Stores.Authority
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(10 * time.Millisecond) {
-		if c.lock, err = private.Lock("lock"); !errors.Is(err, heldfs.ErrLocked) {
-			break
+	var timeout time.Duration
+	if c.Purpose == Serving {
+		if err := c.lock(serviceLock, serviceLockTimeout); err != nil {
+			return err
 		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("another authority is using %s: %w", c.Settings.DataDir, err)
-		}
+		timeout = dataLockTimeout
 	}
-	if err != nil {
+	if err := c.lock(dataLock, timeout); err != nil {
 		return err
 	}
-	if c.Log, err = audit.Open(private, audit.DefaultRetention); err != nil {
+	if c.Log, err = audit.Open(c.Stores.Authority, audit.DefaultRetention); err != nil {
 		return err
 	}
-	if c.DB, err = state.OpenDB(private); err != nil {
+	c.held = append(c.held, c.Log)
+	if c.DB, err = state.OpenDB(c.Stores, c.Log, c.Purpose == Reading); err != nil {
 		return err
 	}
-	if c.Groups, err = group.Open(c.Stores, c.DB, c.Log); err != nil {
+	c.held = append(c.held, c.DB)
+	if c.Groups, err = group.Open(c.Settings, c.Stores, c.DB); err != nil {
 		return err
 	}
-	c.Pause, err = openPause(c.DB, c.Log)
+	c.Pause, err = openPause(c.DB)
 	return err
 }
 
-// Close closes everything and gives up the lock.
-func (c *Core) Close() (err error) {
-	if c.DB != nil {
-		err = c.DB.Close()
+func (c *Core) lock(name string, timeout time.Duration) error {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(2 * time.Millisecond) {
+		lock, err := c.Stores.Authority.Lock(name)
+		switch {
+		case err == nil:
+			c.held = append(c.held, lock)
+			return nil
+		case !errors.Is(err, heldfs.ErrLocked):
+			return err
+		case !time.Now().Before(deadline):
+			return fmt.Errorf("another authority is using %s: %w", c.Settings.DataDir, err)
+		}
 	}
-	if c.Log != nil {
-		err = errors.Join(err, c.Log.Close())
+}
+
+// Unlock closes the database and the event log, and gives up the lock. The
+// directories and the groups, as they last stood, can still be read.
+func (c *Core) Unlock() (err error) {
+	for _, held := range slices.Backward(c.held) {
+		err = errors.Join(err, held.Close())
 	}
-	if c.lock != nil {
-		err = errors.Join(err, c.lock.Close())
-	}
-	c.Stores.Close()
+	c.held = nil
 	return err
+}
+
+// Close is Unlock, and then lets go of the directories.
+func (c *Core) Close() error {
+	defer c.Stores.Close()
+	return c.Unlock()
+}
+
+// NoteDigest records the digest of a file that the owner edits, unless it is
+// the one that was last recorded under that name.
+func (c *Core) NoteDigest(kind audit.Kind, name, digest string) error {
+	if c.Purpose == Reading {
+		return nil
+	}
+	return c.DB.Change(func(tx *state.Tx) ([]audit.Event, error) {
+		known, err := tx.Setting(name + "_digest")
+		if err != nil || known == digest {
+			return nil, err
+		}
+		event := audit.Event{Kind: kind, Action: name, Verdict: audit.Done, Effect: true, By: audit.ByOwner, Digest: digest}
+		return []audit.Event{event}, tx.SetSetting(name+"_digest", digest)
+	})
 }

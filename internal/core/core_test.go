@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
@@ -34,7 +35,7 @@ func TestAnUnsafeStoreRefusesWhileEveryPowerIsOff(t *testing.T) {
 				_, err = c.Groups.Add(group.Group{Folder: "b", JID: "b"})
 				expect.Refused(t, err, refusal.Storage)
 				shut()
-				_, err = core.Open(config)
+				_, err = core.Open(config, core.Changing)
 				expect.Says(t, err, store, "unsafe")
 			})
 		}
@@ -50,7 +51,7 @@ func TestAnUnsafeFileRefusesAStart(t *testing.T) {
 				_, shut := coretest.Open(t, config)
 				shut()
 				expect.OK(t, spoil(filepath.Join(config.DataDir, name)))
-				_, err := core.Open(config)
+				_, err := core.Open(config, core.Changing)
 				expect.Says(t, err, name, "unsafe")
 			})
 		}
@@ -68,7 +69,7 @@ func TestTheMaskMustBeEmpty(t *testing.T) {
 func TestTheIPCDirectoryMayNotHoldTheStores(t *testing.T) {
 	config := coretest.Settings(t)
 	config.IPCDir = config.DataDir
-	_, err := core.Open(config)
+	_, err := core.Open(config, core.Changing)
 	expect.Says(t, err, "overlaps", "AUTHORITY_IPC_DIR")
 }
 
@@ -85,11 +86,22 @@ func TestAPauseSurvivesARestart(t *testing.T) {
 	expect.Equal(t, resumes, 1)
 }
 
-func TestAPauseHoldsEvenIfItCannotBeStored(t *testing.T) {
-	c, _ := coretest.Open(t, coretest.Settings(t))
-	expect.OK(t, c.Stores.Authority.Remove("events-000000000001.jsonl"))
-	expect.Says(t, c.Pause.Set(true), "paused, but perhaps only until the authority stops")
+func TestAPauseIsKeptEvenIfTheLogCannotBeWritten(t *testing.T) {
+	config := coretest.Settings(t)
+	c, shut := coretest.Open(t, config)
+	expect.OK(t, c.Stores.Authority.Remove("events-000000000001.jsonl"), c.Pause.Set(true))
 	expect.Refused(t, c.Pause.Set(false), refusal.Storage)
+	expect.Refused(t, c.Pause.Check(), refusal.Paused)
+	shut()
+	c, _ = coretest.Open(t, config)
+	expect.Refused(t, c.Pause.Check(), refusal.Paused)
+	expect.Equal(t, coretest.Events(t, config, audit.Filter{})[0].Action, "pause")
+}
+
+func TestAPauseHoldsEvenIfItCanBeStoredNowhere(t *testing.T) {
+	c, _ := coretest.Open(t, coretest.Settings(t))
+	expect.OK(t, c.Stores.Authority.Remove("events-000000000001.jsonl"), c.Stores.Authority.Remove("reserve"))
+	expect.Says(t, c.Pause.Set(true), "in force, but perhaps only until the authority stops")
 	expect.Refused(t, c.Pause.Check(), refusal.Paused)
 }
 
@@ -101,7 +113,7 @@ func TestADatabaseFromANewerReleaseIsRefused(t *testing.T) {
 		return err
 	}))
 	shut()
-	_, err := core.Open(config)
+	_, err := core.Open(config, core.Changing)
 	expect.Says(t, err, "version 999", "newer release")
 }
 

@@ -1,8 +1,6 @@
 package core
 
 import (
-	"fmt"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -11,22 +9,19 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-const pauseSetting = "paused"
-
 // Pause is the owner's switch that stops every new control, harness run and dispatch.
 type Pause struct {
 	db     *state.DB
-	log    *audit.Log
 	paused atomic.Bool
 
 	changing sync.Mutex
 	onResume []func()
 }
 
-func openPause(db *state.DB, log *audit.Log) (*Pause, error) {
-	p := &Pause{db: db, log: log}
+func openPause(db *state.DB) (*Pause, error) {
+	p := &Pause{db: db}
 	return p, db.Read(func(tx *state.Tx) error {
-		stored, err := tx.Setting(pauseSetting)
+		stored, err := tx.Setting(state.PausedSetting)
 		p.paused.Store(stored == "true")
 		return err
 	})
@@ -43,24 +38,20 @@ func (p *Pause) Check() error {
 // OnResume has resumed called when a pause ends. Call it only while the authority starts.
 func (p *Pause) OnResume(resumed func()) { p.onResume = append(p.onResume, resumed) }
 
-// Set turns the switch on or off. A pause takes hold at once, even if it then
-// cannot be stored; a resume takes hold only once it is.
+// Set turns the switch on or off. A pause takes hold before it is stored, and a
+// resume only afterwards.
 func (p *Pause) Set(paused bool) error {
 	p.changing.Lock()
 	defer p.changing.Unlock()
-	action := "resume"
 	if paused {
-		action = "pause"
 		p.paused.Store(true)
+		return p.db.Revoke(state.Revocation{Kind: state.Pause, Event: audit.Event{Kind: audit.KindService, Action: "pause"}})
 	}
-	err := p.log.Intend(audit.Event{Kind: audit.KindService, Action: action, By: audit.ByOwner})
-	if err == nil {
-		err = p.db.Write(func(tx *state.Tx) error { return tx.SetSetting(pauseSetting, strconv.FormatBool(paused)) })
-	}
-	if err != nil && paused {
-		return fmt.Errorf("paused, but perhaps only until the authority stops: %w", err)
-	}
-	if err != nil || paused {
+	err := p.db.Change(func(tx *state.Tx) ([]audit.Event, error) {
+		event := audit.Event{Kind: audit.KindService, Action: "resume", Effect: true, By: audit.ByOwner}
+		return []audit.Event{event}, tx.SetSetting(state.PausedSetting, "false")
+	})
+	if err != nil {
 		return err
 	}
 	p.paused.Store(false)

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/power/harness"
 	"github.com/host-authority/host-authority/internal/power/task"
@@ -15,12 +16,13 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-// Authority is the open data directory with its three powers.
+// Authority is the open data directory with its powers.
 type Authority struct {
 	core      *core.Core
-	tessie    *vehicle.Broker
+	vehicles  *vehicle.Broker
 	harnesses *harness.Runner
 	tasks     *task.Scheduler
+	powers    []gate.Power
 	bridges   bridges
 	// startedAt is zero unless the authority is serving its sockets.
 	startedAt time.Time
@@ -37,28 +39,38 @@ type adminService struct {
 }
 
 // Open locks and opens the data directory.
-func Open(config *settings.Settings) (*Authority, error) {
-	c, err := core.Open(config)
+func Open(config *settings.Settings, purpose core.Purpose) (*Authority, error) {
+	c, err := core.Open(config, purpose)
 	if err != nil {
 		return nil, err
 	}
-	return &Authority{core: c, tessie: vehicle.New(c), harnesses: harness.New(c), tasks: task.New(c)}, nil
+	a := &Authority{core: c, vehicles: vehicle.New(c), harnesses: harness.New(c), tasks: task.New(c)}
+	a.powers = []gate.Power{a.vehicles, a.harnesses, a.tasks}
+	return a, nil
 }
 
 // Close closes the data directory, once no call is under way.
 func (a *Authority) Close() error {
-	a.tasks.Close()
-	a.harnesses.Close()
-	a.tessie.Close()
+	for _, power := range a.powers {
+		power.Close()
+	}
 	return a.core.Close()
 }
 
-// writtenAt is when the agent asked: the time given, or else the call's arrival.
-func writtenAt(given *timestamppb.Timestamp) time.Time {
-	if given == nil {
-		return time.Now()
+// envelope is what the messages of every request with an effect have in common.
+type envelope interface {
+	GetGroup() string
+	GetRequestId() string
+	GetWrittenAt() *timestamppb.Timestamp
+}
+
+// requestOf dates a request that gives no time by its arrival.
+func requestOf(message envelope) gate.Request {
+	request := gate.Request{Folder: message.GetGroup(), ID: message.GetRequestId(), WrittenAt: time.Now()}
+	if given := message.GetWrittenAt(); given != nil {
+		request.WrittenAt = given.AsTime()
 	}
-	return given.AsTime()
+	return request
 }
 
 // each translates a list, one element at a time.

@@ -22,7 +22,8 @@ func (b *bridges) set(stream pb.AuthorityService_AttachBridgeServer, report *pb.
 	if b.reports == nil {
 		b.reports = map[pb.AuthorityService_AttachBridgeServer]*pb.AttachBridgeRequest{}
 	}
-	if b.reports[stream] = report; report == nil {
+	b.reports[stream] = report
+	if report == nil {
 		delete(b.reports, stream)
 	}
 }

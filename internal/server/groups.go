@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -17,20 +18,38 @@ func groupMessage(g *group.Group) *pb.Group {
 	}
 }
 
-func (s adminService) AddGroup(_ context.Context, request *pb.AddGroupRequest) (*pb.AddGroupResponse, error) {
-	given := request.GetGroup()
-	tier, err := group.ParseTier(given.GetTier())
-	if err != nil {
-		return nil, refusal.InvalidRequest.Wrap(err)
+func groupOf(message *pb.Group) (group.Group, error) {
+	tier, err := group.ParseTier(message.GetTier())
+	g := group.Group{
+		Folder: message.GetFolder(), JID: message.GetJid(), Tier: tier, Name: message.GetName(),
+		ContainerConfig: message.GetContainerConfigJson(),
 	}
-	g, err := s.core.Groups.Add(group.Group{
-		Folder: given.GetFolder(), JID: given.GetJid(), Tier: tier, Name: given.GetName(),
-		ContainerConfig: given.GetContainerConfigJson(), RequiresTrigger: given.RequiresTrigger,
-	})
+	if message != nil {
+		g.RequiresTrigger = message.RequiresTrigger
+	}
+	return g, refusal.InvalidRequest.Wrap(err)
+}
+
+func (s adminService) AddGroup(_ context.Context, request *pb.AddGroupRequest) (*pb.AddGroupResponse, error) {
+	given, err := groupOf(request.GetGroup())
+	if err != nil {
+		return nil, err
+	}
+	g, err := s.core.Groups.Add(given)
 	if err != nil {
 		return nil, err
 	}
 	return &pb.AddGroupResponse{Group: groupMessage(g)}, nil
+}
+
+func (s adminService) ImportGroups(_ context.Context, request *pb.ImportGroupsRequest) (_ *pb.ImportGroupsResponse, err error) {
+	groups := make([]group.Group, len(request.GetGroups()))
+	for i, message := range request.GetGroups() {
+		if groups[i], err = groupOf(message); err != nil {
+			return nil, err
+		}
+	}
+	return &pb.ImportGroupsResponse{}, s.core.Groups.Import(groups)
 }
 
 func (s adminService) ListGroups(context.Context, *pb.ListGroupsRequest) (*pb.ListGroupsResponse, error) {
@@ -63,7 +82,11 @@ func (s adminService) SetGroup(_ context.Context, request *pb.SetGroupRequest) (
 }
 
 func (s adminService) RemoveGroup(_ context.Context, request *pb.RemoveGroupRequest) (*pb.RemoveGroupResponse, error) {
-	return &pb.RemoveGroupResponse{}, s.core.Groups.Remove(request.GetFolder())
+	err := s.core.Groups.Remove(request.GetFolder())
+	if errors.Is(err, group.ErrFilesLeft) {
+		return &pb.RemoveGroupResponse{FilesFault: textOf(err)}, nil
+	}
+	return &pb.RemoveGroupResponse{}, err
 }
 
 func (s adminService) ReportChats(_ context.Context, request *pb.ReportChatsRequest) (*pb.ReportChatsResponse, error) {

@@ -20,8 +20,8 @@ func (s agentService) ListHarnesses(_ context.Context, request *pb.ListHarnesses
 
 func (s agentService) RunHarness(ctx context.Context, request *pb.RunHarnessRequest) (*pb.RunHarnessResponse, error) {
 	result, err := s.harnesses.Run(ctx, harness.Request{
-		Folder: request.GetGroup(), ID: request.GetRequestId(), WrittenAt: writtenAt(request.GetWrittenAt()),
-		Name: request.GetName(), Subcommand: request.GetSubcommand(), GlobalFlags: request.GetGlobalFlags(), Args: request.GetArgs(),
+		Request: requestOf(request),
+		Name:    request.GetName(), Subcommand: request.GetSubcommand(), GlobalFlags: request.GetGlobalFlags(), Args: request.GetArgs(),
 	})
 	if err != nil {
 		return nil, err

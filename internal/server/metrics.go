@@ -12,7 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/sync/errgroup"
+
+	"github.com/host-authority/host-authority/internal/core/gate"
 )
 
 // observer is told how each unary call ended: verdict is "ok" or an error code.
@@ -20,7 +21,7 @@ type observer func(method, verdict string, took time.Duration)
 
 // serveMetrics returns a nil observer while metrics are off. Every label's
 // values come from a fixed set, so none can name a vehicle or a chat.
-func (a *Authority) serveMetrics(ctx context.Context, serving *errgroup.Group) (observer, error) {
+func (a *Authority) serveMetrics(ctx context.Context) (observer, error) {
 	if a.core.Settings.MetricsAddr == "" {
 		return nil, nil
 	}
@@ -34,29 +35,17 @@ func (a *Authority) serveMetrics(ctx context.Context, serving *errgroup.Group) (
 		Name: "authority_call_seconds", Help: "Time from a call to its answer.", Buckets: prometheus.ExponentialBuckets(0.0001, 4, 12),
 	}, labels)
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(calls, seconds, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		gauge("authority_queue_depth", "Tessie requests under way.", func() (int, error) { return a.tessie.QueueDepth(), nil }),
-		gauge("authority_pending_approvals", "Harness runs that wait for the owner.", func() (int, error) { return a.harnesses.PendingApprovals(), nil }),
-		gauge("authority_uncertain_commands", "Controls that wait for the owner's finding.", func() (int, error) {
-			unresolved, err := a.tessie.Unresolved()
-			return len(unresolved), err
-		}),
-		gauge("authority_due_tasks", "Tasks that wait for a runner.", func() (int, error) {
-			summary, err := a.tasks.Summary()
-			return summary.Due, err
-		}),
-		gauge("authority_bridges", "Bridges that are attached.", func() (int, error) { return len(a.bridges.attached()), nil }))
-
+	registry.MustRegister(calls, seconds, prometheus.CollectorFunc(a.collectGauges),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
-	serving.Go(func() error {
+	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			return err
+			a.core.Logger.Error("metrics are no longer served", "error", err)
 		}
-		return nil
-	})
+	}()
 	a.core.Logger.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")
 	return func(method, verdict string, took time.Duration) {
 		calls.WithLabelValues(method, verdict).Inc()
@@ -64,13 +53,17 @@ func (a *Authority) serveMetrics(ctx context.Context, serving *errgroup.Group) (
 	}, nil
 }
 
-// gauge shows a count that cannot be read as NaN, never as zero.
-func gauge(name, help string, count func() (int, error)) prometheus.Collector {
-	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
-		n, err := count()
-		if err != nil {
-			return math.NaN()
+// collectGauges shows a count that cannot be read as NaN, never as zero.
+func (a *Authority) collectGauges(metrics chan<- prometheus.Metric) {
+	bridges := gate.Gauge{Name: "bridges", Help: "Bridges that are attached.", Value: len(a.bridges.attached())}
+	for _, health := range append(each(a.powers, gate.Power.Health), gate.Health{Gauges: []gate.Gauge{bridges}}) {
+		for _, gauge := range health.Gauges {
+			value := float64(gauge.Value)
+			if health.Unreadable != nil {
+				value = math.NaN()
+			}
+			description := prometheus.NewDesc("authority_"+gauge.Name, gauge.Help, nil, nil)
+			metrics <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value)
 		}
-		return float64(n)
-	})
+	}
 }

@@ -3,18 +3,15 @@ package server
 import (
 	"context"
 	"errors"
-	"net"
+	"fmt"
 	"os"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/host-authority/host-authority/internal/confine/mount"
 	"github.com/host-authority/host-authority/internal/core/audit"
@@ -28,39 +25,29 @@ const (
 	// Workers keep their grown stacks between calls; a call that finds them
 	// all busy gets a goroutine of its own.
 	streamWorkers = 8
-	// flushPatience is how long the last replies get to leave at a shutdown.
-	flushPatience = 250 * time.Millisecond
+	// flushTimeout is how long the last replies get to leave at a shutdown.
+	flushTimeout = 250 * time.Millisecond
+	// monitorInterval is how soon a deleted directory is noticed.
+	monitorInterval = time.Second
+	// maxListenFailures in a row stop the service.
+	maxListenFailures = 3
 )
 
 // Serve answers on both sockets until ctx ends, and calls ready once it does.
 // It returns when every started effect has finished and been answered.
 func (a *Authority) Serve(ctx context.Context, ready func()) error {
-	run, err := openRunDir(a.core.Stores, a.core.Settings)
+	config := a.core.Settings
+	listening, err := openSockets(a.core.Stores, config)
 	if err != nil {
 		return err
 	}
-	defer run.close()
-
-	// A plan made while we are stopped must still know what to keep out of sight.
-	if err := (mount.Planner{Core: a.core}).Remember(); err != nil {
+	defer func() { listening.close() }()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if err := a.start(ctx); err != nil {
 		return err
 	}
-	serving, ctx := errgroup.WithContext(ctx)
-	for _, g := range a.core.Groups.All() {
-		// An agent can spoil its own directory, which must not stop the others.
-		if err := a.core.Groups.MakeDirectories(g); err != nil {
-			a.core.Logger.Warn("a group's directory is unusable", "group", g.Folder, "error", err)
-		}
-	}
-	if err := a.core.Log.Record(audit.Event{Kind: audit.KindService, Action: "start", Verdict: audit.Done}); err != nil {
-		return err
-	}
-	if err := a.tasks.Start(ctx); err != nil {
-		return err
-	}
-	a.harnesses.StopWith(ctx)
-	a.startedAt = time.Now()
-	observe, err := a.serveMetrics(ctx, serving)
+	observe, err := a.serveMetrics(ctx)
 	if err != nil {
 		return err
 	}
@@ -70,34 +57,98 @@ func (a *Authority) Serve(ctx context.Context, ready func()) error {
 	admin := newServer(a.middleware(calls, observe, forOwner), maxAdminRequestBytes)
 	pb.RegisterAuthorityServiceServer(agent, agentService{Authority: a})
 	pb.RegisterAdminServiceServer(admin, adminService{Authority: a})
-	for server, listener := range map[*grpc.Server]net.Listener{agent: run.agent, admin: run.admin} {
+	var stopped sync.WaitGroup
+	for _, server := range []*grpc.Server{agent, admin} {
 		checks := health.NewServer()
 		for service := range server.GetServiceInfo() {
 			checks.SetServingStatus(service, healthpb.HealthCheckResponse_SERVING)
 		}
 		healthpb.RegisterHealthServer(server, checks)
 		reflection.Register(server)
-		serving.Go(func() error {
-			if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
-				return err
-			}
-			return nil
-		})
-		serving.Go(func() error {
+		stopped.Go(func() {
 			<-ctx.Done()
 			checks.Shutdown()
-			stop(server, calls)
-			return nil
+			stopServer(server, calls)
 		})
 	}
-
-	config := a.core.Settings
+	listening.serve(agent, admin)
 	a.core.Logger.Info("serving", "pid", os.Getpid(), "data", config.DataDir, "sockets", config.RunDir,
 		"tessie", config.TessieEnabled, "tasks", config.TasksEnabled, "harnesses", config.HarnessRegistry != "")
 	ready()
-	err = serving.Wait()
+
+	err = a.monitor(ctx, func() error {
+		if listening.reachable() {
+			return nil
+		}
+		listening.close()
+		again, err := openSockets(a.core.Stores, config)
+		if err == nil {
+			a.core.Logger.Warn("a socket was lost, and both are made anew", "sockets", config.RunDir)
+			listening = again
+			listening.serve(agent, admin)
+		}
+		return err
+	})
+	stop()
+	stopped.Wait()
 	a.core.Logger.Info("stopped")
-	return errors.Join(err, a.core.Log.Record(audit.Event{Kind: audit.KindService, Action: "stop", Verdict: audit.Done}))
+	a.record("stop")
+	return err
+}
+
+func (a *Authority) start(ctx context.Context) error {
+	// A command run while we are stopped must know our directories, and what to keep out of sight.
+	if err := errors.Join(a.core.RecordServed(), mount.Planner{Core: a.core}.Remember()); err != nil {
+		return err
+	}
+	a.record("start")
+	a.tidy()
+	for _, power := range a.powers {
+		if err := power.Start(ctx); err != nil {
+			return err
+		}
+	}
+	a.startedAt = time.Now()
+	return nil
+}
+
+// record logs a start or a stop. A log that cannot be written refuses every
+// request, and the service still runs, so that the owner can ask it why.
+func (a *Authority) record(action string) {
+	if err := a.core.Log.Record(audit.Event{Kind: audit.KindService, Action: action, Verdict: audit.Done}); err != nil {
+		a.core.Logger.Error("the "+action+" was not recorded", "error", err)
+	}
+}
+
+func (a *Authority) tidy() {
+	if err := a.core.Groups.Tidy(); err != nil {
+		a.core.Logger.Warn("a group's directory is unusable", "error", err)
+	}
+}
+
+// monitor puts back what is deleted under the service, until ctx ends. It fails
+// if the sockets stay lost: agents must not go on while the owner cannot pause them.
+func (a *Authority) monitor(ctx context.Context, keepListening func() error) error {
+	ticker := time.NewTicker(monitorInterval)
+	defer ticker.Stop()
+	for failures := 0; ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+		failures++
+		if err := keepListening(); err == nil {
+			failures = 0
+		} else if failures == maxListenFailures {
+			return fmt.Errorf("the sockets are lost and cannot be made again: %w", err)
+		}
+		if _, err := a.core.Stores.IPC().Attached(); err != nil && a.core.Stores.OpenIPC(a.core.Settings.IPCDir) == nil {
+			a.core.Logger.Warn("the IPC directory was lost, and is made anew", "error", err)
+			a.tidy()
+		}
+		_ = a.core.DB.StoreRevocations() // the reserve keeps them until there is room
+	}
 }
 
 func newServer(middleware []grpc.ServerOption, maxRequestBytes int) *grpc.Server {
@@ -111,33 +162,12 @@ func newServer(middleware []grpc.ServerOption, maxRequestBytes int) *grpc.Server
 	)...)
 }
 
-// stop waits for calls however long they take, but not for a client that holds
+// stopServer waits for calls however long they take, but not for a client that holds
 // a stream open.
-func stop(server *grpc.Server, calls *calls) {
+func stopServer(server *grpc.Server, calls *calls) {
 	var drained sync.WaitGroup
 	drained.Go(server.GracefulStop)
 	calls.wait()
-	defer time.AfterFunc(flushPatience, server.Stop).Stop()
+	defer time.AfterFunc(flushTimeout, server.Stop).Stop()
 	drained.Wait()
-}
-
-// ServeInProcess answers the admin API on the returned connection alone, for a
-// command that runs while no authority serves. Call done before Close.
-func (a *Authority) ServeInProcess(ctx context.Context) (conn *grpc.ClientConn, done func(), err error) {
-	server := grpc.NewServer(append(a.middleware(&calls{stopping: ctx}, nil, forOwner),
-		grpc.MaxRecvMsgSize(maxAdminRequestBytes), grpc.WaitForHandlers(true))...)
-	pb.RegisterAdminServiceServer(server, adminService{Authority: a})
-	listener := bufconn.Listen(64 << 10)
-	conn, err = grpc.NewClient("passthrough:///authority",
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(rpc.MaxResponseBytes)),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))
-	if err != nil {
-		return nil, nil, err
-	}
-	go func() { _ = server.Serve(listener) }() // ends only by Stop
-	return conn, func() {
-		_ = conn.Close()
-		server.Stop()
-	}, nil
 }

@@ -8,6 +8,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/base/hostpath"
@@ -16,13 +19,17 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/rpc"
 )
 
-// runDir is the locked directory of the two sockets.
-type runDir struct {
-	lock         io.Closer
+// sockets is the locked run directory with its two listeners.
+type sockets struct {
 	agent, admin net.Listener
+	lock         io.Closer
+	// files is the two socket files as they were made, by path.
+	files map[string]fs.FileInfo
+	// ended is set once a server no longer accepts connections on them.
+	ended atomic.Bool
 }
 
-func openRunDir(stores *state.Stores, config *settings.Settings) (*runDir, error) {
+func openSockets(stores *state.Stores, config *settings.Settings) (*sockets, error) {
 	if err := rpc.CheckPath(config.AgentSocket()); err != nil {
 		return nil, err
 	}
@@ -31,36 +38,40 @@ func openRunDir(stores *state.Stores, config *settings.Settings) (*runDir, error
 		return nil, err
 	}
 	defer dir.Close()
-	for _, mounted := range []*heldfs.Dir{stores.Data, stores.IPC} {
-		if hostpath.Within(dir.Path(), mounted.Path()) {
-			return nil, fmt.Errorf("the sockets would lie in %s, which containers can see; set AUTHORITY_RUN_DIR to a directory outside it", mounted.Path())
-		}
-	}
-	// Others may look, since each socket's own directory is private; whoever
-	// could write here could put a socket of their own in our place.
-	info, err := dir.Stat()
-	if err != nil {
+	if err := checkRunDir(dir, stores); err != nil {
 		return nil, err
 	}
-	if int(info.UID) != os.Geteuid() || info.Mode&0o002 != 0 {
-		return nil, fmt.Errorf("other users can change %s; set AUTHORITY_RUN_DIR to a directory of your own", dir.Path())
-	}
-
-	run := &runDir{}
-	if run.lock, err = dir.Lock("lock"); err != nil {
+	s := &sockets{files: map[string]fs.FileInfo{}}
+	if s.lock, err = dir.Lock("lock"); err != nil {
 		return nil, fmt.Errorf("another authority may be using the sockets in %s: %w", dir.Path(), err)
 	}
-	if run.agent, err = listen(dir, config.AgentSocket()); err == nil {
-		run.admin, err = listen(dir, config.AdminSocket())
+	if s.agent, err = s.listen(dir, config.AgentSocket()); err == nil {
+		s.admin, err = s.listen(dir, config.AdminSocket())
 	}
 	if err != nil {
-		run.close()
+		s.close()
 		return nil, err
 	}
-	return run, nil
+	return s, nil
 }
 
-func listen(run *heldfs.Dir, socket string) (net.Listener, error) {
+func checkRunDir(dir *heldfs.Dir, stores *state.Stores) error {
+	for _, mounted := range []*heldfs.Dir{stores.Data, stores.IPC()} {
+		if hostpath.Within(dir.Path(), mounted.Path()) {
+			return fmt.Errorf("the sockets would lie in %s, which containers can see; "+
+				"set AUTHORITY_RUN_DIR to a directory outside it", mounted.Path())
+		}
+	}
+	// Others may look, since each socket's own directory is private. Whoever
+	// could write here could put a socket of their own in our place.
+	info, err := dir.Stat()
+	if err == nil && (int(info.UID) != os.Geteuid() || info.Mode&0o002 != 0) {
+		return fmt.Errorf("other users can change %s; set AUTHORITY_RUN_DIR to a directory of your own", dir.Path())
+	}
+	return err
+}
+
+func (s *sockets) listen(run *heldfs.Dir, socket string) (net.Listener, error) {
 	dir, err := run.EnsureDir(filepath.Base(filepath.Dir(socket)), 0o700)
 	if err != nil {
 		return nil, err
@@ -69,21 +80,25 @@ func listen(run *heldfs.Dir, socket string) (net.Listener, error) {
 	if err := dir.Verify(0o700); err != nil {
 		return nil, err
 	}
-	if err := reclaim(dir, socket); err != nil {
+	if err := removeStaleSocket(dir, socket); err != nil {
 		return nil, err
 	}
-	listener, err := net.Listen("unix", socket)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Chmod(socket, 0o600); err != nil {
+	listener.SetUnlinkOnClose(false) // by then the path may be another authority's
+	if err = os.Chmod(socket, 0o600); err == nil {
+		s.files[socket], err = os.Lstat(socket)
+	}
+	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil
 }
 
-// reclaim removes a socket that a killed authority left, and nothing else.
-func reclaim(dir *heldfs.Dir, socket string) error {
+// removeStaleSocket removes a socket that a killed authority left, and nothing else.
+func removeStaleSocket(dir *heldfs.Dir, socket string) error {
 	info, err := dir.Lstat(settings.SocketName)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -100,10 +115,43 @@ func reclaim(dir *heldfs.Dir, socket string) error {
 	return dir.Remove(settings.SocketName)
 }
 
-func (r *runDir) close() {
-	for _, open := range []io.Closer{r.agent, r.admin, r.lock} {
+// serve has the servers accept connections until close, or until they fail to.
+func (s *sockets) serve(agent, admin *grpc.Server) {
+	for server, listener := range map[*grpc.Server]net.Listener{agent: s.agent, admin: s.admin} {
+		go func() {
+			_ = server.Serve(listener)
+			s.ended.Store(true)
+		}()
+	}
+}
+
+// reachable reports whether both paths still lead to our servers.
+func (s *sockets) reachable() bool {
+	for path := range s.files {
+		if !s.owns(path) {
+			return false
+		}
+	}
+	return !s.ended.Load()
+}
+
+func (s *sockets) owns(path string) bool {
+	now, err := os.Lstat(path)
+	return err == nil && os.SameFile(now, s.files[path])
+}
+
+// close stops listening. Connections that were accepted go on.
+func (s *sockets) close() {
+	for path := range s.files {
+		if s.owns(path) {
+			_ = os.Remove(path)
+		}
+	}
+	clear(s.files)
+	s.ended.Store(true)
+	for _, open := range []io.Closer{s.agent, s.admin, s.lock} {
 		if open != nil {
-			_ = open.Close() // the servers close the listeners they were given
+			_ = open.Close() // a server that has stopped closed its listener already
 		}
 	}
 }

@@ -6,31 +6,41 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/host-authority/host-authority/internal/server/doctor"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 func (s adminService) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, error) {
-	config := s.core.Settings
-	unresolved, journalErr := s.tessie.Unresolved()
-	tasks, tasksErr := s.tasks.Summary()
 	response := &pb.StatusResponse{
-		DataDir: config.DataDir, StorageFault: textOf(errors.Join(doctor.StorageFault(s.core), journalErr, tasksErr)),
-		Paused: s.core.Pause.Check() != nil, Groups: int32(len(s.core.Groups.All())), Bridges: s.bridges.attached(),
-
-		TessieEnabled: config.TessieEnabled, QueueDepth: int32(s.tessie.QueueDepth()), UncertainCommands: int32(len(unresolved)),
-
-		HarnessesEnabled: config.HarnessRegistry != "", PendingApprovals: int32(s.harnesses.PendingApprovals()),
-
-		TasksEnabled: config.TasksEnabled, Tasks: int32(tasks.Stored), DueTasks: int32(tasks.Due),
-		Runners: int32(tasks.Runners), RunningTasks: int32(tasks.Running), UncertainRuns: int32(tasks.Uncertain),
-	}
-	if config.TessieEnabled {
-		response.PolicyFault = textOf(s.tessie.PolicyErr())
+		DataDir: s.core.Settings.DataDir,
+		Paused:  s.core.Pause.Check() != nil,
+		Groups:  int32(len(s.core.Groups.All())),
+		Bridges: s.bridges.attached(),
 	}
 	if !s.startedAt.IsZero() {
 		response.StartedAt = timestamppb.New(s.startedAt)
 	}
+	faults := []error{s.checkStores(), s.checkSpace(), s.core.Log.Sync()}
+	powers, counts := map[gate.Power]*pb.PowerStatus{}, map[string]int32{}
+	for _, power := range s.powers {
+		health := power.Health()
+		message := &pb.PowerStatus{Name: health.Name, Enabled: health.On, Fault: textOf(health.Fault)}
+		for _, gauge := range health.Gauges {
+			message.Counts = append(message.Counts, &pb.Count{Name: gauge.Name, Label: gauge.Label, Value: int32(gauge.Value)})
+			counts[gauge.Name] = int32(gauge.Value)
+		}
+		powers[power] = message
+		response.Powers = append(response.Powers, message)
+		faults = append(faults, health.Unreadable)
+	}
+	response.StorageFault = textOf(errors.Join(faults...))
+
+	response.TessieEnabled, response.PolicyFault = powers[s.vehicles].GetEnabled(), powers[s.vehicles].GetFault()
+	response.HarnessesEnabled, response.TasksEnabled = powers[s.harnesses].GetEnabled(), powers[s.tasks].GetEnabled()
+	response.QueueDepth, response.UncertainCommands = counts["queue_depth"], counts["uncertain_commands"]
+	response.PendingApprovals, response.Runners = counts["pending_approvals"], counts["runners"]
+	response.Tasks, response.DueTasks = counts["tasks"], counts["due_tasks"]
+	response.RunningTasks, response.UncertainRuns = counts["running_tasks"], counts["uncertain_runs"]
 	return response, nil
 }
 
@@ -39,16 +49,4 @@ func textOf(err error) string {
 		return ""
 	}
 	return forOwner(err)
-}
-
-func (s adminService) Diagnose(ctx context.Context, _ *pb.DiagnoseRequest) (*pb.DiagnoseResponse, error) {
-	findings := doctor.Examine(ctx, doctor.Patient{
-		Core: s.core, Tessie: s.tessie, Harnesses: s.harnesses, Tasks: s.tasks, Serving: !s.startedAt.IsZero(),
-		Bridges: each(s.bridges.attached(), func(b *pb.AttachBridgeRequest) doctor.Bridge {
-			return doctor.Bridge{IPCDir: b.GetIpcDir(), Confinement: b.GetConfinement(), Problems: b.GetProblems()}
-		}),
-	})
-	return &pb.DiagnoseResponse{Findings: each(findings, func(f doctor.Finding) *pb.Finding {
-		return &pb.Finding{Check: f.Check, Result: string(f.Result), Detail: f.Detail, Fix: f.Fix}
-	})}, nil
 }

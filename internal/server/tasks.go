@@ -105,7 +105,7 @@ func taskRequest(verb task.Verb, message taskEnvelope) task.Request {
 		verb = ""
 	}
 	return task.Request{
-		Folder: message.GetGroup(), ID: message.GetRequestId(), WrittenAt: writtenAt(message.GetWrittenAt()),
+		Folder: message.GetGroup(), ID: message.GetRequestId(), WrittenAt: requestOf(message).WrittenAt,
 		Operation: task.Operation{Verb: verb, TaskID: message.GetTaskId()},
 	}
 }

@@ -15,7 +15,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -194,8 +193,6 @@ func (d *Dir) Verify(mode fs.FileMode) error {
 	return nil
 }
 
-var listingBuffers = sync.Pool{New: func() any { return new([8192]byte) }}
-
 // Scan calls visit with each entry's name, in no order, until it returns false.
 // Its memory does not grow with the directory.
 func (d *Dir) Scan(visit func(name string) bool) error {
@@ -209,12 +206,10 @@ func (d *Dir) Scan(visit func(name string) bool) error {
 		return err
 	}
 	defer unix.Close(fd)
-	// Not on the stack, which each group's goroutine in the bridge would keep.
-	buffer := listingBuffers.Get().(*[8192]byte)
-	defer listingBuffers.Put(buffer)
+	buffer := make([]byte, 8192)
 	var names []string
 	for {
-		n, err := unix.ReadDirent(fd, buffer[:])
+		n, err := unix.ReadDirent(fd, buffer)
 		if err != nil {
 			return &fs.PathError{Op: "list", Path: d.path, Err: err}
 		}

@@ -17,7 +17,7 @@ type Rule struct {
 	Private bool
 }
 
-func (r Rule) admit(info Info) error {
+func (r Rule) check(info Info) error {
 	switch {
 	case !info.Mode.IsRegular():
 		return fmt.Errorf("%w: not a regular file", ErrUnsafe)
@@ -42,7 +42,7 @@ func (r Rule) open(dirfd int, name string, flags int) (int, Info, error) {
 	}
 	info, err := fstat(fd)
 	if err == nil {
-		err = r.admit(info)
+		err = r.check(info)
 	}
 	if err != nil {
 		_ = unix.Close(fd)

@@ -84,6 +84,12 @@ func (d *Dir) Rename(name string, to *Dir, newName string) error {
 	})
 }
 
+// Chmod sets the mode of the entry name. It follows a link, so it suits only a
+// directory whose entries nobody else can replace.
+func (d *Dir) Chmod(name string, mode fs.FileMode) error {
+	return d.at("chmod", name, func(dirfd int) error { return unix.Fchmodat(dirfd, name, uint32(mode), 0) })
+}
+
 // Remove unlinks the entry name, which must not be a directory.
 func (d *Dir) Remove(name string) error {
 	return d.at("remove", name, func(dirfd int) error { return unix.Unlinkat(dirfd, name, 0) })

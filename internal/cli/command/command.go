@@ -31,9 +31,13 @@ func (e *Exit) Unwrap() error { return e.Err }
 const exitUsage = 2
 
 // Run runs root with the program's arguments and returns its exit code. The
-// first interrupt ends the command's context, and a second ends the program.
+// first interrupt or hang-up ends the command's context, and a second ends the program.
 func Run(root *cobra.Command) int {
-	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, restore := signal.NotifyContext(context.Background(), signals...)
 	defer restore()
 	context.AfterFunc(ctx, restore)
 

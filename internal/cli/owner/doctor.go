@@ -14,12 +14,13 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/server/doctor"
+	"github.com/host-authority/host-authority/internal/core/gate"
+	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-const healthPatience = 5 * time.Second
+const healthTimeout = 5 * time.Second
 
 func (a *app) doctorCommands() []*cobra.Command {
 	return []*cobra.Command{command.WithJSON(&cobra.Command{
@@ -52,7 +53,7 @@ func (a *app) doctor(cmd *cobra.Command, args []string) error {
 	} else {
 		printFindings(cmd, findings)
 	}
-	if slices.ContainsFunc(findings, func(f *pb.Finding) bool { return f.GetResult() == string(doctor.Fail) }) {
+	if slices.ContainsFunc(findings, func(f *pb.Finding) bool { return f.GetResult() == string(gate.Fail) }) {
 		return &command.Exit{Code: 1}
 	}
 	return nil
@@ -62,31 +63,34 @@ func (a *app) fixForStores(err error) string {
 	switch {
 	case a.initialised() != nil:
 		return "Run authority init."
+	case errors.Is(err, state.ErrLost):
+		return "See Recovery in the manual's Operations page."
 	case errors.Is(err, heldfs.ErrLocked):
-		return "An authority runs with other sockets. Set AUTHORITY_RUN_DIR as it is set for that one."
+		return "Stop the authority process that holds the data directory, and start it again."
 	}
-	return doctor.StoresFix
+	return gate.StoresFix
 }
 
 func failure(check string, err error, fix string) *pb.Finding {
-	return &pb.Finding{Check: check, Result: string(doctor.Fail), Detail: strings.ToValidUTF8(status.Convert(err).Message(), "?"), Fix: fix}
+	return &pb.Finding{Check: check, Result: string(gate.Fail), Detail: strings.ToValidUTF8(status.Convert(err).Message(), "?"), Fix: fix}
 }
 
 // checkSockets also tells whether the rest can be examined: through the admin
 // socket, or directly because nothing listens on it.
 func (a *app) checkSockets(ctx context.Context) (_ *pb.Finding, examinable bool) {
-	switch serving, err := a.serving(); {
-	case err != nil:
-		return failure("sockets", err, "Set AUTHORITY_RUN_DIR to a short path of your own, the same for every command."), false
-	case !serving:
-		return failure("sockets", fmt.Errorf("no authority is listening on %s", a.AdminSocket()),
-			"Start authority serve, and ipc-bridge serve. If they run, set AUTHORITY_RUN_DIR as it is set for them."), true
+	config, err := a.listening()
+	if err != nil {
+		return failure("sockets", err, "Set AUTHORITY_RUN_DIR to a short path of your own."), false
 	}
-	adminErr := checkSocket(ctx, a.AdminSocket())
-	if err := errors.Join(adminErr, checkSocket(ctx, a.AgentSocket())); err != nil {
+	if config == nil {
+		return failure("sockets", fmt.Errorf("no authority is listening on %s", a.served().AdminSocket()),
+			"Start authority serve, and ipc-bridge serve. If they run, set DATA_DIR as it is set for them."), true
+	}
+	adminErr := checkSocket(ctx, config.AdminSocket())
+	if err := errors.Join(adminErr, checkSocket(ctx, config.AgentSocket())); err != nil {
 		return failure("sockets", err, "Restart the authority, as the user who runs this command."), adminErr == nil
 	}
-	return &pb.Finding{Check: "sockets", Result: string(doctor.OK), Detail: "both answer in " + a.RunDir}, true
+	return &pb.Finding{Check: "sockets", Result: string(gate.OK), Detail: "both answer in " + config.RunDir}, true
 }
 
 func checkSocket(ctx context.Context, socket string) error {
@@ -95,7 +99,7 @@ func checkSocket(ctx context.Context, socket string) error {
 		return err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, healthPatience)
+	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
 	if _, err := healthpb.NewHealthClient(conn).Check(ctx, &healthpb.HealthCheckRequest{}); err != nil {
 		return fmt.Errorf("%s does not answer: %s", socket, status.Convert(err).Message())

@@ -24,8 +24,14 @@ func (a *app) groupCommands() []*cobra.Command {
 		Use: "remove FOLDER", Short: "Revoke a group's rules, approvals and tasks, and set its files aside",
 		Example: "  authority group remove family", Args: cobra.ExactArgs(1),
 		RunE: a.withAdmin(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
-			if _, err := admin.RemoveGroup(cmd.Context(), &pb.RemoveGroupRequest{Folder: args[0]}); err != nil {
+			response, err := admin.RemoveGroup(cmd.Context(), &pb.RemoveGroupRequest{Folder: args[0]})
+			if err != nil {
 				return err
+			}
+			if fault := response.GetFilesFault(); fault != "" {
+				command.Printf(cmd, "Removed %s, but %s\n"+
+					"That is tried again at each start, and before another chat gets the folder.\n", args[0], fault)
+				return nil
 			}
 			command.Printf(cmd, "Removed %s. Its files are under .removed in the IPC and workspaces directories.\n", args[0])
 			return nil

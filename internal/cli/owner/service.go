@@ -8,15 +8,13 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/server"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 func (a *app) serviceCommands() []*cobra.Command {
-	return []*cobra.Command{{
-		Use: "init", Short: "Make the data directory; safe to repeat", Example: "  authority init",
-		Args: cobra.NoArgs, RunE: a.initialise,
-	}, {
+	return []*cobra.Command{a.initCommand(), {
 		Use: "serve", Short: "Answer on the two sockets until stopped",
 		Long:    "Answer on the two sockets until stopped. A control that has started is finished first.",
 		Example: "  TASKS_ENABLED=true authority serve",
@@ -30,21 +28,45 @@ func (a *app) serviceCommands() []*cobra.Command {
 	}}
 }
 
-func (a *app) initialise(cmd *cobra.Command, _ []string) error {
-	authority, err := server.Open(&a.Settings)
-	if err == nil {
-		err = authority.Close()
+func (a *app) initCommand() *cobra.Command {
+	var acceptLoss bool
+	cmd := &cobra.Command{
+		Use: "init", Short: "Make the data directory; safe to repeat", Example: "  authority init", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if acceptLoss {
+				return a.acceptLoss(cmd)
+			}
+			c, err := core.Open(a.served(), core.Changing)
+			if err == nil {
+				err = c.Close()
+			}
+			// Whoever holds the lock has initialised the directory.
+			if err != nil && !errors.Is(err, heldfs.ErrLocked) {
+				return err
+			}
+			command.Printf(cmd, "%s is ready.\n", a.DataDir)
+			return nil
+		},
 	}
-	// Whoever holds the lock has initialised the directory.
-	if err != nil && !errors.Is(err, heldfs.ErrLocked) {
+	cmd.Flags().BoolVar(&acceptLoss, "accept-loss", false, "make a lost store anew, pause, and set aside the files of forgotten groups")
+	return cmd
+}
+
+func (a *app) acceptLoss(cmd *cobra.Command) error {
+	c, err := core.Open(a.served(), core.AcceptingLoss)
+	if err != nil {
 		return err
 	}
-	command.Printf(cmd, "%s is ready.\n", a.DataDir)
+	if err := errors.Join(c.Pause.Set(true), c.Groups.Tidy(), c.Close()); err != nil {
+		return err
+	}
+	command.Printf(cmd, "%s is ready, and paused. Check authority group list and authority policy check, "+
+		"then run authority resume.\n", a.DataDir)
 	return nil
 }
 
 func (a *app) serve(cmd *cobra.Command, _ []string) error {
-	authority, err := server.Open(&a.Settings)
+	authority, err := server.Open(&a.Settings, core.Serving)
 	if err != nil {
 		return err
 	}

@@ -59,11 +59,16 @@ func printStatus(cmd *cobra.Command, s *pb.StatusResponse) {
 	for _, bridge := range s.GetBridges() {
 		line("Bridge", "attached", when(len(bridge.GetProblems()) > 0, "DEGRADED: "+strings.Join(bridge.GetProblems(), "\n")))
 	}
-	line("Vehicles", onOrOff(s.GetTessieEnabled()), when(s.GetPolicyFault() != "", "NO USABLE POLICY: "+s.GetPolicyFault()),
-		count(s.GetQueueDepth(), "under way"), count(s.GetUncertainCommands(), "UNCERTAIN"))
-	line("Harnesses", onOrOff(s.GetHarnessesEnabled()), count(s.GetPendingApprovals(), "WAITING FOR APPROVAL"))
-	line("Tasks", onOrOff(s.GetTasksEnabled()), count(s.GetTasks(), "stored"), count(s.GetDueTasks(), "due"), count(s.GetRunningTasks(), "running"),
-		count(s.GetUncertainRuns(), "UNCERTAIN"), when(s.GetTasksEnabled(), fmt.Sprint("runners: ", s.GetRunners())))
+	for _, power := range s.GetPowers() {
+		parts := []string{"off", when(power.GetFault() != "", "UNUSABLE: "+power.GetFault())}
+		if power.GetEnabled() {
+			parts[0] = "on"
+		}
+		for _, count := range power.GetCounts() {
+			parts = append(parts, when(count.GetValue() > 0, fmt.Sprintf("%d %s", count.GetValue(), count.GetLabel())))
+		}
+		line(power.GetName(), parts...)
+	}
 }
 
 func when(condition bool, text string) string {
@@ -72,7 +77,3 @@ func when(condition bool, text string) string {
 	}
 	return ""
 }
-
-func count(n int32, what string) string { return when(n > 0, fmt.Sprintf("%d %s", n, what)) }
-
-func onOrOff(on bool) string { return when(on, "on") + when(!on, "off") }

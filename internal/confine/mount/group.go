@@ -40,7 +40,7 @@ func (d *draft) addGroupMounts() error {
 	d.User = fmt.Sprintf("%d:%d", groupDir.UID, groupDir.GID)
 
 	trusted := d.group.Tier >= group.Trusted
-	dir := d.Core.Stores.IPC.Join(d.group.Folder)
+	dir := d.Core.Stores.IPC().Join(d.group.Folder)
 	child := func(name, as string, writable bool) Mount {
 		return Mount{Source: path.Join(dir, name), Target: path.Join(ipc.ContainerDir, as), Writable: writable}
 	}
@@ -70,7 +70,7 @@ func (d *draft) addGroupMounts() error {
 // their parents are writable in none.
 func (d *draft) prepareDirectories() (groupDir heldfs.Info, err error) {
 	stores := d.Core.Stores
-	for _, root := range []*heldfs.Dir{stores.IPC, stores.Workspaces} {
+	for _, root := range []*heldfs.Dir{stores.IPC(), stores.Workspaces} {
 		if _, err := root.Attached(); err != nil {
 			return groupDir, err
 		}
@@ -78,7 +78,7 @@ func (d *draft) prepareDirectories() (groupDir heldfs.Info, err error) {
 	if err := d.Core.Groups.MakeDirectories(d.group); err != nil {
 		return groupDir, err
 	}
-	dir, err := stores.IPC.OpenDir(d.group.Folder)
+	dir, err := stores.IPC().OpenDir(d.group.Folder)
 	if err != nil {
 		return groupDir, err
 	}

@@ -3,6 +3,7 @@ package mount_test
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -42,7 +43,7 @@ func newLinkedHome(t *testing.T, target string) *linkedHome {
 func (h *linkedHome) authority(args ...string) *exec.Cmd {
 	program := testbed.Binary(h.t, "authority")
 	options := []string{"--die-with-parent", "--symlink", h.target, "/home", "--bind", h.Root + "/var", "/var"}
-	for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64", "/etc", "/dev", "/proc", "/tmp", h.Root} {
+	for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64", "/etc", "/dev", "/proc", "/tmp", h.Root, filepath.Dir(program)} {
 		options = append(options, "--dev-bind-try", dir, dir)
 	}
 	cmd := exec.Command("bwrap", append(append(options, program), args...)...)

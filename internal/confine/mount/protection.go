@@ -61,7 +61,7 @@ func (d *draft) findProtected() error {
 	}
 	// The open stores stay where they are if a link in the settings is pointed elsewhere.
 	open := *d.Core.Settings
-	open.DataDir, open.IPCDir = d.Core.Stores.Data.Path(), d.Core.Stores.IPC.Path()
+	open.DataDir, open.IPCDir = d.Core.Stores.Data.Path(), d.Core.Stores.IPC().Path()
 	for _, p := range protected.Paths(&open) {
 		if !slices.Contains(paths, p) {
 			d.protect(p.Kind, p.Path)

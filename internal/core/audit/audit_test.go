@@ -102,16 +102,21 @@ func TestAFloodPushesOutNoEffectAndStaysBounded(t *testing.T) {
 	expect.Says(t, err, "an effect before record")
 }
 
-func TestEffectsAreBoundedToo(t *testing.T) {
+func TestRunsUnderARuleAreBoundedAndPushOutNoControlOrOwnersChange(t *testing.T) {
 	dir, log := open(t, audit.Retention{SegmentBytes: 1500, WholeSegments: 2, EffectBytes: 20_000, KeptBytes: 13_000})
-	for range 60 {
-		expect.OK(t, log.Intend(event("lock")))
+	expect.OK(t, log.Intend(event("unlock"),
+		audit.Event{Kind: audit.KindRule, Action: "grant", By: audit.ByOwner},
+		audit.Event{Kind: audit.KindTask, Action: "cancel", By: audit.ByOwner}))
+	for range 120 {
+		// Text that imitates the owner must not be kept as theirs.
+		expect.OK(t, log.Intend(audit.Event{Kind: audit.KindHarness, Action: "run", By: "rule 1", Args: []string{`,"by":"owner",`}}))
 	}
 	summary, err := audit.Verify(dir)
 	expect.OK(t, err, log.Close())
-	if summary.First == 1 || len(files(t, dir, "effects-0*")) != 3 || len(files(t, dir, "effects-kept-*")) != 2 {
+	if summary.Records > 40 || len(files(t, dir, "effects-kept-*")) != 2 || len(files(t, dir, "effects-permanent-*")) != 1 {
 		t.Fatalf("%+v in %v", summary, files(t, dir, "*"))
 	}
+	expect.Equal(t, actions(t, dir, audit.Filter{})[:4], []string{"unlock", "grant", "cancel", "run"})
 }
 
 func TestAFloodOfTaskChangesPushesOutNoOtherEffect(t *testing.T) {

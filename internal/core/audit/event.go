@@ -3,8 +3,9 @@
 //
 // Every line also holds the hash of the latest effect before it. That second
 // chain is what lets old files be thinned down to their effects and still be
-// verified, so no flood of routine events can push an effect out. Tasks, which
-// an agent can change at will, are the first effects to go.
+// verified, so no flood of routine events can push an effect out. The effects that
+// an agent can cause at will go next: task changes, then harness runs. Controls
+// and the owner's own changes are never dropped.
 package audit
 
 import (
@@ -73,6 +74,7 @@ type Event struct {
 	Subject string `json:"subject,omitzero"` // the VIN, harness or task
 	Ref     string `json:"ref,omitzero"`     // the journal entry, approval or dispatch
 	By      string `json:"by,omitzero"`      // who or what allowed it
+	Digest  string `json:"digest,omitzero"`  // the SHA-256 of the policy or registry in force
 
 	Code   refusal.Code `json:"code,omitzero"`
 	Reason string       `json:"reason,omitzero"`
@@ -169,13 +171,21 @@ func parse(line []byte) (*Record, error) {
 	return &record, nil
 }
 
-// isEffect needs no parsing: inside a JSON string these quotes would be escaped.
+// The tests of a line need no parsing: inside a JSON string their quotes would be escaped.
+
 func isEffect(line []byte) bool { return bytes.Contains(line, []byte(`,"effect":true,`)) }
 
-// isKept reports whether an effect is of a kind that needed the owner's leave.
+func hasKind(line []byte, kind Kind) bool { return bytes.Contains(line, []byte(`,"kind":"`+kind+`",`)) }
+
+func isByOwner(line []byte) bool { return bytes.Contains(line, []byte(`,"by":"`+ByOwner+`",`)) }
+
+// isKept is true of an effect other than an agent's task change or its dispatch.
 func isKept(line []byte) bool {
-	return !bytes.Contains(line, []byte(`,"kind":"`+KindTask+`",`)) && !bytes.Contains(line, []byte(`,"kind":"`+KindDispatch+`",`))
+	return isByOwner(line) || !hasKind(line, KindTask) && !hasKind(line, KindDispatch)
 }
+
+// isPermanent is true of a kept effect other than a harness run under a rule.
+func isPermanent(line []byte) bool { return isByOwner(line) || !hasKind(line, KindHarness) }
 
 // ParseKind finds the Kind with that name.
 func ParseKind(name string) (Kind, error) {

@@ -21,7 +21,6 @@ type Log struct {
 	file     *os.File
 	fileID   heldfs.ID
 	head     head
-	buffer   []byte
 	// broken is set when the file's contents are no longer known, as after a
 	// failed fsync. Only opening the log again can tell what it holds.
 	broken error
@@ -120,14 +119,14 @@ func (l *Log) append(events []Event) (err error) {
 			return err
 		}
 	}
-	lines, next := l.buffer[:0], l.head
+	var lines []byte
+	next := l.head
 	for _, event := range events {
 		event.Verdict = cmp.Or(event.Verdict, Allowed)
 		if lines, next, err = next.extend(lines, event); err != nil {
 			return err
 		}
 	}
-	l.buffer = lines
 	if _, err := l.file.Write(lines); err != nil {
 		// Part of a line would corrupt the record that follows it.
 		return errors.Join(err, l.breakOn(l.file.Truncate(l.current().size)))

@@ -18,6 +18,8 @@ type Filter struct {
 	Kind         Kind
 	Since, Until time.Time
 	EffectsOnly  bool
+	// SkipDamaged passes over a damaged line, at which a Read otherwise stops.
+	SkipDamaged bool
 }
 
 func (f Filter) selects(r *Record) bool {
@@ -81,6 +83,9 @@ func (r *Reader) readLine(line []byte, visit func(*Record) error) error {
 	if err == nil && record.Seq <= r.seen {
 		err = fmt.Errorf("record %d comes after record %d", record.Seq, r.seen)
 	}
+	if err != nil && r.filter.SkipDamaged {
+		return nil
+	}
 	if err != nil {
 		return r.damaged(err)
 	}
@@ -139,7 +144,7 @@ func Verify(dir *heldfs.Dir) (Summary, error) {
 		if reader.at.stage == stageWhole && reader.line == 1 && r.Seq != reader.at.first {
 			return reader.damaged(fmt.Errorf("the file should begin with record %d, not %d", reader.at.first, r.Seq))
 		}
-		before, wasWhole, chained = r.head(), reader.at.stage == stageWhole, chained || reader.at.stage != stageKept
+		before, wasWhole, chained = r.head(), reader.at.stage == stageWhole, chained || reader.at.stage < stageKept
 		summary.Records++
 		if r.Effect {
 			summary.Effects++

@@ -21,7 +21,8 @@ type Retention struct {
 	WholeSegments int
 	// EffectBytes bounds the older files, which keep effects alone.
 	EffectBytes int64
-	// KeptBytes bounds the oldest files, which keep the effects that are not of tasks.
+	// KeptBytes bounds the files before those, which keep no task change. The
+	// oldest files have no bound, and keep only controls and the owner's changes.
 	KeptBytes int64
 }
 
@@ -40,13 +41,19 @@ const (
 	stageWhole stage = iota
 	stageEffects
 	stageKept
+	stagePermanent
 )
 
 var stages = [...]struct {
 	prefix string
 	// holds is the test that a line passes to reach the stage.
 	holds func(line []byte) bool
-}{stageWhole: {"events-", nil}, stageEffects: {"effects-", isEffect}, stageKept: {"effects-kept-", isKept}}
+}{
+	stageWhole:     {"events-", nil},
+	stageEffects:   {"effects-", isEffect},
+	stageKept:      {"effects-kept-", isKept},
+	stagePermanent: {"effects-permanent-", isPermanent},
+}
 
 // segment is one file of the log, named for the first record written to it.
 type segment struct {
@@ -62,7 +69,7 @@ func (s segment) name() string { return fmt.Sprintf("%s%012d.jsonl", stages[s.st
 func list(dir *heldfs.Dir) ([]segment, error) {
 	var segments []segment
 	err := dir.Scan(func(name string) bool {
-		for stage := range stageKept + 1 {
+		for stage := range stagePermanent + 1 {
 			s := segment{stage: stage}
 			if _, err := fmt.Sscanf(name, stages[stage].prefix+"%d.jsonl", &s.first); err == nil && s.name() == name {
 				segments = append(segments, s)
@@ -131,7 +138,9 @@ func (l *Log) recover() (dropped int64, err error) {
 	if l.file, l.fileID, err = l.openForAppend(*l.current()); err != nil {
 		return 0, err
 	}
-	if dropped, l.current().size = l.current().size-end, end; dropped > 0 {
+	dropped = l.current().size - end
+	l.current().size = end
+	if dropped > 0 {
 		err = l.file.Truncate(end)
 	}
 	return dropped, err
@@ -186,7 +195,7 @@ func (l *Log) rotate() error {
 	if err := l.breakOn(l.file.Sync()); err != nil {
 		return err
 	}
-	for stage := range stageKept + 1 {
+	for stage := range stagePermanent {
 		for !l.hasRoom(stage) {
 			if err := l.thin(slices.IndexFunc(l.segments, func(s segment) bool { return s.stage == stage })); err != nil {
 				return err
@@ -215,16 +224,14 @@ func (l *Log) hasRoom(stage stage) bool {
 func (l *Log) thin(i int) error {
 	old := l.segments[i]
 	var lines []byte
-	if old.stage < stageKept {
-		_, err := eachLine(l.dir, old, 0, func(line []byte) error {
-			if stages[old.stage+1].holds(line) {
-				lines = append(lines, line...)
-			}
-			return nil
-		})
-		if ignoreMissing(err) != nil {
-			return err
+	_, err := eachLine(l.dir, old, 0, func(line []byte) error {
+		if stages[old.stage+1].holds(line) {
+			lines = append(lines, line...)
 		}
+		return nil
+	})
+	if ignoreMissing(err) != nil {
+		return err
 	}
 	var thinned []segment
 	if len(lines) > 0 {

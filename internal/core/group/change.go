@@ -4,19 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"strings"
 	"time"
 
-	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/state"
-	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
-
-// RemovedDir keeps what removed groups left, in the IPC root and among the workspaces.
-const RemovedDir = ".removed"
 
 // fileClockTick is the most that a file's timestamps trail the real clock.
 const fileClockTick = 10 * time.Millisecond
@@ -26,128 +19,172 @@ const fileClockTick = 10 * time.Millisecond
 func (r *Registry) Add(g Group) (*Group, error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
-	if err := g.Check(); err != nil {
-		return nil, refusal.InvalidRequest.Wrap(err)
-	}
-	for _, other := range r.index.Load().byFolder {
-		switch {
-		case other.Folder == g.Folder && other.JID == g.JID && other.Tier == g.Tier:
-			return other, r.MakeDirectories(other)
-		case strings.EqualFold(other.Folder, g.Folder):
-			return nil, refusal.InvalidRequest.Errorf("folder %s is already registered to %s as %s; change its tier with group set, or remove it first", other.Folder, other.JID, other.Tier)
-		case other.JID == g.JID:
-			return nil, refusal.InvalidRequest.Errorf("%s is already registered to folder %s; a chat has one folder", g.JID, other.Folder)
+	if same := r.ByFolder(g.Folder); same != nil && same.JID == g.JID && g.Check() == nil {
+		if same.Tier != g.Tier {
+			return nil, folderTaken(same)
 		}
+		return same, r.MakeDirectories(same)
 	}
-	return r.apply("add", &g, func(tx *state.Tx) error {
-		if err := r.MakeDirectories(&g); err != nil {
-			return err
-		}
-		_, err := tx.Exec(`INSERT INTO groups (folder, jid, tier, name, added_at, container_config, requires_trigger)
-			VALUES (?, ?, ?, ?, ?, ?, ?)`,
-			g.Folder, g.JID, g.Tier.String(), cmp.Or(g.Name, g.Folder), time.Now().UnixNano(), g.ContainerConfig, g.RequiresTrigger)
-		return err
-	})
+	err := r.store([]Group{g})
+	return r.ByFolder(g.Folder), err
 }
 
-// Update lets edit change a group's tier, name and host settings.
+// Import adds each of groups, or updates the one with its folder and JID, all
+// in one commit.
+func (r *Registry) Import(groups []Group) error {
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	return r.store(groups)
+}
+
+// Update lets edit change a group's tier, name and host settings. A lower tier
+// is a revocation, which holds even if the rest cannot be stored.
 func (r *Registry) Update(folder string, edit func(*Group)) (*Group, error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
-	before, err := r.Identify(folder)
+	before, err := r.Find(folder)
 	if err != nil {
 		return nil, err
 	}
-	g := *before
-	edit(&g)
-	if err := g.Check(); err != nil {
+	wanted := *before
+	edit(&wanted)
+	if err := wanted.Check(); err != nil {
 		return nil, refusal.InvalidRequest.Wrap(err)
 	}
-	return r.apply("set", &g, func(tx *state.Tx) error {
-		_, err := tx.Exec("UPDATE groups SET tier = ?, name = ?, container_config = ?, requires_trigger = ? WHERE id = ?",
-			g.Tier.String(), g.Name, g.ContainerConfig, g.RequiresTrigger, before.ID)
-		return err
-	})
+	if wanted.Tier <= before.Tier {
+		lowered := *before
+		lowered.Tier = wanted.Tier
+		onlyTier := lowered == wanted
+		if onlyTier || wanted.Tier < before.Tier {
+			err = r.revoke(state.LowerTier, Change{Before: before, After: &lowered})
+		}
+		if onlyTier || err != nil {
+			return &lowered, err
+		}
+	}
+	err = r.store([]Group{wanted})
+	return r.ByFolder(folder), err
 }
 
-// Remove ends a registration. Its rules and tasks go with its row, and its
-// files are set aside first, so the folder's next chat inherits nothing.
+// ErrFilesLeft is how Remove ends when the group is gone but its files are not.
+// Each start tries again, and no chat gets the folder until one has succeeded.
+var ErrFilesLeft = errors.New("its files are not set aside yet")
+
+// Remove ends a registration, and its rules and tasks with it. It then sets the
+// group's files aside.
 func (r *Registry) Remove(folder string) error {
 	r.changing.Lock()
 	defer r.changing.Unlock()
-	g, err := r.Identify(folder)
+	g, err := r.Find(folder)
 	if err != nil {
 		return err
 	}
-	_, err = r.apply("remove", g, func(tx *state.Tx) error {
-		if err := errors.Join(setAside(r.stores.IPC, g), setAside(r.stores.Workspaces, g)); err != nil {
-			return refusal.Storage.Wrap(err)
-		}
-		if _, err := tx.Exec("DELETE FROM groups WHERE id = ?", g.ID); err != nil {
-			return err
-		}
-		_, err := tx.Exec("INSERT OR REPLACE INTO vacated_folders VALUES (?, ?)", g.Folder, time.Now().UnixNano())
+	if err := r.revoke(state.RemoveGroup, Change{Before: g}); err != nil {
 		return err
-	})
-	// Or the next chat's first file could be dated before the folder was vacated.
+	}
+	// Without this wait, the next chat's first file could be dated before the removal.
 	time.Sleep(fileClockTick)
-	return err
-}
-
-// apply records a change to g, makes it, and returns the group as it then stands.
-func (r *Registry) apply(action string, g *Group, write func(*state.Tx) error) (*Group, error) {
-	if err := r.stores.Verify(); err != nil {
-		return nil, err
-	}
-	event := audit.Event{Kind: audit.KindGroup, Action: action, Group: g.Folder, JID: g.JID, Subject: g.Tier.String(), By: audit.ByOwner}
-	if err := r.log.Intend(event); err != nil {
-		return nil, err
-	}
-	var next *index
-	err := r.db.Write(func(tx *state.Tx) (err error) {
-		if err = write(tx); err == nil {
-			next, err = load(tx)
-		}
-		return err
-	})
-	if err != nil {
-		event.Effect = true
-		return nil, r.log.Refuse(event, err)
-	}
-	change := Change{Before: r.index.Swap(next).byFolder[g.Folder], After: next.byFolder[g.Folder]}
-	return change.After, r.notify(change)
-}
-
-// MakeDirectories makes those of the group's directories that are missing.
-func (r *Registry) MakeDirectories(g *Group) error {
-	return refusal.Storage.Wrap(errors.Join(
-		makeTree(r.stores.IPC, g.Folder, ipc.TasksDir, ipc.MessagesDir, ipc.DefaultSession.InputDir(), ipc.MaintenanceSession.InputDir()),
-		makeTree(r.stores.Workspaces, g.Folder)))
-}
-
-func makeTree(root *heldfs.Dir, name string, children ...string) error {
-	dir, err := root.EnsureDir(name, 0o700)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	for _, child := range children {
-		if err := makeTree(dir, child); err != nil {
-			return err
-		}
+	if err := r.setAside(folder); err != nil {
+		return fmt.Errorf("%w: %w", ErrFilesLeft, err)
 	}
 	return nil
 }
 
-func setAside(root *heldfs.Dir, g *Group) error {
-	removed, err := root.EnsureDir(RemovedDir, 0o700)
+// revoke puts a change in force, and only then stores it.
+func (r *Registry) revoke(kind state.RevocationKind, change Change) error {
+	r.index(change)
+	g := cmp.Or(change.After, change.Before)
+	err := r.db.Revoke(state.Revocation{Kind: kind, Target: int64(g.ID), Value: g.Tier.String(), Event: change.event()})
+	return errors.Join(err, r.notify(change))
+}
+
+func (c Change) event() audit.Event {
+	g, action := c.After, "set"
+	if c.Before == nil {
+		action = "add"
+	} else if c.After == nil {
+		g, action = c.Before, "remove"
+	}
+	return audit.Event{
+		Kind: audit.KindGroup, Action: action, Effect: true, By: audit.ByOwner,
+		Group: g.Folder, JID: g.JID, Subject: g.Tier.String(),
+	}
+}
+
+// store adds or updates groups, and only then puts them in force.
+func (r *Registry) store(groups []Group) error {
+	if err := r.stores.Verify(); err != nil {
+		return err
+	}
+	changes := make([]Change, len(groups))
+	for i := range groups {
+		changes[i] = Change{Before: r.ByFolder(groups[i].Folder), After: &groups[i]}
+	}
+	if err := r.checkVacant(changes); err != nil {
+		return err
+	}
+	if err := r.prepareFolders(changes); err != nil {
+		return err
+	}
+	err := r.db.Change(func(tx *state.Tx) (events []audit.Event, err error) {
+		for i := range changes {
+			if err := changes[i].write(tx); err != nil {
+				return nil, err
+			}
+			events = append(events, changes[i].event())
+		}
+		return events, nil
+	})
 	if err != nil {
 		return err
 	}
-	defer removed.Close()
-	name := fmt.Sprintf("%s.%s", g.Folder, time.Now().UTC().Format("20060102T150405.000Z"))
-	if err := root.Rename(g.Folder, removed, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	r.index(changes...)
+	// A workspace comes after its commit, because one without a group marks files to set aside.
+	for _, change := range changes {
+		err = errors.Join(err, refusal.Storage.Wrap(makeTree(r.stores.Workspaces, change.After.Folder)))
+	}
+	return errors.Join(err, r.notify(changes...))
+}
+
+// checkVacant refuses a group that is malformed, or takes another's folder or chat.
+func (r *Registry) checkVacant(changes []Change) error {
+	folders, chats := map[string]*Group{}, map[string]*Group{}
+	for _, change := range changes {
+		g := change.After
+		if err := g.Check(); err != nil {
+			return refusal.InvalidRequest.Wrap(err)
+		}
+		other := cmp.Or(folders[folderKey(g.Folder)], r.byFolderInAnyCase(g.Folder))
+		if other != nil && (other != change.Before || other.JID != g.JID) {
+			return folderTaken(other)
+		}
+		if other := cmp.Or(chats[g.JID], r.ByJID(g.JID)); other != nil && other != change.Before {
+			return refusal.InvalidRequest.Errorf("%s is already registered to folder %s; a chat has one folder", g.JID, other.Folder)
+		}
+		folders[folderKey(g.Folder)], chats[g.JID] = g, g
+	}
+	return nil
+}
+
+func folderTaken(by *Group) error {
+	return refusal.InvalidRequest.Errorf(
+		"folder %s is already registered to %s as %s; change its tier with group set, or remove it first",
+		by.Folder, by.JID, by.Tier)
+}
+
+// write stores the change, and replaces After by the group as it then stands.
+func (c *Change) write(tx *state.Tx) (err error) {
+	g := c.After
+	if c.Before == nil {
+		_, err = tx.Exec(`INSERT INTO groups (folder, jid, tier, name, added_at, container_config, requires_trigger)
+			VALUES (?, ?, ?, ?, ?, ?, ?)`,
+			g.Folder, g.JID, g.Tier.String(), cmp.Or(g.Name, g.Folder), time.Now().UnixNano(), g.ContainerConfig, g.RequiresTrigger)
+	} else {
+		_, err = tx.Exec("UPDATE groups SET tier = ?, name = ?, container_config = ?, requires_trigger = ? WHERE id = ?",
+			g.Tier.String(), g.Name, g.ContainerConfig, g.RequiresTrigger, c.Before.ID)
+	}
+	if err != nil {
 		return err
 	}
-	return errors.Join(removed.Sync(), root.Sync())
+	return eachGroup(tx, func(stored *Group) { c.After = stored }, "WHERE folder = ?", g.Folder)
 }

@@ -51,7 +51,7 @@ func (r *Registry) ReportChats(chats []Chat, replace bool) error {
 	if err != nil {
 		return err
 	}
-	return r.notify(Change{})
+	return r.notify()
 }
 
 // Chats returns the reported chats, most recently active first.

@@ -67,6 +67,11 @@ type Group struct {
 	vacatedAt time.Time
 }
 
+// WasRegisteredAt is false for a time when the folder belonged to an earlier registration.
+func (g *Group) WasRegisteredAt(t time.Time) bool {
+	return g.vacatedAt.UnixNano() == 0 || t.After(g.vacatedAt)
+}
+
 // Check says what keeps g from being registered, whatever else is.
 func (g *Group) Check() error {
 	if err := ipc.CheckFolder(g.Folder); err != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
@@ -57,7 +58,7 @@ func TestGroupsAndChatsSurviveARestart(t *testing.T) {
 func TestTheNextChatInAFolderInheritsNothing(t *testing.T) {
 	c, _ := coretest.Open(t, coretest.Settings(t))
 	old := coretest.AddGroup(t, c, "room", group.Trusted)
-	left := []string{c.Stores.IPC.Join("room/tasks/a.json"), c.Stores.IPC.Join("room/input-default/b.json"), c.Stores.Workspaces.Join("room/c.odt")}
+	left := []string{c.Stores.IPC().Join("room/tasks/a.json"), c.Stores.IPC().Join("room/input-default/b.json"), c.Stores.Workspaces.Join("room/c.odt")}
 	for _, path := range left {
 		expect.OK(t, os.WriteFile(path, nil, 0o600))
 	}
@@ -73,20 +74,21 @@ func TestTheNextChatInAFolderInheritsNothing(t *testing.T) {
 			t.Errorf("%s was not set aside", path)
 		}
 	}
-	_, err = c.Groups.Recheck(old)
-	expect.Refused(t, err, refusal.UnknownGroup)
-	_, err = c.Groups.IdentifyAt("room", writtenBefore)
-	expect.Refused(t, err, refusal.UnknownGroup)
-	_, err = c.Groups.IdentifyAt("room", time.Now().Add(4*time.Second))
-	expect.OK(t, err)
-	_, err = c.Groups.IdentifyAt("room", time.Now().Add(time.Minute))
-	expect.Refused(t, err, refusal.InvalidRequest)
+	identify := func(writtenAt time.Time, earlier *group.Group) error {
+		call := gate.New(c, audit.KindTask, nil).Begin(gate.Request{Folder: "room", WrittenAt: writtenAt}, "test")
+		call.Caller = earlier
+		return call.Identify()
+	}
+	expect.Refused(t, identify(time.Now(), old), refusal.UnknownGroup)
+	expect.Refused(t, identify(writtenBefore, nil), refusal.UnknownGroup)
+	expect.OK(t, identify(time.Now().Add(4*time.Second), nil))
+	expect.Refused(t, identify(time.Now().Add(time.Minute), nil), refusal.InvalidRequest)
 }
 
 func TestAddFollowsNoPlantedLink(t *testing.T) {
 	c, _ := coretest.Open(t, coretest.Settings(t))
 	outside := t.TempDir()
-	expect.OK(t, os.Symlink(outside, c.Stores.IPC.Join("room")))
+	expect.OK(t, os.Symlink(outside, c.Stores.IPC().Join("room")))
 	_, err := c.Groups.Add(group.Group{Folder: "room", JID: "j"})
 	expect.Refused(t, err, refusal.Storage)
 	entries, err := os.ReadDir(outside)

@@ -9,11 +9,13 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"sync"
 
-	_ "modernc.org/sqlite" // the driver
+	_ "modernc.org/sqlite" // the driver, in pure Go
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -21,106 +23,170 @@ import (
 const DatabaseFile = "state.db"
 
 // The exclusive lock keeps the database and its write-ahead log open from here
-// on, so SQLite never goes back to their paths. FULL syncs every commit.
+// on, so SQLite never goes back to their paths. FULL syncs every commit. With
+// cache_spill off, a transaction needs no disk until its commit.
 const pragmas = `
-	PRAGMA locking_mode = EXCLUSIVE;
-	PRAGMA journal_mode = WAL;
-	PRAGMA synchronous = FULL;
-	PRAGMA fullfsync = ON;
-	PRAGMA foreign_keys = ON;
-	PRAGMA temp_store = MEMORY;
-	PRAGMA trusted_schema = OFF;`
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
+PRAGMA foreign_keys = ON;
+PRAGMA temp_store = MEMORY;
+PRAGMA cache_spill = OFF;
+PRAGMA trusted_schema = OFF;`
+
+var privateFile = heldfs.Rule{Private: true}
 
 // DB is the one connection to the database. Its errors are refusals.
 type DB struct {
-	dir  *heldfs.Dir
-	id   heldfs.ID
-	pool *sql.DB
+	dir      *heldfs.Dir
+	log      *audit.Log
+	fileID   heldfs.ID
+	pool     *sql.DB
+	readOnly bool
 
-	mu sync.Mutex
-	tx Tx
+	mu      sync.Mutex
+	tx      Tx
+	reserve reserve
 }
 
-// OpenDB opens or creates the database in dir and brings its schema up to
-// date. The caller holds the data directory's lock.
-func OpenDB(dir *heldfs.Dir) (*DB, error) {
+// OpenDB opens or creates the database and brings its schema up to date. The
+// caller holds the data directory's lock.
+//
+// With readOnly, the database stays inside one transaction that is never
+// committed. An older schema then reads as the present one, and stays as it is.
+func OpenDB(stores *Stores, log *audit.Log, readOnly bool) (*DB, error) {
+	db := &DB{dir: stores.Authority, log: log, readOnly: readOnly}
 	// SQLite opens by path, so check its files through the held directory first.
-	private := heldfs.Rule{Private: true}
-	db := &DB{dir: dir}
 	for _, name := range []string{DatabaseFile + "-wal", DatabaseFile} {
-		file, info, err := dir.OpenFile(name, os.O_RDWR|os.O_CREATE, private)
+		file, info, err := db.dir.OpenFile(name, os.O_RDWR|os.O_CREATE, privateFile)
 		if err != nil {
 			return nil, err
 		}
-		db.id = info.ID
+		db.fileID = info.ID
 		// A killed authority may have left a commit unsynced. SQLite will take it
 		// as made, and a repeated request will be answered from it.
 		if err := errors.Join(file.Sync(), file.Close()); err != nil {
 			return nil, err
 		}
 	}
+	path := db.dir.Join(DatabaseFile)
 	var err error
-	if db.pool, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: dir.Join(DatabaseFile)}).String()); err != nil {
+	if db.pool, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path}).String()); err != nil {
 		return nil, err
 	}
-	if err := db.connect(); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", dir.Join(DatabaseFile), err), db.Close())
+	if err := db.connect(stores.expectsDatabase); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
 	}
 	return db, nil
 }
 
-func (db *DB) connect() error {
+func (db *DB) connect(expected bool) error {
 	conn, err := db.pool.Conn(context.Background())
 	if err != nil {
 		return err
 	}
 	db.tx = Tx{conn: conn, statements: map[string]*sql.Stmt{}}
-	if _, err := conn.ExecContext(context.Background(), pragmas); err != nil {
+	if err := db.tx.script(pragmas); err != nil {
 		return err
 	}
-	if err := db.Write(migrate); err != nil {
+	if db.readOnly {
+		if err := db.tx.script("BEGIN"); err != nil {
+			return err
+		}
+	}
+	if err := db.Write(func(tx *Tx) error { return migrate(tx, expected) }); err != nil {
+		return err
+	}
+	if err := db.loadReserve(); err != nil {
 		return err
 	}
 	return db.dir.Sync()
 }
 
-// Read runs use with the connection to itself.
+// Read runs use with the connection to itself. It sees every revocation, even
+// one that the database has had no room to store.
 func (db *DB) Read(use func(*Tx) error) error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	return use(&db.tx)
+	if len(db.reserve.pending) == 0 {
+		return use(&db.tx)
+	}
+	return db.transact(false, func(tx *Tx) error {
+		if err := db.reserve.apply(tx); err != nil {
+			return err
+		}
+		return use(tx)
+	})
 }
 
 // Write runs use in a transaction and returns once it is durable. If use
 // fails, nothing changed. If the commit itself fails, the change is not in
 // force but may reappear after a crash, so that error is refusal.Uncertain.
 func (db *DB) Write(use func(*Tx) error) error {
-	return db.Read(func(tx *Tx) error {
-		if err := db.attached(); err != nil {
-			return refusal.Storage.Wrap(err)
-		}
-		if _, err := tx.Exec("BEGIN IMMEDIATE"); err != nil {
-			return err
-		}
-		committed := false
-		defer func() {
-			if !committed {
-				_, _ = tx.Exec("ROLLBACK") // fails only if SQLite already rolled back
-			}
-		}()
-		if err := use(tx); err != nil {
-			return err
-		}
-		_, err := tx.Exec("COMMIT")
-		committed = err == nil
-		return refusal.Uncertain.Wrap(err)
-	})
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if err := db.storeRevocations(); err != nil {
+		return refusal.Storage.Wrap(err)
+	}
+	return db.transact(true, use)
 }
 
-// attached keeps commits out of a file that the next start would not find.
-func (db *DB) attached() error {
+// Change is Write for what the event log must know of first. The events that
+// decide returns are recorded before the commit, and if any is an effect, are
+// durable before it too.
+func (db *DB) Change(decide func(*Tx) ([]audit.Event, error)) error {
+	var effects []audit.Event
+	err := db.Write(func(tx *Tx) error {
+		events, err := decide(tx)
+		if err != nil {
+			return err
+		}
+		effects = slices.DeleteFunc(slices.Clone(events), func(e audit.Event) bool { return !e.Effect })
+		err = db.log.Record(events...)
+		if len(effects) == 0 {
+			return nil // a refusal or a repeat stands even if it cannot be recorded
+		}
+		if err != nil {
+			return err
+		}
+		return db.log.Sync()
+	})
+	if err != nil {
+		for _, effect := range effects {
+			_ = db.log.Refuse(effect, err)
+		}
+	}
+	return err
+}
+
+// transact runs use in a transaction, which it commits only with commit. It is
+// a savepoint, so that it can nest in a read-only database's own transaction.
+func (db *DB) transact(commit bool, use func(*Tx) error) error {
+	if err := db.checkAttached(); err != nil {
+		return refusal.Storage.Wrap(err)
+	}
+	if _, err := db.tx.Exec("SAVEPOINT change"); err != nil {
+		return err
+	}
+	committed := false
+	defer func() {
+		if !committed {
+			_ = db.tx.script("ROLLBACK TO change; RELEASE change") // fails only if SQLite already rolled back
+		}
+	}()
+	if err := use(&db.tx); err != nil || !commit {
+		return err
+	}
+	_, err := db.tx.Exec("RELEASE change")
+	committed = err == nil
+	return refusal.Uncertain.Wrap(err)
+}
+
+// checkAttached keeps commits out of a file that the next start would not find.
+func (db *DB) checkAttached() error {
 	info, err := db.dir.Lstat(DatabaseFile)
-	if err == nil && info.ID != db.id {
+	if err == nil && info.ID != db.fileID {
 		return fmt.Errorf("%s %w", db.dir.Join(DatabaseFile), heldfs.ErrSwapped)
 	}
 	return err

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"context"
 	"embed"
 	"fmt"
 )
@@ -12,14 +11,18 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-func migrate(tx *Tx) error {
+// migrate makes a schema from nothing only if none is expected.
+func migrate(tx *Tx, expected bool) error {
 	files, err := migrations.ReadDir("migrations")
 	if err != nil {
 		return err
 	}
-	var version int
-	if err := tx.Each(func(scan Scan) error { return scan(&version) }, "PRAGMA user_version"); err != nil {
+	version, _, err := Value[int](tx, "PRAGMA user_version")
+	if err != nil {
 		return err
+	}
+	if version == 0 && expected {
+		return fmt.Errorf("it %w; %s", ErrLost, LossAdvice)
 	}
 	if version > len(files) {
 		return fmt.Errorf("its schema is version %d and this release knows up to %d; run the newer release that wrote it", version, len(files))
@@ -30,8 +33,7 @@ func migrate(tx *Tx) error {
 		if err != nil {
 			return err
 		}
-		script = fmt.Appendf(script, "\nPRAGMA user_version = %d;", version+1)
-		if _, err := tx.conn.ExecContext(context.Background(), string(script)); err != nil {
+		if err := tx.script(fmt.Sprintf("%s\nPRAGMA user_version = %d;", script, version+1)); err != nil {
 			return fmt.Errorf("migration %s: %w", name, err)
 		}
 	}

@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
@@ -26,23 +27,31 @@ type Stores struct {
 	Mask       *heldfs.Dir // always empty
 	Authority  *heldfs.Dir // the database, the event log and the lock
 	Workspaces *heldfs.Dir
-	IPC        *heldfs.Dir
+
+	ipc             atomic.Pointer[heldfs.Dir]
+	expectsDatabase bool
 }
 
 // OpenStores makes what was never provisioned and refuses what is unsafe. It
-// repairs nothing: a loosened store may already have been read or changed.
-func OpenStores(config *settings.Settings) (*Stores, error) {
+// repairs nothing: a loosened store may already have been read or changed. It
+// makes a lost store anew only with acceptLoss.
+func OpenStores(config *settings.Settings, acceptLoss bool) (*Stores, error) {
 	s := &Stores{}
-	if err := s.open(config); err != nil {
+	if err := s.open(config, acceptLoss); err != nil {
 		s.Close()
 		return nil, refusal.Storage.Wrap(err)
 	}
 	return s, nil
 }
 
-func (s *Stores) open(config *settings.Settings) (err error) {
+func (s *Stores) open(config *settings.Settings, acceptLoss bool) (err error) {
 	if s.Data, err = heldfs.Ensure(config.DataDir); err != nil {
 		return err
+	}
+	if !acceptLoss {
+		if s.expectsDatabase, err = checkForLoss(s.Data); err != nil {
+			return err
+		}
 	}
 	if s.Tessie, err = s.Data.EnsureDir(TessieDir, 0o700); err != nil {
 		return err
@@ -57,22 +66,41 @@ func (s *Stores) open(config *settings.Settings) (err error) {
 	// one that every later start refuses.
 	umask := syscall.Umask(0o022)
 	s.Mask, err = s.Tessie.EnsureDir(MaskDir, 0o555)
-	if syscall.Umask(umask); err != nil {
+	syscall.Umask(umask)
+	if err != nil {
 		return err
 	}
 	if s.Workspaces, err = s.Data.EnsureDir(WorkspacesDir, 0o700); err != nil {
 		return err
 	}
-	if s.IPC, err = heldfs.Ensure(config.IPCDir); err != nil {
+	if err = s.OpenIPC(config.IPCDir); err != nil {
 		return err
-	}
-	for _, private := range []*heldfs.Dir{s.Tessie, s.Authority, s.Workspaces} {
-		if hostpath.Within(private.Path(), s.IPC.Path()) || hostpath.Within(s.IPC.Path(), private.Path()) {
-			return fmt.Errorf("the IPC directory %s overlaps %s; set AUTHORITY_IPC_DIR to a directory of its own", s.IPC.Path(), private.Path())
-		}
 	}
 	// An earlier start may have made these and died before it synced them.
 	return errors.Join(s.VerifyMask(), s.Data.Sync(), s.Tessie.Sync())
+}
+
+// IPC is the root of the groups' directories.
+func (s *Stores) IPC() *heldfs.Dir { return s.ipc.Load() }
+
+// OpenIPC holds the directory at path as the IPC root, making it if need be.
+// Unlike a store it holds nothing that cannot be made again.
+func (s *Stores) OpenIPC(path string) error {
+	root, err := heldfs.Ensure(path)
+	if err != nil {
+		return err
+	}
+	for _, private := range []*heldfs.Dir{s.Tessie, s.Authority, s.Workspaces} {
+		if hostpath.Within(private.Path(), root.Path()) || hostpath.Within(root.Path(), private.Path()) {
+			root.Close()
+			return fmt.Errorf("the IPC directory %s overlaps %s; set AUTHORITY_IPC_DIR to a directory of its own",
+				root.Path(), private.Path())
+		}
+	}
+	if earlier := s.ipc.Swap(root); earlier != nil {
+		earlier.Close()
+	}
+	return nil
 }
 
 // Verify checks that both private stores are still in place, ours and 0700.
@@ -94,7 +122,7 @@ func (s *Stores) VerifyMask() error {
 
 // Close lets go of the directories.
 func (s *Stores) Close() {
-	for _, dir := range []*heldfs.Dir{s.Data, s.Tessie, s.Mask, s.Authority, s.Workspaces, s.IPC} {
+	for _, dir := range []*heldfs.Dir{s.Data, s.Tessie, s.Mask, s.Authority, s.Workspaces, s.IPC()} {
 		if dir != nil {
 			dir.Close()
 		}

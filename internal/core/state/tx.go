@@ -59,9 +59,37 @@ func (tx *Tx) Each(row func(Scan) error, query string, args ...any) error {
 	return failed(rows.Err())
 }
 
+// Value returns the one value that a query selects, and whether there was one
+// that is not null.
+func Value[T any](tx *Tx, query string, args ...any) (value T, found bool, err error) {
+	var scanned sql.Null[T]
+	err = tx.Each(func(scan Scan) error { return scan(&scanned) }, query, args...)
+	return scanned.V, scanned.Valid, err
+}
+
+// Column returns the one value of each row that a query selects.
+func Column[T any](tx *Tx, query string, args ...any) (values []T, err error) {
+	err = tx.Each(func(scan Scan) error {
+		var value T
+		err := scan(&value)
+		values = append(values, value)
+		return err
+	}, query, args...)
+	return values, err
+}
+
+// script runs several statements, which take no arguments.
+func (tx *Tx) script(text string) error {
+	_, err := tx.conn.ExecContext(context.Background(), text)
+	return err
+}
+
+// PausedSetting is "true" while the owner has paused the authority.
+const PausedSetting = "paused"
+
 // Setting returns one of the owner's stored switches, or "" if it was never set.
-func (tx *Tx) Setting(name string) (value string, err error) {
-	err = tx.Each(func(scan Scan) error { return scan(&value) }, "SELECT value FROM settings WHERE name = ?", name)
+func (tx *Tx) Setting(name string) (string, error) {
+	value, _, err := Value[string](tx, "SELECT value FROM settings WHERE name = ?", name)
 	return value, err
 }
 

@@ -1,10 +1,12 @@
 package compat_test
 
 import (
+	"bytes"
 	"flag"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -132,6 +134,15 @@ func (h *host) answersAs(want exchange) {
 	h.t.Helper()
 	request := dynamicpb.NewMessage(h.describe(want.Method).Input())
 	expect.OK(h.t, protojson.Unmarshal(want.Request, request))
+	// An untrusted group is denied, so its stored answers show only while it is trusted.
+	if field := request.Descriptor().Fields().ByName("group"); field != nil && strings.Contains(want.Method, "AuthorityService") {
+		folder := request.Get(field).String()
+		if regexp.MustCompile(`(?m)^` + folder + ` +\S+ +untrusted`).MatchString(h.Run("group", "list")) {
+			expect.Equal(h.t, h.call(want.Method, request).Refusal, refusal.Denied)
+			h.Run("group", "set", folder, "--tier", "trusted")
+			defer h.Run("group", "set", folder, "--tier", "untrusted")
+		}
+	}
 	var trees [2]any
 	for i, e := range []exchange{h.call(want.Method, request), want} {
 		encoded, err := json.Marshal(e)
@@ -157,6 +168,13 @@ func TestEveryVersionsDataOpensWhole(t *testing.T) {
 			copyPrivately(t, filepath.Join(dir, dataDir), h.DataDir)
 			expect.Equal(t, h.verifyLog(), want.Log)
 			records := h.Run("log")
+			database := filepath.Join(dataDir, "authority", "state.db")
+			stored, err := os.ReadFile(filepath.Join(dir, database))
+			expect.Says(t, h.Run("journal", "list"), "resolved")
+			afterReading, readErr := os.ReadFile(filepath.Join(h.Root, database))
+			if expect.OK(t, err, readErr); !bytes.Equal(stored, afterReading) {
+				t.Error("a command that only reads changed the database")
+			}
 
 			// The second start opens what the first migrated.
 			for range 2 {

@@ -88,7 +88,7 @@ func (m *maker) storeGroups() {
 		Folder: "owner", Jid: coretest.JID("owner"), Tier: "main", Name: "Zuhause ⌂", ContainerConfigJson: `{"timeout":60000}`, RequiresTrigger: new(false),
 	}}))
 	m.AddGroup("control", "trusted")
-	m.AddGroup("read", "untrusted")
+	m.AddGroup("read", "trusted")
 	m.AddGroup("gone", "trusted")
 	m.Run("group", "remove", "gone")
 	m.keep(pb.AuthorityService_Policy_FullMethodName, &pb.PolicyRequest{Group: "gone"}, refusal.UnknownGroup)

@@ -43,7 +43,7 @@ func Settings(t testing.TB) *settings.Settings {
 // Open opens the data directory until the test ends or shut is called.
 func Open(t testing.TB, config *settings.Settings) (c *core.Core, shut func()) {
 	t.Helper()
-	c, err := core.Open(config)
+	c, err := core.Open(config, core.Changing)
 	if err != nil {
 		t.Fatal(err)
 	}

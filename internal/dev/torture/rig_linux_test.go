@@ -3,6 +3,7 @@ package torture_test
 import (
 	"bytes"
 	"context"
+	"database/sql"
 	"os"
 	"path"
 	"path/filepath"
@@ -141,16 +142,12 @@ func (r *rig) stored(image disk.Image, query string, args ...any) (found bool) {
 			r.check(os.WriteFile(filepath.Join(copied, name), file.Data, 0o600))
 		}
 	}
-	dir := must(heldfs.Open(copied))(r.t)
-	defer dir.Close()
-	db := must(state.OpenDB(dir))(r.t)
+	db := must(sql.Open("sqlite", filepath.Join(copied, state.DatabaseFile)))(r.t)
 	defer db.Close()
-	r.check(db.Read(func(tx *state.Tx) error {
-		return tx.Each(func(state.Scan) error {
-			found = true
-			return nil
-		}, query, args...)
-	}))
+	rows := must(db.Query(query, args...))(r.t)
+	defer rows.Close()
+	found = rows.Next()
+	r.check(rows.Err())
 	return found
 }
 

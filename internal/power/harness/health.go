@@ -3,50 +3,55 @@ package harness
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/power/harness/pin"
-	"github.com/host-authority/host-authority/internal/power/harness/registry"
 )
 
-// Health is what Check found. A nil error is a pass.
-type Health struct {
-	// Registry is why there are no entries. It is registry.ErrOff while harnesses are off.
-	Registry error
-	Sandbox  error
-	Entries  []EntryHealth
-}
-
-// EntryHealth is what Check found of one entry.
-type EntryHealth struct {
-	Name string
-	// Unusable is why the entry was dropped, or why its sandbox cannot start.
-	Unusable error
-	// Pin is why a usable entry does not verify. It is pin.ErrNoWheel if nothing could be checked.
-	Pin error
-}
-
-// Check walks the path of a run for each entry, without starting any harness.
-func (r *Runner) Check(ctx context.Context) Health {
-	listings, err := r.registry.Load()
-	health := Health{Registry: err}
-	if errors.Is(err, registry.ErrOff) {
-		return health
+// Health implements gate.Power.
+func (r *Runner) Health() gate.Health {
+	pending := len(r.Approvals.Pending())
+	health := gate.Health{Name: "Harnesses", On: r.gate.CheckOn() == nil, Gauges: []gate.Gauge{
+		{Name: "pending_approvals", Label: "WAITING FOR APPROVAL", Help: "Harness runs that wait for the owner.", Value: pending},
+	}}
+	if !health.On {
+		health.Findings.Add("harnesses", gate.Off, "TALOS_CLI_ANYTHING_REGISTRY is not set", "")
 	}
-	empty := r.core.Stores.Mask // it stands in for a workspace
-	health.Sandbox = sandbox.Probe(ctx, sandbox.Spec{Workspace: empty})
-	for _, listing := range listings {
-		entry := EntryHealth{Name: listing.Name, Unusable: listing.Dropped}
-		if entry.Unusable == nil {
-			_, entry.Unusable = r.bind(listing)
-		}
-		if entry.Unusable == nil && health.Sandbox == nil {
-			entry.Unusable = sandbox.Probe(ctx, Confinement(listing, empty))
-		}
-		if entry.Unusable == nil {
-			entry.Pin = pin.Verify(listing.Entry, listing.Installation)
-		}
-		health.Entries = append(health.Entries, entry)
+	if pending > 0 {
+		health.Findings.Add("approvals", gate.Warn, fmt.Sprintf("runs that wait for you: %d", pending), "Run authority approvals.")
 	}
 	return health
+}
+
+// Probe implements gate.Power. It walks the path of a run for each entry,
+// without starting any harness.
+func (r *Runner) Probe(ctx context.Context) (found gate.Findings) {
+	if r.gate.CheckOn() != nil {
+		return nil
+	}
+	empty := r.core.Stores.Mask // it stands in for a workspace
+	sandboxErr := sandbox.Probe(ctx, sandbox.Spec{Workspace: empty})
+	found.Judge("sandbox", "it starts with the real flags", sandboxErr, "Do as the cause says; until then every run is refused.")
+	listings, err := r.registry.Load()
+	found.Judge("registry", fmt.Sprintf("entries: %d", len(listings)), err,
+		"Correct the file, or make it with authority harness add. No restart is needed.")
+	for _, listing := range listings {
+		check, err := "harness "+listing.Name, listing.Dropped
+		if err == nil {
+			_, err = r.bind(listing)
+		}
+		if err == nil && sandboxErr == nil {
+			err = sandbox.Probe(ctx, Confinement(listing, empty))
+		}
+		if err != nil {
+			found.Add(check, gate.Fail, err, "Correct the entry or its installation. No restart is needed.")
+		} else if err := pin.Verify(listing.Entry, listing.Installation); errors.Is(err, pin.ErrNoWheel) {
+			found.Add(check, gate.Warn, err, "Add it again with authority harness add, so that its pin can be checked.")
+		} else {
+			found.Judge(check, "installed as pinned", err, "Find out what changed it, then install it again from the pinned wheel.")
+		}
+	}
+	return found
 }

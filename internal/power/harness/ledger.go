@@ -35,9 +35,10 @@ func (l ledger) lookUp(k key, call fingerprint) (result sandbox.Result, found bo
 			if err := scan(&binding, &code, &rc, &result.TimedOut, &result.Truncated, &result.Stdout, &result.Stderr); err != nil {
 				return err
 			}
-			switch found = true; {
+			found = true
+			switch {
 			case !bytes.Equal(binding, call[:]):
-				outcome = errOtherRequest
+				outcome = refusal.BindingMismatch.Errorf("the request id was already used for another call")
 			case code != "":
 				outcome = code.Errorf("the request was refused before")
 			case rc == nil:
@@ -61,8 +62,8 @@ func (l ledger) lookUp(k key, call fingerprint) (result sandbox.Result, found bo
 	return result, found, outcome
 }
 
-// roomFor refuses a group that has no ids left.
-func (l ledger) roomFor(g group.ID) error {
+// checkRoom refuses a group that has no ids left.
+func (l ledger) checkRoom(g group.ID) error {
 	return l.db.Read(func(tx *state.Tx) error {
 		return tx.Each(func(state.Scan) error {
 			return refusal.Denied.Errorf("the group has used all of its %d request ids; remove it and add it again", maxRequests)

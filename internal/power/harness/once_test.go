@@ -61,24 +61,20 @@ func TestOwnersRefusalIsFinalForThatID(t *testing.T) {
 	r.wantBook("")
 }
 
-func TestRepeatJoinsARequestThatIsUnderWay(t *testing.T) {
+func TestRepeatWaitsForARequestThatIsUnderWay(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	request := call("a", "wait", "go")
 	first, question := r.ask(request)
 	request.WrittenAt = request.WrittenAt.Add(-time.Minute)
-	second := r.send(request)
-	r.awaitCallers("family", "a", 2)
-	r.send(call("a", "add")).ends(refusal.BindingMismatch)
-	first.leave()
-	r.awaitCallers("family", "a", 1)
+	other := r.queue(call("a", "add"))
+	expect.Equal(t, len(r.Approvals.Pending()), 1)
 	r.answer(question, approval.Once)
 	r.awaitLines("family", 1)
 
-	second.leave()
-	r.awaitCallers("family", "a", 0)
-	third := r.send(request)
-	r.awaitCallers("family", "a", 1)
+	first.leave()
+	third := r.queue(request)
+	defer other.ends(refusal.BindingMismatch)
 	r.letGo("family")
 	if result := third.ends(""); result.RC != 0 {
 		t.Errorf("the run did not outlast its callers: %+v", result)
@@ -174,8 +170,7 @@ func TestRunsAreBoundedAndOneGroupLeavesRoomForOthers(t *testing.T) {
 		for range count {
 			request := call(fmt.Sprint("a", len(deliveries)), "wait", "go")
 			request.Folder = folder
-			deliveries = append(deliveries, r.send(request))
-			r.awaitCallers(folder, request.ID, 1)
+			deliveries = append(deliveries, r.queue(request))
 		}
 	}
 	send("family", maxRunningPerGroup+2)
@@ -183,8 +178,9 @@ func TestRunsAreBoundedAndOneGroupLeavesRoomForOthers(t *testing.T) {
 	send("second", maxRunning-maxRunningPerGroup)
 	r.awaitLines("second", maxRunning-maxRunningPerGroup)
 	send("third", 1)
-	r.awaitTurnTaken("third")
-	if r.traffic.running.TryAcquire(1) || r.book("third") != "" || strings.Count(r.book("family"), "\n") != maxRunningPerGroup {
+	next := r.turns.Join(struct{}{}, time.Now())
+	next.Leave()
+	if !next.Behind || r.book("third") != "" || strings.Count(r.book("family"), "\n") != maxRunningPerGroup {
 		t.Errorf("too many run: %q, %q", r.book("family"), r.book("third"))
 	}
 	for _, folder := range folders {
@@ -193,17 +189,16 @@ func TestRunsAreBoundedAndOneGroupLeavesRoomForOthers(t *testing.T) {
 	for _, d := range deliveries {
 		d.ends("")
 	}
-	if len(r.traffic.lanes) != 0 {
-		t.Errorf("left %v", r.traffic.lanes)
-	}
+	expect.Equal(t, r.turns.HasEarlier(struct{}{}, time.Now()), false)
 }
 
 func TestRequestsUnderWayAreBoundedPerGroup(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	for i := range maxFlightsPerGroup {
-		_, _, err := r.traffic.join(key{r.core.Groups.ByFolder("family").ID, fmt.Sprint(i)}, fingerprint{})
-		r.ok(err)
+	r.allowAlways("family", "add")
+	r.holdEveryTurn()
+	for i := range maxRequestsPerGroup {
+		r.queue(call(fmt.Sprint(i), "add"))
 	}
 	r.send(call("a", "add")).ends(refusal.Busy)
 }

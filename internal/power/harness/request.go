@@ -5,9 +5,9 @@ import (
 	"encoding/binary"
 	"slices"
 	"strings"
-	"time"
 	"unicode/utf8"
 
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -21,9 +21,7 @@ const (
 
 // Request is an agent's wish to run a harness.
 type Request struct {
-	Folder      string
-	ID          string
-	WrittenAt   time.Time
+	gate.Request
 	Name        string
 	Subcommand  string
 	GlobalFlags []string
@@ -69,5 +67,3 @@ func (r *Request) fingerprint() fingerprint {
 	}
 	return sha256.Sum256(encoded)
 }
-
-var errOtherRequest = refusal.BindingMismatch.Errorf("the request id was already used for another call")

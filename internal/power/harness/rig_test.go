@@ -14,6 +14,7 @@ import (
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/core/state"
@@ -28,11 +29,11 @@ import (
 // rig is a runner on a real data directory, with the sample harness and the trusted group family.
 type rig struct {
 	*Runner
-	t      testing.TB
-	config *settings.Settings
-	notes  *sample.Harness
-	shut   func()
-	calls  sync.WaitGroup
+	t          testing.TB
+	config     *settings.Settings
+	notes      *sample.Harness
+	shut, stop func()
+	calls      sync.WaitGroup
 }
 
 func newRig(t testing.TB, configure ...func(*settings.Settings)) *rig {
@@ -64,21 +65,24 @@ func (r *rig) open() {
 	var c *core.Core
 	c, r.shut = coretest.Open(r.t, r.config)
 	r.Runner = New(c)
+	serving, stop := context.WithCancel(context.Background())
+	r.stop = stop
+	r.ok(r.Start(serving))
 	r.t.Cleanup(func() {
-		r.Close()
+		r.stop()
 		r.calls.Wait()
 	})
 }
 
 func (r *rig) restart() {
-	r.Close()
+	r.stop()
 	r.calls.Wait()
 	r.shut()
 	r.open()
 }
 
 func call(id, subcommand string, args ...string) Request {
-	return Request{Folder: "family", ID: id, WrittenAt: time.Now(), Name: sample.Name, Subcommand: subcommand, Args: args}
+	return Request{Request: gate.Request{Folder: "family", ID: id, WrittenAt: time.Now()}, Name: sample.Name, Subcommand: subcommand, Args: args}
 }
 
 // delivery is a call that is under way.
@@ -176,17 +180,6 @@ func (r *rig) awaitLines(folder string, lines int) {
 	testbed.Eventually(r.t, "the runs have started", func() bool { return strings.Count(r.book(folder), "\n") >= lines })
 }
 
-// awaitCallers waits until that many deliveries share the request.
-func (r *rig) awaitCallers(folder, id string, callers int) {
-	r.t.Helper()
-	testbed.Eventually(r.t, "the deliveries have arrived", func() bool {
-		r.traffic.mu.Lock()
-		defer r.traffic.mu.Unlock()
-		l := r.traffic.lanes[r.core.Groups.ByFolder(folder).ID]
-		return l != nil && l.flights[id] != nil && l.flights[id].callers == callers
-	})
-}
-
 func (r *rig) letGo(folder string) { r.ok(os.WriteFile(r.inWorkspace(folder, "go"), nil, 0o600)) }
 
 // install replaces the harness's code.
@@ -199,21 +192,6 @@ func (r *rig) events(id string) (events []audit.Record) {
 		}
 	}
 	return events
-}
-
-// awaitTurnTaken waits until a request of the group is past its verdict and in line to run.
-func (r *rig) awaitTurnTaken(folder string) {
-	r.t.Helper()
-	testbed.Eventually(r.t, "the request is in line", func() bool {
-		r.traffic.mu.Lock()
-		defer r.traffic.mu.Unlock()
-		l := r.traffic.lanes[r.core.Groups.ByFolder(folder).ID]
-		if l != nil && l.running.TryAcquire(maxRunningPerGroup) {
-			l.running.Release(maxRunningPerGroup)
-			return false
-		}
-		return l != nil
-	})
 }
 
 func (r *rig) awaitEvents(id string, count int) {
@@ -233,4 +211,26 @@ func (r *rig) exec(statement string, args ...any) {
 		_, err := tx.Exec(statement, args...)
 		return err
 	}))
+}
+
+// queue is send, and returns once the request has a place in a queue.
+func (r *rig) queue(request Request) *delivery {
+	queued := make(chan struct{})
+	request.OnQueued = sync.OnceFunc(func() { close(queued) })
+	d := r.send(request)
+	<-queued
+	return d
+}
+
+// holdEveryTurn keeps any run from starting until release.
+func (r *rig) holdEveryTurn() (release func()) {
+	var places []*gate.Place
+	for range maxRunning {
+		places = append(places, r.turns.Join(struct{}{}, time.Now()))
+	}
+	return func() {
+		for _, place := range places {
+			place.Leave()
+		}
+	}
 }

@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,269 +10,247 @@ import (
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
 	"github.com/host-authority/host-authority/internal/core/audit"
-	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/power/harness/approval"
 	"github.com/host-authority/host-authority/internal/power/harness/pin"
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-// digestLife is how long a look at the program's files vouches for them. The
-// two writes before a start take less, unless the disk or the database stalls.
-const digestLife = 20 * time.Millisecond
+// Bounds on what is under way.
+const (
+	maxRunning          = 4
+	maxRunningPerGroup  = 2
+	maxRequestsPerGroup = 64
+	turnTimeout         = 5 * time.Minute
+)
 
 // Run carries out the request at most once, if the owner allows it. If ctx ends
 // before the harness starts, nothing is decided and the error is ctx's.
 func (r *Runner) Run(ctx context.Context, request Request) (sandbox.Result, error) {
-	age := time.Since(request.WrittenAt)
-	event := audit.Event{Kind: audit.KindHarness, Action: "run", Group: request.Folder, Request: request.ID, Subject: request.Name}
-	g, err := r.admit(r.core.Groups.IdentifyAt(request.Folder, request.WrittenAt))
-	if err == nil {
-		event.JID, err = g.JID, request.check()
+	call := r.gate.Begin(request.Request, "run")
+	call.Event.Subject = request.Name
+	if call.Age() <= gate.MaxAge { // one that arrives in time may wait for the owner and for a turn
+		call.MaxAge += r.core.Settings.ApprovalTTL + turnTimeout
 	}
-	if err != nil {
-		return sandbox.Result{}, r.core.Log.Refuse(event, err)
-	}
-	event.Args = request.words()
-	a := &attempt{Runner: r, request: &request, key: key{g.ID, request.ID}, group: g, event: event}
-	result, err := r.traffic.share(ctx, a.key, request.fingerprint(), func(f *flight) (sandbox.Result, error) {
-		a.flight = f
-		return a.carryOut(age)
-	})
-	a.record(result, err)
-	return result, err
+	return gate.Do(ctx, call, &run{Runner: r, call: call, request: &request})
 }
 
-// attempt is one delivery of a request on its way to the sandbox.
-type attempt struct {
+// run is the gate.Effect of one harness request.
+type run struct {
 	*Runner
+	call    *gate.Call
 	request *Request
-	key     key
-	group   *group.Group
-	flight  *flight // nil if an earlier delivery does the work
-	event   audit.Event
 
-	listing   registry.Listing
+	listing   registry.Listing // as it stood at the first Check
 	binding   approval.Binding
-	digested  time.Time // when the program was last seen to match the binding
-	rule      int64     // the standing rule that allows the run; zero if the owner is asked
+	rule      int64 // the standing rule that allows the run; zero if the owner is asked
+	waited    bool  // for the owner or for a turn
 	workspace *heldfs.Dir
+	number    int64 // among its group's requests, once claimed
 }
 
-// carryOut is every step of a run, in order.
-func (a *attempt) carryOut(age time.Duration) (none sandbox.Result, err error) {
-	if result, found, err := a.ledger.lookUp(a.key, a.flight.call); found {
-		return result, err
+func (r *run) key() key { return key{r.call.Caller.ID, r.call.ID} }
+
+// Authorize refuses a malformed request, whose words the log then never sees.
+func (r *run) Authorize() error {
+	if err := r.request.check(); err != nil {
+		return err
 	}
-	if age > group.MaxAge {
-		return none, refusal.Expired.Errorf("the request is %v old", age.Round(time.Second))
-	}
-	if err := cmp.Or(a.traffic.roomFor(a.flight), a.ledger.roomFor(a.group.ID)); err != nil {
-		return none, err
-	}
-	if err := a.judge(); err != nil {
-		return none, err
-	}
-	if a.workspace, err = a.core.Stores.Workspaces.OpenDir(a.group.Folder); err != nil {
-		return none, refusal.Storage.Wrap(err)
-	}
-	defer a.workspace.Close()
-	if a.rule == 0 {
-		if err := a.ask(); err != nil {
-			return none, err
-		}
-	}
-	release, waited, err := a.traffic.turn(a.flight)
-	if err != nil {
-		return none, err
-	}
-	defer release()
-	if waited || a.rule == 0 {
-		if err := cmp.Or(a.recheck(), a.recheckProgram()); err != nil {
-			return none, err
-		}
-	}
-	if err := cmp.Or(a.flight.wanted.Err(), a.serving.Err()); err != nil {
-		return none, err
-	}
-	return a.execute()
+	r.call.Event.Args = r.request.words()
+	return nil
 }
 
-// judge denies what the registry does not list, and only then looks for a rule.
-func (a *attempt) judge() (err error) {
-	if a.listing, err = a.registry.Find(a.request.Name); err == nil {
-		err = a.listing.Entry.Allows(a.request.Subcommand, a.request.GlobalFlags)
+// Recall implements gate.Effect.
+func (r *run) Recall() (sandbox.Result, bool, error) {
+	result, found, err := r.ledger.lookUp(r.key(), r.request.fingerprint())
+	if found && err == nil {
+		r.call.Event.RC = &result.RC
 	}
-	if err != nil {
+	return result, found, err
+}
+
+// Check first denies what the registry does not list. After that it refuses
+// unless the entry, the program and the rule stand as they did.
+func (r *run) Check() error {
+	listing, err := r.registry.Find(r.request.Name)
+	if refusal.CodeOf(err) == refusal.Storage {
+		return err
+	}
+	r.call.Event.Digest = listing.FileDigest
+	if r.listing.Entry == nil {
+		if err == nil {
+			err = listing.Entry.Allows(r.request.Subcommand, r.request.GlobalFlags)
+		}
+		r.listing = listing
 		return refusal.Denied.Wrap(err)
 	}
-	if err := a.core.Pause.Check(); err != nil {
-		return err
-	}
-	if a.binding, err = a.bind(a.listing); err != nil {
-		return err
-	}
-	a.digested = time.Now()
-	if a.rule, err = a.coveringRule(); a.rule != 0 {
-		a.event.By = fmt.Sprint("rule ", a.rule)
-	}
-	return err
-}
-
-func (a *attempt) coveringRule() (int64, error) {
-	return a.Rules.Covering(a.group.ID, a.request.Name, a.request.Subcommand, a.binding)
-}
-
-// prepare makes the question, unless the run could not start anyway. That costs
-// a sandbox and a read of the whole installation, so a group gets one at a time.
-func (a *attempt) prepare() (*approval.Question, error) {
-	a.flight.lane.preparing.Lock()
-	defer a.flight.lane.preparing.Unlock()
-	if err := a.Approvals.RoomFor(a.group); err != nil {
-		return nil, err
-	}
-	if err := sandbox.Probe(a.flight.wanted, Confinement(a.listing, a.workspace)); err != nil {
-		return nil, err
-	}
-	question := &approval.Question{
-		Group: a.group, RequestID: a.request.ID, Entry: a.listing.Entry, Binding: a.binding,
-		Subcommand: a.request.Subcommand, GlobalFlags: a.request.GlobalFlags, Args: a.request.Args,
-	}
-	if err := pin.Verify(a.listing.Entry, a.listing.Installation); err != nil {
-		question.PinFault = printable.Line(err.Error())
-	}
-	return question, nil
-}
-
-// ask waits for the owner's answer.
-func (a *attempt) ask() error {
-	question, err := a.prepare()
-	if err != nil {
-		return err
-	}
-	err = a.Approvals.Ask(a.flight.wanted, question, a.recheckCaller)
-	a.event.Ref = question.ID
-	switch code := refusal.CodeOf(err); code {
-	case "":
-		a.event.By = audit.ByOwner
-	case refusal.ApprovalDenied, refusal.ApprovalExpired:
-		// So that delivering the request again does not ask again.
-		_, claimErr := a.ledger.claim(a.key, a.flight.call, code)
-		a.warn(claimErr)
-	}
-	return err
-}
-
-func (a *attempt) recheckCaller() error {
-	_, err := a.admit(a.core.Groups.Recheck(a.group))
-	return cmp.Or(err, a.core.Pause.Check())
-}
-
-// recheck refuses unless the caller, the entry and the rule stand as they did.
-func (a *attempt) recheck() error {
-	if err := a.recheckCaller(); err != nil {
-		return err
-	}
-	listing, err := a.registry.Find(a.request.Name)
-	if err != nil {
+	switch {
+	case err != nil:
 		return refusal.HarnessChanged.Wrap(err)
-	}
-	if listing.Entry.Digest() != a.binding.Entry {
+	case listing.Entry.Digest() != r.binding.Entry:
 		return refusal.HarnessChanged.Errorf("its registry entry changed while the request waited")
-	}
-	if !slices.Equal(listing.Installation.Own, a.listing.Installation.Own) {
+	case !slices.Equal(listing.Installation.Own, r.listing.Installation.Own):
 		return errProgramChanged
 	}
-	if a.rule == 0 {
-		return nil
+	if err := r.checkProgram(); err != nil || r.rule == 0 {
+		return err
 	}
-	rule, err := a.coveringRule()
+	rule, err := r.coveringRule()
 	if err == nil && rule == 0 {
-		return refusal.Denied.Errorf("standing rule %d was revoked while the request waited", a.rule)
+		return refusal.Denied.Errorf("standing rule %d was revoked while the request waited", r.rule)
 	}
 	return err
 }
 
 var errProgramChanged = refusal.HarnessChanged.Errorf("the installed program changed while the request waited")
 
-func (a *attempt) recheckProgram() error {
-	binding, err := a.bind(a.listing)
+func (r *run) coveringRule() (int64, error) {
+	return r.Rules.Covering(r.call.Caller.ID, r.request.Name, r.request.Subcommand, r.binding)
+}
+
+// Prepare gets the owner's leave, by a rule or a question, and then a turn to run.
+func (r *run) Prepare(ctx context.Context) error {
+	leave, err := r.limit.Enter(gate.Bound{Scope: "harness requests of " + r.call.Folder, Max: maxRequestsPerGroup})
+	if err != nil {
+		return err
+	}
+	r.call.Defer(leave)
+	if err := r.ledger.checkRoom(r.call.Caller.ID); err != nil {
+		return err
+	}
+	if r.workspace, err = r.core.Stores.Workspaces.OpenDir(r.call.Folder); err != nil {
+		return refusal.Storage.Wrap(err)
+	}
+	r.call.Defer(r.workspace.Close)
+	if r.binding, err = r.bind(r.listing); err != nil {
+		return err
+	}
+	if r.rule, err = r.coveringRule(); err != nil {
+		return err
+	}
+	if r.rule != 0 {
+		r.call.Event.By = fmt.Sprint("rule ", r.rule)
+	} else if err := r.ask(ctx); err != nil {
+		return err
+	}
+	return r.awaitTurn(ctx)
+}
+
+// ask waits for the owner's answer.
+func (r *run) ask(ctx context.Context) error {
+	question, err := r.question(ctx)
+	if err != nil {
+		return err
+	}
+	err = r.Approvals.Ask(ctx, question, r.call.Check)
+	r.call.Event.Ref, r.waited = question.ID, true
+	switch code := refusal.CodeOf(err); code {
+	case "":
+		r.call.Event.By = audit.ByOwner
+	case refusal.ApprovalDenied, refusal.ApprovalExpired:
+		// The id is used up, so that delivering the request again does not ask again.
+		_, claimErr := r.ledger.claim(r.key(), r.request.fingerprint(), code)
+		r.warn(claimErr)
+	}
+	return err
+}
+
+// question makes the question, unless the run could not start anyway. That costs
+// a sandbox and a read of the whole installation, so a group gets one at a time.
+func (r *run) question(ctx context.Context) (*approval.Question, error) {
+	place := r.probing.Join(r.call.Caller.ID, time.Now())
+	defer place.Leave()
+	if err := place.Wait(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.Approvals.RoomFor(r.call.Caller); err != nil {
+		return nil, err
+	}
+	if err := sandbox.Probe(ctx, Confinement(r.listing, r.workspace)); err != nil {
+		return nil, err
+	}
+	question := &approval.Question{
+		Group: r.call.Caller, RequestID: r.call.ID, Entry: r.listing.Entry, Binding: r.binding,
+		Subcommand: r.request.Subcommand, GlobalFlags: r.request.GlobalFlags, Args: r.request.Args,
+	}
+	if err := pin.Verify(r.listing.Entry, r.listing.Installation); err != nil {
+		question.PinFault = printable.Line(err.Error())
+	}
+	return question, nil
+}
+
+// awaitTurn takes a turn among the group's runs, and then one among all runs.
+func (r *run) awaitTurn(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, turnTimeout, refusal.Busy.Errorf("other runs left no turn for %v", turnTimeout))
+	defer cancel()
+	inGroup := r.groupTurns.Join(r.call.Caller.ID, time.Now())
+	r.call.Defer(inGroup.Leave)
+	r.call.Queued()
+	if err := inGroup.Wait(ctx); err != nil {
+		return err
+	}
+	inAll := r.turns.Join(struct{}{}, time.Now())
+	r.call.Defer(inAll.Leave)
+	r.waited = r.waited || inGroup.Behind || inAll.Behind
+	return inAll.Wait(ctx)
+}
+
+// checkProgram looks at every installed file again, if the request has waited.
+func (r *run) checkProgram() error {
+	if !r.waited {
+		return nil
+	}
+	binding, err := r.bind(r.listing)
 	if err != nil {
 		return refusal.HarnessChanged.Wrap(err)
 	}
-	if binding != a.binding {
+	if binding != r.binding {
 		return errProgramChanged
 	}
-	a.digested = time.Now()
 	return nil
 }
 
-// recheckAfterDisk is the last look before the start.
-func (a *attempt) recheckAfterDisk() error {
-	if time.Since(a.digested) > digestLife {
-		if err := a.recheckProgram(); err != nil {
-			return err
-		}
-	}
-	if a.serving.Err() != nil {
-		return refusal.Busy.Errorf("the authority stopped before the run began")
-	}
-	return a.recheck()
+// Claim implements gate.Effect.
+func (r *run) Claim() (err error) {
+	r.number, err = r.ledger.claim(r.key(), r.request.fingerprint(), "")
+	return err
 }
 
-// execute makes the intent durable, in the event log and then in the ledger,
-// and only then starts the harness.
-func (a *attempt) execute() (result sandbox.Result, err error) {
-	if err := a.core.Log.Intend(a.event); err != nil {
-		return result, err
+// Act starts the harness and waits for it. Only a shutdown or its timeout ends it early.
+func (r *run) Act(lastCheck func() error) (sandbox.Result, error) {
+	err := lastCheck()
+	if err == nil && r.serving.Err() != nil {
+		err = refusal.Busy.Errorf("the authority stopped before the run began")
 	}
-	a.event.Effect = true
-	number, err := a.ledger.claim(a.key, a.flight.call, "")
 	if err != nil {
-		return result, cmp.Or(a.recheckCaller(), err) // a removed group has no ledger
+		r.warn(r.ledger.refuse(r.key(), refusal.CodeOf(err)))
+		return sandbox.Result{}, err
 	}
-	if err := a.recheckAfterDisk(); err != nil {
-		a.warn(a.ledger.refuse(a.key, refusal.CodeOf(err)))
-		return result, err
-	}
-	spec := Confinement(a.listing, a.workspace)
-	spec.Argv = a.request.argv(a.listing.Entry.Command)
-	result, err = sandbox.Run(a.serving, spec)
+	spec := Confinement(r.listing, r.workspace)
+	spec.Argv = r.request.argv(r.listing.Entry.Command)
+	result, err := sandbox.Run(r.serving, spec)
+	event := &r.call.Event
+	event.Stdout, event.Stderr = result.Stdout, result.Stderr
 	switch code := refusal.CodeOf(err); code {
 	case "":
-		a.warn(a.ledger.finish(a.key, number, result))
+		event.RC = &result.RC
+		if result.TimedOut {
+			event.Reason = fmt.Sprintf("killed after %v", r.listing.Entry.Timeout())
+		}
+		r.warn(r.ledger.finish(r.key(), r.number, result))
 	case refusal.HarnessFailed, refusal.SandboxUnavailable:
-		a.warn(a.ledger.refuse(a.key, code))
+		r.warn(r.ledger.refuse(r.key(), code))
 	default:
 		err = refusal.Uncertain.Errorf("the run was cut off by a shutdown or from outside: %w", err)
 	}
 	return result, err
 }
 
-// record logs how the delivery ended.
-func (a *attempt) record(result sandbox.Result, err error) {
-	event := a.event
-	event.Stdout, event.Stderr = result.Stdout, result.Stderr
-	switch {
-	case err == nil && event.Effect:
-		event.Verdict, event.RC = audit.Done, &result.RC
-		if result.TimedOut {
-			event.Reason = fmt.Sprintf("killed after %v", a.listing.Entry.Timeout())
-		}
-	case err == nil:
-		event.Verdict, event.RC, event.Stdout, event.Stderr = audit.Replayed, &result.RC, "", ""
-	case undecided(err):
-		event.Verdict, event.Reason = audit.Refused, "the call ended before anything was decided"
-	default:
-		event = event.RefusedFor(err)
-	}
-	a.warn(a.core.Log.Record(event))
-}
-
 // warn reports a failure to store an outcome. The caller is still told the
 // truth, and the worst that a repeat can be told is that it is uncertain.
-func (a *attempt) warn(err error) {
+func (r *run) warn(err error) {
 	if err != nil {
-		a.core.Logger.Error("a harness request's outcome was not stored", "group", a.group.Folder, "request", a.request.ID, "error", err)
+		r.core.Logger.Error("a harness request's outcome was not stored", "group", r.call.Folder, "request", r.call.ID, "error", err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/power/harness/approval"
 	"github.com/host-authority/host-authority/internal/power/harness/program"
@@ -23,77 +24,82 @@ type Runner struct {
 	Rules     *approval.Rules
 
 	core      *core.Core
+	gate      *gate.Gate
 	registry  *registry.File
 	ledger    ledger
-	traffic   *traffic
 	digesters sync.Map // of *program.Digester, by the harness's name
+
+	limit               gate.Limit
+	turns               *gate.Queue[struct{}]
+	groupTurns, probing *gate.Queue[group.ID]
 
 	// serving ends at a shutdown, and every run with it.
 	serving context.Context
-	stop    context.CancelFunc
 }
 
 // New returns the runner for an open data directory.
 func New(c *core.Core) *Runner {
-	r := &Runner{
-		Rules: approval.NewRules(c.DB, c.Log),
-		core:  c, registry: registry.At(c.Settings, nil), ledger: ledger{c.DB}, traffic: newTraffic(),
+	var off error
+	if c.Settings.HarnessRegistry == "" {
+		off = registry.ErrOff
 	}
-	r.Approvals = approval.NewDesk(c.Log, r.Rules, c.Settings.ApprovalTTL)
-	r.serving, r.stop = context.WithCancel(context.Background())
-	c.Groups.Observe(r.groupChanged)
+	noteDigest := func(digest string) error {
+		return refusal.Storage.Wrap(c.NoteDigest(audit.KindService, "registry", digest))
+	}
+	rules := approval.NewRules(c.DB)
+	r := &Runner{
+		Approvals:  approval.NewDesk(c.Log, rules, c.Settings.ApprovalTTL),
+		Rules:      rules,
+		core:       c,
+		gate:       gate.New(c, audit.KindHarness, off),
+		registry:   registry.At(c.Settings, noteDigest),
+		ledger:     ledger{c.DB},
+		turns:      gate.NewQueue[struct{}](maxRunning),
+		groupTurns: gate.NewQueue[group.ID](maxRunningPerGroup),
+		probing:    gate.NewQueue[group.ID](1),
+		serving:    context.Background(),
+	}
+	c.Groups.Observe(r.withdrawQuestions)
 	return r
 }
 
-// StopWith kills every run when ctx ends. A caller that leaves kills none.
-func (r *Runner) StopWith(ctx context.Context) { context.AfterFunc(ctx, r.stop) }
+// Start has every run killed when ctx ends. A caller that leaves kills none.
+func (r *Runner) Start(ctx context.Context) error {
+	r.serving = ctx
+	_, _ = r.registry.Load() // records its digest; doctor reports any fault
+	return nil
+}
 
-// Close releases what the runner holds, once no call is under way.
-func (r *Runner) Close() { r.stop() }
+// Close implements gate.Power. The runner holds nothing between calls.
+func (r *Runner) Close() {}
 
-func (r *Runner) groupChanged(change group.Change) error {
-	switch {
-	case change.Before == nil:
-	case change.After == nil:
-		r.Approvals.Withdraw(change.Before.ID, refusal.UnknownGroup.Errorf("the group was removed while the request waited"))
-	case change.After.Tier == group.Untrusted:
-		r.Approvals.Withdraw(change.Before.ID, errUntrusted)
+// withdrawQuestions ends the questions of groups that may no longer ask.
+func (r *Runner) withdrawQuestions(changes []group.Change) error {
+	for _, change := range changes {
+		if change.After == nil {
+			r.Approvals.Withdraw(change.Before.ID, refusal.UnknownGroup.Errorf("the group was removed while the request waited"))
+		} else if change.After.Tier == group.Untrusted {
+			r.Approvals.Withdraw(change.After.ID, gate.ErrUntrusted)
+		}
 	}
 	return nil
 }
 
-var errUntrusted = refusal.Denied.Errorf("an untrusted group may not use harnesses")
-
-// admit takes the outcome of identifying a caller, and refuses one that may not use harnesses.
-func (r *Runner) admit(g *group.Group, err error) (*group.Group, error) {
-	switch {
-	case r.core.Settings.HarnessRegistry == "":
-		return nil, refusal.Disabled.Wrap(registry.ErrOff)
-	case err != nil:
-		return nil, err
-	case g.Tier == group.Untrusted:
-		return nil, errUntrusted
-	}
-	return g, nil
-}
-
 // List returns the harnesses that the folder's group may ask to run.
-func (r *Runner) List(folder string) (entries []*registry.Entry, err error) {
-	event := audit.Event{Kind: audit.KindHarness, Action: "list", Group: folder}
-	g, err := r.admit(r.core.Groups.Identify(folder))
-	if err != nil {
-		return nil, r.core.Log.Refuse(event, err)
-	}
-	listings, err := r.registry.Load()
-	if event.JID = g.JID; err != nil {
-		event.Reason = "the registry is empty: " + err.Error()
-	}
-	for _, listing := range listings {
-		if listing.Dropped == nil {
-			entries = append(entries, listing.Entry)
+func (r *Runner) List(folder string) ([]*registry.Entry, error) {
+	call := r.gate.Begin(gate.Request{Folder: folder}, "list")
+	return gate.Read(call, func() (entries []*registry.Entry, _ error) {
+		listings, err := r.registry.Load()
+		if err != nil {
+			call.Event.Reason = "the registry is empty: " + err.Error()
 		}
-	}
-	return entries, r.core.Log.Record(event)
+		for _, listing := range listings {
+			if listing.Dropped == nil {
+				entries = append(entries, listing.Entry)
+			}
+		}
+		return entries, nil
+	})
 }
 
 // bind is what an approval of the listing would be bound to as of now.
@@ -121,9 +127,6 @@ func (r *Runner) InForce() func(approval.Rule) bool {
 	}
 	return func(rule approval.Rule) bool { return current[rule.Binding] }
 }
-
-// PendingApprovals is how many runs wait for the owner.
-func (r *Runner) PendingApprovals() int { return len(r.Approvals.Pending()) }
 
 // Confinement is the sandbox in which the listing runs, less its Argv.
 func Confinement(listing registry.Listing, workspace *heldfs.Dir) sandbox.Spec {

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -11,9 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
@@ -121,6 +121,7 @@ func TestApprovedOnceRunsExactlyThatAndIsLogged(t *testing.T) {
 	}
 	allowed := asked
 	allowed.Action, allowed.Verdict, allowed.By, allowed.Effect = "run", audit.Allowed, audit.ByOwner, true
+	allowed.Digest = fmt.Sprintf("%x", sha256.Sum256(must(os.ReadFile(r.notes.Registry))))
 	done := allowed
 	done.Verdict, done.RC, done.Stdout = audit.Done, new(0), output
 	var logged []audit.Event
@@ -236,9 +237,7 @@ func TestCallerThatLeavesBeforeTheStartRunsNothing(t *testing.T) {
 	var d *delivery
 	r.holdingTheDatabase(func() {
 		d = r.send(call("a", "add", "x"))
-		r.awaitCallers("family", "a", 1)
 		d.leave()
-		r.awaitCallers("family", "a", 0)
 	})
 	d.ends(refusal.Internal)
 	r.wantBook("")
@@ -294,11 +293,10 @@ func TestRecheckedAfterEachWait(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			r.allowAlways("family", "add")
-			r.ok(r.traffic.running.Acquire(t.Context(), maxRunning))
-			d := r.send(call("a", "add", "x"))
-			r.awaitTurnTaken("family")
+			release := r.holdEveryTurn()
+			d := r.queue(call("a", "add", "x"))
 			test.change(r)
-			r.traffic.running.Release(maxRunning)
+			release()
 			d.ends(test.want)
 			if events := r.events("a"); len(events) != 1 || events[0].Effect {
 				t.Errorf("logged %+v", events)
@@ -316,7 +314,7 @@ func TestRecheckedAfterTheDisk(t *testing.T) {
 	}{
 		"entry":    {changesToTheHarness["its network"], refusal.HarnessChanged},
 		"program":  {changesToTheHarness["its code"], refusal.HarnessChanged},
-		"shutdown": {(*rig).Close, refusal.Busy},
+		"shutdown": {func(r *rig) { r.stop() }, refusal.Busy},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -326,7 +324,6 @@ func TestRecheckedAfterTheDisk(t *testing.T) {
 				r.answer(question, approval.Once)
 				r.awaitEvents("a", 2)
 				test.change(r)
-				time.Sleep(digestLife)
 			})
 			d.ends(test.want)
 			r.send(call("a", "add", "x")).ends(test.want)
@@ -347,8 +344,8 @@ func TestPendingQuestionsAreBoundedPerGroup(t *testing.T) {
 	r.send(call("under-a-rule", "echo")).ends("")
 	fromMain := call("a", "add")
 	fromMain.Folder = "main"
-	if r.ask(fromMain); r.PendingApprovals() != approval.MaxPending+1 {
-		t.Errorf("%d are pending", r.PendingApprovals())
+	if r.ask(fromMain); len(r.Approvals.Pending()) != approval.MaxPending+1 {
+		t.Errorf("%d are pending", len(r.Approvals.Pending()))
 	}
 }
 
@@ -369,7 +366,7 @@ func TestCallerThatLeavesWithdrawsItsQuestion(t *testing.T) {
 
 func TestSandboxThatCannotStartIsFoundBeforeAnyoneIsAsked(t *testing.T) {
 	r := newRig(t)
-	if health := r.Check(t.Context()); !cmp.Equal(health, Health{Entries: []EntryHealth{{Name: sample.Name}}}) {
+	if health := r.Probe(t.Context()); len(health) != 3 || health[0].Result != gate.OK || health[2].Result != gate.OK {
 		t.Errorf("a sound host: %+v", health)
 	}
 	t.Setenv("PATH", t.TempDir())
@@ -377,7 +374,7 @@ func TestSandboxThatCannotStartIsFoundBeforeAnyoneIsAsked(t *testing.T) {
 	if events := r.events("a"); len(events) != 1 {
 		t.Errorf("logged %+v", events)
 	}
-	if health := r.Check(t.Context()); refusal.CodeOf(health.Sandbox) != refusal.SandboxUnavailable {
+	if health := r.Probe(t.Context()); health[0].Check != "sandbox" || health[0].Result != gate.Fail {
 		t.Errorf("without bubblewrap: %+v", health)
 	}
 }

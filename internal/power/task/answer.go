@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -72,7 +73,9 @@ func (s *Scheduler) identify(r *Request) (*group.Group, error) {
 			return nil, err
 		}
 	}
-	return s.core.Groups.IdentifyAt(r.Folder, r.WrittenAt)
+	call := gate.New(s.core, audit.KindTask, nil).Begin(gate.Request{Folder: r.Folder, WrittenAt: r.WrittenAt}, "")
+	err := call.Identify()
+	return call.Caller, err
 }
 
 func (r admitted) event() audit.Event {
@@ -188,7 +191,7 @@ func (s *Scheduler) answerAfterFault(all []admitted, fault error) {
 	})
 	if s.views != nil {
 		for _, r := range all {
-			if caller, err := s.core.Groups.Recheck(r.caller); err == nil {
+			if caller := s.core.Groups.ByFolder(r.Folder); caller != nil {
 				s.views.Touch(caller)
 			}
 		}

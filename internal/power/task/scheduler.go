@@ -74,7 +74,6 @@ func (s *Scheduler) Start(ctx context.Context) error {
 	if err := s.load(); err != nil {
 		return err
 	}
-	s.views.WithdrawRemoved() // a crash may have cut a removal short
 	s.views.TouchAll()
 	s.publish()
 	ctx, s.stop = context.WithCancel(ctx)
@@ -129,7 +128,7 @@ func (s *Scheduler) publish() {
 	s.wakeRunners()
 }
 
-func (s *Scheduler) regroup(change group.Change) error {
+func (s *Scheduler) regroup(changes []group.Change) error {
 	defer s.takeTurn()()
 	enabled := s.core.Settings.TasksEnabled
 	if s.views == nil && !enabled {
@@ -138,12 +137,12 @@ func (s *Scheduler) regroup(change group.Change) error {
 	if err := s.load(); err != nil {
 		return err
 	}
-	s.views.Regroup(change)
-	if change.Before != nil && change.After == nil {
-		delete(s.ledger.written, change.Before.ID)
-		delete(s.lastServed, change.Before.ID)
-		if enabled {
-			s.views.WithdrawRemoved()
+	s.views.Regroup(group.Change{})
+	for _, change := range changes {
+		s.views.Regroup(change)
+		if change.After == nil {
+			delete(s.ledger.written, change.Before.ID)
+			delete(s.lastServed, change.Before.ID)
 		}
 	}
 	s.publish()

@@ -1,15 +1,16 @@
-// Package vehicle decides what each chat may read from and do to a vehicle.
-// After every wait it asks again who the caller is and what the policy says.
+// Package vehicle decides what each chat may read from and do to a vehicle,
+// and sends what it allows to Tessie.
 package vehicle
 
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/audit"
-	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
 	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
 	"github.com/host-authority/host-authority/internal/upstream"
@@ -20,19 +21,44 @@ import (
 // Broker stands between the agents and Tessie.
 type Broker struct {
 	core     *core.Core
+	gate     *gate.Gate
 	policies *policy.Store
 	journal  journal.Journal
+	history  *history
 	gateway  *upstream.Client
-	queue    *queue
-	doubts   doubts
+
+	// turns has each vehicle take one control at a time. Nothing else waits for
+	// a car, since one that sleeps can take 90 s to answer.
+	turns    *gate.Queue[string]
+	limit    gate.Limit
+	underWay atomic.Int32
 }
 
 // New returns the broker for an open data directory. It reads and sends nothing.
 func New(c *core.Core) *Broker {
-	return &Broker{
-		core: c, policies: policy.NewStore(c.Stores.Tessie), journal: journal.In(c.Stores.Tessie),
-		gateway: upstream.New(upstream.Tessie, c.Settings.OneCLI), queue: newQueue(), doubts: doubts{ids: map[string]bool{}},
+	var off error
+	if !c.Settings.TessieEnabled {
+		off = errors.New("TESSIE_ENABLED is not true")
 	}
+	noteDigest := func(digest string) error { return c.NoteDigest(audit.KindService, "policy", digest) }
+	commands := journal.In(c.Stores.Tessie)
+	return &Broker{
+		core:     c,
+		gate:     gate.New(c, audit.KindTessie, off),
+		policies: policy.NewStore(c.Stores.Tessie, noteDigest),
+		journal:  commands,
+		history:  &history{core: c, journal: commands},
+		gateway:  upstream.New(upstream.Tessie, c.Settings.OneCLI),
+		turns:    gate.NewQueue[string](1),
+	}
+}
+
+// Start indexes the journal while the event log still says who asked for each
+// control, and records the policy's digest. Health reports any fault in either.
+func (b *Broker) Start(context.Context) error {
+	_ = b.history.index()
+	_, _ = b.policies.Current()
+	return nil
 }
 
 // Close drops the connections to the gateway.
@@ -40,9 +66,7 @@ func (b *Broker) Close() { b.gateway.Close() }
 
 // Request is a read or a control, as an agent worded it.
 type Request struct {
-	Folder       string
-	ID           string
-	WrittenAt    time.Time
+	gate.Request
 	Method, Path string
 	Query        map[string]string
 	Body         string
@@ -59,111 +83,31 @@ type Reply struct {
 
 // Do decides on a request, carries it out and records it.
 func (b *Broker) Do(ctx context.Context, request Request) (Reply, error) {
-	event := audit.Event{Kind: audit.KindTessie, Action: "request", Group: request.Folder, Request: request.ID}
-	reply, err := b.do(ctx, request, &event)
-	if err := b.conclude(event, err); err != nil {
-		return Reply{}, err
+	asked, invalid := parse(request)
+	if invalid != nil || !asked.Op.IsControl() {
+		request.WrittenAt = time.Time{}
 	}
-	return reply, nil
-}
-
-func (b *Broker) do(ctx context.Context, request Request, event *audit.Event) (Reply, error) {
-	call, invalid := parse(request)
-	isControl := invalid == nil && call.Op.IsControl()
-	if invalid == nil {
-		event.Action, event.Subject = call.Op.Name, call.VIN
+	call := b.gate.Begin(request.Request, "request")
+	if invalid != nil {
+		return gate.Read(call, func() (Reply, error) { return Reply{}, refusal.InvalidRequest.Wrap(invalid) })
 	}
-	if !isControl {
-		request.WrittenAt = time.Now() // a read does not expire
+	call.Event.Action, call.Event.Subject = asked.Op.Name, asked.VIN
+	a := &access{Broker: b, call: call, least: asked.Role(), vin: asked.VIN}
+	if !asked.Op.IsControl() {
+		return gate.Read(call, func() (Reply, error) { return a.read(ctx, asked) })
 	}
-	caller, err := b.identify(request.Folder, request.WrittenAt, event)
-	switch {
-	case err != nil:
-		return Reply{}, err
-	case invalid != nil:
-		return Reply{}, refusal.InvalidRequest.Wrap(invalid)
-	case isControl:
-		return b.control(ctx, caller, call, request, event)
-	}
-	return b.read(ctx, caller, call, event)
+	return a.control(ctx, asked, request)
 }
 
 func parse(request Request) (*operation.Call, error) {
-	call, err := operation.Parse(request.Method, request.Path, request.Query, request.Body)
+	asked, err := operation.Parse(request.Method, request.Path, request.Query, request.Body)
 	switch {
 	case err != nil:
 		return nil, err
-	case (call.Op.IsControl() || request.ID != "") && !operation.IsHex(request.ID, 32):
+	case (asked.Op.IsControl() || request.ID != "") && !operation.IsHex(request.ID, 32):
 		return nil, errors.New("the request id must be 32 lowercase hex digits")
-	case !call.Op.IsControl() && request.Confirmation != nil:
+	case !asked.Op.IsControl() && request.Confirmation != nil:
 		return nil, errors.New("a read takes no confirmation")
 	}
-	return call, nil
-}
-
-// conclude records how a request ended. No answer leaves unrecorded, except the
-// receipt of a control: that has happened, and its intent is on record.
-func (b *Broker) conclude(event audit.Event, err error) error {
-	if err != nil {
-		if _, decided := errors.AsType[*refusal.Error](err); !decided {
-			return err // the caller left, or the authority is stopping
-		}
-		return b.core.Log.Refuse(event, err)
-	}
-	if err := b.core.Log.Record(event); !event.Effect && event.Verdict != audit.Replayed {
-		return err
-	}
-	return nil
-}
-
-// caller is who asked, and what the policy let them do when it was last read.
-type caller struct {
-	group  *group.Group
-	policy *policy.Policy
-	role   operation.Role
-}
-
-func (b *Broker) identify(folder string, writtenAt time.Time, event *audit.Event) (*caller, error) {
-	g, err := b.core.Groups.IdentifyAt(folder, writtenAt)
-	if !b.core.Settings.TessieEnabled && refusal.CodeOf(err) != refusal.Storage {
-		return nil, refusal.Disabled.Errorf("TESSIE_ENABLED is not true")
-	}
-	if err != nil {
-		return nil, err
-	}
-	event.JID = g.JID
-	return &caller{group: g}, nil
-}
-
-// authorize reads the policy afresh and refuses unless the caller has role least.
-func (b *Broker) authorize(c *caller, least operation.Role) (err error) {
-	if c.policy, err = b.policies.Current(); err != nil {
-		return err
-	}
-	if c.role = c.policy.Roles[c.group.JID]; c.role < least {
-		return refusal.Denied.Errorf("the chat's role is %s, and this needs %s", c.role, least)
-	}
-	return nil
-}
-
-// reauthorize is authorize after a wait, during which anything may have changed.
-func (b *Broker) reauthorize(c *caller, least operation.Role) error {
-	if _, err := b.core.Groups.Recheck(c.group); err != nil {
-		return err
-	}
-	return b.authorize(c, least)
-}
-
-// mayName refuses a VIN that the policy rules out whatever the inventory says,
-// so that such a request costs Tessie nothing.
-func (c *caller) mayName(vin string) error {
-	if vin == "" || c.policy.NonArchived {
-		return nil
-	}
-	for _, v := range c.policy.Vehicles {
-		if v.VIN == vin {
-			return nil
-		}
-	}
-	return refusal.Denied.Errorf("the policy does not list the vehicle")
+	return asked, nil
 }

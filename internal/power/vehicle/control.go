@@ -1,120 +1,141 @@
 package vehicle
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/host-authority/host-authority/internal/core/audit"
-	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/gate"
+	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
 	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
 	"github.com/host-authority/host-authority/internal/upstream"
 	"github.com/host-authority/host-authority/internal/wire/operation"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-// control makes every check that a control passes, in order.
-func (b *Broker) control(ctx context.Context, c *caller, call *operation.Call, request Request, event *audit.Event) (Reply, error) {
-	confirmation := *cmp.Or(request.Confirmation, new(""))
-	key, err := journal.KeyOf(c.group.JID, request.ID, call, confirmation)
-	if err != nil {
-		return Reply{}, err
-	}
+const (
+	// How many controls one group may have under way. Locks are counted apart
+	// from the others, so that nothing else keeps a lock out.
+	maxControlsPerGroup   = 32
+	maxControlsPerVehicle = 8
+	// maxLockAge lets a lock outlast the slowest control that can be ahead of it,
+	// so that a slow unlock is never the last word.
+	maxLockAge = 130 * time.Second
+)
 
-	// A repeat gets its receipt, from no further away than the journal.
-	if err := b.authorize(c, call.Role()); err != nil {
-		return Reply{}, err
-	}
-	receipt, earlier := b.journal.Lookup(key)
-	if receipt != nil {
-		return replay(receipt, key, event), nil
-	}
+// control is the gate.Effect of one command to a vehicle.
+type control struct {
+	*access
+	asked        *operation.Call
+	confirmation string
 
-	// Its intent may be that of the control now under way, so look again in
-	// turn. Being busy must not hide an intent: that invites a new id.
-	done, err := b.queue.awaitTurn(ctx, c.group.Folder)
-	if refusal.CodeOf(err) == refusal.Busy {
-		return Reply{}, cmp.Or(earlier, err)
-	}
-	if err != nil {
-		return Reply{}, err
-	}
-	defer done()
-	if err := b.reauthorize(c, call.Role()); err != nil {
-		return Reply{}, err
-	}
-	if receipt, err = b.journal.Lookup(key); err != nil {
-		return Reply{}, err
-	} else if receipt != nil {
-		return replay(receipt, key, event), nil
-	}
+	key       journal.Key
+	inventory *fleet.Inventory // nil until the control has its turn
+}
 
-	// A new control needs a vehicle that is admitted now, by its present alias.
-	if err := cmp.Or(c.mayName(call.VIN), b.mayStart(request.WrittenAt)); err != nil {
-		return Reply{}, err
+func (a *access) control(ctx context.Context, asked *operation.Call, request Request) (Reply, error) {
+	c := &control{access: a, asked: asked}
+	if request.Confirmation != nil {
+		c.confirmation = *request.Confirmation
 	}
-	inventory, err := b.fetchInventory(ctx)
+	// A lock that a restarted bridge delivers again has done some of its waiting.
+	if c.isLock() && a.turns.HasEarlier(a.vin, request.WrittenAt) {
+		a.call.MaxAge = maxLockAge
+	}
+	return gate.Do(ctx, a.call, c)
+}
+
+func (c *control) isLock() bool { return c.asked.Op.Name == "lock" }
+
+// Recall gives a repeat its receipt, from no further away than the journal.
+func (c *control) Recall() (reply Reply, found bool, err error) {
+	if c.key, err = journal.KeyOf(c.call.Caller.JID, c.call.ID, c.asked, c.confirmation); err != nil {
+		return Reply{}, false, err
+	}
+	receipt, err := c.journal.Lookup(c.key)
 	if err != nil {
-		return Reply{}, err
+		return Reply{}, false, err
 	}
-	check := func() error {
-		alias, err := b.admit(c, call, inventory)
-		if err == nil && confirmation != call.Op.Confirmation(alias) {
-			return refusal.Confirmation.Errorf("the confirmation is not %q", call.Op.Confirmation(alias))
+	if receipt == nil {
+		return Reply{}, false, c.history.checkNew(c.key.ID)
+	}
+	c.call.Event.Ref, c.call.Event.Status = c.key.ID, receipt.Status
+	return replyOf(receipt), true, nil
+}
+
+// Check refuses a vehicle that is not admitted now, by its present alias.
+func (c *control) Check() error {
+	if c.inventory == nil {
+		return nil
+	}
+	vehicle, err := c.inventory.Admit(c.policy).Find(c.vin)
+	if err != nil {
+		return err
+	}
+	if wanted := c.asked.Op.Confirmation(vehicle.Alias); c.confirmation != wanted {
+		return refusal.Confirmation.Errorf("the confirmation is not %q", wanted)
+	}
+	event := &c.call.Event
+	event.Ref, event.By, event.Digest = c.key.ID, "role "+c.role.String(), c.policy.Digest
+	return nil
+}
+
+// Prepare waits for the vehicle's earlier controls, and then fetches the vehicle list.
+func (c *control) Prepare(ctx context.Context) (err error) {
+	scope := "controls of " + c.call.Folder
+	if c.isLock() {
+		scope = "locks of " + c.call.Folder
+	}
+	err = c.enter(
+		gate.Bound{Scope: scope, Max: maxControlsPerGroup},
+		gate.Bound{Scope: scope + " for " + c.vin, Max: maxControlsPerVehicle})
+	if err != nil {
+		return err
+	}
+	place := c.turns.Join(c.vin, c.call.WrittenAt)
+	c.call.Defer(place.Leave)
+	c.call.Queued()
+	if place.Behind {
+		if c.isLock() {
+			c.call.MaxAge = maxLockAge
 		}
-		return cmp.Or(err, b.mayStart(request.WrittenAt))
+		if err := c.call.Await(ctx, place); err != nil {
+			return err
+		}
 	}
-	if err := check(); err != nil {
-		return Reply{}, err
-	}
+	c.inventory, err = c.fetchInventory(ctx)
+	return err
+}
 
-	// Record it, claim it, check it all once more, and send it once.
-	event.Ref, event.By = key.ID, "role "+c.role.String()
-	if err := b.core.Log.Intend(*event); err != nil {
-		return Reply{}, err
+// Claim writes the intent to the journal, where it stays whatever follows.
+func (c *control) Claim() error { return c.history.begin(c.key, c.call.Event) }
+
+// Act sends the POST. Its error is refusal.Uncertain, or else nothing was sent.
+func (c *control) Act(lastCheck func() error) (Reply, error) {
+	receipt, err := c.send(lastCheck)
+	if err != nil && refusal.CodeOf(err) != refusal.Uncertain {
+		err = fmt.Errorf("nothing was sent: %w", err)
 	}
-	event.Effect = true
-	receipt, err = b.send(ctx, key, call, check)
+	c.history.end(c.key.ID, err)
 	if err != nil {
 		return Reply{}, err
 	}
-	event.Verdict, event.Status = audit.Done, receipt.Status
-	event.Reason = "result " + string(receipt.Data())
+	c.call.Event.Status, c.call.Event.Reason = receipt.Status, "result "+string(receipt.Data())
 	return replyOf(receipt), nil
 }
 
-func (b *Broker) mayStart(writtenAt time.Time) error {
-	if age := time.Since(writtenAt); age > group.MaxAge {
-		return refusal.Expired.Errorf("the control is %s old, and the limit is %s", age.Round(time.Second), group.MaxAge)
-	}
-	return b.core.Pause.Check()
-}
-
-// send runs to its end whoever stops waiting. Its errors are refusal.Uncertain,
-// or else nothing was sent; either way the intent stays.
-func (b *Broker) send(ctx context.Context, key journal.Key, call *operation.Call, lastCheck func() error) (receipt *journal.Receipt, err error) {
-	b.doubts.begin(key.ID)
-	defer func() {
-		uncertain := refusal.CodeOf(err) == refusal.Uncertain
-		b.doubts.end(key.ID, uncertain)
-		if err != nil && !uncertain {
-			err = fmt.Errorf("nothing was sent: %w", err)
-		}
-	}()
-	if err := b.journal.Intend(key); err != nil {
-		return nil, err
-	}
-	response, err := b.gateway.Post(context.WithoutCancel(ctx), call.Target(), call.BodyJSON(), lastCheck)
+func (c *control) send(lastCheck func() error) (*journal.Receipt, error) {
+	response, err := c.gateway.Post(context.Background(), c.asked.Target(), c.asked.BodyJSON(), lastCheck)
 	if err != nil {
 		return nil, err
 	}
-	if receipt, err = receiptOf(response); err != nil {
+	receipt, err := receiptOf(response)
+	if err != nil {
 		return nil, err
 	}
-	if err := b.journal.Complete(key, *receipt); err != nil {
+	if err := c.journal.Complete(c.key, *receipt); err != nil {
 		return nil, fmt.Errorf("the answer was status %d and %s, but it could not be stored: %w", receipt.Status, receipt.Data(), err)
 	}
 	return receipt, nil
@@ -133,11 +154,6 @@ func receiptOf(response upstream.Response) (*journal.Receipt, error) {
 	}
 	receipt.Accepted = *answer.Result
 	return receipt, nil
-}
-
-func replay(receipt *journal.Receipt, key journal.Key, event *audit.Event) Reply {
-	event.Verdict, event.Ref, event.Status = audit.Replayed, key.ID, receipt.Status
-	return replyOf(receipt)
 }
 
 func replyOf(receipt *journal.Receipt) Reply {

@@ -2,6 +2,7 @@ package vehicle_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
@@ -32,6 +34,7 @@ func TestAControlIsRecordedAndClaimedBeforeItIsSent(t *testing.T) {
 	expect.Equal(t, intent, audit.Event{
 		Kind: audit.KindTessie, Action: "lock", Verdict: audit.Allowed, Effect: true,
 		Group: "control", JID: "control@chat.test", Request: request.ID, Subject: red, Ref: intent.Ref, By: "role control",
+		Digest: fmt.Sprintf("%x", sha256.Sum256([]byte(explicit))),
 	})
 	release()
 
@@ -130,9 +133,7 @@ func TestHoweverAPostEndsItIsNeverSentAgain(t *testing.T) {
 				commands, _, err := r.Commands("", false, 10)
 				expect.OK(t, err)
 				expect.Equal(t, commands[0].State, c.state)
-				unresolved, err := r.Unresolved()
-				expect.OK(t, err)
-				expect.Equal(t, len(unresolved) == 1, c.state == vehicle.Uncertain)
+				expect.Equal(t, r.gauge("uncertain_commands") == 1, c.state == vehicle.Uncertain)
 				r.sim.Intercept(nil)
 				r.restart()
 			}
@@ -144,26 +145,22 @@ func TestHoweverAPostEndsItIsNeverSentAgain(t *testing.T) {
 func TestTheOwnersFindingLeavesTheIntent(t *testing.T) {
 	r := newRig(t, explicit)
 	r.must(control("owner", "flash"))
-	unresolved, err := r.Unresolved()
-	expect.OK(t, err)
-	expect.Equal(t, len(unresolved), 0)
+	expect.Equal(t, r.gauge("uncertain_commands"), 0)
 	request := control("control", "unlock")
 	r.answer("/unlock", &simulator.Fault{Drop: true})
 	r.refused(request, refusal.Uncertain)
 
 	commands, total, err := r.Commands("", true, 10)
 	expect.OK(t, err)
-	asked := commands[0].Asked
-	expect.Equal(t, fmt.Sprint(total, asked.Group, asked.Subject, asked.Action), "1control"+red+"unlock")
+	asked := commands[0]
+	expect.Equal(t, fmt.Sprint(total, asked.Folder, asked.VIN, asked.Action), "1control"+red+"unlock")
 	_, err = r.Resolve(r.events()[0].Ref, "flashed")
 	expect.Says(t, err, "nothing to resolve")
 	_, err = r.Resolve(commands[0].ID[:10], "still locked")
 	expect.OK(t, err)
 
 	for range 2 {
-		unresolved, err := r.Unresolved()
-		expect.OK(t, err)
-		expect.Equal(t, len(unresolved), 0)
+		expect.Equal(t, r.gauge("uncertain_commands"), 0)
 		r.refused(request, refusal.Uncertain)
 		r.restart()
 	}
@@ -202,11 +199,8 @@ func TestAStartedPostOutlivesItsCallerAndADuplicateWaitsForIt(t *testing.T) {
 	go r.Do(ctx, request) //nolint:errcheck // nobody is listening
 	<-held
 	leave()
-	duplicate := r.start(request)
-	r.awaitDepth(2)
-	unresolved, err := r.Unresolved()
-	expect.OK(t, err)
-	expect.Equal(t, len(unresolved), 0)
+	duplicate := r.queue(request)
+	expect.Equal(t, r.gauge("uncertain_commands"), 0)
 	release()
 	reply, err := duplicate()
 	expect.OK(t, err)
@@ -214,7 +208,7 @@ func TestAStartedPostOutlivesItsCallerAndADuplicateWaitsForIt(t *testing.T) {
 }
 
 func (r *rig) awaitDepth(depth int) {
-	testbed.Eventually(r.t, "the queue has its depth", func() bool { return r.QueueDepth() == depth })
+	testbed.Eventually(r.t, "the queue has its depth", func() bool { return r.gauge("queue_depth") == depth })
 }
 
 func TestControlsTakeTurnsAndReadsDoNotWaitForThem(t *testing.T) {
@@ -237,7 +231,7 @@ func TestControlsTakeTurnsAndReadsDoNotWaitForThem(t *testing.T) {
 	expect.Equal(t, r.sim.Car(red).Locked, false)
 }
 
-func TestTheQueueIsBoundedForEachGroupAndForAll(t *testing.T) {
+func TestReadsAreBoundedAndKeepNoLockOut(t *testing.T) {
 	r := newRig(t, strings.Replace(explicit, `"read@chat.test"`, `"read@chat.test","stranger@chat.test","fifth@chat.test"`, 1))
 	coretest.AddGroup(t, r.core, "fifth", group.Trusted)
 	lost := control("owner", "lock")
@@ -253,9 +247,43 @@ func TestTheQueueIsBoundedForEachGroupAndForAll(t *testing.T) {
 		r.refused(get(folder, "/vehicles"), refusal.Busy)
 	}
 	r.refused(get("fifth", "/vehicles"), refusal.Busy)
-	r.refused(control("owner", "lock"), refusal.Busy)
 	r.refused(lost, refusal.Uncertain)
+	lock := r.queue(control("owner", "lock"))
+	r.answer("/nothing", nil)
 	release()
+	_, err := lock()
+	expect.OK(t, err)
 	r.awaitDepth(0)
 	r.must(get("fifth", "/vehicles"))
+}
+
+func TestALockOutwaitsASlowControlOfItsOwnCarAlone(t *testing.T) {
+	r := newRig(t, explicit)
+	aged := func(action string, age time.Duration) vehicle.Request {
+		request := control("owner", action)
+		request.WrittenAt = time.Now().Add(-age)
+		return request
+	}
+	r.refused(aged("lock", 50*time.Second), refusal.Expired) // nothing was ahead of it
+	held, release := r.hold("/unlock")
+	unlock := r.start(aged("unlock", 40*time.Second))
+	<-held
+	r.refused(aged("flash", gate.MaxAge-100*time.Millisecond), refusal.Expired)
+	lock := r.queue(aged("lock", gate.MaxAge-time.Second))
+	for range 7 {
+		r.queue(control("owner", "flash"))
+	}
+	r.refused(control("owner", "flash"), refusal.Busy)
+	lastLock := r.queue(control("owner", "lock"))
+
+	other := control("owner", "lock")
+	other.Path, other.Confirmation = "/"+simulator.AsleepVIN+"/command/lock", new("Sleepy:lock")
+	r.must(other)
+	time.Sleep(time.Second) // the first lock is now past the usual limit
+	release()
+	for _, result := range []func() (vehicle.Reply, error){unlock, lock, lastLock} {
+		_, err := result()
+		expect.OK(t, err)
+	}
+	expect.Equal(t, r.sim.Car(red).Locked, true)
 }

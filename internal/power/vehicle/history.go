@@ -1,12 +1,15 @@
 package vehicle
 
 import (
-	"cmp"
-	"slices"
-	"strings"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -14,7 +17,7 @@ import (
 // State is what is known of a control in the journal.
 type State string
 
-// The states.
+// The states. Sending and Unreadable are never stored.
 const (
 	Sending    State = "sending"
 	Complete   State = "complete"
@@ -24,122 +27,202 @@ const (
 	Resolved   State = "resolved"
 )
 
-// Command is a journal entry together with what the event log says of it. The
-// journal's format has no room for who asked for what.
+// Command is a journal entry, with who asked for it and how it ended.
 type Command struct {
-	ID      string
-	State   State
-	Time    time.Time
-	Asked   audit.Event
-	Receipt *journal.Receipt
-	Note    string
+	ID                     string
+	Time                   time.Time
+	Folder, JID, RequestID string
+	VIN, Action            string
+	State                  State
+	Note                   string
+	Receipt                *journal.Receipt
 }
 
-func (c *Command) inDoubt() bool { return c.State == Uncertain || c.State == Unreadable }
+// needsFinding reports whether the control may or may not have happened.
+func (c *Command) needsFinding() bool { return c.State == Uncertain || c.State == Unreadable }
 
-const maxFindingBytes = 1000
-
-// Commands returns the newest limit entries whose id has the prefix, oldest
-// first, and how many there are in all.
-func (b *Broker) Commands(prefix string, onlyUnresolved bool, limit int) (commands []*Command, total int, err error) {
-	consider := func(id string) {
-		if strings.HasPrefix(id, prefix) {
-			written, statErr := b.journal.Written(id)
-			commands, err = append(commands, &Command{ID: id, Time: written}), cmp.Or(err, statErr)
-		}
-	}
-	var listErr error
-	if onlyUnresolved {
-		var ids []string
-		ids, listErr = b.Unresolved()
-		for _, id := range ids {
-			consider(id)
-		}
-	} else {
-		listErr = b.journal.Each(consider)
-	}
-	if err := cmp.Or(listErr, err); err != nil {
-		return nil, 0, err
-	}
-	byTime := func(a, b *Command) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.ID, b.ID)) }
-	slices.SortFunc(commands, byTime)
-	total, commands = len(commands), commands[max(0, len(commands)-limit):]
-	err = b.describe(commands)
-	slices.SortFunc(commands, byTime)
-	return commands, total, err
+func (c *Command) setAsker(intent audit.Event, at time.Time) {
+	c.Time, c.Folder, c.JID, c.RequestID = at, intent.Group, intent.JID, intent.Request
+	c.VIN, c.Action = intent.Subject, intent.Action
 }
 
-// describe fills in each command from its file and from the event log.
-func (b *Broker) describe(commands []*Command) error {
-	if len(commands) == 0 {
-		return nil
-	}
-	byID := make(map[string]*Command, len(commands))
-	for _, c := range commands {
-		byID[c.ID] = c
-		sending := b.doubts.isSending(c.ID)
-		switch entry, err := b.journal.Read(c.ID); {
-		case entry.Receipt != nil:
-			c.State, c.Receipt = Complete, entry.Receipt
-		case sending || b.doubts.isSending(c.ID):
-			c.State = Sending
-		case err != nil:
-			c.State, c.Note = Unreadable, err.Error()
-		default:
-			c.State = Uncertain
+func (c *Command) insert(tx *state.Tx) error {
+	_, err := tx.Exec("INSERT OR IGNORE INTO controls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+		c.ID, c.Time.UnixNano(), c.Folder, c.JID, c.RequestID, c.VIN, c.Action, c.State, c.Note)
+	return err
+}
+
+// history keeps a row of the table controls beside each file of the journal.
+type history struct {
+	core    *core.Core
+	journal journal.Journal
+	sending sync.Map // the ids of the controls between begin and end
+
+	indexing sync.Mutex
+	indexed  atomic.Bool
+}
+
+// checkNew refuses an id whose journal file is gone, though it once had one.
+func (h *history) checkNew(id string) error {
+	return refusal.Uncertain.Wrap(h.core.DB.Read(func(tx *state.Tx) error {
+		_, known, err := state.Value[int](tx, "SELECT 1 FROM controls WHERE id = ?", id)
+		if known {
+			return errors.New("this control was claimed before, and its journal file is gone")
 		}
-	}
-	reader := audit.NewReader(b.core.Stores.Authority, audit.Filter{EffectsOnly: true})
-	return refusal.Storage.Wrap(reader.Read(func(r *audit.Record) error {
-		if c := byID[r.Ref]; c != nil {
-			c.learn(r)
-		}
-		return nil
+		return err
 	}))
 }
 
+// begin durably claims key. If it succeeds, call end.
+func (h *history) begin(key journal.Key, intent audit.Event) error {
+	h.sending.Store(key.ID, true)
+	err := h.journal.Intend(key)
+	if err == nil {
+		command := Command{ID: key.ID, State: Uncertain}
+		command.setAsker(intent, time.Now())
+		err = refusal.Storage.Wrap(h.core.DB.Write(command.insert))
+	}
+	if err != nil {
+		h.sending.Delete(key.ID)
+		h.indexed.Store(false) // a file may be left without its row
+		return fmt.Errorf("nothing was sent: %w", err)
+	}
+	return nil
+}
+
+// end stores how a control ended. If that fails, the row stays uncertain, and
+// a receipt in the journal still overrides it.
+func (h *history) end(id string, outcome error) {
+	defer h.sending.Delete(id)
+	ended, note := Complete, ""
+	if outcome != nil {
+		ended, note = NotSent, outcome.Error()
+	}
+	if refusal.CodeOf(outcome) == refusal.Uncertain {
+		ended = Uncertain
+	}
+	err := h.core.DB.Write(func(tx *state.Tx) error { return setState(tx, id, ended, note) })
+	if err != nil {
+		h.core.Logger.Error("how a control ended was not stored", "id", id, "error", err)
+	}
+}
+
+func setState(tx *state.Tx, id string, to State, note string) error {
+	_, err := tx.Exec("UPDATE controls SET state = ?, note = ? WHERE id = ?", to, note, id)
+	return err
+}
+
+// find returns the commands that the constant clause selects.
+func (h *history) find(clause string, args ...any) (commands []*Command, err error) {
+	if err := h.index(); err != nil {
+		return nil, err
+	}
+	err = h.core.DB.Read(func(tx *state.Tx) error {
+		return tx.Each(func(scan state.Scan) error {
+			c := &Command{}
+			var askedAt int64
+			err := scan(&c.ID, &askedAt, &c.Folder, &c.JID, &c.RequestID, &c.VIN, &c.Action, &c.State, &c.Note)
+			c.Time = time.Unix(0, askedAt)
+			if _, sending := h.sending.Load(c.ID); sending && c.State == Uncertain {
+				c.State = Sending
+			}
+			commands = append(commands, c)
+			return err
+		}, "SELECT * FROM controls "+clause, args...)
+	})
+	for _, c := range commands {
+		entry, readErr := h.journal.Read(c.ID)
+		switch {
+		case entry.Receipt != nil:
+			c.State, c.Receipt = Complete, entry.Receipt
+		case readErr != nil && (c.State == Uncertain || c.State == Complete):
+			c.State, c.Note = Unreadable, readErr.Error()
+		}
+	}
+	return commands, err
+}
+
+// index gives a row to each journal file that has none: one from an earlier
+// release or another host, or one whose writer was killed.
+func (h *history) index() error {
+	h.indexing.Lock()
+	defer h.indexing.Unlock()
+	if h.indexed.Swap(true) {
+		return nil
+	}
+	missing, err := h.withoutRows()
+	if err == nil && len(missing) > 0 {
+		err = h.addRows(missing)
+	}
+	if err != nil {
+		h.indexed.Store(false)
+	}
+	return err
+}
+
+func (h *history) withoutRows() (map[string]*Command, error) {
+	missing := map[string]*Command{}
+	err := h.journal.Each(func(id string) {
+		if _, sending := h.sending.Load(id); !sending {
+			missing[id] = &Command{ID: id, State: Uncertain}
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return missing, h.core.DB.Read(func(tx *state.Tx) error {
+		known, err := state.Column[string](tx, "SELECT id FROM controls")
+		for _, id := range known {
+			delete(missing, id)
+		}
+		return err
+	})
+}
+
+// addRows stores what the files and the event log say of the commands.
+func (h *history) addRows(commands map[string]*Command) (err error) {
+	for id, c := range commands {
+		if c.Time, err = h.journal.Written(id); err != nil {
+			return err
+		}
+		if entry, _ := h.journal.Read(id); entry.Receipt != nil {
+			c.State = Complete
+		}
+	}
+	reader := audit.NewReader(h.core.Stores.Authority, audit.Filter{EffectsOnly: true, SkipDamaged: true})
+	err = reader.Read(func(r *audit.Record) error {
+		if c := commands[r.Ref]; c != nil {
+			c.learn(r)
+		}
+		return nil
+	})
+	if err != nil {
+		return refusal.Storage.Wrap(err)
+	}
+	return h.core.DB.Write(func(tx *state.Tx) error {
+		for _, c := range commands {
+			if err := c.insert(tx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// learn takes in one of the log's records of the command.
 func (c *Command) learn(r *audit.Record) {
 	switch {
 	case r.Kind == audit.KindJournal && c.State != Complete:
 		c.State, c.Note = Resolved, r.Reason
 	case r.Kind != audit.KindTessie:
 	case r.Verdict == audit.Allowed:
-		c.Asked, c.Time = r.Event, r.Time
-		if c.State == NotSent { // an attempt that left no intent, and this is the next
+		c.setAsker(r.Event, r.Time)
+		if c.State == NotSent { // the attempt before this one left no file
 			c.State, c.Note = Uncertain, ""
 		}
-	case r.Verdict == audit.Refused && c.inDoubt():
+	case r.Verdict == audit.Refused && c.State == Uncertain:
 		c.State, c.Note = NotSent, r.Reason
-	case r.Verdict == audit.Uncertain && c.inDoubt():
+	case r.Verdict == audit.Uncertain && c.State == Uncertain:
 		c.Note = r.Reason
 	}
-}
-
-// Resolve records what the owner found out about an uncertain control. The
-// intent stays, and goes on refusing that request.
-func (b *Broker) Resolve(prefix, finding string) (*Command, error) {
-	if strings.TrimSpace(finding) == "" || len(finding) > maxFindingBytes {
-		return nil, refusal.InvalidRequest.Errorf("a finding is 1 to %d bytes of text", maxFindingBytes)
-	}
-	commands, total, err := b.Commands(prefix, false, 1)
-	if err != nil {
-		return nil, err
-	}
-	if total != 1 || prefix == "" {
-		return nil, refusal.InvalidRequest.Errorf("%d journal entries have an id that starts with %q; see journal list", total, prefix)
-	}
-	c := commands[0]
-	if !c.inDoubt() && c.State != Resolved {
-		return nil, refusal.InvalidRequest.Errorf("entry %s is %s, so there is nothing to resolve", prefix, c.State)
-	}
-	err = b.core.Log.Intend(audit.Event{
-		Kind: audit.KindJournal, Action: "resolve", Verdict: audit.Done, By: audit.ByOwner, Ref: c.ID, Reason: finding,
-		Group: c.Asked.Group, JID: c.Asked.JID, Request: c.Asked.Request, Subject: c.Asked.Subject,
-	})
-	if err != nil {
-		return nil, err
-	}
-	b.doubts.settle(c.ID)
-	c.State, c.Note = Resolved, finding
-	return c, nil
 }

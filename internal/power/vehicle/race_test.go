@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
@@ -26,6 +27,10 @@ var changesToAnyRequest = map[string]change{
 	"role revoked":  {func(r *rig) { r.install(strings.Replace(explicit, "owner@", "another@", 1)) }, refusal.Denied},
 	"policy broken": {func(r *rig) { r.install("{") }, refusal.Policy},
 	"group removed": {func(r *rig) { expect.OK(r.t, r.core.Groups.Remove("owner")) }, refusal.UnknownGroup},
+	"group demoted": {func(r *rig) {
+		_, err := r.core.Groups.Update("owner", func(g *group.Group) { g.Tier = group.Untrusted })
+		expect.OK(r.t, err)
+	}, refusal.Denied},
 	"group registered anew": {func(r *rig) {
 		expect.OK(r.t, r.core.Groups.Remove("owner"))
 		coretest.AddGroup(r.t, r.core, "owner", group.Main)
@@ -130,7 +135,7 @@ func TestNoChangeDuringAWaitLetsAControlThrough(t *testing.T) {
 		t.Run(where+" expired", func(t *testing.T) {
 			r := newRig(t, explicit)
 			request, deadline := control("owner", "unlock"), time.Now().Add(3*time.Second)
-			request.WrittenAt = deadline.Add(-group.MaxAge)
+			request.WrittenAt = deadline.Add(-gate.MaxAge)
 			expect.Refused(t, wait(r, request, func() { time.Sleep(time.Until(deadline) + time.Millisecond) }), refusal.Expired)
 			expect.Equal(t, r.sim.Effects("unlock"), 0)
 		})
@@ -158,8 +163,7 @@ func TestADuplicateThatWaitedGetsNoReceiptOnceRevoked(t *testing.T) {
 	request := control("owner", "lock")
 	first := r.start(request)
 	<-held
-	duplicate := r.start(request)
-	r.awaitDepth(2)
+	duplicate := r.queue(request)
 	demoted.make(r)
 	release()
 	_, err := first()

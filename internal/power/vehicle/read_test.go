@@ -41,6 +41,7 @@ func TestNothingIsAskedOfTessieForWhoeverMayNotAsk(t *testing.T) {
 	}
 	r.refused(get("owner", "/"+red+"/command/unlock"), refusal.InvalidRequest)
 	r.core.Settings.TessieEnabled = false
+	r.restart()
 	r.refused(get("owner", "/vehicles"), refusal.Disabled)
 	r.refused(control("owner", "lock"), refusal.Disabled)
 	_, err := r.Policy(t.Context(), "owner")

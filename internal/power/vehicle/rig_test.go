@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
@@ -71,12 +73,12 @@ func (r *rig) install(policy string) {
 }
 
 func get(folder, path string) vehicle.Request {
-	return vehicle.Request{Folder: folder, Method: "GET", Path: path}
+	return vehicle.Request{Request: gate.Request{Folder: folder}, Method: "GET", Path: path}
 }
 
 func control(folder, action string) vehicle.Request {
 	return vehicle.Request{
-		Folder: folder, ID: ipc.NewID(), WrittenAt: time.Now(), Method: "POST",
+		Request: gate.Request{Folder: folder, ID: ipc.NewID(), WrittenAt: time.Now()}, Method: "POST",
 		Path: "/" + red + "/command/" + action, Confirmation: new("Red:" + action),
 	}
 }
@@ -138,4 +140,20 @@ func (r *rig) journalFiles() (contents []string) {
 
 func (r *rig) events() []audit.Record {
 	return coretest.Events(r.t, r.core.Settings, audit.Filter{Kind: audit.KindTessie})
+}
+
+// queue is start, and returns once the request has a place in a queue.
+func (r *rig) queue(request vehicle.Request) func() (vehicle.Reply, error) {
+	queued := make(chan struct{})
+	request.OnQueued = sync.OnceFunc(func() { close(queued) })
+	result := r.start(request)
+	<-queued
+	return result
+}
+
+func (r *rig) gauge(name string) int {
+	r.t.Helper()
+	health := r.Health()
+	expect.OK(r.t, health.Unreadable)
+	return health.Gauges[slices.IndexFunc(health.Gauges, func(g gate.Gauge) bool { return g.Name == name })].Value
 }

@@ -24,14 +24,15 @@ var File_authority_v1_admin_proto protoreflect.FileDescriptor
 
 const file_authority_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x18authority/v1/admin.proto\x12\fauthority.v1\x1a\x1bauthority/v1/approval.proto\x1a\x1bauthority/v1/dispatch.proto\x1a\x18authority/v1/event.proto\x1a\x18authority/v1/group.proto\x1a\x18authority/v1/mount.proto\x1a\x19authority/v1/status.proto\x1a\x19authority/v1/tessie.proto2\xca\x0f\n" +
+	"\x18authority/v1/admin.proto\x12\fauthority.v1\x1a\x1bauthority/v1/approval.proto\x1a\x1bauthority/v1/dispatch.proto\x1a\x18authority/v1/event.proto\x1a\x18authority/v1/group.proto\x1a\x18authority/v1/mount.proto\x1a\x19authority/v1/status.proto\x1a\x19authority/v1/tessie.proto2\xa1\x10\n" +
 	"\fAdminService\x12C\n" +
 	"\x06Status\x12\x1b.authority.v1.StatusRequest\x1a\x1c.authority.v1.StatusResponse\x12I\n" +
 	"\bDiagnose\x12\x1d.authority.v1.DiagnoseRequest\x1a\x1e.authority.v1.DiagnoseResponse\x12L\n" +
 	"\tSetPaused\x12\x1e.authority.v1.SetPausedRequest\x1a\x1f.authority.v1.SetPausedResponse\x12Q\n" +
 	"\n" +
 	"ListEvents\x12\x1f.authority.v1.ListEventsRequest\x1a .authority.v1.ListEventsResponse0\x01\x12I\n" +
-	"\bAddGroup\x12\x1d.authority.v1.AddGroupRequest\x1a\x1e.authority.v1.AddGroupResponse\x12O\n" +
+	"\bAddGroup\x12\x1d.authority.v1.AddGroupRequest\x1a\x1e.authority.v1.AddGroupResponse\x12U\n" +
+	"\fImportGroups\x12!.authority.v1.ImportGroupsRequest\x1a\".authority.v1.ImportGroupsResponse\x12O\n" +
 	"\n" +
 	"ListGroups\x12\x1f.authority.v1.ListGroupsRequest\x1a .authority.v1.ListGroupsResponse\x12I\n" +
 	"\bSetGroup\x12\x1d.authority.v1.SetGroupRequest\x1a\x1e.authority.v1.SetGroupResponse\x12R\n" +
@@ -62,49 +63,51 @@ var file_authority_v1_admin_proto_goTypes = []any{
 	(*SetPausedRequest)(nil),       // 2: authority.v1.SetPausedRequest
 	(*ListEventsRequest)(nil),      // 3: authority.v1.ListEventsRequest
 	(*AddGroupRequest)(nil),        // 4: authority.v1.AddGroupRequest
-	(*ListGroupsRequest)(nil),      // 5: authority.v1.ListGroupsRequest
-	(*SetGroupRequest)(nil),        // 6: authority.v1.SetGroupRequest
-	(*RemoveGroupRequest)(nil),     // 7: authority.v1.RemoveGroupRequest
-	(*ReportChatsRequest)(nil),     // 8: authority.v1.ReportChatsRequest
-	(*ListChatsRequest)(nil),       // 9: authority.v1.ListChatsRequest
-	(*PlanMountsRequest)(nil),      // 10: authority.v1.PlanMountsRequest
-	(*ListJournalRequest)(nil),     // 11: authority.v1.ListJournalRequest
-	(*ResolveJournalRequest)(nil),  // 12: authority.v1.ResolveJournalRequest
-	(*ListApprovalsRequest)(nil),   // 13: authority.v1.ListApprovalsRequest
-	(*WatchApprovalsRequest)(nil),  // 14: authority.v1.WatchApprovalsRequest
-	(*AnswerApprovalRequest)(nil),  // 15: authority.v1.AnswerApprovalRequest
-	(*ListRulesRequest)(nil),       // 16: authority.v1.ListRulesRequest
-	(*RevokeRuleRequest)(nil),      // 17: authority.v1.RevokeRuleRequest
-	(*ListTasksRequest)(nil),       // 18: authority.v1.ListTasksRequest
-	(*RemoveTaskRequest)(nil),      // 19: authority.v1.RemoveTaskRequest
-	(*ImportTasksRequest)(nil),     // 20: authority.v1.ImportTasksRequest
-	(*TimezoneRequest)(nil),        // 21: authority.v1.TimezoneRequest
-	(*DispatchTasksRequest)(nil),   // 22: authority.v1.DispatchTasksRequest
-	(*ReportDispatchRequest)(nil),  // 23: authority.v1.ReportDispatchRequest
-	(*StatusResponse)(nil),         // 24: authority.v1.StatusResponse
-	(*DiagnoseResponse)(nil),       // 25: authority.v1.DiagnoseResponse
-	(*SetPausedResponse)(nil),      // 26: authority.v1.SetPausedResponse
-	(*ListEventsResponse)(nil),     // 27: authority.v1.ListEventsResponse
-	(*AddGroupResponse)(nil),       // 28: authority.v1.AddGroupResponse
-	(*ListGroupsResponse)(nil),     // 29: authority.v1.ListGroupsResponse
-	(*SetGroupResponse)(nil),       // 30: authority.v1.SetGroupResponse
-	(*RemoveGroupResponse)(nil),    // 31: authority.v1.RemoveGroupResponse
-	(*ReportChatsResponse)(nil),    // 32: authority.v1.ReportChatsResponse
-	(*ListChatsResponse)(nil),      // 33: authority.v1.ListChatsResponse
-	(*PlanMountsResponse)(nil),     // 34: authority.v1.PlanMountsResponse
-	(*ListJournalResponse)(nil),    // 35: authority.v1.ListJournalResponse
-	(*ResolveJournalResponse)(nil), // 36: authority.v1.ResolveJournalResponse
-	(*ListApprovalsResponse)(nil),  // 37: authority.v1.ListApprovalsResponse
-	(*WatchApprovalsResponse)(nil), // 38: authority.v1.WatchApprovalsResponse
-	(*AnswerApprovalResponse)(nil), // 39: authority.v1.AnswerApprovalResponse
-	(*ListRulesResponse)(nil),      // 40: authority.v1.ListRulesResponse
-	(*RevokeRuleResponse)(nil),     // 41: authority.v1.RevokeRuleResponse
-	(*ListTasksResponse)(nil),      // 42: authority.v1.ListTasksResponse
-	(*RemoveTaskResponse)(nil),     // 43: authority.v1.RemoveTaskResponse
-	(*ImportTasksResponse)(nil),    // 44: authority.v1.ImportTasksResponse
-	(*TimezoneResponse)(nil),       // 45: authority.v1.TimezoneResponse
-	(*DispatchTasksResponse)(nil),  // 46: authority.v1.DispatchTasksResponse
-	(*ReportDispatchResponse)(nil), // 47: authority.v1.ReportDispatchResponse
+	(*ImportGroupsRequest)(nil),    // 5: authority.v1.ImportGroupsRequest
+	(*ListGroupsRequest)(nil),      // 6: authority.v1.ListGroupsRequest
+	(*SetGroupRequest)(nil),        // 7: authority.v1.SetGroupRequest
+	(*RemoveGroupRequest)(nil),     // 8: authority.v1.RemoveGroupRequest
+	(*ReportChatsRequest)(nil),     // 9: authority.v1.ReportChatsRequest
+	(*ListChatsRequest)(nil),       // 10: authority.v1.ListChatsRequest
+	(*PlanMountsRequest)(nil),      // 11: authority.v1.PlanMountsRequest
+	(*ListJournalRequest)(nil),     // 12: authority.v1.ListJournalRequest
+	(*ResolveJournalRequest)(nil),  // 13: authority.v1.ResolveJournalRequest
+	(*ListApprovalsRequest)(nil),   // 14: authority.v1.ListApprovalsRequest
+	(*WatchApprovalsRequest)(nil),  // 15: authority.v1.WatchApprovalsRequest
+	(*AnswerApprovalRequest)(nil),  // 16: authority.v1.AnswerApprovalRequest
+	(*ListRulesRequest)(nil),       // 17: authority.v1.ListRulesRequest
+	(*RevokeRuleRequest)(nil),      // 18: authority.v1.RevokeRuleRequest
+	(*ListTasksRequest)(nil),       // 19: authority.v1.ListTasksRequest
+	(*RemoveTaskRequest)(nil),      // 20: authority.v1.RemoveTaskRequest
+	(*ImportTasksRequest)(nil),     // 21: authority.v1.ImportTasksRequest
+	(*TimezoneRequest)(nil),        // 22: authority.v1.TimezoneRequest
+	(*DispatchTasksRequest)(nil),   // 23: authority.v1.DispatchTasksRequest
+	(*ReportDispatchRequest)(nil),  // 24: authority.v1.ReportDispatchRequest
+	(*StatusResponse)(nil),         // 25: authority.v1.StatusResponse
+	(*DiagnoseResponse)(nil),       // 26: authority.v1.DiagnoseResponse
+	(*SetPausedResponse)(nil),      // 27: authority.v1.SetPausedResponse
+	(*ListEventsResponse)(nil),     // 28: authority.v1.ListEventsResponse
+	(*AddGroupResponse)(nil),       // 29: authority.v1.AddGroupResponse
+	(*ImportGroupsResponse)(nil),   // 30: authority.v1.ImportGroupsResponse
+	(*ListGroupsResponse)(nil),     // 31: authority.v1.ListGroupsResponse
+	(*SetGroupResponse)(nil),       // 32: authority.v1.SetGroupResponse
+	(*RemoveGroupResponse)(nil),    // 33: authority.v1.RemoveGroupResponse
+	(*ReportChatsResponse)(nil),    // 34: authority.v1.ReportChatsResponse
+	(*ListChatsResponse)(nil),      // 35: authority.v1.ListChatsResponse
+	(*PlanMountsResponse)(nil),     // 36: authority.v1.PlanMountsResponse
+	(*ListJournalResponse)(nil),    // 37: authority.v1.ListJournalResponse
+	(*ResolveJournalResponse)(nil), // 38: authority.v1.ResolveJournalResponse
+	(*ListApprovalsResponse)(nil),  // 39: authority.v1.ListApprovalsResponse
+	(*WatchApprovalsResponse)(nil), // 40: authority.v1.WatchApprovalsResponse
+	(*AnswerApprovalResponse)(nil), // 41: authority.v1.AnswerApprovalResponse
+	(*ListRulesResponse)(nil),      // 42: authority.v1.ListRulesResponse
+	(*RevokeRuleResponse)(nil),     // 43: authority.v1.RevokeRuleResponse
+	(*ListTasksResponse)(nil),      // 44: authority.v1.ListTasksResponse
+	(*RemoveTaskResponse)(nil),     // 45: authority.v1.RemoveTaskResponse
+	(*ImportTasksResponse)(nil),    // 46: authority.v1.ImportTasksResponse
+	(*TimezoneResponse)(nil),       // 47: authority.v1.TimezoneResponse
+	(*DispatchTasksResponse)(nil),  // 48: authority.v1.DispatchTasksResponse
+	(*ReportDispatchResponse)(nil), // 49: authority.v1.ReportDispatchResponse
 }
 var file_authority_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: authority.v1.AdminService.Status:input_type -> authority.v1.StatusRequest
@@ -112,51 +115,53 @@ var file_authority_v1_admin_proto_depIdxs = []int32{
 	2,  // 2: authority.v1.AdminService.SetPaused:input_type -> authority.v1.SetPausedRequest
 	3,  // 3: authority.v1.AdminService.ListEvents:input_type -> authority.v1.ListEventsRequest
 	4,  // 4: authority.v1.AdminService.AddGroup:input_type -> authority.v1.AddGroupRequest
-	5,  // 5: authority.v1.AdminService.ListGroups:input_type -> authority.v1.ListGroupsRequest
-	6,  // 6: authority.v1.AdminService.SetGroup:input_type -> authority.v1.SetGroupRequest
-	7,  // 7: authority.v1.AdminService.RemoveGroup:input_type -> authority.v1.RemoveGroupRequest
-	8,  // 8: authority.v1.AdminService.ReportChats:input_type -> authority.v1.ReportChatsRequest
-	9,  // 9: authority.v1.AdminService.ListChats:input_type -> authority.v1.ListChatsRequest
-	10, // 10: authority.v1.AdminService.PlanMounts:input_type -> authority.v1.PlanMountsRequest
-	11, // 11: authority.v1.AdminService.ListJournal:input_type -> authority.v1.ListJournalRequest
-	12, // 12: authority.v1.AdminService.ResolveJournal:input_type -> authority.v1.ResolveJournalRequest
-	13, // 13: authority.v1.AdminService.ListApprovals:input_type -> authority.v1.ListApprovalsRequest
-	14, // 14: authority.v1.AdminService.WatchApprovals:input_type -> authority.v1.WatchApprovalsRequest
-	15, // 15: authority.v1.AdminService.AnswerApproval:input_type -> authority.v1.AnswerApprovalRequest
-	16, // 16: authority.v1.AdminService.ListRules:input_type -> authority.v1.ListRulesRequest
-	17, // 17: authority.v1.AdminService.RevokeRule:input_type -> authority.v1.RevokeRuleRequest
-	18, // 18: authority.v1.AdminService.ListTasks:input_type -> authority.v1.ListTasksRequest
-	19, // 19: authority.v1.AdminService.RemoveTask:input_type -> authority.v1.RemoveTaskRequest
-	20, // 20: authority.v1.AdminService.ImportTasks:input_type -> authority.v1.ImportTasksRequest
-	21, // 21: authority.v1.AdminService.Timezone:input_type -> authority.v1.TimezoneRequest
-	22, // 22: authority.v1.AdminService.DispatchTasks:input_type -> authority.v1.DispatchTasksRequest
-	23, // 23: authority.v1.AdminService.ReportDispatch:input_type -> authority.v1.ReportDispatchRequest
-	24, // 24: authority.v1.AdminService.Status:output_type -> authority.v1.StatusResponse
-	25, // 25: authority.v1.AdminService.Diagnose:output_type -> authority.v1.DiagnoseResponse
-	26, // 26: authority.v1.AdminService.SetPaused:output_type -> authority.v1.SetPausedResponse
-	27, // 27: authority.v1.AdminService.ListEvents:output_type -> authority.v1.ListEventsResponse
-	28, // 28: authority.v1.AdminService.AddGroup:output_type -> authority.v1.AddGroupResponse
-	29, // 29: authority.v1.AdminService.ListGroups:output_type -> authority.v1.ListGroupsResponse
-	30, // 30: authority.v1.AdminService.SetGroup:output_type -> authority.v1.SetGroupResponse
-	31, // 31: authority.v1.AdminService.RemoveGroup:output_type -> authority.v1.RemoveGroupResponse
-	32, // 32: authority.v1.AdminService.ReportChats:output_type -> authority.v1.ReportChatsResponse
-	33, // 33: authority.v1.AdminService.ListChats:output_type -> authority.v1.ListChatsResponse
-	34, // 34: authority.v1.AdminService.PlanMounts:output_type -> authority.v1.PlanMountsResponse
-	35, // 35: authority.v1.AdminService.ListJournal:output_type -> authority.v1.ListJournalResponse
-	36, // 36: authority.v1.AdminService.ResolveJournal:output_type -> authority.v1.ResolveJournalResponse
-	37, // 37: authority.v1.AdminService.ListApprovals:output_type -> authority.v1.ListApprovalsResponse
-	38, // 38: authority.v1.AdminService.WatchApprovals:output_type -> authority.v1.WatchApprovalsResponse
-	39, // 39: authority.v1.AdminService.AnswerApproval:output_type -> authority.v1.AnswerApprovalResponse
-	40, // 40: authority.v1.AdminService.ListRules:output_type -> authority.v1.ListRulesResponse
-	41, // 41: authority.v1.AdminService.RevokeRule:output_type -> authority.v1.RevokeRuleResponse
-	42, // 42: authority.v1.AdminService.ListTasks:output_type -> authority.v1.ListTasksResponse
-	43, // 43: authority.v1.AdminService.RemoveTask:output_type -> authority.v1.RemoveTaskResponse
-	44, // 44: authority.v1.AdminService.ImportTasks:output_type -> authority.v1.ImportTasksResponse
-	45, // 45: authority.v1.AdminService.Timezone:output_type -> authority.v1.TimezoneResponse
-	46, // 46: authority.v1.AdminService.DispatchTasks:output_type -> authority.v1.DispatchTasksResponse
-	47, // 47: authority.v1.AdminService.ReportDispatch:output_type -> authority.v1.ReportDispatchResponse
-	24, // [24:48] is the sub-list for method output_type
-	0,  // [0:24] is the sub-list for method input_type
+	5,  // 5: authority.v1.AdminService.ImportGroups:input_type -> authority.v1.ImportGroupsRequest
+	6,  // 6: authority.v1.AdminService.ListGroups:input_type -> authority.v1.ListGroupsRequest
+	7,  // 7: authority.v1.AdminService.SetGroup:input_type -> authority.v1.SetGroupRequest
+	8,  // 8: authority.v1.AdminService.RemoveGroup:input_type -> authority.v1.RemoveGroupRequest
+	9,  // 9: authority.v1.AdminService.ReportChats:input_type -> authority.v1.ReportChatsRequest
+	10, // 10: authority.v1.AdminService.ListChats:input_type -> authority.v1.ListChatsRequest
+	11, // 11: authority.v1.AdminService.PlanMounts:input_type -> authority.v1.PlanMountsRequest
+	12, // 12: authority.v1.AdminService.ListJournal:input_type -> authority.v1.ListJournalRequest
+	13, // 13: authority.v1.AdminService.ResolveJournal:input_type -> authority.v1.ResolveJournalRequest
+	14, // 14: authority.v1.AdminService.ListApprovals:input_type -> authority.v1.ListApprovalsRequest
+	15, // 15: authority.v1.AdminService.WatchApprovals:input_type -> authority.v1.WatchApprovalsRequest
+	16, // 16: authority.v1.AdminService.AnswerApproval:input_type -> authority.v1.AnswerApprovalRequest
+	17, // 17: authority.v1.AdminService.ListRules:input_type -> authority.v1.ListRulesRequest
+	18, // 18: authority.v1.AdminService.RevokeRule:input_type -> authority.v1.RevokeRuleRequest
+	19, // 19: authority.v1.AdminService.ListTasks:input_type -> authority.v1.ListTasksRequest
+	20, // 20: authority.v1.AdminService.RemoveTask:input_type -> authority.v1.RemoveTaskRequest
+	21, // 21: authority.v1.AdminService.ImportTasks:input_type -> authority.v1.ImportTasksRequest
+	22, // 22: authority.v1.AdminService.Timezone:input_type -> authority.v1.TimezoneRequest
+	23, // 23: authority.v1.AdminService.DispatchTasks:input_type -> authority.v1.DispatchTasksRequest
+	24, // 24: authority.v1.AdminService.ReportDispatch:input_type -> authority.v1.ReportDispatchRequest
+	25, // 25: authority.v1.AdminService.Status:output_type -> authority.v1.StatusResponse
+	26, // 26: authority.v1.AdminService.Diagnose:output_type -> authority.v1.DiagnoseResponse
+	27, // 27: authority.v1.AdminService.SetPaused:output_type -> authority.v1.SetPausedResponse
+	28, // 28: authority.v1.AdminService.ListEvents:output_type -> authority.v1.ListEventsResponse
+	29, // 29: authority.v1.AdminService.AddGroup:output_type -> authority.v1.AddGroupResponse
+	30, // 30: authority.v1.AdminService.ImportGroups:output_type -> authority.v1.ImportGroupsResponse
+	31, // 31: authority.v1.AdminService.ListGroups:output_type -> authority.v1.ListGroupsResponse
+	32, // 32: authority.v1.AdminService.SetGroup:output_type -> authority.v1.SetGroupResponse
+	33, // 33: authority.v1.AdminService.RemoveGroup:output_type -> authority.v1.RemoveGroupResponse
+	34, // 34: authority.v1.AdminService.ReportChats:output_type -> authority.v1.ReportChatsResponse
+	35, // 35: authority.v1.AdminService.ListChats:output_type -> authority.v1.ListChatsResponse
+	36, // 36: authority.v1.AdminService.PlanMounts:output_type -> authority.v1.PlanMountsResponse
+	37, // 37: authority.v1.AdminService.ListJournal:output_type -> authority.v1.ListJournalResponse
+	38, // 38: authority.v1.AdminService.ResolveJournal:output_type -> authority.v1.ResolveJournalResponse
+	39, // 39: authority.v1.AdminService.ListApprovals:output_type -> authority.v1.ListApprovalsResponse
+	40, // 40: authority.v1.AdminService.WatchApprovals:output_type -> authority.v1.WatchApprovalsResponse
+	41, // 41: authority.v1.AdminService.AnswerApproval:output_type -> authority.v1.AnswerApprovalResponse
+	42, // 42: authority.v1.AdminService.ListRules:output_type -> authority.v1.ListRulesResponse
+	43, // 43: authority.v1.AdminService.RevokeRule:output_type -> authority.v1.RevokeRuleResponse
+	44, // 44: authority.v1.AdminService.ListTasks:output_type -> authority.v1.ListTasksResponse
+	45, // 45: authority.v1.AdminService.RemoveTask:output_type -> authority.v1.RemoveTaskResponse
+	46, // 46: authority.v1.AdminService.ImportTasks:output_type -> authority.v1.ImportTasksResponse
+	47, // 47: authority.v1.AdminService.Timezone:output_type -> authority.v1.TimezoneResponse
+	48, // 48: authority.v1.AdminService.DispatchTasks:output_type -> authority.v1.DispatchTasksResponse
+	49, // 49: authority.v1.AdminService.ReportDispatch:output_type -> authority.v1.ReportDispatchResponse
+	25, // [25:50] is the sub-list for method output_type
+	0,  // [0:25] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

@@ -24,6 +24,7 @@ const (
 	AdminService_SetPaused_FullMethodName      = "/authority.v1.AdminService/SetPaused"
 	AdminService_ListEvents_FullMethodName     = "/authority.v1.AdminService/ListEvents"
 	AdminService_AddGroup_FullMethodName       = "/authority.v1.AdminService/AddGroup"
+	AdminService_ImportGroups_FullMethodName   = "/authority.v1.AdminService/ImportGroups"
 	AdminService_ListGroups_FullMethodName     = "/authority.v1.AdminService/ListGroups"
 	AdminService_SetGroup_FullMethodName       = "/authority.v1.AdminService/SetGroup"
 	AdminService_RemoveGroup_FullMethodName    = "/authority.v1.AdminService/RemoveGroup"
@@ -64,6 +65,9 @@ type AdminServiceClient interface {
 	ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListEventsResponse], error)
 	// AddGroup registers a folder and makes its directories. It is safe to repeat.
 	AddGroup(ctx context.Context, in *AddGroupRequest, opts ...grpc.CallOption) (*AddGroupResponse, error)
+	// ImportGroups adds each group, or updates the one with its folder and JID.
+	// It stores all of them or none.
+	ImportGroups(ctx context.Context, in *ImportGroupsRequest, opts ...grpc.CallOption) (*ImportGroupsResponse, error)
 	// ListGroups returns the registered groups.
 	ListGroups(ctx context.Context, in *ListGroupsRequest, opts ...grpc.CallOption) (*ListGroupsResponse, error)
 	// SetGroup changes a group's tier, name or host settings.
@@ -165,6 +169,16 @@ func (c *adminServiceClient) AddGroup(ctx context.Context, in *AddGroupRequest, 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AddGroupResponse)
 	err := c.cc.Invoke(ctx, AdminService_AddGroup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ImportGroups(ctx context.Context, in *ImportGroupsRequest, opts ...grpc.CallOption) (*ImportGroupsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ImportGroupsResponse)
+	err := c.cc.Invoke(ctx, AdminService_ImportGroups_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -398,6 +412,9 @@ type AdminServiceServer interface {
 	ListEvents(*ListEventsRequest, grpc.ServerStreamingServer[ListEventsResponse]) error
 	// AddGroup registers a folder and makes its directories. It is safe to repeat.
 	AddGroup(context.Context, *AddGroupRequest) (*AddGroupResponse, error)
+	// ImportGroups adds each group, or updates the one with its folder and JID.
+	// It stores all of them or none.
+	ImportGroups(context.Context, *ImportGroupsRequest) (*ImportGroupsResponse, error)
 	// ListGroups returns the registered groups.
 	ListGroups(context.Context, *ListGroupsRequest) (*ListGroupsResponse, error)
 	// SetGroup changes a group's tier, name or host settings.
@@ -460,6 +477,9 @@ func (UnimplementedAdminServiceServer) ListEvents(*ListEventsRequest, grpc.Serve
 }
 func (UnimplementedAdminServiceServer) AddGroup(context.Context, *AddGroupRequest) (*AddGroupResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AddGroup not implemented")
+}
+func (UnimplementedAdminServiceServer) ImportGroups(context.Context, *ImportGroupsRequest) (*ImportGroupsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ImportGroups not implemented")
 }
 func (UnimplementedAdminServiceServer) ListGroups(context.Context, *ListGroupsRequest) (*ListGroupsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListGroups not implemented")
@@ -618,6 +638,24 @@ func _AdminService_AddGroup_Handler(srv interface{}, ctx context.Context, dec fu
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).AddGroup(ctx, req.(*AddGroupRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ImportGroups_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ImportGroupsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ImportGroups(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ImportGroups_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ImportGroups(ctx, req.(*ImportGroupsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -972,6 +1010,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AddGroup",
 			Handler:    _AdminService_AddGroup_Handler,
+		},
+		{
+			MethodName: "ImportGroups",
+			Handler:    _AdminService_ImportGroups_Handler,
 		},
 		{
 			MethodName: "ListGroups",

@@ -56,7 +56,8 @@ const (
 type AuthorityServiceClient interface {
 	// Policy returns the caller's own role and the vehicles it may name.
 	Policy(ctx context.Context, in *PolicyRequest, opts ...grpc.CallOption) (*PolicyResponse, error)
-	// Request reads from or controls a vehicle.
+	// Request reads from or controls a vehicle. One vehicle's controls take turns,
+	// and the response's headers are sent once a control has its place among them.
 	Request(ctx context.Context, in *RequestRequest, opts ...grpc.CallOption) (*RequestResponse, error)
 	// ListHarnesses returns the harnesses that the caller may ask to run.
 	ListHarnesses(ctx context.Context, in *ListHarnessesRequest, opts ...grpc.CallOption) (*ListHarnessesResponse, error)
@@ -237,7 +238,8 @@ type AuthorityService_AttachBridgeClient = grpc.BidiStreamingClient[AttachBridge
 type AuthorityServiceServer interface {
 	// Policy returns the caller's own role and the vehicles it may name.
 	Policy(context.Context, *PolicyRequest) (*PolicyResponse, error)
-	// Request reads from or controls a vehicle.
+	// Request reads from or controls a vehicle. One vehicle's controls take turns,
+	// and the response's headers are sent once a control has its place among them.
 	Request(context.Context, *RequestRequest) (*RequestResponse, error)
 	// ListHarnesses returns the harnesses that the caller may ask to run.
 	ListHarnesses(context.Context, *ListHarnessesRequest) (*ListHarnessesResponse, error)

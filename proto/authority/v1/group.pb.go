@@ -208,6 +208,86 @@ func (x *AddGroupResponse) GetGroup() *Group {
 	return nil
 }
 
+type ImportGroupsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Groups        []*Group               `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImportGroupsRequest) Reset() {
+	*x = ImportGroupsRequest{}
+	mi := &file_authority_v1_group_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImportGroupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImportGroupsRequest) ProtoMessage() {}
+
+func (x *ImportGroupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_group_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImportGroupsRequest.ProtoReflect.Descriptor instead.
+func (*ImportGroupsRequest) Descriptor() ([]byte, []int) {
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ImportGroupsRequest) GetGroups() []*Group {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+type ImportGroupsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImportGroupsResponse) Reset() {
+	*x = ImportGroupsResponse{}
+	mi := &file_authority_v1_group_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImportGroupsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImportGroupsResponse) ProtoMessage() {}
+
+func (x *ImportGroupsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_group_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImportGroupsResponse.ProtoReflect.Descriptor instead.
+func (*ImportGroupsResponse) Descriptor() ([]byte, []int) {
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{4}
+}
+
 type ListGroupsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -216,7 +296,7 @@ type ListGroupsRequest struct {
 
 func (x *ListGroupsRequest) Reset() {
 	*x = ListGroupsRequest{}
-	mi := &file_authority_v1_group_proto_msgTypes[3]
+	mi := &file_authority_v1_group_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -228,7 +308,7 @@ func (x *ListGroupsRequest) String() string {
 func (*ListGroupsRequest) ProtoMessage() {}
 
 func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[3]
+	mi := &file_authority_v1_group_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -241,7 +321,7 @@ func (x *ListGroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsRequest.ProtoReflect.Descriptor instead.
 func (*ListGroupsRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{3}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{5}
 }
 
 type ListGroupsResponse struct {
@@ -253,7 +333,7 @@ type ListGroupsResponse struct {
 
 func (x *ListGroupsResponse) Reset() {
 	*x = ListGroupsResponse{}
-	mi := &file_authority_v1_group_proto_msgTypes[4]
+	mi := &file_authority_v1_group_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -265,7 +345,7 @@ func (x *ListGroupsResponse) String() string {
 func (*ListGroupsResponse) ProtoMessage() {}
 
 func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[4]
+	mi := &file_authority_v1_group_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -278,7 +358,7 @@ func (x *ListGroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGroupsResponse.ProtoReflect.Descriptor instead.
 func (*ListGroupsResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{4}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListGroupsResponse) GetGroups() []*Group {
@@ -302,7 +382,7 @@ type SetGroupRequest struct {
 
 func (x *SetGroupRequest) Reset() {
 	*x = SetGroupRequest{}
-	mi := &file_authority_v1_group_proto_msgTypes[5]
+	mi := &file_authority_v1_group_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -314,7 +394,7 @@ func (x *SetGroupRequest) String() string {
 func (*SetGroupRequest) ProtoMessage() {}
 
 func (x *SetGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[5]
+	mi := &file_authority_v1_group_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -327,7 +407,7 @@ func (x *SetGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetGroupRequest.ProtoReflect.Descriptor instead.
 func (*SetGroupRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{5}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SetGroupRequest) GetFolder() string {
@@ -374,7 +454,7 @@ type SetGroupResponse struct {
 
 func (x *SetGroupResponse) Reset() {
 	*x = SetGroupResponse{}
-	mi := &file_authority_v1_group_proto_msgTypes[6]
+	mi := &file_authority_v1_group_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +466,7 @@ func (x *SetGroupResponse) String() string {
 func (*SetGroupResponse) ProtoMessage() {}
 
 func (x *SetGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[6]
+	mi := &file_authority_v1_group_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +479,7 @@ func (x *SetGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetGroupResponse.ProtoReflect.Descriptor instead.
 func (*SetGroupResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{6}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SetGroupResponse) GetGroup() *Group {
@@ -418,7 +498,7 @@ type RemoveGroupRequest struct {
 
 func (x *RemoveGroupRequest) Reset() {
 	*x = RemoveGroupRequest{}
-	mi := &file_authority_v1_group_proto_msgTypes[7]
+	mi := &file_authority_v1_group_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -430,7 +510,7 @@ func (x *RemoveGroupRequest) String() string {
 func (*RemoveGroupRequest) ProtoMessage() {}
 
 func (x *RemoveGroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[7]
+	mi := &file_authority_v1_group_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -443,7 +523,7 @@ func (x *RemoveGroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGroupRequest.ProtoReflect.Descriptor instead.
 func (*RemoveGroupRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{7}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RemoveGroupRequest) GetFolder() string {
@@ -454,14 +534,17 @@ func (x *RemoveGroupRequest) GetFolder() string {
 }
 
 type RemoveGroupResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why the group's files could not be set aside, if they could not. The group
+	// is removed all the same, and its folder is given to no chat until they are.
+	FilesFault    string `protobuf:"bytes,1,opt,name=files_fault,json=filesFault,proto3" json:"files_fault,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RemoveGroupResponse) Reset() {
 	*x = RemoveGroupResponse{}
-	mi := &file_authority_v1_group_proto_msgTypes[8]
+	mi := &file_authority_v1_group_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -473,7 +556,7 @@ func (x *RemoveGroupResponse) String() string {
 func (*RemoveGroupResponse) ProtoMessage() {}
 
 func (x *RemoveGroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[8]
+	mi := &file_authority_v1_group_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -486,7 +569,14 @@ func (x *RemoveGroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveGroupResponse.ProtoReflect.Descriptor instead.
 func (*RemoveGroupResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{8}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RemoveGroupResponse) GetFilesFault() string {
+	if x != nil {
+		return x.FilesFault
+	}
+	return ""
 }
 
 // Chat is a conversation that the host knows of. It grants nothing.
@@ -502,7 +592,7 @@ type Chat struct {
 
 func (x *Chat) Reset() {
 	*x = Chat{}
-	mi := &file_authority_v1_group_proto_msgTypes[9]
+	mi := &file_authority_v1_group_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -514,7 +604,7 @@ func (x *Chat) String() string {
 func (*Chat) ProtoMessage() {}
 
 func (x *Chat) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[9]
+	mi := &file_authority_v1_group_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -527,7 +617,7 @@ func (x *Chat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chat.ProtoReflect.Descriptor instead.
 func (*Chat) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{9}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Chat) GetJid() string {
@@ -562,7 +652,7 @@ type ReportChatsRequest struct {
 
 func (x *ReportChatsRequest) Reset() {
 	*x = ReportChatsRequest{}
-	mi := &file_authority_v1_group_proto_msgTypes[10]
+	mi := &file_authority_v1_group_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +664,7 @@ func (x *ReportChatsRequest) String() string {
 func (*ReportChatsRequest) ProtoMessage() {}
 
 func (x *ReportChatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[10]
+	mi := &file_authority_v1_group_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +677,7 @@ func (x *ReportChatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportChatsRequest.ProtoReflect.Descriptor instead.
 func (*ReportChatsRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{10}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReportChatsRequest) GetChats() []*Chat {
@@ -612,7 +702,7 @@ type ReportChatsResponse struct {
 
 func (x *ReportChatsResponse) Reset() {
 	*x = ReportChatsResponse{}
-	mi := &file_authority_v1_group_proto_msgTypes[11]
+	mi := &file_authority_v1_group_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +714,7 @@ func (x *ReportChatsResponse) String() string {
 func (*ReportChatsResponse) ProtoMessage() {}
 
 func (x *ReportChatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[11]
+	mi := &file_authority_v1_group_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +727,7 @@ func (x *ReportChatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportChatsResponse.ProtoReflect.Descriptor instead.
 func (*ReportChatsResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{11}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{13}
 }
 
 type ListChatsRequest struct {
@@ -648,7 +738,7 @@ type ListChatsRequest struct {
 
 func (x *ListChatsRequest) Reset() {
 	*x = ListChatsRequest{}
-	mi := &file_authority_v1_group_proto_msgTypes[12]
+	mi := &file_authority_v1_group_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +750,7 @@ func (x *ListChatsRequest) String() string {
 func (*ListChatsRequest) ProtoMessage() {}
 
 func (x *ListChatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[12]
+	mi := &file_authority_v1_group_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +763,7 @@ func (x *ListChatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListChatsRequest.ProtoReflect.Descriptor instead.
 func (*ListChatsRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{12}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{14}
 }
 
 type ListChatsResponse struct {
@@ -685,7 +775,7 @@ type ListChatsResponse struct {
 
 func (x *ListChatsResponse) Reset() {
 	*x = ListChatsResponse{}
-	mi := &file_authority_v1_group_proto_msgTypes[13]
+	mi := &file_authority_v1_group_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -697,7 +787,7 @@ func (x *ListChatsResponse) String() string {
 func (*ListChatsResponse) ProtoMessage() {}
 
 func (x *ListChatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_group_proto_msgTypes[13]
+	mi := &file_authority_v1_group_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -710,7 +800,7 @@ func (x *ListChatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListChatsResponse.ProtoReflect.Descriptor instead.
 func (*ListChatsResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_group_proto_rawDescGZIP(), []int{13}
+	return file_authority_v1_group_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListChatsResponse) GetChats() []*Chat {
@@ -737,7 +827,10 @@ const file_authority_v1_group_proto_rawDesc = "" +
 	"\x0fAddGroupRequest\x12)\n" +
 	"\x05group\x18\x01 \x01(\v2\x13.authority.v1.GroupR\x05group\"=\n" +
 	"\x10AddGroupResponse\x12)\n" +
-	"\x05group\x18\x01 \x01(\v2\x13.authority.v1.GroupR\x05group\"\x13\n" +
+	"\x05group\x18\x01 \x01(\v2\x13.authority.v1.GroupR\x05group\"B\n" +
+	"\x13ImportGroupsRequest\x12+\n" +
+	"\x06groups\x18\x01 \x03(\v2\x13.authority.v1.GroupR\x06groups\"\x16\n" +
+	"\x14ImportGroupsResponse\"\x13\n" +
 	"\x11ListGroupsRequest\"A\n" +
 	"\x12ListGroupsResponse\x12+\n" +
 	"\x06groups\x18\x01 \x03(\v2\x13.authority.v1.GroupR\x06groups\"\x85\x02\n" +
@@ -754,8 +847,10 @@ const file_authority_v1_group_proto_rawDesc = "" +
 	"\x10SetGroupResponse\x12)\n" +
 	"\x05group\x18\x01 \x01(\v2\x13.authority.v1.GroupR\x05group\",\n" +
 	"\x12RemoveGroupRequest\x12\x16\n" +
-	"\x06folder\x18\x01 \x01(\tR\x06folder\"\x15\n" +
-	"\x13RemoveGroupResponse\"Q\n" +
+	"\x06folder\x18\x01 \x01(\tR\x06folder\"6\n" +
+	"\x13RemoveGroupResponse\x12\x1f\n" +
+	"\vfiles_fault\x18\x01 \x01(\tR\n" +
+	"filesFault\"Q\n" +
 	"\x04Chat\x12\x10\n" +
 	"\x03jid\x18\x01 \x01(\tR\x03jid\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -780,37 +875,40 @@ func file_authority_v1_group_proto_rawDescGZIP() []byte {
 	return file_authority_v1_group_proto_rawDescData
 }
 
-var file_authority_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_authority_v1_group_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_authority_v1_group_proto_goTypes = []any{
 	(*Group)(nil),                 // 0: authority.v1.Group
 	(*AddGroupRequest)(nil),       // 1: authority.v1.AddGroupRequest
 	(*AddGroupResponse)(nil),      // 2: authority.v1.AddGroupResponse
-	(*ListGroupsRequest)(nil),     // 3: authority.v1.ListGroupsRequest
-	(*ListGroupsResponse)(nil),    // 4: authority.v1.ListGroupsResponse
-	(*SetGroupRequest)(nil),       // 5: authority.v1.SetGroupRequest
-	(*SetGroupResponse)(nil),      // 6: authority.v1.SetGroupResponse
-	(*RemoveGroupRequest)(nil),    // 7: authority.v1.RemoveGroupRequest
-	(*RemoveGroupResponse)(nil),   // 8: authority.v1.RemoveGroupResponse
-	(*Chat)(nil),                  // 9: authority.v1.Chat
-	(*ReportChatsRequest)(nil),    // 10: authority.v1.ReportChatsRequest
-	(*ReportChatsResponse)(nil),   // 11: authority.v1.ReportChatsResponse
-	(*ListChatsRequest)(nil),      // 12: authority.v1.ListChatsRequest
-	(*ListChatsResponse)(nil),     // 13: authority.v1.ListChatsResponse
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*ImportGroupsRequest)(nil),   // 3: authority.v1.ImportGroupsRequest
+	(*ImportGroupsResponse)(nil),  // 4: authority.v1.ImportGroupsResponse
+	(*ListGroupsRequest)(nil),     // 5: authority.v1.ListGroupsRequest
+	(*ListGroupsResponse)(nil),    // 6: authority.v1.ListGroupsResponse
+	(*SetGroupRequest)(nil),       // 7: authority.v1.SetGroupRequest
+	(*SetGroupResponse)(nil),      // 8: authority.v1.SetGroupResponse
+	(*RemoveGroupRequest)(nil),    // 9: authority.v1.RemoveGroupRequest
+	(*RemoveGroupResponse)(nil),   // 10: authority.v1.RemoveGroupResponse
+	(*Chat)(nil),                  // 11: authority.v1.Chat
+	(*ReportChatsRequest)(nil),    // 12: authority.v1.ReportChatsRequest
+	(*ReportChatsResponse)(nil),   // 13: authority.v1.ReportChatsResponse
+	(*ListChatsRequest)(nil),      // 14: authority.v1.ListChatsRequest
+	(*ListChatsResponse)(nil),     // 15: authority.v1.ListChatsResponse
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
 }
 var file_authority_v1_group_proto_depIdxs = []int32{
-	14, // 0: authority.v1.Group.added_at:type_name -> google.protobuf.Timestamp
+	16, // 0: authority.v1.Group.added_at:type_name -> google.protobuf.Timestamp
 	0,  // 1: authority.v1.AddGroupRequest.group:type_name -> authority.v1.Group
 	0,  // 2: authority.v1.AddGroupResponse.group:type_name -> authority.v1.Group
-	0,  // 3: authority.v1.ListGroupsResponse.groups:type_name -> authority.v1.Group
-	0,  // 4: authority.v1.SetGroupResponse.group:type_name -> authority.v1.Group
-	9,  // 5: authority.v1.ReportChatsRequest.chats:type_name -> authority.v1.Chat
-	9,  // 6: authority.v1.ListChatsResponse.chats:type_name -> authority.v1.Chat
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	0,  // 3: authority.v1.ImportGroupsRequest.groups:type_name -> authority.v1.Group
+	0,  // 4: authority.v1.ListGroupsResponse.groups:type_name -> authority.v1.Group
+	0,  // 5: authority.v1.SetGroupResponse.group:type_name -> authority.v1.Group
+	11, // 6: authority.v1.ReportChatsRequest.chats:type_name -> authority.v1.Chat
+	11, // 7: authority.v1.ListChatsResponse.chats:type_name -> authority.v1.Chat
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_authority_v1_group_proto_init() }
@@ -819,14 +917,14 @@ func file_authority_v1_group_proto_init() {
 		return
 	}
 	file_authority_v1_group_proto_msgTypes[0].OneofWrappers = []any{}
-	file_authority_v1_group_proto_msgTypes[5].OneofWrappers = []any{}
+	file_authority_v1_group_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_authority_v1_group_proto_rawDesc), len(file_authority_v1_group_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -83,6 +83,8 @@ type StatusResponse struct {
 	RunningTasks      int32  `protobuf:"varint,17,opt,name=running_tasks,json=runningTasks,proto3" json:"running_tasks,omitempty"`
 	// Tasks whose last dispatch was never reported.
 	UncertainRuns int32 `protobuf:"varint,18,opt,name=uncertain_runs,json=uncertainRuns,proto3" json:"uncertain_runs,omitempty"`
+	// Every power, in one shape.
+	Powers        []*PowerStatus `protobuf:"bytes,19,rep,name=powers,proto3" json:"powers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -243,6 +245,145 @@ func (x *StatusResponse) GetUncertainRuns() int32 {
 	return 0
 }
 
+func (x *StatusResponse) GetPowers() []*PowerStatus {
+	if x != nil {
+		return x.Powers
+	}
+	return nil
+}
+
+type PowerStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "Vehicles".
+	Name    string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Enabled bool   `protobuf:"varint,2,opt,name=enabled,proto3" json:"enabled,omitempty"`
+	// Why the power can serve no request. Empty if it can.
+	Fault         string   `protobuf:"bytes,3,opt,name=fault,proto3" json:"fault,omitempty"`
+	Counts        []*Count `protobuf:"bytes,4,rep,name=counts,proto3" json:"counts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PowerStatus) Reset() {
+	*x = PowerStatus{}
+	mi := &file_authority_v1_status_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PowerStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PowerStatus) ProtoMessage() {}
+
+func (x *PowerStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_status_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PowerStatus.ProtoReflect.Descriptor instead.
+func (*PowerStatus) Descriptor() ([]byte, []int) {
+	return file_authority_v1_status_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PowerStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PowerStatus) GetEnabled() bool {
+	if x != nil {
+		return x.Enabled
+	}
+	return false
+}
+
+func (x *PowerStatus) GetFault() string {
+	if x != nil {
+		return x.Fault
+	}
+	return ""
+}
+
+func (x *PowerStatus) GetCounts() []*Count {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
+type Count struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of its metric, without "authority_".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The words that follow the number, such as "under way".
+	Label         string `protobuf:"bytes,2,opt,name=label,proto3" json:"label,omitempty"`
+	Value         int32  `protobuf:"varint,3,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Count) Reset() {
+	*x = Count{}
+	mi := &file_authority_v1_status_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Count) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Count) ProtoMessage() {}
+
+func (x *Count) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_status_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Count.ProtoReflect.Descriptor instead.
+func (*Count) Descriptor() ([]byte, []int) {
+	return file_authority_v1_status_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Count) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Count) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
+func (x *Count) GetValue() int32 {
+	if x != nil {
+		return x.Value
+	}
+	return 0
+}
+
 type DiagnoseRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -251,7 +392,7 @@ type DiagnoseRequest struct {
 
 func (x *DiagnoseRequest) Reset() {
 	*x = DiagnoseRequest{}
-	mi := &file_authority_v1_status_proto_msgTypes[2]
+	mi := &file_authority_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -263,7 +404,7 @@ func (x *DiagnoseRequest) String() string {
 func (*DiagnoseRequest) ProtoMessage() {}
 
 func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_status_proto_msgTypes[2]
+	mi := &file_authority_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -276,7 +417,7 @@ func (x *DiagnoseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseRequest.ProtoReflect.Descriptor instead.
 func (*DiagnoseRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_status_proto_rawDescGZIP(), []int{2}
+	return file_authority_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 type DiagnoseResponse struct {
@@ -288,7 +429,7 @@ type DiagnoseResponse struct {
 
 func (x *DiagnoseResponse) Reset() {
 	*x = DiagnoseResponse{}
-	mi := &file_authority_v1_status_proto_msgTypes[3]
+	mi := &file_authority_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -300,7 +441,7 @@ func (x *DiagnoseResponse) String() string {
 func (*DiagnoseResponse) ProtoMessage() {}
 
 func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_status_proto_msgTypes[3]
+	mi := &file_authority_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -313,7 +454,7 @@ func (x *DiagnoseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiagnoseResponse.ProtoReflect.Descriptor instead.
 func (*DiagnoseResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_authority_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DiagnoseResponse) GetFindings() []*Finding {
@@ -339,7 +480,7 @@ type Finding struct {
 
 func (x *Finding) Reset() {
 	*x = Finding{}
-	mi := &file_authority_v1_status_proto_msgTypes[4]
+	mi := &file_authority_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -351,7 +492,7 @@ func (x *Finding) String() string {
 func (*Finding) ProtoMessage() {}
 
 func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_status_proto_msgTypes[4]
+	mi := &file_authority_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -364,7 +505,7 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finding.ProtoReflect.Descriptor instead.
 func (*Finding) Descriptor() ([]byte, []int) {
-	return file_authority_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_authority_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Finding) GetCheck() string {
@@ -400,7 +541,7 @@ var File_authority_v1_status_proto protoreflect.FileDescriptor
 const file_authority_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x19authority/v1/status.proto\x12\fauthority.v1\x1a\x19authority/v1/bridge.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x0f\n" +
-	"\rStatusRequest\"\xaa\x05\n" +
+	"\rStatusRequest\"\xdd\x05\n" +
 	"\x0eStatusResponse\x129\n" +
 	"\n" +
 	"started_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12\x19\n" +
@@ -422,7 +563,17 @@ const file_authority_v1_status_proto_rawDesc = "" +
 	"\tdue_tasks\x18\x0f \x01(\x05R\bdueTasks\x12\x18\n" +
 	"\arunners\x18\x10 \x01(\x05R\arunners\x12#\n" +
 	"\rrunning_tasks\x18\x11 \x01(\x05R\frunningTasks\x12%\n" +
-	"\x0euncertain_runs\x18\x12 \x01(\x05R\runcertainRuns\"\x11\n" +
+	"\x0euncertain_runs\x18\x12 \x01(\x05R\runcertainRuns\x121\n" +
+	"\x06powers\x18\x13 \x03(\v2\x19.authority.v1.PowerStatusR\x06powers\"~\n" +
+	"\vPowerStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aenabled\x18\x02 \x01(\bR\aenabled\x12\x14\n" +
+	"\x05fault\x18\x03 \x01(\tR\x05fault\x12+\n" +
+	"\x06counts\x18\x04 \x03(\v2\x13.authority.v1.CountR\x06counts\"G\n" +
+	"\x05Count\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05label\x18\x02 \x01(\tR\x05label\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\x05R\x05value\"\x11\n" +
 	"\x0fDiagnoseRequest\"E\n" +
 	"\x10DiagnoseResponse\x121\n" +
 	"\bfindings\x18\x01 \x03(\v2\x15.authority.v1.FindingR\bfindings\"a\n" +
@@ -444,25 +595,29 @@ func file_authority_v1_status_proto_rawDescGZIP() []byte {
 	return file_authority_v1_status_proto_rawDescData
 }
 
-var file_authority_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_authority_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_authority_v1_status_proto_goTypes = []any{
 	(*StatusRequest)(nil),         // 0: authority.v1.StatusRequest
 	(*StatusResponse)(nil),        // 1: authority.v1.StatusResponse
-	(*DiagnoseRequest)(nil),       // 2: authority.v1.DiagnoseRequest
-	(*DiagnoseResponse)(nil),      // 3: authority.v1.DiagnoseResponse
-	(*Finding)(nil),               // 4: authority.v1.Finding
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
-	(*AttachBridgeRequest)(nil),   // 6: authority.v1.AttachBridgeRequest
+	(*PowerStatus)(nil),           // 2: authority.v1.PowerStatus
+	(*Count)(nil),                 // 3: authority.v1.Count
+	(*DiagnoseRequest)(nil),       // 4: authority.v1.DiagnoseRequest
+	(*DiagnoseResponse)(nil),      // 5: authority.v1.DiagnoseResponse
+	(*Finding)(nil),               // 6: authority.v1.Finding
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*AttachBridgeRequest)(nil),   // 8: authority.v1.AttachBridgeRequest
 }
 var file_authority_v1_status_proto_depIdxs = []int32{
-	5, // 0: authority.v1.StatusResponse.started_at:type_name -> google.protobuf.Timestamp
-	6, // 1: authority.v1.StatusResponse.bridges:type_name -> authority.v1.AttachBridgeRequest
-	4, // 2: authority.v1.DiagnoseResponse.findings:type_name -> authority.v1.Finding
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	7, // 0: authority.v1.StatusResponse.started_at:type_name -> google.protobuf.Timestamp
+	8, // 1: authority.v1.StatusResponse.bridges:type_name -> authority.v1.AttachBridgeRequest
+	2, // 2: authority.v1.StatusResponse.powers:type_name -> authority.v1.PowerStatus
+	3, // 3: authority.v1.PowerStatus.counts:type_name -> authority.v1.Count
+	6, // 4: authority.v1.DiagnoseResponse.findings:type_name -> authority.v1.Finding
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_authority_v1_status_proto_init() }
@@ -477,7 +632,7 @@ func file_authority_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_authority_v1_status_proto_rawDesc), len(file_authority_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -84,7 +84,7 @@ func newRig(t testing.TB, prepare ...func(*rig)) *rig {
 		change(r)
 	}
 	r.authority = r.capped(r.Serve(), authorityCap)
-	for i, tier := range []string{"main", "trusted", "trusted", "untrusted"} {
+	for i, tier := range []string{"main", "trusted", "trusted", "trusted"} {
 		r.AddGroup(folders[i], tier)
 	}
 	r.startBridge()

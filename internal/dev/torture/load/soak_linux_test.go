@@ -63,7 +63,7 @@ func mix(round, client int) []step {
 	}
 	cheap := []step{
 		{"owner", ipc.Policy{}, ok}, {"control", ipc.Policy{}, ok}, {"read", ipc.Policy{}, ok},
-		{"read", vehicle("unlock"), "denied"}, {"read", vehicle("location"), "denied"}, {"none", notes("echo"), "denied"},
+		{"read", vehicle("unlock"), "denied"}, {"read", vehicle("location"), "denied"}, {"none", notes("unlisted"), "denied"},
 		{"owner", ipc.Vehicle{Method: "GET", Path: "/" + fresh}, "invalid_request"}, stranger,
 	}
 	for i := 0; len(steps) < clientRequests; i++ {
@@ -133,7 +133,7 @@ func (s *soak) callAll(steps []step) (outcomes []string, err error) {
 // visit is a group that comes, has a task dispatched, writes nonsense and goes.
 func (s *soak) visit(folder string) {
 	s.t.Helper()
-	s.AddGroup(folder, "untrusted")
+	s.AddGroup(folder, "trusted")
 	before := s.dispatched.Load()
 	due := ipc.ScheduleTask{Prompt: "now", ScheduleType: "once", ScheduleValue: time.Now().UTC().Format(time.RFC3339)}
 	expect.Equal(s.t, s.byFile(folder, due).outcome, ok)

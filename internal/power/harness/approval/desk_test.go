@@ -50,7 +50,7 @@ func withDesk(t *testing.T, test func(t *testing.T, d *Desk, ask func(id string)
 	c, _ := coretest.Open(t, coretest.Settings(t))
 	g := coretest.AddGroup(t, c, "family", group.Trusted)
 	synctest.Test(t, func(t *testing.T) {
-		d := NewDesk(c.Log, NewRules(c.DB, c.Log), 5*time.Minute)
+		d := NewDesk(c.Log, NewRules(c.DB), 5*time.Minute)
 		test(t, d, func(id string) (*Question, <-chan error) {
 			q, verdict := question(g, id), make(chan error, 1)
 			go func() { verdict <- d.Ask(t.Context(), q, func() error { return nil }) }()

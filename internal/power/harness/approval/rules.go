@@ -23,13 +23,10 @@ type Rule struct {
 }
 
 // Rules is the stored standing rules.
-type Rules struct {
-	db  *state.DB
-	log *audit.Log
-}
+type Rules struct{ db *state.DB }
 
 // NewRules returns the rules in db.
-func NewRules(db *state.DB, log *audit.Log) *Rules { return &Rules{db: db, log: log} }
+func NewRules(db *state.DB) *Rules { return &Rules{db: db} }
 
 // Covering returns the id of the rule that allows exactly this, or zero.
 func (r *Rules) Covering(g group.ID, harness, subcommand string, binding Binding) (id int64, err error) {
@@ -45,10 +42,13 @@ func (r *Rules) Covering(g group.ID, harness, subcommand string, binding Binding
 // grant stores the rule for q, in place of one for an earlier entry or program.
 func (r *Rules) grant(q *Question) error {
 	event := q.event("grant", audit.Allowed)
-	event.Kind, event.By, event.Args = audit.KindRule, audit.ByOwner, []string{q.Subcommand}
-	return r.change(event, `INSERT OR REPLACE INTO harness_rules
-		(group_id, harness, subcommand, entry_digest, program_digest, granted_at) VALUES (?, ?, ?, ?, ?, ?)`,
-		q.Group.ID, q.Entry.Name, q.Subcommand, q.Binding.Entry[:], q.Binding.Program[:], time.Now().UnixNano())
+	event.Kind, event.By, event.Args, event.Effect = audit.KindRule, audit.ByOwner, []string{q.Subcommand}, true
+	return r.db.Change(func(tx *state.Tx) ([]audit.Event, error) {
+		_, err := tx.Exec(`INSERT OR REPLACE INTO harness_rules
+			(group_id, harness, subcommand, entry_digest, program_digest, granted_at) VALUES (?, ?, ?, ?, ?, ?)`,
+			q.Group.ID, q.Entry.Name, q.Subcommand, q.Binding.Entry[:], q.Binding.Program[:], time.Now().UnixNano())
+		return []audit.Event{event}, err
+	})
 }
 
 // All returns the rules, oldest first.
@@ -83,22 +83,7 @@ func (r *Rules) Revoke(id string) (Rule, error) {
 	rule := rules[found]
 	event := audit.Event{
 		Kind: audit.KindRule, Action: "revoke", Group: rule.Folder, Subject: rule.Harness, Args: []string{rule.Subcommand},
-		Ref: id, By: audit.ByOwner,
+		Ref: id,
 	}
-	return rule, r.change(event, "DELETE FROM harness_rules WHERE id = ?", rule.ID)
-}
-
-func (r *Rules) change(event audit.Event, statement string, args ...any) error {
-	if err := r.log.Intend(event); err != nil {
-		return err
-	}
-	err := r.db.Write(func(tx *state.Tx) error {
-		_, err := tx.Exec(statement, args...)
-		return err
-	})
-	if err != nil {
-		event.Effect = true
-		return r.log.Refuse(event, err)
-	}
-	return nil
+	return rule, r.db.Revoke(state.Revocation{Kind: state.RemoveRule, Target: rule.ID, Event: event})
 }

@@ -20,7 +20,7 @@ func (w *Writer) Prepare() {
 	at := time.Now()
 	for _, v := range w.stale[:min(len(w.stale), maxDrafts)] {
 		if v.group.Tier != group.Untrusted {
-			if v.dir, _ = w.root.OpenDir(v.group.Folder); v.dir != nil {
+			if v.dir, _ = w.root().OpenDir(v.group.Folder); v.dir != nil {
 				v.draft, _ = v.dir.Draft(w.tasks(v, at), at)
 			}
 		}
@@ -34,7 +34,7 @@ func (w *Writer) publishAt(at time.Time) {
 	for _, v := range w.stale {
 		err := w.write(v, at)
 		if err != nil {
-			_ = withdraw(w.root, v.group.Folder) // a full disk still allows this
+			_ = withdraw(w.root(), v.group.Folder) // a full disk still allows this
 			if !v.failed {
 				w.logger.Warn("a group's snapshots cannot be written", "group", v.group.Folder, "error", err)
 			}
@@ -79,11 +79,11 @@ func (w *Writer) groups(v *view, at time.Time) ([]byte, error) {
 
 func (w *Writer) write(v *view, at time.Time) (err error) {
 	if v.group.Tier == group.Untrusted {
-		return withdraw(w.root, v.group.Folder)
+		return withdraw(w.root(), v.group.Folder)
 	}
 	dir := v.dir
 	if dir == nil {
-		if dir, err = w.root.OpenDir(v.group.Folder); err != nil {
+		if dir, err = w.root().OpenDir(v.group.Folder); err != nil {
 			return err
 		}
 		defer dir.Close()
@@ -109,26 +109,6 @@ func publish(dir *heldfs.Dir, name string, data []byte, at time.Time) error {
 		return err
 	}
 	return draft.Publish(name)
-}
-
-// WithdrawRemoved takes the snapshots out of the directories that were set aside
-// when their groups were removed. A running container still has one mounted.
-func (w *Writer) WithdrawRemoved() {
-	removed, err := w.root.OpenDir(group.RemovedDir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return
-	}
-	if err == nil {
-		defer removed.Close()
-		var names []string
-		names, err = removed.Names()
-		for _, name := range names {
-			err = errors.Join(err, withdraw(removed, name))
-		}
-	}
-	if err != nil {
-		w.logger.Warn("a removed group's snapshots cannot be deleted", "error", err)
-	}
 }
 
 func withdraw(parent *heldfs.Dir, name string) error {

@@ -20,7 +20,7 @@ import (
 // much, and is tried again by TouchOverdue. That fails no caller, because the
 // change is stored.
 type Writer struct {
-	root     *heldfs.Dir
+	root     func() *heldfs.Dir
 	registry *group.Registry
 	logger   *slog.Logger
 
@@ -56,7 +56,7 @@ const (
 )
 
 // NewWriter returns a writer that knows the registered groups and no tasks.
-func NewWriter(root *heldfs.Dir, registry *group.Registry, logger *slog.Logger) *Writer {
+func NewWriter(root func() *heldfs.Dir, registry *group.Registry, logger *slog.Logger) *Writer {
 	w := &Writer{root: root, registry: registry, logger: logger, views: map[string]*view{}}
 	for _, g := range registry.All() {
 		w.viewOf(g)

@@ -14,6 +14,8 @@ import (
 // Policy is a valid policy. It is never modified, so it can be shared.
 type Policy struct {
 	Version int
+	// Digest is the SHA-256 of the installed file, in hex.
+	Digest string
 	// NonArchived admits every active vehicle of the account, rather than Vehicles.
 	NonArchived       bool
 	Roles             map[string]operation.Role // by JID; a chat listed twice has the greater

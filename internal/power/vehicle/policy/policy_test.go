@@ -158,7 +158,7 @@ func TestInstallKeepsThePreviousFileAndRefusesABadOne(t *testing.T) {
 	previous, err := os.ReadFile(kept)
 	expect.OK(t, err)
 	expect.Equal(t, string(previous), version2)
-	p, err := policy.NewStore(store).Current()
+	p, err := policy.NewStore(store, func(string) error { return nil }).Current()
 	expect.OK(t, err)
 	expect.Equal(t, p.Version, 3)
 }

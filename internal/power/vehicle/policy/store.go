@@ -2,7 +2,9 @@ package policy
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io/fs"
 	"sync/atomic"
 	"time"
@@ -23,6 +25,7 @@ var protected = heldfs.Rule{MaxBytes: MaxBytes, Private: true}
 // Store reads the installed policy.
 type Store struct {
 	dir  *heldfs.Dir
+	seen func(digest string) error
 	last atomic.Pointer[parsed]
 }
 
@@ -32,8 +35,11 @@ type parsed struct {
 	err    error
 }
 
-// NewStore reads from the protected store dir.
-func NewStore(dir *heldfs.Dir) *Store { return &Store{dir: dir} }
+// NewStore reads from the protected store dir. It calls seen with the SHA-256
+// of each new text, valid or not, and uses no text for which seen fails.
+func NewStore(dir *heldfs.Dir, seen func(digest string) error) *Store {
+	return &Store{dir: dir, seen: seen}
+}
 
 // Current reads the file afresh. Only the parse is reused, and only for the
 // very same bytes.
@@ -48,8 +54,14 @@ func (s *Store) Current() (*Policy, error) {
 	}
 	last := s.last.Load()
 	if last == nil || !bytes.Equal(last.saved, saved) {
+		digest := fmt.Sprintf("%x", sha256.Sum256(saved))
+		if err := s.seen(digest); err != nil {
+			return nil, refusal.Storage.Wrap(err)
+		}
 		last = &parsed{saved: saved}
-		last.policy, last.err = Parse(saved)
+		if last.policy, last.err = Parse(saved); last.err == nil {
+			last.policy.Digest = digest
+		}
 		s.last.Store(last)
 	}
 	return last.policy, last.err

@@ -1,4 +1,4 @@
-package doctor_test
+package server_test
 
 import (
 	"errors"
@@ -18,8 +18,6 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
-
-func TestMain(m *testing.M) { testbed.Main(m) }
 
 // clinic is a host with every power on and nothing wrong.
 type clinic struct {
@@ -128,7 +126,7 @@ var faults = map[string]struct {
 	"log removed":          {func(c *clinic) error { return os.Remove(c.DataDir + "/authority/events-000000000001.jsonl") }, []string{"fail event log", "moved or replaced", "log verify"}},
 	"agent socket removed": {func(c *clinic) error { return os.Remove(c.AgentSocket()) }, []string{"fail sockets", "agent/authority.sock"}},
 	"server down":          {do(func(c *clinic) { c.authority.Kill() }), []string{"fail sockets", "authority serve"}},
-	"long socket path":     {do(func(c *clinic) { c.RunDir += strings.Repeat("x", 100) }), []string{"fail sockets", "the limit is"}},
+	"long socket path":     {do(func(c *clinic) { c.authority.Stop(); c.RunDir += strings.Repeat("x", 100) }), []string{"fail sockets", "the limit is"}},
 	"bridge down":          {do(func(c *clinic) { c.bridge.Kill(); c.awaitBridges(0) }), []string{"fail bridge", "ipc-bridge serve"}},
 	"bridge elsewhere": {func(c *clinic) error {
 		c.bridge.Kill()
@@ -154,7 +152,7 @@ var faults = map[string]struct {
 	"no policy":       {func(c *clinic) error { return os.Remove(c.DataDir + "/tessie-authority/policy.json") }, []string{"fail policy", "policy install"}},
 	"misspelt key":    {editPolicy("read_chats", "reed_chats"), []string{"fail policy", `line 2`, `unknown key "reed_chats"`}},
 	"chat of nobody":  {editPolicy("read@", "reed@"), []string{"fail policy", "no group has these chats: reed@chat.test"}},
-	"untrusted chat":  {do(func(c *clinic) { c.Run("group", "set", "read", "--tier", "untrusted") }), []string{"warn policy", "requests: read"}},
+	"untrusted chat":  {do(func(c *clinic) { c.Run("group", "set", "read", "--tier", "untrusted") }), []string{"warn policy", "nothing: read"}},
 	"car not ours":    {editPolicy(simulator.OwnedVIN, simulator.SharedVIN), []string{"fail vehicles", simulator.SharedVIN, `"shared": true`}},
 	"no gateway":      {restartWith(func(c *clinic) { c.OneCLI.URL = "" }), []string{"fail gateway settings", "ONECLI_URL"}},
 	"closed API port": {restartWith(func(c *clinic) { c.OneCLI.URL = "http://" + closedPort(c.t) }), []string{"fail gateway api", "connection refused", "ONECLI_URL"}},

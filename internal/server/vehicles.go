@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/host-authority/host-authority/internal/power/vehicle"
@@ -14,7 +16,7 @@ import (
 const defaultJournalLimit = 1000
 
 func (s agentService) Policy(ctx context.Context, request *pb.PolicyRequest) (*pb.PolicyResponse, error) {
-	data, err := s.tessie.Policy(ctx, request.GetGroup())
+	data, err := s.vehicles.Policy(ctx, request.GetGroup())
 	if err != nil {
 		return nil, err
 	}
@@ -22,9 +24,12 @@ func (s agentService) Policy(ctx context.Context, request *pb.PolicyRequest) (*p
 }
 
 func (s agentService) Request(ctx context.Context, request *pb.RequestRequest) (*pb.RequestResponse, error) {
-	reply, err := s.tessie.Do(ctx, vehicle.Request{
-		Folder: request.GetGroup(), ID: request.GetRequestId(), WrittenAt: writtenAt(request.GetWrittenAt()),
-		Method: request.GetMethod(), Path: request.GetPath(), Query: request.GetQuery(), Body: request.GetBodyJson(),
+	envelope := requestOf(request)
+	// The headers tell the bridge that it may send the vehicle's next control.
+	envelope.OnQueued = func() { _ = grpc.SendHeader(ctx, metadata.MD{}) }
+	reply, err := s.vehicles.Do(ctx, vehicle.Request{
+		Request: envelope,
+		Method:  request.GetMethod(), Path: request.GetPath(), Query: request.GetQuery(), Body: request.GetBodyJson(),
 		Confirmation: request.Confirmation,
 	})
 	if err != nil {
@@ -35,7 +40,7 @@ func (s agentService) Request(ctx context.Context, request *pb.RequestRequest) (
 
 func (s adminService) ListJournal(_ context.Context, request *pb.ListJournalRequest) (*pb.ListJournalResponse, error) {
 	limit := cmp.Or(max(0, int(request.GetLimit())), defaultJournalLimit)
-	commands, total, err := s.tessie.Commands(request.GetIdPrefix(), request.GetUnresolved(), limit)
+	commands, total, err := s.vehicles.Commands(request.GetIdPrefix(), request.GetUnresolved(), limit)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +48,7 @@ func (s adminService) ListJournal(_ context.Context, request *pb.ListJournalRequ
 }
 
 func (s adminService) ResolveJournal(_ context.Context, request *pb.ResolveJournalRequest) (*pb.ResolveJournalResponse, error) {
-	command, err := s.tessie.Resolve(request.GetId(), request.GetFinding())
+	command, err := s.vehicles.Resolve(request.GetId(), request.GetFinding())
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +58,7 @@ func (s adminService) ResolveJournal(_ context.Context, request *pb.ResolveJourn
 func journalMessage(c *vehicle.Command) *pb.JournalEntry {
 	entry := &pb.JournalEntry{
 		Id: c.ID, State: string(c.State), Time: timestamppb.New(c.Time), Note: c.Note,
-		Group: c.Asked.Group, Jid: c.Asked.JID, RequestId: c.Asked.Request, Vin: c.Asked.Subject, Action: c.Asked.Action,
+		Group: c.Folder, Jid: c.JID, RequestId: c.RequestID, Vin: c.VIN, Action: c.Action,
 	}
 	if c.Receipt != nil {
 		entry.Status = int32(c.Receipt.Status)

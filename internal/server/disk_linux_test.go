@@ -1,4 +1,4 @@
-package doctor_test
+package server_test
 
 import (
 	"os"

@@ -61,7 +61,7 @@ func (a *app) installPolicy(cmd *cobra.Command, args []string) error {
 	if err := a.initialised(); err != nil {
 		return err
 	}
-	stores, err := state.OpenStores(&a.Settings)
+	stores, err := state.OpenStores(a.served(), false)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,140 @@
+package group
+
+import (
+	"errors"
+	"io/fs"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/core/protected"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+// RemovedDir keeps what removed groups left, in the IPC root and among the workspaces.
+const RemovedDir = ".removed"
+
+// MakeDirectories makes those of the group's directories that are missing.
+func (r *Registry) MakeDirectories(g *Group) error {
+	return refusal.Storage.Wrap(errors.Join(r.makeIPCDirectory(g), makeTree(r.stores.Workspaces, g.Folder)))
+}
+
+func (r *Registry) makeIPCDirectory(g *Group) error {
+	return makeTree(r.stores.IPC(), g.Folder,
+		ipc.TasksDir, ipc.MessagesDir, ipc.DefaultSession.InputDir(), ipc.MaintenanceSession.InputDir())
+}
+
+func makeTree(root *heldfs.Dir, name string, children ...string) error {
+	dir, err := root.EnsureDir(name, 0o700)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for _, child := range children {
+		if err := makeTree(dir, child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// prepareFolders gives each new group an IPC directory that no earlier group used.
+func (r *Registry) prepareFolders(changes []Change) error {
+	// A removal must find this IPC root, whatever settings it then runs with.
+	if _, err := protected.Remember(r.db, r.config); err != nil {
+		return err
+	}
+	for _, change := range changes {
+		if change.Before != nil {
+			continue
+		}
+		if _, err := r.stores.Workspaces.Lstat(change.After.Folder); !errors.Is(err, fs.ErrNotExist) {
+			if err := r.setAside(change.After.Folder); err != nil {
+				return refusal.Storage.Errorf("the files of the folder's earlier chat cannot be set aside: %w", err)
+			}
+		}
+		if err := r.makeIPCDirectory(change.After); err != nil {
+			return refusal.Storage.Wrap(err)
+		}
+	}
+	return nil
+}
+
+// Tidy sets aside the files of every group that is no longer registered, and
+// makes the directories that a registered one lacks. One group's fault does not
+// stop the others, since an agent can spoil its own directories.
+func (r *Registry) Tidy() error {
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	folders, err := r.stores.Workspaces.Names()
+	for _, folder := range folders {
+		if ipc.CheckFolder(folder) == nil && r.byFolderInAnyCase(folder) == nil {
+			err = errors.Join(err, r.setAside(folder))
+		}
+	}
+	var changes []Change
+	for _, g := range r.All() {
+		err = errors.Join(err, r.MakeDirectories(g))
+		changes = append(changes, Change{Before: g, After: g})
+	}
+	return errors.Join(err, r.notify(changes...))
+}
+
+// setAside moves a folder out of every IPC root that was ever used, and then
+// out of the workspaces. The workspace goes last, so that while it is there
+// without a group, the work is known to be unfinished.
+func (r *Registry) setAside(folder string) error {
+	paths, err := protected.IPCRoots(r.db, r.config)
+	if err != nil {
+		return err
+	}
+	for _, path := range paths {
+		root, err := heldfs.Open(path)
+		if err != nil {
+			return err
+		}
+		err = errors.Join(RemoveSnapshots(root, folder), moveToRemoved(root, folder))
+		root.Close()
+		if err != nil {
+			return err
+		}
+	}
+	return moveToRemoved(r.stores.Workspaces, folder)
+}
+
+// RemoveSnapshots deletes the two snapshots of a folder in an IPC root. A
+// running container would go on seeing them wherever its directory is moved.
+func RemoveSnapshots(root *heldfs.Dir, folder string) error {
+	dir, err := root.OpenDir(folder)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, heldfs.ErrUnsafe) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return errors.Join(dir.RemoveAll(ipc.TaskSnapshot), dir.RemoveAll(ipc.GroupSnapshot))
+}
+
+func moveToRemoved(root *heldfs.Dir, folder string) error {
+	info, err := root.Lstat(folder)
+	if errors.Is(err, fs.ErrNotExist) {
+		return root.Sync() // an earlier attempt may have moved it and died
+	}
+	// Moving a directory takes leave to write it, which its agent can withdraw.
+	if err == nil && info.Mode.IsDir() {
+		err = root.Chmod(folder, 0o700)
+	}
+	if err != nil {
+		return err
+	}
+	removed, err := root.EnsureDir(RemovedDir, 0o700)
+	if err != nil {
+		return err
+	}
+	defer removed.Close()
+	if err := root.Rename(folder, removed, folder+"."+time.Now().UTC().Format("20060102T150405.000Z")); err != nil {
+		return err
+	}
+	return errors.Join(removed.Sync(), root.Sync())
+}

@@ -1,0 +1,197 @@
+package state
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+// A revocation takes something away from agents, so it must hold even when an
+// agent has filled the disk. It is first written over the bytes of the reserve,
+// a file that was allocated in advance. It then moves to the event log and the
+// database, at once or as soon as they have room, and before any other write.
+const (
+	reserveFile  = "reserve"
+	reserveBytes = 256 << 10
+	// serialSetting is the serial of the last revocation that the database has.
+	serialSetting = "revocation_serial"
+)
+
+// RevocationKind names what a revocation does. The reserve stores the name.
+type RevocationKind string
+
+// The kinds.
+const (
+	Pause       RevocationKind = "pause"
+	LowerTier   RevocationKind = "lower_tier"   // of the group Target, to Value
+	RemoveGroup RevocationKind = "remove_group" // Target, with its rules and tasks
+	RemoveRule  RevocationKind = "remove_rule"  // Target
+)
+
+// Revocation is one change that takes something away, with its record.
+type Revocation struct {
+	Kind   RevocationKind `json:"kind"`
+	Target int64          `json:"target"`
+	Value  string         `json:"value"`
+	Event  audit.Event    `json:"event"`
+}
+
+// reserved is one line of the reserve, after its checksum.
+type reserved struct {
+	Revocation
+	Serial int64     `json:"serial"`
+	Time   time.Time `json:"time"`
+	logged bool
+}
+
+func (r *reserved) apply(tx *Tx) (err error) {
+	switch r.Kind {
+	case Pause:
+		err = tx.SetSetting(PausedSetting, "true")
+	case LowerTier:
+		_, err = tx.Exec("UPDATE groups SET tier = ? WHERE id = ?", r.Value, r.Target)
+	case RemoveGroup:
+		const vacate = "INSERT OR REPLACE INTO vacated_folders SELECT folder, ? FROM groups WHERE id = ?"
+		if _, err = tx.Exec(vacate, r.Time.UnixNano(), r.Target); err == nil {
+			_, err = tx.Exec("DELETE FROM groups WHERE id = ?", r.Target)
+		}
+	case RemoveRule:
+		_, err = tx.Exec("DELETE FROM harness_rules WHERE id = ?", r.Target)
+	default:
+		err = fmt.Errorf("the reserve holds a revocation of the unknown kind %q; run the release that wrote it", r.Kind)
+	}
+	return err
+}
+
+// reserve is the revocations that the database does not have yet.
+type reserve struct {
+	pending []*reserved
+	serial  int64 // the highest that was given out
+	end     int64 // of the pending lines in the file
+}
+
+func (r *reserve) apply(tx *Tx) error {
+	for _, revocation := range r.pending {
+		if err := revocation.apply(tx); err != nil {
+			return err
+		}
+	}
+	return tx.SetSetting(serialSetting, strconv.FormatInt(r.serial, 10))
+}
+
+// Revoke puts the revocation in force for every later Read and Write. An error
+// means that it could be stored nowhere, and may end with this process.
+func (db *DB) Revoke(revocation Revocation) error {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	revocation.Event.By, revocation.Event.Effect = audit.ByOwner, true
+	db.reserve.serial++
+	entry := &reserved{Revocation: revocation, Serial: db.reserve.serial, Time: time.Now()}
+	db.reserve.pending = append(db.reserve.pending, entry)
+
+	reserveErr := db.appendToReserve(entry)
+	err := db.storeRevocations()
+	if err != nil && reserveErr != nil {
+		return refusal.Uncertain.Errorf("it is in force, but perhaps only until the authority stops: %w", err)
+	}
+	return nil
+}
+
+// StoreRevocations moves the pending revocations to the event log and the
+// database, if there are any and there is room.
+func (db *DB) StoreRevocations() error {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return db.storeRevocations()
+}
+
+func (db *DB) storeRevocations() error {
+	if len(db.reserve.pending) == 0 {
+		return nil
+	}
+	for _, entry := range db.reserve.pending {
+		if entry.logged || db.readOnly {
+			continue
+		}
+		event := entry.Event
+		if time.Since(entry.Time) > time.Second {
+			event.Reason = "in force since " + entry.Time.UTC().Format(time.RFC3339)
+		}
+		if err := db.log.Intend(event); err != nil {
+			return err
+		}
+		entry.logged = true
+	}
+	if err := db.transact(true, db.reserve.apply); err != nil {
+		return err
+	}
+	db.reserve.pending, db.reserve.end = nil, 0
+	return nil
+}
+
+func checksum(line []byte) []byte { return fmt.Appendf(nil, "%08x ", crc32.ChecksumIEEE(line)) }
+
+func (db *DB) appendToReserve(entry *reserved) error {
+	encoded, err := json.Marshal(entry)
+	if err != nil {
+		return err
+	}
+	file, _, err := db.dir.OpenFile(reserveFile, os.O_WRONLY, privateFile)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	line := slices.Concat(checksum(encoded), encoded, []byte("\n"))
+	_, err = file.WriteAt(line, db.reserve.end)
+	if errors.Is(err, syscall.ENOSPC) && file.Truncate(db.reserve.end) == nil {
+		// A copy-on-write file system needs free space even to overwrite.
+		_, err = file.WriteAt(line, db.reserve.end)
+	}
+	if err != nil {
+		return err
+	}
+	db.reserve.end += int64(len(line))
+	return file.Sync()
+}
+
+// loadReserve takes up the revocations that an earlier process left pending,
+// and allocates the reserve if it is not whole.
+func (db *DB) loadReserve() error {
+	stored, err := db.tx.Setting(serialSetting)
+	if err != nil {
+		return err
+	}
+	db.reserve.serial, _ = strconv.ParseInt(stored, 10, 64) // zero before the first
+	saved, _, err := db.dir.Read(reserveFile, heldfs.Rule{Private: true, MaxBytes: 64 * reserveBytes})
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	var end int64
+	for line := range bytes.Lines(saved) {
+		end += int64(len(line))
+		_, encoded, _ := bytes.Cut(bytes.TrimSpace(line), []byte(" "))
+		entry := &reserved{}
+		whole := bytes.HasPrefix(line, checksum(encoded)) && json.Unmarshal(encoded, entry) == nil
+		if whole && entry.Serial > db.reserve.serial {
+			db.reserve = reserve{pending: append(db.reserve.pending, entry), serial: entry.Serial, end: end}
+		}
+	}
+	// Neither step can succeed on a full disk, which must not keep the owner out.
+	if db.storeRevocations() == nil && len(saved) < reserveBytes && !db.readOnly {
+		_ = db.dir.Replace(reserveFile, bytes.Repeat([]byte(" "), reserveBytes))
+	}
+	return nil
+}

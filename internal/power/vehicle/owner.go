@@ -1,0 +1,62 @@
+package vehicle
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+const maxFindingBytes = 1000
+
+// withPrefix selects the ids that start with ?1. An id is hex digits, which sort before g.
+const withPrefix = "WHERE id >= ?1 AND id < ?1 || 'g' "
+
+// Commands returns the newest limit entries whose id has the prefix, oldest
+// first, and how many there are in all.
+func (b *Broker) Commands(prefix string, onlyUnresolved bool, limit int) (commands []*Command, total int, err error) {
+	if onlyUnresolved {
+		commands, err = b.history.find(withPrefix+"AND state = 'uncertain' ORDER BY asked_at, id", prefix)
+		commands = slices.DeleteFunc(commands, func(c *Command) bool { return !c.needsFinding() })
+		return commands[max(0, len(commands)-limit):], len(commands), err
+	}
+	commands, err = b.history.find(withPrefix+"ORDER BY asked_at DESC, id DESC LIMIT ?2", prefix, limit)
+	if err != nil {
+		return nil, 0, err
+	}
+	slices.Reverse(commands)
+	err = b.core.DB.Read(func(tx *state.Tx) (err error) {
+		total, _, err = state.Value[int](tx, "SELECT count(*) FROM controls "+withPrefix, prefix)
+		return err
+	})
+	return commands, total, err
+}
+
+// Resolve records what the owner found out about an uncertain control. The
+// intent stays, and goes on refusing that request.
+func (b *Broker) Resolve(prefix, finding string) (*Command, error) {
+	if strings.TrimSpace(finding) == "" || len(finding) > maxFindingBytes {
+		return nil, refusal.InvalidRequest.Errorf("a finding is 1 to %d bytes of text", maxFindingBytes)
+	}
+	commands, total, err := b.Commands(prefix, false, 1)
+	if err != nil {
+		return nil, err
+	}
+	if total != 1 || prefix == "" {
+		return nil, refusal.InvalidRequest.Errorf("%d journal entries have an id that starts with %q; see journal list", total, prefix)
+	}
+	c := commands[0]
+	if !c.needsFinding() && c.State != Resolved {
+		return nil, refusal.InvalidRequest.Errorf("entry %s is %s, so there is nothing to resolve", prefix, c.State)
+	}
+	c.State, c.Note = Resolved, finding
+	return c, b.core.DB.Change(func(tx *state.Tx) ([]audit.Event, error) {
+		event := audit.Event{
+			Kind: audit.KindJournal, Action: "resolve", Verdict: audit.Done, Effect: true, By: audit.ByOwner,
+			Ref: c.ID, Reason: finding, Group: c.Folder, JID: c.JID, Request: c.RequestID, Subject: c.VIN,
+		}
+		return []audit.Event{event}, setState(tx, c.ID, Resolved, finding)
+	})
+}
