@@ -30,7 +30,7 @@ const (
 
 // again is this program with the same arguments, in another role.
 func again(program, role string) *exec.Cmd {
-	cmd := exec.Command(program, os.Args[1:]...) //nolint:gosec,noctx // it is this program, and the pipe stops it
+	cmd := exec.Command(program, os.Args[1:]...) //nolint:noctx // it is this program, and the pipe stops it
 	// systemd takes readiness only from the first process.
 	cmd.Env = append(os.Environ(), roleVariable+"="+role, "NOTIFY_SOCKET=")
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
