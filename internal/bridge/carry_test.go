@@ -126,7 +126,7 @@ func TestControlsGoByMtimeThenName(t *testing.T) {
 
 func TestReadsDoNotWaitBehindControls(t *testing.T) {
 	t.Parallel()
-	folders := numbered(20)
+	folders := numbered(40)
 	h := newHost(t, folders...)
 	h.bridgeHere()
 	posted, release := h.hold("/share")

@@ -35,7 +35,8 @@ func TestARefusalIsNotSeenUntilItsClaimIsDurablyGone(t *testing.T) {
 			add(fault{unix.SYS_FSYNC, unix.EIO, h.glob(dir)[0]})
 			id := h.Send("a", ipc.NewID(), share("never"))
 			h.awaitOutput(p, "replies to a are held up: input/output error")
-			if h.served("a"); exists(h.ReplyPath("a", id)) { // a read needs no sync
+			h.served("a") // a read needs no sync
+			if exists(h.ReplyPath("a", id)) {
 				t.Fatal("the reply is visible")
 			}
 
@@ -47,7 +48,8 @@ func TestARefusalIsNotSeenUntilItsClaimIsDurablyGone(t *testing.T) {
 			add(fault{unix.SYS_FSYNC, unix.EIO, ""})
 			h.Serve()
 			h.awaitOutput(p, "replies to a are held up")
-			if p.Kill(); exists(h.ReplyPath("a", id)) {
+			p.Kill()
+			if exists(h.ReplyPath("a", id)) {
 				t.Fatal("the reply is visible")
 			}
 
@@ -60,7 +62,8 @@ func TestARefusalIsNotSeenUntilItsClaimIsDurablyGone(t *testing.T) {
 				}
 				return
 			}
-			if h.wantRefusal(reply, refusal.Paused); h.tessie.Posts() != 0 {
+			h.wantRefusal(reply, refusal.Paused)
+			if h.tessie.Posts() != 0 {
 				t.Error("the refusal became an effect")
 			}
 		})
@@ -75,11 +78,13 @@ func TestAReplyIsNotSeenWhileItsClaimCannotBeRemoved(t *testing.T) {
 	add(fault{unix.SYS_UNLINKAT, unix.EIO, h.spool()})
 	id := h.Send("a", ipc.NewID(), share("once"))
 	h.awaitOutput(p, "replies to a are held up")
-	if p.Kill(); exists(h.ReplyPath("a", id)) || len(h.spooled()) != 2 {
+	p.Kill()
+	if exists(h.ReplyPath("a", id)) || len(h.spooled()) != 2 {
 		t.Fatalf("the spool holds %v", h.spooled())
 	}
 	h.Bridge()
-	if h.wantOK(h.Reply("a", id)); h.tessie.Posts() != 1 {
+	h.wantOK(h.Reply("a", id))
+	if h.tessie.Posts() != 1 {
 		t.Errorf("%d POSTs", h.tessie.Posts())
 	}
 }
@@ -101,7 +106,8 @@ func TestADetachedDirectoryGetsNoReplyAndMakesNoCall(t *testing.T) {
 				h.Serve()
 			}
 			release()
-			if h.awaitEmptySpool(); len(h.names(".old", "input-default")) > 0 || len(arrived) > 0 {
+			h.awaitEmptySpool()
+			if len(h.names(".old", "input-default")) > 0 || len(arrived) > 0 {
 				t.Errorf("it got %v, after %d more calls", h.names(".old", "input-default"), len(arrived))
 			}
 		})

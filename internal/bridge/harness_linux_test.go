@@ -62,7 +62,8 @@ func (h *host) awaitApprovals(count int) (approvals []*pb.Approval) {
 
 func (h *host) wantData(reply ipc.RawReply, want string) {
 	h.t.Helper()
-	if h.wantOK(reply); string(reply.Data) != want {
+	h.wantOK(reply)
+	if string(reply.Data) != want {
 		h.t.Errorf("got %s, want %s", reply.Data, want)
 	}
 }

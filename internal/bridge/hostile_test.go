@@ -89,7 +89,8 @@ func TestAHalfWrittenFileIsAnsweredOnce(t *testing.T) {
 	_, err = file.Write(whole[30:])
 	expect.OK(t, err)
 	h.wantOK(h.Reply("a", id))
-	if h.served("a"); h.tessie.Posts() != 1 || exists(h.ReplyPath("a", id)) || len(h.names("errors")) > 0 {
+	h.served("a")
+	if h.tessie.Posts() != 1 || exists(h.ReplyPath("a", id)) || len(h.names("errors")) > 0 {
 		t.Errorf("%d POSTs, errors %v", h.tessie.Posts(), h.names("errors"))
 	}
 }
@@ -134,7 +135,8 @@ func TestLinksInPlaceOfDirectoriesLeadNowhere(t *testing.T) {
 	for range 10 {
 		h.served("victim")
 	}
-	if h.awaitEmptySpool(); len(h.names("victim", "input-default")) > 0 || !exists(bait) {
+	h.awaitEmptySpool()
+	if len(h.names("victim", "input-default")) > 0 || !exists(bait) {
 		t.Errorf("the victim got %v", h.names("victim", "input-default"))
 	}
 
@@ -188,7 +190,8 @@ func TestEntriesSwappedWhileTheBridgeWorks(t *testing.T) {
 	testbed.Eventually(t, "all is cleared away", func() bool { return len(h.names("a", "tasks"))+len(h.spooled()) == 0 })
 	stop.Store(true)
 	swapping.Wait()
-	if h.served("a"); h.tessie.Posts() != 0 || len(h.names("victim", "input-default")) > 0 || !exists(secret) {
+	h.served("a")
+	if h.tessie.Posts() != 0 || len(h.names("victim", "input-default")) > 0 || !exists(secret) {
 		t.Errorf("%d POSTs, and the victim got %v", h.tessie.Posts(), h.names("victim", "input-default"))
 	}
 }
@@ -206,7 +209,8 @@ func TestErrorsAndTheLogAreBounded(t *testing.T) {
 		}
 		p := h.Bridge()
 		testbed.Eventually(t, "all are taken", func() bool { return len(h.names("flood", "tasks"))+len(h.names("quiet", "tasks")) == 0 })
-		if p.Stop(); strings.Count(p.Output(), "\n") > 40 {
+		p.Stop()
+		if strings.Count(p.Output(), "\n") > 40 {
 			t.Errorf("%d lines were logged", strings.Count(p.Output(), "\n"))
 		}
 	}

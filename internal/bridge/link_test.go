@@ -58,7 +58,8 @@ func withUndecided(t *testing.T) (*host, *undecided) {
 func TestACallThatKeepsFailingIsRepeatedAndThenAnswered(t *testing.T) {
 	t.Parallel()
 	h, u := withUndecided(t)
-	if h.wantRefusal(h.Ask("a", ipc.Policy{}), refusal.Internal); u.calls.Load() != 3 {
+	h.wantRefusal(h.Ask("a", ipc.Policy{}), refusal.Internal)
+	if u.calls.Load() != 3 {
 		t.Errorf("%d calls", u.calls.Load())
 	}
 }

@@ -48,7 +48,8 @@ func TestAControlCutShortByTheAuthoritysDeathIsUncertain(t *testing.T) {
 	h.authority.Kill()
 	release()
 	h.Serve()
-	if h.wantRefusal(h.Reply("a", id), refusal.Uncertain); h.tessie.Posts() != 1 {
+	h.wantRefusal(h.Reply("a", id), refusal.Uncertain)
+	if h.tessie.Posts() != 1 {
 		t.Errorf("%d POSTs", h.tessie.Posts())
 	}
 }
@@ -71,7 +72,8 @@ func TestNoRefusalOfASecondDeliveryHidesAnEffect(t *testing.T) {
 			id := h.Send("a", ipc.NewID(), share("once"))
 			<-posted
 			// Either the same bridge repeats the call, or the next one does.
-			if h.authority.Kill(); code != refusal.Disabled {
+			h.authority.Kill()
+			if code != refusal.Disabled {
 				p.Kill()
 				h.bridgeHere()
 			}
@@ -124,7 +126,8 @@ func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
 				name := strings.Join([]string{parts[0], "default", id, "reply"}, ".")
 				expect.OK(t, os.WriteFile(filepath.Join(h.spool(), name), []byte(*c.staged), 0o600))
 			}
-			if parts[1] = strconv.FormatInt(time.Now().Add(-c.age).UnixNano(), 10); c.claim {
+			parts[1] = strconv.FormatInt(time.Now().Add(-c.age).UnixNano(), 10)
+			if c.claim {
 				expect.OK(t, os.Rename(claim, filepath.Join(h.spool(), strings.Join(parts, "."))))
 			} else {
 				expect.OK(t, os.Remove(claim))
@@ -138,7 +141,8 @@ func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
 			} else {
 				h.wantRefusal(reply, c.refusal)
 			}
-			if h.awaitEmptySpool(); h.tessie.Posts() != posts || exists(h.ReplyPath("a", id)) {
+			h.awaitEmptySpool()
+			if h.tessie.Posts() != posts || exists(h.ReplyPath("a", id)) {
 				t.Errorf("%d POSTs", h.tessie.Posts())
 			}
 		})
@@ -156,7 +160,8 @@ func TestAClaimDoesNotOutliveItsGroup(t *testing.T) {
 	h.AddGroup("a", "trusted")
 	h.bridgeHere()
 	h.served("a")
-	if h.awaitEmptySpool(); len(h.names("a", "input-default")) > 0 || len(h.names("errors")) != 1 {
+	h.awaitEmptySpool()
+	if len(h.names("a", "input-default")) > 0 || len(h.names("errors")) != 1 {
 		t.Errorf("the new chat got %v; errors holds %v", h.names("a", "input-default"), h.names("errors"))
 	}
 }
@@ -178,7 +183,8 @@ func TestKillsLoseAndRepeatNothing(t *testing.T) {
 	}
 	h.Bridge()
 	for id, folder := range controls {
-		if h.wantOK(h.Reply(folder, id)); h.tessie.Effects(id) != 1 {
+		h.wantOK(h.Reply(folder, id))
+		if h.tessie.Effects(id) != 1 {
 			t.Errorf("%s had %d effects", id, h.tessie.Effects(id))
 		}
 	}

@@ -67,22 +67,16 @@ func (f *folder) submit(j *job) (answers []answer, err error) {
 	}
 }
 
-// markUncertain turns into uncertain each refusal that says nothing of what an
-// earlier delivery did. An agent that took one for the outcome would ask again
-// under a new id, and the effect could happen twice.
+// markUncertain answers uncertain for a repeated request that was refused before
+// its id was looked up. Such a refusal says nothing of the earlier delivery, and
+// an agent that took it for the outcome would cause the effect again under a new id.
 func (j *job) markUncertain(answers []answer) []answer {
 	for i, c := range j.claims {
-		if c.mayHaveArrived && !j.key.readOnly && slices.Contains(turnedAway, answers[i].refused) {
+		if c.mayHaveArrived && !j.key.readOnly && answers[i].refused != "" && !answers[i].lookedUp {
 			answers[i] = refused(refusal.Uncertain)
 		}
 	}
 	return answers
-}
-
-// turnedAway is the refusals that can come before the authority has looked up the request's id.
-var turnedAway = []refusal.Code{
-	refusal.Storage, refusal.Disabled, refusal.UnknownGroup, refusal.InvalidRequest,
-	refusal.Policy, refusal.PolicyVersion, refusal.Denied,
 }
 
 // call makes one call, once the authority is up and it is j's turn.

@@ -119,7 +119,8 @@ func TestADerivedIDFollowsNameBytesAndMtime(t *testing.T) {
 		expect.OK(t, os.WriteFile(path, encode(t, "", task), 0o600))
 		expect.OK(t, os.Chtimes(path, c.mtime, c.mtime))
 		expect.OK(t, os.Rename(path, path+".json"))
-		if h.Ask("a", ipc.CancelTask{TaskID: "none"}); len(h.snapshot()) != c.tasks {
+		h.Ask("a", ipc.CancelTask{TaskID: "none"})
+		if len(h.snapshot()) != c.tasks {
 			t.Fatalf("file %d left %d tasks, not %d", i, len(h.snapshot()), c.tasks)
 		}
 	}
@@ -141,7 +142,8 @@ func TestADerivedIDSurvivesARestart(t *testing.T) {
 	// The claim comes back, as it could in a power cut.
 	expect.OK(t, os.WriteFile(claim, encode(t, "", daily("")), 0o600))
 	h.bridgeHere()
-	if h.awaitEmptySpool(); len(h.snapshot()) != 1 || len(h.names("errors")) > 0 {
+	h.awaitEmptySpool()
+	if len(h.snapshot()) != 1 || len(h.names("errors")) > 0 {
 		t.Errorf("the tasks are %+v", h.snapshot())
 	}
 }

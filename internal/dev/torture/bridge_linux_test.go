@@ -101,10 +101,12 @@ func (c *client) finish() {
 	c.startBridge(nil)
 	later := "f" + ipc.NewID()[1:]
 	c.roundTrip(later, share(later))
-	if c.effects.take(later); !c.answered {
+	c.effects.take(later)
+	if !c.answered {
 		c.listen(c.ctx())
 	}
-	if c.kill(); !c.answered {
+	c.kill()
+	if !c.answered {
 		c.t.Fatal("the request was lost")
 	}
 }
@@ -127,11 +129,15 @@ func (r *rig) bridgeTrial(p plan, inherited bool) disk.Trace {
 	}
 	if p.fault.Lasting || p.ending == killThenCut {
 		c.listen(r.untilStruck(c.bridge))
-	} else if c.listen(r.ctx()); !c.answered && !c.bridge.Exited() {
-		r.t.Fatal("the bridge does not get over a passing fault")
+	} else {
+		c.listen(r.ctx())
+		if !c.answered && !c.bridge.Exited() {
+			r.t.Fatal("the bridge does not get over a passing fault")
+		}
 	}
 	trace := c.bridge.Trace()
-	if c.kill(); p.ending == killThenCut {
+	c.kill()
+	if p.ending == killThenCut {
 		c.finish()
 	}
 	c.cutPower(p.ending.loss())

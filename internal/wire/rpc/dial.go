@@ -22,7 +22,8 @@ const MaxResponseBytes = 1 << 30
 // CheckPath says whether the kernel can take socket as an address.
 func CheckPath(socket string) error {
 	if limit := len(unix.RawSockaddrUnix{}.Path) - 1; len(socket) > limit {
-		return fmt.Errorf("the socket path %s is %d bytes and the limit is %d; set AUTHORITY_RUN_DIR to a shorter path", socket, len(socket), limit)
+		return fmt.Errorf("the socket path %s is %d bytes and the limit is %d; set AUTHORITY_RUN_DIR to a shorter path",
+			socket, len(socket), limit)
 	}
 	return nil
 }
@@ -39,7 +40,9 @@ func Dial(socket string) (*grpc.ClientConn, error) {
 		}),
 		grpc.WithTransportCredentials(OnlyUser(os.Geteuid())),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 2, MaxDelay: 250 * time.Millisecond},
+			Backoff: backoff.Config{
+				BaseDelay: 10 * time.Millisecond, Multiplier: 2, MaxDelay: 250 * time.Millisecond,
+			},
 			MinConnectTimeout: 5 * time.Second,
 		}),
 		grpc.WithIdleTimeout(0),

@@ -29,7 +29,9 @@ func (u OnlyUser) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo
 }
 
 // ClientHandshake implements credentials.TransportCredentials.
-func (u OnlyUser) ClientHandshake(_ context.Context, _ string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (u OnlyUser) ClientHandshake(
+	_ context.Context, _ string, conn net.Conn,
+) (net.Conn, credentials.AuthInfo, error) {
 	return u.ServerHandshake(conn)
 }
 
@@ -55,7 +57,8 @@ func (u OnlyUser) check(conn net.Conn) error {
 	}
 	var uid uint32
 	var peerErr error
-	if err := raw.Control(func(fd uintptr) { uid, peerErr = peerUID(int(fd)) }); err != nil || peerErr != nil {
+	err = raw.Control(func(fd uintptr) { uid, peerErr = peerUID(int(fd)) })
+	if err != nil || peerErr != nil {
 		return errors.Join(err, peerErr)
 	}
 	if int(uid) != int(u) {

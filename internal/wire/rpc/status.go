@@ -18,7 +18,8 @@ func canonical(code refusal.Code) codes.Code {
 	switch code {
 	case refusal.UnknownGroup, refusal.Denied, refusal.ApprovalDenied:
 		return codes.PermissionDenied
-	case refusal.InvalidRequest, refusal.TooLarge, refusal.Confirmation, refusal.InvalidSchedule, refusal.InvalidTimezone:
+	case refusal.InvalidRequest, refusal.TooLarge, refusal.Confirmation,
+		refusal.InvalidSchedule, refusal.InvalidTimezone:
 		return codes.InvalidArgument
 	case refusal.Disabled, refusal.Paused, refusal.Storage, refusal.Policy, refusal.PolicyVersion,
 		refusal.JournalVersion, refusal.SandboxUnavailable, refusal.HarnessFailed:

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,6 +41,13 @@ var floods = map[string]func(id string) []byte{
 	"reads":     encoded(vehicle("status")),
 	"refusals":  encoded(vehicle("unlock")),
 	"tasks":     encoded(daily("")),
+	"harnesses": encoded(ipc.RunHarness{Name: "unknown", Subcommand: "run"}),
+	// Each of these controls has a queue of its own in the bridge.
+	"cars": func(id string) []byte {
+		unlock := vehicle("unlock")
+		unlock.Path = "/" + strings.ToUpper(id[:17]) + "/command/unlock"
+		return encoded(unlock)(id)
+	},
 	"malformed": func(id string) []byte { return []byte(taskFile(ipc.TypeTessie, id, `"payload":0`)) },
 }
 
