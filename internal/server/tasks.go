@@ -3,10 +3,9 @@ package server
 import (
 	"context"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
-
 	"github.com/host-authority/host-authority/internal/power/task"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -17,20 +16,21 @@ func (s agentService) Snapshot(_ context.Context, request *pb.SnapshotRequest) (
 }
 
 func (s agentService) ChangeTasks(_ context.Context, request *pb.ChangeTasksRequest) (*pb.ChangeTasksResponse, error) {
-	// One past the limit is enough to be refused, and a call has room for two million.
+	// A message can hold two million changes, so translate only enough of them to be refused.
 	changes := request.GetChanges()
 	requests := each(changes[:min(len(changes), task.MaxChanges+1)], changeRequest)
 	answers, err := s.tasks.Change(requests...)
 	response := &pb.ChangeTasksResponse{Results: make([]*pb.TaskChangeResult, len(answers))}
 	for i, answer := range answers {
-		result := &pb.TaskChangeResult{}
+		result := &pb.TaskChangeResult{IdLookedUp: answer.LookedUp}
 		switch {
 		case answer.Refusal != "":
 			result.Result = &pb.TaskChangeResult_Refusal{Refusal: string(answer.Refusal)}
 		case requests[i].Verb == task.Cancel:
 			result.Result = &pb.TaskChangeResult_Receipt{Receipt: receiptMessage(requests[i].ID, answer)}
 		default:
-			result.Result = &pb.TaskChangeResult_Task{Task: &pb.ChangedTask{TaskId: answer.TaskID, NextRun: nextRun(answer)}}
+			changed := &pb.ChangedTask{TaskId: answer.TaskID, NextRun: nextRun(answer)}
+			result.Result = &pb.TaskChangeResult_Task{Task: changed}
 		}
 		response.Results[i] = result
 	}
@@ -67,10 +67,14 @@ func (s agentService) changeOne(request task.Request) (task.Answer, error) {
 	if err != nil {
 		return task.Answer{}, err
 	}
-	if code := answers[0].Refusal; code != "" {
-		return task.Answer{}, code.Errorf("a task operation was refused; the event log has the cause")
+	answer := answers[0]
+	if answer.Refusal != "" {
+		err = answer.Refusal.Errorf("a task operation was refused; the event log has the cause")
 	}
-	return answers[0], nil
+	if answer.LookedUp {
+		err = refusal.AfterLookup(err)
+	}
+	return answer, err
 }
 
 func changeRequest(change *pb.TaskChange) task.Request {
@@ -91,9 +95,7 @@ func changeRequest(change *pb.TaskChange) task.Request {
 
 // taskEnvelope is what the five operations' messages share.
 type taskEnvelope interface {
-	GetGroup() string
-	GetRequestId() string
-	GetWrittenAt() *timestamppb.Timestamp
+	envelope
 	GetTaskId() string
 	Validate() error
 }
@@ -104,10 +106,7 @@ func taskRequest(verb task.Verb, message taskEnvelope) task.Request {
 	if message.Validate() != nil {
 		verb = ""
 	}
-	return task.Request{
-		Folder: message.GetGroup(), ID: message.GetRequestId(), WrittenAt: requestOf(message).WrittenAt,
-		Operation: task.Operation{Verb: verb, TaskID: message.GetTaskId()},
-	}
+	return task.Request{Request: requestOf(message), Operation: task.Operation{Verb: verb, TaskID: message.GetTaskId()}}
 }
 
 func scheduleRequest(m *pb.ScheduleTaskRequest) task.Request {

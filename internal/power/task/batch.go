@@ -2,7 +2,6 @@ package task
 
 import (
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
@@ -24,7 +23,8 @@ type batch struct {
 	*Scheduler
 	now time.Time
 
-	events []audit.Event
+	events  []audit.Event
+	callers map[string]bool
 	// onCommit has what changes in memory only if the commit succeeds.
 	onCommit []func()
 }
@@ -40,56 +40,40 @@ func (s *Scheduler) transact(work func(*batch) error) error {
 		return err
 	}
 	defer s.views.Revert()
-	b := &batch{Scheduler: s}
-	if err := b.commit(work); err != nil {
-		return err
-	}
-	for _, change := range b.onCommit {
-		change()
-	}
-	s.publish()
-	return nil
-}
-
-func (b *batch) commit(work func(*batch) error) error {
-	var drafting sync.WaitGroup
-	defer drafting.Wait()
-	decided := false
-	err := b.core.DB.Write(func(tx *state.Tx) error {
+	b := &batch{Scheduler: s, callers: map[string]bool{}}
+	err := s.core.DB.Change(func(tx *state.Tx) ([]audit.Event, error) {
 		b.Tx, b.now = tx, time.Now()
-		if err := work(b); err != nil {
-			return err
-		}
-		if err := b.noteClock(); err != nil {
-			return err
-		}
-		if decided = true; b.core.Settings.TasksEnabled {
-			drafting.Go(b.views.Prepare) // during the two syncs
-		}
-		return b.record()
-	})
-	if err != nil && decided {
-		for _, event := range b.events {
-			if event.Effect {
-				_ = b.core.Log.Refuse(event, err)
+		for _, receipt := range s.ledger.unstored {
+			if err := s.ledger.store(tx, receipt); err != nil {
+				return nil, err
 			}
 		}
-	}
-	return err
-}
-
-func (b *batch) record() error {
-	if len(b.events) == 0 {
-		return nil
-	}
-	err := b.core.Log.Record(b.events...)
-	if !b.hasEffect() {
-		return nil // a refusal or a repeat stands even if it cannot be recorded
-	}
+		if err := work(b); err != nil {
+			return nil, err
+		}
+		return b.events, b.noteClock()
+	})
 	if err != nil {
 		return err
 	}
-	return b.core.Log.Sync()
+	clear(s.ledger.unstored)
+	for _, change := range b.onCommit {
+		change()
+	}
+	s.publishFor(b.callers)
+	return nil
+}
+
+func (s *Scheduler) publishFor(callers map[string]bool) {
+	if s.views == nil {
+		return
+	}
+	for folder := range callers {
+		if g := s.core.Groups.ByFolder(folder); g != nil {
+			s.views.Touch(g)
+		}
+	}
+	s.publish()
 }
 
 func (b *batch) hasEffect() bool {
@@ -167,10 +151,4 @@ func (b *batch) delete(t *Task) error {
 	}
 	b.views.Remove(t.Owner, t.ID)
 	return nil
-}
-
-// isVerdict tells a refusal of one request from a fault that ends the batch.
-func isVerdict(err error) bool {
-	code := refusal.CodeOf(err)
-	return code != refusal.Storage && code != refusal.Internal
 }

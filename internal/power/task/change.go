@@ -5,6 +5,10 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/gate"
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -13,16 +17,16 @@ const MaxChanges = 256
 
 // Request is an operation, and who asked for it when.
 type Request struct {
-	Folder, ID string
-	WrittenAt  time.Time
+	gate.Request
 	Operation
 }
 
 // Answer is what became of a Request.
 type Answer struct {
-	// Refusal is empty unless the request was refused.
-	Refusal refusal.Code
-	TaskID  string
+	// Refusal is empty unless the request was refused. LookedUp is as in refusal.Error.
+	Refusal  refusal.Code
+	LookedUp bool
+	TaskID   string
 	// NextRun is empty if the task will not be due again.
 	NextRun string
 	// Outcome and ObservedAt are a cancellation's receipt.
@@ -33,7 +37,7 @@ type Answer struct {
 // Outcome is how a cancellation ended.
 type Outcome string
 
-// The outcomes. Of the last three, only Uncertain leaves open whether the task is gone.
+// The outcomes. Only Uncertain leaves open whether the task was removed.
 const (
 	Removed   Outcome = "cancelled"
 	Absent    Outcome = "absent"
@@ -42,49 +46,186 @@ const (
 	Uncertain Outcome = "uncertain"
 )
 
-// call is one caller's requests while they wait for a batch.
-type call struct {
-	requests []Request
-	answers  []Answer
-	done     chan struct{}
+// outcomes has the refusals that a cancellation reports in a receipt.
+var outcomes = map[refusal.Code]Outcome{
+	refusal.TaskNotFound: Absent, refusal.Denied: Denied, refusal.Storage: Failed, refusal.Uncertain: Uncertain,
 }
 
-// Change applies the requests in order, each at most once, and returns when
-// their effects are durable and in the snapshots. Callers that arrive while a
-// batch is being written share the next one.
+// change is one request on its way through the gate. It implements gate.Change.
+type change struct {
+	call    *gate.Call
+	op      Operation
+	binding []byte
+	batch   *batch
+	answer  Answer
+}
+
+// Change applies the requests in order, each at most once and all in one commit.
+// It returns when their effects are durable and in the snapshots.
 func (s *Scheduler) Change(requests ...Request) ([]Answer, error) {
 	if len(requests) > MaxChanges {
 		err := refusal.TooLarge.Errorf("the call has more than %d changes, which is the limit", MaxChanges)
 		return nil, s.core.Log.Refuse(audit.Event{Kind: audit.KindTask, Action: "change"}, err)
 	}
-	own := &call{requests: requests, done: make(chan struct{})}
-	s.queueing.Lock()
-	s.queue = append(s.queue, own)
-	s.queueing.Unlock()
-	select {
-	case s.turn <- struct{}{}:
-		defer s.releaseTurn()
-		s.serveQueue()
-	case <-own.done:
+	var all, valid []*change
+	for _, r := range requests {
+		c := &change{call: s.gate.Begin(r.Request, string(r.Verb)), op: r.Operation}
+		c.call.Event.Subject = r.TaskID
+		all = append(all, c)
+		if err := s.validate(c); err != nil {
+			c.refuse(err)
+			c.call.Record(err)
+		} else {
+			valid = append(valid, c)
+		}
 	}
-	if len(own.answers) != len(requests) {
-		return nil, refusal.Uncertain.Errorf("the call that was writing this batch broke off")
+	if len(valid) > 0 {
+		s.decideAll(valid)
 	}
-	return own.answers, nil
+	answers := make([]Answer, len(all))
+	for i, c := range all {
+		answers[i] = c.answer
+	}
+	return answers, nil
 }
 
-func (s *Scheduler) serveQueue() {
-	s.queueing.Lock()
-	calls := s.queue
-	s.queue = nil
-	s.queueing.Unlock()
-	var requests []Request
-	for _, c := range calls {
-		defer close(c.done) // even after a panic
-		requests = append(requests, c.requests...)
+// validate refuses a request whose id cannot be looked up, and binds any other.
+func (s *Scheduler) validate(c *change) (err error) {
+	switch {
+	case s.gate.CheckOn() != nil:
+		return s.gate.CheckOn()
+	case !slices.Contains([]Verb{Schedule, Update, Pause, Resume, Cancel}, c.op.Verb):
+		return refusal.InvalidRequest.Errorf("the change has no operation, no group or an impossible date")
+	case !ipc.ValidID(c.call.ID):
+		return refusal.InvalidRequest.Errorf("a request id is 1 to 128 letters, digits, _ or -")
+	case c.op.Verb != Schedule && !isName(c.op.TaskID):
+		return errTaskID
 	}
-	answers := s.answerAll(requests)
-	for _, c := range calls {
-		c.answers, answers = slices.Clip(answers[:len(c.requests)]), answers[len(c.requests):]
+	c.binding, err = c.op.bind()
+	return err
+}
+
+func (s *Scheduler) decideAll(changes []*change) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	fault := s.transact(func(b *batch) error {
+		for _, c := range changes {
+			c.batch = b
+			err := c.call.Apply(c)
+			if isFault(err) {
+				return err
+			}
+			if c.answer == (Answer{}) { // the gate or the ledger refused it
+				c.refuse(err)
+			}
+			b.events = append(b.events, c.call.Outcome(err))
+		}
+		return nil
+	})
+	if fault == nil {
+		return
 	}
+	s.core.Logger.Error("task changes could not be stored", "error", fault)
+	callers := map[string]bool{}
+	for _, c := range changes {
+		c.call.Event.Effect, c.call.Event.Verdict = false, ""
+		c.call.Record(s.answerAfterFault(c, fault))
+		callers[c.call.Folder] = true
+	}
+	if s.core.Stores.Verify() == nil {
+		s.publishFor(callers)
+	}
+}
+
+// Recall implements gate.Change.
+func (c *change) Recall() (bool, error) {
+	c.batch.callers[c.call.Folder] = true
+	return c.batch.ledger.recall(c.batch.Tx, c)
+}
+
+// Apply implements gate.Change. It stores the answer, even if that is a refusal.
+func (c *change) Apply() error {
+	b, event := c.batch, &c.call.Event
+	t, changed, refused := b.apply(c.call.Caller, c.call.ID, &c.op)
+	switch {
+	case isFault(refused):
+		return refused
+	case refused != nil:
+		c.refuseAfterLookup(refused, b.now)
+	case c.op.Verb == Cancel:
+		c.answer = c.receipt(Removed, b.now)
+	case t.Status == Completed:
+		c.answer = Answer{TaskID: t.ID}
+	default:
+		c.answer = Answer{TaskID: t.ID, NextRun: t.NextRun}
+	}
+	if refused == nil {
+		event.Subject, event.Effect = t.ID, changed
+		if t.Owner.ID != c.call.Caller.ID {
+			event.Reason = "the task belongs to " + t.Owner.Folder
+		}
+	}
+	if err := b.ledger.store(b.Tx, c.record()); err != nil {
+		return err
+	}
+	return refused
+}
+
+func (c *change) refuse(cause error) {
+	c.answer = Answer{Refusal: refusal.CodeOf(cause), LookedUp: refusal.LookedUp(cause)}
+}
+
+// refuseAfterLookup answers a cancellation with a receipt, if an outcome fits the cause.
+func (c *change) refuseAfterLookup(cause error, now time.Time) {
+	c.refuse(refusal.AfterLookup(cause))
+	if outcome, ok := outcomes[c.answer.Refusal]; ok && c.op.Verb == Cancel {
+		c.answer = c.receipt(outcome, now)
+	}
+}
+
+func (c *change) receipt(outcome Outcome, now time.Time) Answer {
+	return Answer{TaskID: c.op.TaskID, Outcome: outcome, ObservedAt: time.UnixMilli(now.UnixMilli())}
+}
+
+// answerAfterFault answers a request whose batch was not stored, and returns
+// the cause to log. A request that an earlier delivery carried out, or may
+// have, must not now be said to have failed.
+func (s *Scheduler) answerAfterFault(c *change, fault error) error {
+	if err := c.call.Identify(); err != nil {
+		// Unsafe stores stop the gate, but a cancellation is owed its receipt even then.
+		g := s.core.Groups.ByFolder(c.call.Folder)
+		known := g != nil && g.Tier != group.Untrusted && g.WasRegisteredAt(c.call.WrittenAt)
+		if !isFault(err) || !known || c.op.Verb != Cancel {
+			c.refuse(err)
+			return err
+		}
+		c.call.Caller = g
+	}
+	var found bool
+	err := s.core.DB.Read(func(tx *state.Tx) (err error) {
+		found, err = s.ledger.recall(tx, c)
+		return err
+	})
+	switch {
+	case found:
+		c.call.Event.Verdict = audit.Replayed
+		return nil
+	case isFault(err):
+		err = refusal.Uncertain.Wrap(fault)
+		c.refuseAfterLookup(err, time.Now())
+		c.answer.LookedUp = false
+	case err != nil:
+		c.refuseAfterLookup(err, time.Now())
+	default:
+		err = fault
+		c.refuseAfterLookup(fault, time.Now())
+		s.ledger.keepUnstored(c.record())
+	}
+	return err
+}
+
+// isFault tells an error that ends the whole batch from the refusal of one request.
+func isFault(err error) bool {
+	code := refusal.CodeOf(err)
+	return code == refusal.Storage || code == refusal.Internal
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
@@ -55,12 +54,10 @@ func TestOnlyMainActsOnOtherGroups(t *testing.T) {
 		f.do("main", forGarden)
 		equal(t, "the owner", f.task("a").Owner.Folder, "garden")
 
-		for _, stranger := range []string{"family", "open"} {
-			for _, verb := range []Verb{Update, Pause, Resume} {
-				f.refused(stranger, Operation{Verb: verb, TaskID: "a", Prompt: new("mine")}, refusal.Denied)
-			}
-			equal(t, "a stranger's cancellation", f.do(stranger, Operation{Verb: Cancel, TaskID: "a"}).Outcome, Denied)
+		for _, verb := range []Verb{Update, Pause, Resume} {
+			f.refused("family", Operation{Verb: verb, TaskID: "a", Prompt: new("mine")}, refusal.Denied)
 		}
+		equal(t, "a stranger's cancellation", f.do("family", Operation{Verb: Cancel, TaskID: "a"}).Outcome, Denied)
 		equal(t, "the prompt", f.task("a").Prompt, "do a")
 		f.do("garden", Operation{Verb: Pause, TaskID: "a"})
 		equal(t, "main's cancellation", f.do("main", Operation{Verb: Cancel, TaskID: "a"}).Outcome, Removed)
@@ -128,12 +125,12 @@ func TestARequestHappensAtMostOnce(t *testing.T) {
 
 		time.Sleep(time.Hour)
 		f.restart()
-		equal(t, "a repeated refusal", f.send(early).Refusal, refusal.TaskNotFound)
+		equal(t, "a repeated refusal", f.send(early), Answer{Refusal: refusal.TaskNotFound, LookedUp: true})
 		equal(t, "a repeated schedule", f.send(create), first[1])
 		equal(t, "a repeated cancellation", f.send(cancel), receipt)
 		equal(t, "a new cancellation", f.do("family", cancel.Operation).Outcome, Absent)
 		cancel.TaskID = "b"
-		equal(t, "another request under that id", f.send(cancel), Answer{Refusal: refusal.BindingMismatch})
+		equal(t, "another request under that id", f.send(cancel), Answer{Refusal: refusal.BindingMismatch, LookedUp: true})
 		equal(t, "the tasks", f.sees("family"), "b ")
 		equal(t, "b", f.task("b").Status, Active)
 
@@ -165,7 +162,7 @@ func TestOldAnswersAreForgottenButNeverRepeated(t *testing.T) {
 		equal(t, "a forgotten request", f.send(old).Refusal, refusal.Uncertain)
 		equal(t, "the tasks", f.sees("family"), "b ")
 		f.ok(f.core.DB.Read(func(tx *state.Tx) error {
-			kept, _, err := number(tx, "SELECT count(*) FROM task_answers")
+			kept, _, err := state.Value[int64](tx, "SELECT count(*) FROM task_answers")
 			equal(t, "the answers kept", kept, KeptAnswers)
 			return err
 		}))
@@ -248,6 +245,7 @@ func TestCancellationUnderFaults(t *testing.T) {
 				equal(t, "the outcome", answers[0].Outcome, c.want)
 				equal(t, "a cancellation that did happen", answers[1], done)
 				equal(t, "a schedule's refusal", outcomes[answers[2].Refusal], c.want)
+				equal(t, "whether its id was looked up", answers[2].LookedUp, name != "loosened store")
 				// Nothing is published from stores that may have been tampered with.
 				equal(t, "whether the view is fresh", f.view("family").GeneratedAt.Equal(answers[0].ObservedAt), name != "loosened store")
 
@@ -283,15 +281,61 @@ func TestNoEffectWithoutADurableRecord(t *testing.T) {
 	})
 }
 
+// revokeWhileWaiting starts request, which waits for the scheduler, and lets it go on once revoke has taken hold.
+func (f *fixture) revokeWhileWaiting(request, revoke func(), revoked func() bool) {
+	var both sync.WaitGroup
+	f.mu.Lock()
+	both.Go(request)
+	both.Go(revoke)
+	for !revoked() {
+		time.Sleep(time.Millisecond)
+	}
+	f.mu.Unlock()
+	both.Wait()
+}
+
 func TestIdentityMustHoldAtTheCommit(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.do("family", daily("a"))
+	f.revokeWhileWaiting(
+		func() { f.refused("main", Operation{Verb: Pause, TaskID: "a"}, refusal.Denied) },
+		func() { f.setTier("main", group.Trusted) },
+		func() bool { return f.core.Groups.ByFolder("main").Tier == group.Trusted })
+	equal(t, "the former main's view", f.sees("main"), "")
+	f.revokeWhileWaiting(
+		func() { f.refused("garden", daily("b"), refusal.UnknownGroup) },
+		func() { equal(t, "the removal", f.core.Groups.Remove("garden"), nil) },
+		func() bool { return f.core.Groups.ByFolder("garden") == nil })
+}
+
+func TestAnUntrustedGroupCanAskForNothing(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		earlier := f.request("family", daily("a"))
+		f.send(earlier)
+		f.setTier("family", group.Untrusted)
+		equal(t, "a repeat", f.send(earlier), Answer{Refusal: refusal.Denied})
+		equal(t, "a schedule", f.try("family", daily("b")), Answer{Refusal: refusal.Denied})
+		for _, verb := range []Verb{Update, Pause, Resume, Cancel} {
+			equal(t, string(verb), f.try("family", Operation{Verb: verb, TaskID: "a"}), Answer{Refusal: refusal.Denied})
+		}
+		forOpen := overdue("c")
+		forOpen.TargetJID = coretest.JID("open")
+		f.do("main", forOpen)
+		equal(t, "the group of the task that main scheduled", f.next(f.connect(1)).Task.Owner.Folder, "open")
+	})
+}
+
+func TestAnUnreadableLedgerIsNoLookup(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		f.do("family", daily("a"))
-		// As between the owner's commit and the registry's learning of it.
-		f.sql("UPDATE groups SET tier = 'trusted' WHERE folder = 'main'")
-		f.sql("DELETE FROM groups WHERE folder = 'garden'")
-		f.refused("main", Operation{Verb: Pause, TaskID: "a"}, refusal.Denied)
-		equal(t, "the former main's view", f.sees("main"), "")
-		f.refused("garden", daily("b"), refusal.UnknownGroup)
+		cancel := f.request("family", Operation{Verb: Cancel, TaskID: "a"})
+		receipt := f.send(cancel)
+		f.sql("ALTER TABLE task_answers RENAME TO hidden")
+		equal(t, "a schedule", f.try("family", daily("b")), Answer{Refusal: refusal.Uncertain})
+		equal(t, "a repeated cancellation", f.send(cancel).Outcome, Uncertain)
+		f.sql("ALTER TABLE hidden RENAME TO task_answers")
+		equal(t, "the repeat once the ledger is back", f.send(cancel), receipt)
 	})
 }
 
@@ -308,22 +352,18 @@ func TestANewRegistrationInheritsNothing(t *testing.T) {
 	})
 }
 
-func TestWaitingCallersShareABatch(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		// The turn is held by the test, and then by whichever caller gets it.
-		release := f.takeTurn()
-		var callers sync.WaitGroup
-		for i := range 8 {
-			callers.Go(func() {
-				id := fmt.Sprint("t", i)
-				equal(t, "a caller's own answer", f.try("family", daily(id)).TaskID, id)
-				equal(t, "the tasks shown by then", strings.Count(f.file("family", ipc.TaskSnapshot), `"id"`), 8)
-			})
-		}
-		synctest.Wait()
-		release()
-		callers.Wait()
-	})
+func TestConcurrentCallersEachGetTheirOwnAnswer(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	var callers sync.WaitGroup
+	for i := range 8 {
+		callers.Go(func() {
+			id := fmt.Sprint("t", i)
+			equal(t, "a caller's own answer", f.try("family", daily(id)).TaskID, id)
+			equal(t, "whether it is shown by then", strings.Contains(f.file("family", ipc.TaskSnapshot), `"`+id+`"`), true)
+		})
+	}
+	callers.Wait()
 }
 
 func TestATaskCarriesItsAuthorsLowestTier(t *testing.T) {
@@ -340,9 +380,6 @@ func TestATaskCarriesItsAuthorsLowestTier(t *testing.T) {
 		equal(t, "after its promotion", f.task("a").AuthorTier, group.Trusted)
 		f.setTier("family", group.Untrusted)
 		equal(t, "the dispatch after its demotion", f.next(f.connect(1)).Task.AuthorTier, group.Untrusted)
-
-		f.do("open", daily("b"))
-		equal(t, "an untrusted group's task", f.task("b").AuthorTier, group.Untrusted)
 	})
 }
 
@@ -363,7 +400,7 @@ func TestAllGroupsBytesAreLimited(t *testing.T) {
 		// Rows that are in no database and no view, so that only memory is filled.
 		f.setTier("main", group.Trusted)
 		f.do("family", daily("a"))
-		release := f.takeTurn()
+		f.mu.Lock()
 		_, _, one := f.views.Usage("family")
 		text := strings.Repeat("x", 1<<20)
 		empty, large := must(snapshot.Encode(snapshot.Task{})), must(snapshot.Encode(snapshot.Task{Prompt: text}))
@@ -376,7 +413,7 @@ func TestAllGroupsBytesAreLimited(t *testing.T) {
 			room -= row.Size()
 		}
 		f.views.Settle()
-		release()
+		f.mu.Unlock()
 
 		f.do("family", daily("b"))
 		f.refused("garden", daily("c"), refusal.TaskLimit)

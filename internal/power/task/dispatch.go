@@ -84,7 +84,8 @@ func (s *Scheduler) Report(dispatchID string, succeeded bool, detail string) err
 	}
 	event := audit.Event{Kind: audit.KindDispatch, Action: string(report.Outcome), Verdict: audit.Done, Ref: dispatchID, Reason: report.Detail}
 
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	held, running := s.running[dispatchID]
 	// The run is over even if that cannot be stored, and then shows as uncertain.
 	delete(s.running, dispatchID)

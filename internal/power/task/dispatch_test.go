@@ -232,9 +232,9 @@ func TestAClockThatRanAheadLosesAndRepeatsNothing(t *testing.T) {
 		f.do("family", scheduling("interval", "interval", "3600000", ""))
 		// What dispatching both leaves while the clock shows 1 March.
 		f.sql("UPDATE tasks SET spent_until = due_at, next_run = '2000-03-01T09:00:00.000Z', due_at = 951901200000")
-		release := f.takeTurn()
+		f.mu.Lock()
 		f.clockReached = 951868800000
-		release()
+		f.mu.Unlock()
 		awaitUpkeep()
 		equal(t, "cron", f.task("cron").NextRun, "2000-01-02T09:00:00.000Z")
 		equal(t, "interval", f.task("interval").NextRun, "2000-01-01T02:00:00.000Z")

@@ -21,7 +21,7 @@ func (s *Scheduler) due(limit int) (ids []string, next time.Time, err error) {
 		running[held.task.Owner.ID]++
 	}
 	err = s.core.DB.Read(func(tx *state.Tx) error {
-		groups, err := column[group.ID](tx, `SELECT id FROM (
+		groups, err := state.Column[group.ID](tx, `SELECT id FROM (
 			SELECT id, (SELECT min(due_at) FROM tasks WHERE group_id = g.id AND due_at <= ?) AS since FROM groups g
 			) WHERE since IS NOT NULL ORDER BY since`, now)
 		if err != nil {
@@ -32,7 +32,7 @@ func (s *Scheduler) due(limit int) (ids []string, next time.Time, err error) {
 		})
 		var queues [][]string
 		for _, id := range groups {
-			queue, err := column[string](tx, "SELECT id FROM tasks WHERE group_id = ? AND due_at <= ? ORDER BY due_at LIMIT ?", int64(id), now, limit+running[id])
+			queue, err := state.Column[string](tx, "SELECT id FROM tasks WHERE group_id = ? AND due_at <= ? ORDER BY due_at LIMIT ?", int64(id), now, limit+running[id])
 			if err != nil {
 				return err
 			}
@@ -46,7 +46,7 @@ func (s *Scheduler) due(limit int) (ids []string, next time.Time, err error) {
 		if ids = inTurns(queues, limit); len(ids) > 0 {
 			return nil
 		}
-		at, found, err := number(tx, "SELECT min((SELECT min(due_at) FROM tasks WHERE group_id = g.id AND due_at > ?)) FROM groups g", now)
+		at, found, err := state.Value[int64](tx, "SELECT min((SELECT min(due_at) FROM tasks WHERE group_id = g.id AND due_at > ?)) FROM groups g", now)
 		if found {
 			next = time.UnixMilli(at)
 		}

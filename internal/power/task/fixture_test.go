@@ -16,6 +16,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/core/state"
@@ -103,7 +104,8 @@ func scheduling(id, kind, value, zone string) Operation {
 func daily(id string) Operation { return scheduling(id, "cron", "0 9 * * *", "") }
 
 func (f *fixture) request(folder string, op Operation) Request {
-	return Request{Folder: folder, ID: "r" + strconv.FormatInt(f.ids.Add(1), 10), WrittenAt: time.Now(), Operation: op}
+	id := "r" + strconv.FormatInt(f.ids.Add(1), 10)
+	return Request{gate.Request{Folder: folder, ID: id, WrittenAt: time.Now()}, op}
 }
 
 func (f *fixture) send(r Request) Answer { return must(f.Change(r))[0] }

@@ -11,7 +11,7 @@ import (
 // Health implements gate.Power.
 func (s *Scheduler) Health() gate.Health {
 	summary, err := s.Summary()
-	health := gate.Health{Name: "Tasks", On: s.checkEnabled() == nil, Unreadable: err, Gauges: []gate.Gauge{
+	health := gate.Health{Name: "Tasks", On: s.gate.CheckOn() == nil, Unreadable: err, Gauges: []gate.Gauge{
 		{Name: "tasks", Label: "stored", Help: "Tasks that are stored.", Value: summary.Stored},
 		{Name: "due_tasks", Label: "due", Help: "Tasks that wait for a runner.", Value: summary.Due},
 		{Name: "running_tasks", Label: "running", Help: "Tasks that a runner has.", Value: summary.Running},

@@ -6,6 +6,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
@@ -42,11 +43,12 @@ var errDryRun = errors.New("a dry run stores nothing")
 // importing again does not bring back a task that was cancelled or has run.
 func (s *Scheduler) Import(rows []Foreign, options ImportOptions) ([]Imported, error) {
 	results := make([]Imported, len(rows))
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	err := s.transact(func(b *batch) error {
 		for i := range rows {
 			var err error
-			if results[i], err = b.importRow(&rows[i], options); !isVerdict(err) {
+			if results[i], err = b.importRow(&rows[i], options); isFault(err) {
 				return err
 			}
 			results[i].Refusal = err
@@ -63,7 +65,7 @@ func (s *Scheduler) Import(rows []Foreign, options ImportOptions) ([]Imported, e
 }
 
 func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported, err error) {
-	if _, result.Repeat, err = number(b.Tx, "SELECT 1 FROM imported_tasks WHERE id = ?", row.ID); result.Repeat || err != nil {
+	if _, result.Repeat, err = state.Value[int64](b.Tx, "SELECT 1 FROM imported_tasks WHERE id = ?", row.ID); result.Repeat || err != nil {
 		return result, err
 	}
 	t := new(row.Task)
@@ -96,13 +98,11 @@ func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported,
 }
 
 func (b *batch) importOwner(row *Foreign, options ImportOptions) (*group.Group, error) {
-	owner, _, err := registered(b.Tx, b.core.Groups.ByFolder(row.Folder))
+	owner := b.core.Groups.ByFolder(row.Folder)
 	if jid, planned := options.Planned[row.Folder]; owner == nil && planned && options.DryRun {
 		owner = &group.Group{Folder: row.Folder, JID: jid}
 	}
 	switch {
-	case err != nil:
-		return nil, err
 	case owner == nil:
 		return nil, refusal.UnknownGroup.Errorf("no group is registered for folder %.64q", row.Folder)
 	case row.JID != "" && row.JID != owner.JID:

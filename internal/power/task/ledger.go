@@ -21,22 +21,12 @@ const (
 	maxUnstored = 4096
 )
 
-var errForgotten = refusal.Uncertain.Errorf("the request is older than the group's last %d, so whether it was carried out is no longer known", KeptAnswers)
-
-// binding is the digest of an Operation.
-type binding = [sha256.Size]byte
-
-func (op *Operation) bind() (binding, error) {
-	encoded, err := json.Marshal(op)
-	return sha256.Sum256(encoded), refusal.InvalidRequest.Wrap(err)
-}
-
-// ledger is what makes operations happen at most once, beside task_answers.
+// ledger keeps each request's answer, which makes operations happen at most once.
 type ledger struct {
 	written map[group.ID]int // answers since the start
 	// unstored has the receipts that report a fault of the database, until it
 	// can take them. A repeat must not turn "failed" into a cancellation.
-	unstored map[requestKey]admitted
+	unstored map[requestKey]record
 }
 
 type requestKey struct {
@@ -44,110 +34,94 @@ type requestKey struct {
 	id    string
 }
 
-func newLedger() ledger {
-	return ledger{written: map[group.ID]int{}, unstored: map[requestKey]admitted{}}
+// record is a row of task_answers.
+type record struct {
+	requestKey
+	Answer
+	writtenAt int64
+	binding   []byte
 }
 
-func (l ledger) hold(r admitted) {
-	if r.answer.Outcome != "" && len(l.unstored) < maxUnstored {
-		r.Request, r.answer = new(*r.Request), new(*r.answer) // not the whole batch
-		l.unstored[requestKey{r.caller.ID, r.ID}] = r
+// bind returns the digest that ties a request id to this operation.
+func (op *Operation) bind() ([]byte, error) {
+	encoded, err := json.Marshal(op)
+	sum := sha256.Sum256(encoded)
+	return sum[:], refusal.InvalidRequest.Wrap(err)
+}
+
+func (c *change) record() record {
+	writtenAt := c.call.WrittenAt.UnixNano()
+	if c.call.WrittenAt.Unix() <= 0 {
+		writtenAt = 1 // a hostile file's ancient date could overflow into the future
 	}
+	return record{requestKey{c.call.Caller.ID, c.call.ID}, c.answer, writtenAt, c.binding}
 }
 
-// recall finds the answer that the request's id already has.
-func (l ledger) recall(tx *state.Tx, r admitted) (known Answer, found bool, err error) {
-	var bound []byte
-	if held, ok := l.unstored[requestKey{r.caller.ID, r.ID}]; ok {
-		known, bound = *held.answer, held.binding[:]
-	} else {
+// recall gives c the answer that its id already has, if any. It refuses an id
+// that another operation used, and gives up on one whose answer may be trimmed.
+func (l ledger) recall(tx *state.Tx, c *change) (found bool, err error) {
+	asked := c.record()
+	known, found := l.unstored[asked.requestKey]
+	if !found {
 		err = tx.Each(func(scan state.Scan) error {
 			var observedAt int64
-			err := scan(&bound, &known.Refusal, &known.TaskID, &known.NextRun, &known.Outcome, &observedAt)
+			err := scan(&known.binding, &known.Refusal, &known.TaskID, &known.NextRun, &known.Outcome, &observedAt)
+			found, known.LookedUp = true, known.Refusal != ""
 			if known.Outcome != "" {
 				known.ObservedAt = time.UnixMilli(observedAt)
 			}
 			return err
-		}, "SELECT binding, code, task_id, next_run, outcome, observed_at FROM task_answers WHERE group_id = ? AND request_id = ?",
-			int64(r.caller.ID), r.ID)
+		}, `SELECT binding, code, task_id, next_run, outcome, observed_at FROM task_answers
+			WHERE group_id = ? AND request_id = ?`, asked.group, asked.id)
 	}
-	if err == nil && bound != nil && !bytes.Equal(bound, r.binding[:]) {
-		err = refusal.BindingMismatch.Errorf("the request id was used for another operation")
+	switch {
+	case err != nil:
+		return false, err
+	case found && !bytes.Equal(known.binding, c.binding):
+		return false, refusal.BindingMismatch.Errorf("the request id was used for another operation")
+	case found:
+		c.answer, c.call.Event.Code = known.Answer, known.Refusal
+		return true, nil
 	}
-	return known, err == nil && bound != nil, err
+	horizon, trimmed, err := state.Value[int64](tx, "SELECT horizon FROM task_horizons WHERE group_id = ?", asked.group)
+	if trimmed && asked.writtenAt <= horizon {
+		err = refusal.Uncertain.Errorf(
+			"the request is older than the group's last %d, so whether it was carried out is no longer known", KeptAnswers)
+		c.refuseAfterLookup(err, time.Now())
+	}
+	return false, err
 }
 
-// remember stores the request's answer.
-func (b *batch) remember(r admitted) error {
-	id, answer := r.caller.ID, r.answer
-	_, err := b.Exec("INSERT OR IGNORE INTO task_answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-		int64(id), r.ID, nanoseconds(r.WrittenAt), r.binding[:],
-		string(answer.Refusal), answer.TaskID, answer.NextRun, string(answer.Outcome), answer.ObservedAt.UnixMilli())
-	if b.ledger.written[id]++; err != nil || b.ledger.written[id]%trimEvery != 1 {
+// store adds an answer, unless its group is gone.
+func (l ledger) store(tx *state.Tx, r record) error {
+	_, err := tx.Exec("INSERT OR IGNORE INTO task_answers SELECT id, ?, ?, ?, ?, ?, ?, ?, ? FROM groups WHERE id = ?",
+		r.id, r.writtenAt, r.binding, r.Refusal, r.TaskID, r.NextRun, r.Outcome, r.ObservedAt.UnixMilli(), r.group)
+	l.written[r.group]++
+	if err != nil || l.written[r.group]%trimEvery != 1 {
 		return err
 	}
-	return b.trim(id)
+	return trim(tx, r.group)
 }
 
-// nanoseconds counts any time before 1970 as its first nanosecond. A hostile
-// file's date could otherwise overflow into the future.
-func nanoseconds(t time.Time) int64 {
-	if t.Unix() <= 0 {
-		return 1
-	}
-	return t.UnixNano()
-}
-
-// trim forgets all but the group's latest answers, and moves its horizon past them.
-func (b *batch) trim(id group.ID) error {
-	horizon, tooMany, err := number(b.Tx, "SELECT written_at FROM task_answers WHERE group_id = ? ORDER BY written_at DESC LIMIT 1 OFFSET ?", int64(id), KeptAnswers)
+// trim forgets all but the group's latest answers. The group's horizon is the
+// date of the newest request that was forgotten.
+func trim(tx *state.Tx, id group.ID) error {
+	horizon, tooMany, err := state.Value[int64](tx,
+		"SELECT written_at FROM task_answers WHERE group_id = ? ORDER BY written_at DESC LIMIT 1 OFFSET ?", id, KeptAnswers)
 	if !tooMany {
 		return err
 	}
-	if _, err := b.Exec("DELETE FROM task_answers WHERE group_id = ? AND written_at <= ?", int64(id), horizon); err != nil {
+	if _, err := tx.Exec("DELETE FROM task_answers WHERE group_id = ? AND written_at <= ?", id, horizon); err != nil {
 		return err
 	}
-	_, err = b.Exec("INSERT INTO task_horizons VALUES (?, ?) ON CONFLICT DO UPDATE SET horizon = max(horizon, excluded.horizon)", int64(id), horizon)
+	_, err = tx.Exec(`INSERT INTO task_horizons VALUES (?, ?)
+		ON CONFLICT DO UPDATE SET horizon = max(horizon, excluded.horizon)`, id, horizon)
 	return err
 }
 
-func (b *batch) storeUnstored() error {
-	for key, r := range b.ledger.unstored {
-		caller, _, err := registered(b.Tx, r.caller)
-		if caller != nil {
-			err = b.remember(r)
-		}
-		if err != nil {
-			return err
-		}
-		b.onCommit = append(b.onCommit, func() { delete(b.ledger.unstored, key) })
+// keepUnstored keeps r for the next commit, if it is a receipt.
+func (l ledger) keepUnstored(r record) {
+	if r.Outcome != "" && len(l.unstored) < maxUnstored {
+		l.unstored[r.requestKey] = r
 	}
-	return nil
-}
-
-// registered returns g as the commit will find it, or nil if it is gone, and
-// its horizon, which is the zero time while no answer was forgotten.
-func registered(tx *state.Tx, g *group.Group) (current *group.Group, horizon time.Time, err error) {
-	if g == nil {
-		return nil, horizon, nil
-	}
-	err = tx.Each(func(scan state.Scan) error {
-		var tier string
-		var forgotten int64
-		if err := scan(&tier, &forgotten); err != nil {
-			return err
-		}
-		if forgotten != 0 {
-			horizon = time.Unix(0, forgotten)
-		}
-		current = new(*g)
-		current.Tier, _ = group.ParseTier(tier) // what is not a tier parses as the lowest
-		return nil
-	}, "SELECT tier, coalesce(horizon, 0) FROM groups LEFT JOIN task_horizons ON group_id = id WHERE id = ?", int64(g.ID))
-	return current, horizon, err
-}
-
-// forgotten reports whether an answer to r may have been trimmed.
-func (r admitted) forgotten(horizon time.Time) bool {
-	return !horizon.IsZero() && !r.WrittenAt.After(horizon)
 }

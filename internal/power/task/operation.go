@@ -43,27 +43,27 @@ type Operation struct {
 }
 
 // apply carries out one operation for caller. A refusal leaves all as it was.
-func (b *batch) apply(caller *group.Group, request *Request) (t *Task, changed bool, err error) {
-	if request.Verb == Schedule {
-		t, err = b.create(caller, request)
+func (b *batch) apply(caller *group.Group, requestID string, op *Operation) (t *Task, changed bool, err error) {
+	if op.Verb == Schedule {
+		t, err = b.create(caller, requestID, op)
 		return t, true, err
 	}
-	if t, err = b.get(request.TaskID); err != nil {
+	if t, err = b.get(op.TaskID); err != nil {
 		return nil, false, err
 	}
 	if err := authorize(caller, t.Owner); err != nil {
 		return nil, false, err
 	}
 	switch {
-	case request.Verb == Cancel:
+	case op.Verb == Cancel:
 		return t, true, b.delete(t)
 	case t.Status == Cancelled:
 		return nil, false, refusal.TaskNotFound.Errorf("task %q was imported as cancelled, and can only be removed", t.ID)
-	case request.Verb == Update:
-		return t, true, b.update(caller, t, &request.Operation)
-	case request.Verb == Pause && t.Status == Active:
+	case op.Verb == Update:
+		return t, true, b.update(caller, t, op)
+	case op.Verb == Pause && t.Status == Active:
 		t.Status = Paused
-	case request.Verb == Resume && t.Status == Paused:
+	case op.Verb == Resume && t.Status == Paused:
 		t.Status = Active
 	default:
 		return t, false, nil // in particular, a completed task does not run again
@@ -78,16 +78,16 @@ func authorize(caller, owner *group.Group) error {
 	return nil
 }
 
-func (b *batch) create(caller *group.Group, request *Request) (*Task, error) {
-	owner, err := b.target(caller, request.TargetJID)
+func (b *batch) create(caller *group.Group, requestID string, op *Operation) (*Task, error) {
+	owner, err := b.target(caller, op.TargetJID)
 	if err != nil {
 		return nil, err
 	}
 	t := &Task{
-		ID: cmp.Or(request.TaskID, deriveID(caller, request.ID)), Owner: owner, AuthorTier: caller.Tier,
-		Context: cmp.Or(request.Context, IsolatedContext), Status: Active, Continuation: request.Continuation,
+		ID: cmp.Or(op.TaskID, deriveID(caller, requestID)), Owner: owner, AuthorTier: caller.Tier,
+		Context: cmp.Or(op.Context, IsolatedContext), Status: Active, Continuation: op.Continuation,
 	}
-	edit(caller, t, &request.Operation)
+	edit(caller, t, op)
 	if err := b.plan(t); err != nil {
 		return nil, err
 	}
@@ -111,11 +111,11 @@ func (b *batch) target(caller *group.Group, jid string) (*group.Group, error) {
 	if caller.Tier != group.Main {
 		return nil, refusal.Denied.Errorf("only main may schedule for the chat %.256q", jid)
 	}
-	owner, _, err := registered(b.Tx, b.core.Groups.ByJID(jid))
-	if owner == nil && err == nil {
-		err = refusal.InvalidRequest.Errorf("no group is registered for the chat %.256q", jid)
+	owner := b.core.Groups.ByJID(jid)
+	if owner == nil {
+		return nil, refusal.InvalidRequest.Errorf("no group is registered for the chat %.256q", jid)
 	}
-	return owner, err
+	return owner, nil
 }
 
 func (b *batch) update(caller *group.Group, t *Task, op *Operation) error {

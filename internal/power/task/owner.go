@@ -13,7 +13,8 @@ func (s *Scheduler) List(folder string) (tasks []*Task, err error) {
 	if folder != "" && s.core.Groups.ByFolder(folder) == nil {
 		return nil, refusal.UnknownGroup.Errorf("no group is registered for folder %q", folder)
 	}
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	err = s.core.DB.Read(func(tx *state.Tx) error {
 		return eachTask(tx, func(t *Task) error {
 			if _, running := s.running[t.LastRun.ID]; running {
@@ -29,7 +30,8 @@ func (s *Scheduler) List(folder string) (tasks []*Task, err error) {
 
 // Remove cancels any group's task for the owner.
 func (s *Scheduler) Remove(id string) error {
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return s.transact(func(b *batch) error {
 		t, err := b.get(id)
 		if err != nil {
@@ -55,7 +57,8 @@ type Summary struct {
 
 // Summary reads only indexes, so it suits a metrics scrape.
 func (s *Scheduler) Summary() (summary Summary, err error) {
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	summary.Runners, summary.Running = len(s.runners), len(s.running)
 	err = s.core.DB.Read(func(tx *state.Tx) error {
 		var since int64
@@ -67,7 +70,7 @@ func (s *Scheduler) Summary() (summary Summary, err error) {
 		if err != nil {
 			return err
 		}
-		unreported, err := column[string](tx, "SELECT run_id FROM tasks WHERE run_outcome = 'uncertain'")
+		unreported, err := state.Column[string](tx, "SELECT run_id FROM tasks WHERE run_outcome = 'uncertain'")
 		for _, id := range unreported {
 			if _, running := s.running[id]; !running {
 				summary.Uncertain++

@@ -91,6 +91,7 @@ func TestTheAgentService(t *testing.T) {
 	h.same(strings.Join(strings.Fields(h.Run("tasks", "list"))[9:], " "), "a family once 2040-01-01T00:00:00 local paused 2039-12-31T15:00:00Z - do a")
 	_, err = h.Agent.ResumeTask(ctx, &pb.ResumeTaskRequest{Group: "family", RequestId: "p", TaskId: "a"})
 	h.same(rpc.RefusalCode(err), refusal.BindingMismatch)
+	h.same(rpc.LookedUp(err), true)
 
 	view, err := h.Agent.Snapshot(ctx, &pb.SnapshotRequest{Group: "main"})
 	expect.OK(t, err)
@@ -113,13 +114,15 @@ func TestTheAgentService(t *testing.T) {
 	batch, err := h.Agent.ChangeTasks(ctx, &pb.ChangeTasksRequest{Changes: []*pb.TaskChange{
 		{Operation: &pb.TaskChange_Cancel{Cancel: cancel}},
 		{},
+		{Operation: &pb.TaskChange_Pause{Pause: &pb.PauseTaskRequest{Group: "family", RequestId: "late", TaskId: "a"}}},
 		{Operation: &pb.TaskChange_Schedule{Schedule: undated}},
 		{Operation: &pb.TaskChange_Schedule{Schedule: once("b", "2040-01-01T00:00:00Z")}},
 	}})
 	expect.OK(t, err)
 	invalid := &pb.TaskChangeResult{Result: &pb.TaskChangeResult_Refusal{Refusal: "invalid_request"}}
 	h.same(batch.GetResults(), []*pb.TaskChangeResult{
-		{Result: &pb.TaskChangeResult_Receipt{Receipt: receipt}}, invalid, invalid,
+		{Result: &pb.TaskChangeResult_Receipt{Receipt: receipt}}, invalid,
+		{Result: &pb.TaskChangeResult_Refusal{Refusal: "task_not_found"}, IdLookedUp: true}, invalid,
 		{Result: &pb.TaskChangeResult_Task{Task: &pb.ChangedTask{TaskId: "b", NextRun: scheduled.NextRun}}},
 	})
 }

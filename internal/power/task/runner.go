@@ -39,14 +39,15 @@ type run struct {
 // Connect adds a runner that takes so many runs at once, and is still busy with
 // those dispatches from an earlier connection.
 func (s *Scheduler) Connect(places int, busyWith []string) (*Runner, error) {
-	if err := s.checkEnabled(); err != nil {
+	if err := s.gate.CheckOn(); err != nil {
 		return nil, err
 	}
 	if places < 0 || places > MaxRunning || len(busyWith) > 2*MaxRunning {
 		return nil, refusal.InvalidRequest.Errorf("a runner takes 1 to %d runs at once", MaxRunning)
 	}
 	r := &Runner{s: s, places: cmp.Or(places, DefaultRunning), wake: make(chan struct{}, 1)}
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var resumed []*Task
 	err := s.core.DB.Read(func(tx *state.Tx) (err error) {
 		for _, id := range busyWith {
@@ -70,7 +71,8 @@ func (s *Scheduler) Connect(places int, busyWith []string) (*Runner, error) {
 // Close disconnects the runner. What it has not reported is now uncertain.
 func (r *Runner) Close() {
 	s := r.s
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	delete(s.runners, r)
 	for id, held := range s.running {
 		if held.runner == r {
@@ -134,7 +136,8 @@ func (r *Runner) wait(ctx context.Context, until time.Time) {
 // them. A task that was cancelled or paused before that turn is not among them.
 func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time.Time, err error) {
 	s := r.s
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	free := r.places
 	for _, held := range s.running {
 		if held.runner == r {
@@ -149,6 +152,9 @@ func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time
 		return nil, nextDue, err
 	}
 	err = s.transact(func(b *batch) error {
+		if err := s.core.Pause.Check(); err != nil {
+			return err
+		}
 		for _, id := range ids {
 			// Its group may have been removed, or the clock set back.
 			tasks, err := b.find("WHERE t.id = ? AND due_at <= ?", id, b.now.UnixMilli())
@@ -156,6 +162,11 @@ func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time
 				return err
 			}
 			for _, t := range tasks {
+				owner := s.core.Groups.ByFolder(t.Owner.Folder)
+				if owner == nil || owner.ID != t.Owner.ID {
+					continue
+				}
+				t.Owner = owner
 				d, err := b.dispatch(t)
 				if err != nil {
 					return err

@@ -4,14 +4,15 @@ package task
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/power/task/snapshot"
-	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
@@ -22,12 +23,10 @@ type Scheduler struct {
 	background sync.WaitGroup
 	stop       context.CancelFunc
 
-	queueing sync.Mutex
-	queue    []*call
+	gate *gate.Gate
 
-	// turn is the lock on all below and on every change. It is a channel so
-	// that a caller can stop waiting once another has done its work.
-	turn    chan struct{}
+	// mu guards all below, and every change.
+	mu      sync.Mutex
 	views   *snapshot.Writer // nil until load
 	ledger  ledger
 	runners map[*Runner]bool
@@ -43,31 +42,30 @@ type Scheduler struct {
 
 // New returns the scheduler for an open data directory. It reads nothing yet.
 func New(c *core.Core) *Scheduler {
+	var off error
+	if !c.Settings.TasksEnabled {
+		off = errors.New("tasks are off; set TASKS_ENABLED=true and restart the authority")
+	}
 	s := &Scheduler{
-		core: c, stop: func() {}, turn: make(chan struct{}, 1),
-		ledger: newLedger(), runners: map[*Runner]bool{}, running: map[string]run{}, lastServed: map[group.ID]int64{},
+		core: c, stop: func() {}, gate: gate.New(c, audit.KindTask, off),
+		ledger: ledger{written: map[group.ID]int{}, unstored: map[requestKey]record{}}, runners: map[*Runner]bool{}, running: map[string]run{}, lastServed: map[group.ID]int64{},
 	}
 	c.Groups.Observe(s.regroup)
 	c.Pause.OnResume(func() {
-		defer s.takeTurn()()
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		s.wakeRunners()
 	})
 	return s
 }
-
-func (s *Scheduler) takeTurn() (release func()) {
-	s.turn <- struct{}{}
-	return s.releaseTurn
-}
-
-func (s *Scheduler) releaseTurn() { <-s.turn }
 
 // Start publishes every snapshot, and does the upkeep until ctx ends.
 func (s *Scheduler) Start(ctx context.Context) error {
 	if !s.core.Settings.TasksEnabled {
 		return nil
 	}
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if err := s.core.DB.Read(s.loadZones); err != nil {
 		return err
 	}
@@ -85,13 +83,6 @@ func (s *Scheduler) Start(ctx context.Context) error {
 func (s *Scheduler) Close() {
 	s.stop()
 	s.background.Wait()
-}
-
-func (s *Scheduler) checkEnabled() error {
-	if !s.core.Settings.TasksEnabled {
-		return refusal.Disabled.Errorf("tasks are off; set TASKS_ENABLED=true and restart the authority")
-	}
-	return nil
 }
 
 // load encodes every task's row, the first time that they are needed.
@@ -129,7 +120,8 @@ func (s *Scheduler) publish() {
 }
 
 func (s *Scheduler) regroup(changes []group.Change) error {
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	enabled := s.core.Settings.TasksEnabled
 	if s.views == nil && !enabled {
 		return nil
@@ -151,32 +143,14 @@ func (s *Scheduler) regroup(changes []group.Change) error {
 
 // Snapshot publishes the caller's two snapshots afresh and returns their bytes.
 func (s *Scheduler) Snapshot(folder string) (tasks, groups []byte, err error) {
-	event := audit.Event{Kind: audit.KindTask, Action: "snapshot", Group: folder}
-	defer s.takeTurn()()
-	g, err := s.viewer(folder)
-	if err == nil {
-		event.JID = g.JID
-		err = s.core.Log.Record(event)
-	}
-	if err == nil {
-		tasks, groups, err = s.views.Refresh(g)
-	}
-	if err != nil {
-		return nil, nil, s.core.Log.Refuse(event, err)
-	}
-	return tasks, groups, nil
-}
-
-func (s *Scheduler) viewer(folder string) (*group.Group, error) {
-	if err := s.checkEnabled(); err != nil {
-		return nil, err
-	}
-	g, err := s.core.Groups.Identify(folder)
-	if err != nil {
-		return nil, err
-	}
-	if g.Tier == group.Untrusted {
-		return nil, refusal.Denied.Errorf("an untrusted group has no snapshot")
-	}
-	return g, s.load()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	call := s.gate.Begin(gate.Request{Folder: folder}, "snapshot")
+	both, err := gate.Read(call, func() (both [2][]byte, err error) {
+		if err = s.load(); err == nil {
+			both[0], both[1], err = s.views.Refresh(call.Caller)
+		}
+		return both, err
+	})
+	return both[0], both[1], err
 }

@@ -53,8 +53,8 @@ func (b *batch) find(clause string, args ...any) (tasks []*Task, err error) {
 
 // get returns the task with that id.
 func (b *batch) get(id string) (*Task, error) {
-	if err := checkID(id); err != nil {
-		return nil, err
+	if !isName(id) {
+		return nil, errTaskID
 	}
 	tasks, err := b.find("WHERE t.id = ?", id)
 	if err != nil {
@@ -68,7 +68,7 @@ func (b *batch) get(id string) (*Task, error) {
 
 // checkVacant refuses an id that any group's task has.
 func (b *batch) checkVacant(id string) error {
-	_, taken, err := number(b.Tx, "SELECT 1 FROM tasks WHERE id = ?", id)
+	_, taken, err := state.Value[int64](b.Tx, "SELECT 1 FROM tasks WHERE id = ?", id)
 	if taken {
 		return refusal.TaskExists.Errorf("a task with the id %q exists", id)
 	}
@@ -108,20 +108,4 @@ func millisOrNull(t time.Time) any {
 		return nil
 	}
 	return t.UnixMilli()
-}
-
-// number returns the query's one value, and whether it had one that is not null.
-func number(tx *state.Tx, query string, args ...any) (value int64, found bool, err error) {
-	var scanned sql.NullInt64
-	err = tx.Each(func(scan state.Scan) error { return scan(&scanned) }, query, args...)
-	return scanned.Int64, scanned.Valid, err
-}
-
-// column returns the one value of each of the query's rows.
-func column[T any](tx *state.Tx, query string, args ...any) (values []T, err error) {
-	err = tx.Each(func(scan state.Scan) error {
-		values = append(values, *new(T))
-		return scan(&values[len(values)-1])
-	}, query, args...)
-	return values, err
 }

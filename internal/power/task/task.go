@@ -106,6 +106,8 @@ func (t *Task) after(now time.Time) time.Time {
 // check is what every stored task must pass, apart from its schedule.
 func (t *Task) check() error {
 	switch {
+	case !isName(t.ID):
+		return errTaskID
 	case len(t.Prompt) > MaxTextBytes || len(t.Script) > MaxTextBytes:
 		return refusal.TooLarge.Errorf("the prompt is %d bytes and the script %d; the limit for each is %d", len(t.Prompt), len(t.Script), MaxTextBytes)
 	case t.Prompt == "":
@@ -117,15 +119,10 @@ func (t *Task) check() error {
 	case t.Continuation != "" && !isName(t.Continuation):
 		return refusal.InvalidRequest.Errorf("a continuation cycle id is at most %d bytes of visible text", MaxIDBytes)
 	}
-	return checkID(t.ID)
-}
-
-func checkID(id string) error {
-	if !isName(id) {
-		return refusal.InvalidRequest.Errorf("a task id is 1 to %d bytes of visible text", MaxIDBytes)
-	}
 	return nil
 }
+
+var errTaskID = refusal.InvalidRequest.Errorf("a task id is 1 to %d bytes of visible text", MaxIDBytes)
 
 func isName(text string) bool {
 	return text != "" && len(text) <= MaxIDBytes && text == printable.Line(text)

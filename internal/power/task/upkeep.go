@@ -31,12 +31,13 @@ func (s *Scheduler) keepUp(ctx context.Context) {
 }
 
 func (s *Scheduler) upkeep() error {
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.views.TouchOverdue()
 	s.views.Publish()
 	var anyExpired bool
 	err := s.core.DB.Read(func(tx *state.Tx) (err error) {
-		_, anyExpired, err = number(tx, "SELECT 1 FROM tasks WHERE expires_at <= ? LIMIT 1", time.Now().UnixMilli())
+		_, anyExpired, err = state.Value[int64](tx, "SELECT 1 FROM tasks WHERE expires_at <= ? LIMIT 1", time.Now().UnixMilli())
 		return err
 	})
 	if err == nil && anyExpired {
@@ -46,7 +47,7 @@ func (s *Scheduler) upkeep() error {
 		err = s.transact((*batch).rewind)
 	}
 	if err == nil && len(s.ledger.unstored) > 0 {
-		err = s.transact((*batch).storeUnstored)
+		err = s.transact(func(*batch) error { return nil })
 	}
 	return err
 }

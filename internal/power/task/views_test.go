@@ -58,7 +58,9 @@ func TestTheGroupSnapshotHasExactlyTheseFields(t *testing.T) {
 func TestVisibilityFollowsTheTier(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		for _, folder := range []string{"main", "family", "garden", "open"} {
-			f.do(folder, daily(folder))
+			op := daily(folder)
+			op.TargetJID = coretest.JID(folder)
+			f.do("main", op)
 		}
 		hasNone := func(folder string) {
 			t.Helper()
@@ -220,15 +222,12 @@ func TestAQuietGroupsViewIsKeptFresh(t *testing.T) {
 	})
 }
 
-func TestAStartWithdrawsWhatARemovalLeft(t *testing.T) {
+func TestARemovalWithdrawsSnapshotsEvenWhileTasksAreOff(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		f.config.TasksEnabled = false
 		f.restart()
+		equal(t, "whether it has one before", f.exists("garden", ipc.TaskSnapshot), true)
 		f.ok(f.core.Groups.Remove("garden"))
-		left := func() int { return len(must(filepath.Glob(f.path(group.RemovedDir, "*/*.json")))) }
-		equal(t, "the files left while tasks are off", left(), 2)
-		f.config.TasksEnabled = true
-		f.restart()
-		equal(t, "the files left once they are on", left(), 0)
+		equal(t, "the files left", len(must(filepath.Glob(f.path(group.RemovedDir, "*/*.json")))), 0)
 	})
 }

@@ -35,7 +35,8 @@ func (s *Scheduler) loadZones(tx *state.Tx) error {
 
 // Zone returns the owner's current zone.
 func (s *Scheduler) Zone() (string, error) {
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if err := s.core.DB.Read(s.loadZones); err != nil {
 		return "", err
 	}
@@ -49,7 +50,8 @@ func (s *Scheduler) SetZone(name string) (moved int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	defer s.takeTurn()()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	err = s.transact(func(b *batch) error {
 		if err := b.loadZones(b.Tx); err != nil {
 			return err
