@@ -1,73 +1,70 @@
-// Package importer reads a NanoClaw host's database, and plans what importing
-// it would change. Agents can write that database, so nothing in it is trusted
-// and nothing in it grants anything without the owner's yes.
 package importer
 
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/power/task"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 const (
 	// readTimeout ends a query that a damaged file would keep going.
 	readTimeout = 30 * time.Second
+	// maxLoadedBytes bounds what SQLite loads for itself, such as a schema entry.
+	maxLoadedBytes = 1 << 20
+	// zoneSchema is the only version of tz_state whose zone NanoClaw itself uses.
+	zoneSchema = 4
 )
 
-var (
-	groupsTable = table{
-		name: "registered_groups", maxRows: 2000,
-		required: []string{"jid", "name", "folder"},
-		optional: []string{"container_config", "requires_trigger", "is_main"},
-	}
-	chatsTable = table{
-		name: "chats", maxRows: 100_000,
-		required: []string{"jid", "name", "last_message_time"},
-		optional: []string{"is_group"},
-	}
-	tasksTable = table{
-		name: "scheduled_tasks", maxRows: 100_000,
-		required: []string{"id", "group_folder", "chat_jid", "prompt", "schedule_type", "schedule_value", "next_run", "status"},
-		optional: []string{"script", "context_mode", "continuation_cycle_id", "schedule_timezone", "created_by_role"},
-	}
-	zoneTable = table{name: "tz_state", maxRows: 100, required: []string{"id"}, optional: []string{"current_tz", "schema_version"}}
-)
+var groupTables = []table{{
+	name: "registered_groups", maxRows: 2000, add: (*Source).addGroup,
+	required: []string{"folder", "jid", "name"}, optional: []string{"container_config", "requires_trigger", "is_main"},
+}, {
+	name: "chats", maxRows: 100_000, add: (*Source).addChat,
+	required: []string{"jid", "name", "last_message_time"}, optional: []string{"is_group"},
+}}
 
-// zoneSchema is the only version of tz_state whose zone NanoClaw itself uses.
-const zoneSchema = 4
+var taskTables = []table{{
+	name: "scheduled_tasks", maxRows: 100_000, add: (*Source).addTask,
+	required: []string{"id", "group_folder", "chat_jid", "prompt", "schedule_type", "schedule_value", "next_run", "status"},
+	optional: []string{"script", "context_mode", "continuation_cycle_id", "schedule_timezone", "created_by_role"},
+}, {
+	name: "tz_state", maxRows: 100, add: (*Source).setZone,
+	required: []string{"id"}, optional: []string{"current_tz", "schema_version"},
+}}
 
 // roles has the tier that each created_by_role claims; any other claims the
 // lowest. A schema without the column claims what its later default does.
-var roles = map[string]group.Tier{"": group.Main, "owner": group.Main, "main_agent": group.Main, "trusted_agent": group.Trusted}
+var roles = map[string]group.Tier{
+	"": group.Main, "owner": group.Main, "main_agent": group.Main, "trusted_agent": group.Trusted,
+}
 
 // Source is what the database claims. No two of its groups share a folder or a chat.
 type Source struct {
-	Groups []group.Group
-	Chats  []group.Chat
-	Tasks  []Task
-	// Zone is the owner's current zone, or empty.
-	Zone string
-	// Skipped says of each row that cannot be imported which it is, and why.
-	Skipped []string
-}
+	Groups  []*pb.Group
+	Chats   []*pb.Chat
+	Tasks   []*pb.Task
+	Zone    string   // the owner's current zone, or empty
+	Skipped []string // each row that cannot be imported, and why
 
-// Task is one row of scheduled_tasks. Its AuthorTier is only the row's claim,
-// and it has no Owner.
-type Task struct {
-	task.Task
-	Folder, JID string
+	folders             map[string]bool // in lower case
+	groupJIDs, chatJIDs map[string]bool
 }
 
 // Read returns the groups and chats in the database at path, and with tasks
@@ -78,8 +75,9 @@ func Read(ctx context.Context, path string, tasks bool) (source *Source, err err
 		return nil, fmt.Errorf("no place for a copy of the database: %w; set TMPDIR", err)
 	}
 	defer os.RemoveAll(scratch)
-	if err = copyDatabase(ctx, path, scratch); err == nil {
-		source, err = readCopy(ctx, filepath.Join(scratch, copyName), tasks)
+	copied := filepath.Join(scratch, "copy.db")
+	if err = copyDatabase(ctx, path, copied); err == nil {
+		source, err = readCopy(ctx, copied, tasks)
 	}
 	if err != nil {
 		// SQLite's messages can quote the file's schema.
@@ -91,81 +89,83 @@ func Read(ctx context.Context, path string, tasks bool) (source *Source, err err
 func readCopy(ctx context.Context, path string, tasks bool) (*Source, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	db, err := openDatabase(ctx, path)
+	const options = "mode=ro&_pragma=trusted_schema(OFF)&_pragma=cell_size_check(ON)"
+	pool, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String())
 	if err != nil {
 		return nil, err
 	}
-	defer db.close()
-	r := reading{folders: map[string]bool{}, registered: map[string]bool{}, chats: map[string]bool{}}
-	if err := db.each(ctx, groupsTable, r.addGroup); err != nil {
+	defer pool.Close()
+	conn, err := pool.Conn(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if err := db.each(ctx, chatsTable, r.addChat); err != nil {
+	defer conn.Close()
+	if _, err := sqlite.Limit(conn, sqlite3.SQLITE_LIMIT_LENGTH, maxLoadedBytes); err != nil {
 		return nil, err
 	}
-	if len(r.Chats) > group.MaxChats {
-		return nil, fmt.Errorf("it has %d group chats, and the limit is %d", len(r.Chats), group.MaxChats)
+
+	db, tables := database{conn: conn}, groupTables
+	if tasks {
+		tables = append(tables, taskTables...)
 	}
-	if !tasks {
-		return &r.Source, nil
+	s := &Source{folders: map[string]bool{}, groupJIDs: map[string]bool{}, chatJIDs: map[string]bool{}}
+	for _, t := range tables {
+		rows, err := db.read(ctx, t)
+		if err != nil && (t.name != "tz_state" || !errors.Is(err, errNoTable)) { // early schemas have no tz_state
+			return nil, fmt.Errorf("table %s: %w", t.name, err)
+		}
+		for _, row := range rows {
+			t.add(s, row)
+		}
 	}
-	if err := db.each(ctx, tasksTable, r.addTask); err != nil {
-		return nil, err
+	if len(s.Chats) > group.MaxChats {
+		return nil, fmt.Errorf("it has %d group chats, and the limit is %d", len(s.Chats), group.MaxChats)
 	}
-	if err := db.each(ctx, zoneTable, r.setZone); err != nil && !errors.Is(err, errNoTable) {
-		return nil, err
-	}
-	return &r.Source, nil
+	return s, nil
 }
 
-// reading is a Source being filled.
-type reading struct {
-	Source
-	folders           map[string]bool // in lower case
-	registered, chats map[string]bool // by JID
-}
-
-// skipped notes the first of faults, and reports whether there is one.
-func (r *reading) skipped(kind, name string, faults ...error) bool {
-	fault := cmp.Or(faults...)
-	if fault != nil {
-		r.Skipped = append(r.Skipped, Skip(kind, name, fault.Error()))
+// accepts reports whether row and what was made of it are sound, and otherwise lists it as skipped.
+func (s *Source) accepts(noun, name string, row *row, invalid error) bool {
+	row.reject(invalid)
+	if row.fault != nil {
+		s.Skipped = append(s.Skipped, skipLine(noun, name, row.fault.Error()))
 	}
-	return fault != nil
+	return row.fault == nil
 }
 
-// Skip is one short line about a row that is left out.
-func Skip(kind, name, reason string) string {
-	return fmt.Sprintf("%s %s: %s", kind, printable.Quote(printable.Cut(name, 256)), printable.Line(printable.Cut(reason, 512)))
+func skipLine(noun, name, reason string) string {
+	name, reason = printable.Cut(name, 256), printable.Cut(reason, 512)
+	return fmt.Sprintf("%s %s: %s", noun, printable.Quote(name), printable.Line(reason))
 }
 
-func (r *reading) addGroup(row *row) {
-	g := group.Group{Folder: row.text("folder"), JID: row.text("jid")}
-	g.Name = cmp.Or(row.text("name"), g.Folder)
-	g.ContainerConfig, g.Tier = parseConfig(row.text("container_config"))
+func (s *Source) addGroup(row *row) {
+	folder, jid := row.text("folder"), row.text("jid")
+	config, tier := parseConfig(row.text("container_config"))
 	if row.integer("is_main") == 1 {
-		g.Tier = group.Main
+		tier = group.Main
 	}
-	if !row.isNull("requires_trigger") {
+	name := cmp.Or(row.text("name"), folder)
+	g := &pb.Group{Folder: folder, Jid: jid, Tier: tier.String(), Name: name, ContainerConfigJson: config}
+	if row.value("requires_trigger") != nil {
 		g.RequiresTrigger = new(row.integer("requires_trigger") == 1)
 	}
-	var repeated error
-	if r.folders[strings.ToLower(g.Folder)] || r.registered[g.JID] {
-		repeated = errors.New("an earlier row has the same folder or chat")
+	invalid := (&group.Group{Folder: folder, JID: jid, Name: name}).Check()
+	if invalid == nil && (s.folders[strings.ToLower(folder)] || s.groupJIDs[jid]) {
+		invalid = errors.New("an earlier row has the same folder or chat")
 	}
-	if !r.skipped("group", g.Folder, row.fault, g.Check(), repeated) {
-		r.Groups = append(r.Groups, g)
-		r.folders[strings.ToLower(g.Folder)], r.registered[g.JID] = true, true
+	if s.accepts("group", folder, row, invalid) {
+		s.Groups = append(s.Groups, g)
+		s.folders[strings.ToLower(folder)], s.groupJIDs[jid] = true, true
 	}
 }
 
 // parseConfig reads container_config as NanoClaw does: trusted counts if
 // JavaScript finds it true, and what is not a JSON object is no config at all.
 func parseConfig(text string) (config string, tier group.Tier) {
-	var fields *struct {
+	var fields struct {
 		Trusted any `json:"trusted"`
 	}
-	if json.Unmarshal([]byte(text), &fields) != nil || fields == nil || group.CheckConfig(text) != nil {
+	if group.CheckConfig(text) != nil || json.Unmarshal([]byte(text), &fields) != nil {
 		return "", group.Untrusted
 	}
 	switch fields.Trusted {
@@ -175,41 +175,43 @@ func parseConfig(text string) (config string, tier group.Tier) {
 	return text, group.Trusted
 }
 
-// addChat leaves out direct chats that no group has, since NanoClaw keeps those
-// from main too.
-func (r *reading) addChat(row *row) {
+// addChat leaves out direct chats that no group has, since NanoClaw hides those from main too.
+func (s *Source) addChat(row *row) {
 	jid := row.text("jid")
-	if r.chats[jid] || !r.registered[jid] && row.integer("is_group") == 0 {
+	if s.chatJIDs[jid] || !s.groupJIDs[jid] && row.integer("is_group") == 0 {
 		return
 	}
-	chat := group.Chat{JID: jid, Name: cmp.Or(row.text("name"), jid), LastActivity: row.text("last_message_time")}
-	if !r.skipped("chat", jid, row.fault, chat.Check()) {
-		r.Chats, r.chats[jid] = append(r.Chats, chat), true
+	chat := &pb.Chat{Jid: jid, Name: cmp.Or(row.text("name"), jid), LastActivity: row.text("last_message_time")}
+	if s.accepts("chat", jid, row, group.Chat{JID: jid, Name: chat.Name, LastActivity: chat.LastActivity}.Check()) {
+		s.Chats = append(s.Chats, chat)
+		s.chatJIDs[jid] = true
 	}
 }
 
-func (r *reading) addTask(row *row) {
-	t := Task{Folder: row.text("group_folder"), JID: row.text("chat_jid"), Task: task.Task{
-		ID: row.text("id"), Prompt: row.text("prompt"), Script: row.text("script"),
-		Type: row.text("schedule_type"), Value: row.text("schedule_value"), Zone: row.text("schedule_timezone"),
-		Context: cmp.Or(row.text("context_mode"), task.IsolatedContext), Continuation: row.text("continuation_cycle_id"),
-		Status: task.Status(row.text("status")), NextRun: row.text("next_run"), AuthorTier: roles[row.text("created_by_role")],
-	}}
-	if !r.skipped("task", t.ID, row.fault) {
-		r.Tasks = append(r.Tasks, t)
+func (s *Source) addTask(row *row) {
+	t := &pb.Task{
+		Id: row.text("id"), Group: row.text("group_folder"), ChatJid: row.text("chat_jid"),
+		Prompt: row.text("prompt"), Script: row.text("script"), Status: row.text("status"),
+		ScheduleType: row.text("schedule_type"), ScheduleValue: row.text("schedule_value"),
+		Timezone: row.text("schedule_timezone"), NextRun: row.text("next_run"),
+		ContextMode:         cmp.Or(row.text("context_mode"), task.IsolatedContext),
+		ContinuationCycleId: row.text("continuation_cycle_id"), AuthorTier: roles[row.text("created_by_role")].String(),
+	}
+	if s.accepts("task", t.Id, row, nil) {
+		s.Tasks = append(s.Tasks, t)
 	}
 }
 
-func (r *reading) setZone(row *row) {
+func (s *Source) setZone(row *row) {
 	if row.integer("id") != 1 {
 		return
 	}
 	zone := row.text("current_tz")
-	_, err := schedule.LoadZone(zone)
+	_, invalid := schedule.LoadZone(zone)
 	if version := row.integer("schema_version"); version != zoneSchema {
-		err = fmt.Errorf("tz_state is version %d, not %d; set the zone with authority timezone", version, zoneSchema)
+		invalid = fmt.Errorf("tz_state is version %d, not %d; set the zone with authority timezone", version, zoneSchema)
 	}
-	if !r.skipped("zone", zone, row.fault, err) {
-		r.Zone = zone
+	if s.accepts("zone", zone, row, invalid) {
+		s.Zone = zone
 	}
 }

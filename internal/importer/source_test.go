@@ -21,10 +21,10 @@ func TestReadsGroupsAndTheChatsThatMainMaySee(t *testing.T) {
 	expect.OK(t, err)
 	var got []string
 	for _, g := range source.Groups {
-		got = append(got, fmt.Sprint(g.Folder, " ", g.JID, " ", g.Tier, " ", g.RequiresTrigger != nil && *g.RequiresTrigger, g.ContainerConfig))
+		got = append(got, fmt.Sprint(g.Folder, " ", g.Jid, " ", g.Tier, " ", g.GetRequiresTrigger(), g.ContainerConfigJson))
 	}
 	for _, chat := range source.Chats {
-		got = append(got, chat.JID+" "+chat.Name)
+		got = append(got, chat.Jid+" "+chat.Name)
 	}
 	expect.Equal(t, got, []string{
 		"home tg:1 main false", `choir tg:2 trusted true{"trusted":true}`, "lobby tg:3 untrusted false", "tg:1 Home", "tg:2 Choir", "tg:8 tg:8",
@@ -45,7 +45,7 @@ func TestTrustIsReadAsNanoClawReadsIt(t *testing.T) {
 	} {
 		for _, config := range configs {
 			s.exec("UPDATE registered_groups SET is_main = 2, container_config = '" + config + "' WHERE folder = 'home'")
-			if g := s.read().Groups[0]; g.Folder != "home" || g.Tier != want {
+			if g := s.read().Groups[0]; g.Folder != "home" || g.Tier != want.String() {
 				t.Errorf("%.40s makes %s %s, want home %s", config, g.Folder, g.Tier, want)
 			}
 		}
@@ -133,6 +133,7 @@ func TestWhatNanoClawDidNotMakeIsRefused(t *testing.T) {
 		{"no column", "ALTER TABLE scheduled_tasks DROP prompt", "has no column prompt"},
 		{"too many rows", endless + "INSERT INTO registered_groups (folder, jid) SELECT i, i FROM n LIMIT 1998", "more than 2000 rows"},
 		{"too many chats", endless + "INSERT INTO chats (jid, is_group) SELECT i, 1 FROM n LIMIT 9998", "10001 group chats"},
+		{"huge schema", "CREATE TABLE wide (a DEFAULT '" + strings.Repeat("x", 2<<20) + "')", "too big"},
 		{"broken schema", "PRAGMA writable_schema = ON; INSERT INTO sqlite_schema VALUES ('table', 'a\n\x1b[2J', 'a', 0, 'CREATE nonsense')", `a\n\x1b[2J`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -198,8 +199,9 @@ func FuzzRead(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for _, change := range importer.Changes(nil, source.Groups) {
-			expect.OK(t, change.Group.Check())
+		for i, change := range importer.ChangesFor(nil, source.Groups) {
+			g := source.Groups[i]
+			expect.OK(t, (&group.Group{Folder: g.Folder, JID: g.Jid, Name: g.Name, ContainerConfig: g.ContainerConfigJson}).Check())
 			expect.Equal(t, printable.Line(change.String()), change.String())
 		}
 	})

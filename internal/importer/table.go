@@ -5,184 +5,143 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
+	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
 )
 
 const (
 	maxValueBytes = 64 << 10
 	maxTotalBytes = 128 << 20
-	// maxLoadedBytes bounds what SQLite loads for itself, such as a schema entry.
-	maxLoadedBytes = 1 << 20
+	notNanoClaws  = "so NanoClaw did not make it; restore the database from a backup"
 )
 
 var errNoTable = errors.New("is missing; give NanoClaw's store/messages.db")
 
+// table says what to read of one table. Only these constant names reach a query.
+type table struct {
+	name    string
+	maxRows int
+	add     func(*Source, *row)
+	// Optional columns read as NULL where the schema is too old to have them.
+	required, optional []string
+}
+
 // database reads stored values from plain tables, and so runs none of the
 // views, triggers or expressions that the file may hold.
 type database struct {
-	pool      *sql.DB
 	conn      *sql.Conn
 	bytesRead int
 }
 
-func openDatabase(ctx context.Context, path string) (*database, error) {
-	pool, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro"}).String())
+// read returns every row of t, in the order stored.
+func (db *database) read(ctx context.Context, t table) ([]*row, error) {
+	entries, err := db.query(ctx, `SELECT sql LIKE 'CREATE TABLE %' AS plain FROM sqlite_schema
+		WHERE name || '' LIKE '`+strings.ReplaceAll(t.name, "_", `\_`)+`' ESCAPE '\'`)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(entries) == 0:
+		return nil, errNoTable
+	case slices.ContainsFunc(entries, func(entry *row) bool { return entry.integer("plain") != 1 }):
+		return nil, errors.New("is not a plain table, " + notNanoClaws)
+	}
+	columns, err := db.query(ctx, "PRAGMA table_xinfo("+t.name+")")
 	if err != nil {
 		return nil, err
-	}
-	db := &database{pool: pool}
-	if db.conn, err = pool.Conn(ctx); err != nil {
-		return nil, errors.Join(err, pool.Close())
-	}
-	if _, err = sqlite.Limit(db.conn, sqlite3.SQLITE_LIMIT_LENGTH, maxLoadedBytes); err == nil {
-		_, err = db.conn.ExecContext(ctx, "PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON")
-	}
-	if err != nil {
-		db.close()
-		return nil, err
-	}
-	return db, nil
-}
-
-func (db *database) close() { _, _ = db.conn.Close(), db.pool.Close() }
-
-// table says what to read of one. Only these constant names reach a query.
-type table struct {
-	name string
-	// Optional columns read as NULL where the schema is too old to have them.
-	required, optional []string
-	maxRows            int
-}
-
-// each calls visit with every row of t, in the order stored.
-func (db *database) each(ctx context.Context, t table, visit func(*row)) (err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("table %s: %w", t.name, err)
-		}
-	}()
-	columns, err := db.columns(ctx, t)
-	if err != nil {
-		return err
 	}
 	var selected []string
-	for _, column := range columns {
-		// octet_length does not load the value. An empty blob stands in for it.
-		selected = append(selected, fmt.Sprintf("CASE WHEN octet_length(%[1]s) > %[2]d THEN x'' ELSE %[1]s END", column, maxValueBytes))
+	for _, name := range slices.Concat(t.required, t.optional) {
+		if slices.ContainsFunc(columns, func(column *row) bool { return column.text("name") == name }) {
+			// octet_length does not load the value. An empty blob stands in for one that is too long.
+			const bounded = "CASE WHEN octet_length(%[1]s) > %[2]d THEN x'' ELSE %[1]s END AS %[1]s"
+			selected = append(selected, fmt.Sprintf(bounded, name, maxValueBytes))
+		} else if slices.Contains(t.required, name) {
+			return nil, fmt.Errorf("has no column %s; give NanoClaw's store/messages.db", name)
+		}
 	}
-	count := 0
-	return db.query(ctx, func(values []any) error {
-		r := &row{values: make(map[string]any, len(columns))}
+	for _, column := range columns {
+		if column.value("hidden") != int64(0) {
+			return nil, fmt.Errorf("computes its column %.64q, %s", column.value("name"), notNanoClaws)
+		}
+	}
+	query := fmt.Sprintf("SELECT %s FROM %s NOT INDEXED LIMIT %d", strings.Join(selected, ", "), t.name, t.maxRows+1)
+	rows, err := db.query(ctx, query)
+	if len(rows) > t.maxRows {
+		return nil, fmt.Errorf("has more than %d rows, which is the limit", t.maxRows)
+	}
+	return rows, err
+}
+
+func (db *database) query(ctx context.Context, query string) (rows []*row, err error) {
+	cursor, err := db.conn.QueryContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	defer cursor.Close()
+	columns, err := cursor.Columns()
+	if err != nil {
+		return nil, err
+	}
+	for cursor.Next() {
+		values, targets := make([]any, len(columns)), make([]any, len(columns))
+		for i := range values {
+			targets[i] = &values[i]
+		}
+		if err := cursor.Scan(targets...); err != nil {
+			return nil, err
+		}
 		for i, value := range values {
-			r.values[columns[i]] = value
-			if text, ok := value.(string); ok {
-				db.bytesRead += len(text)
+			switch value := value.(type) {
+			case string:
+				db.bytesRead += len(value)
+			case []byte:
+				values[i] = []byte{} // no column may hold a blob, so its bytes are not kept
 			}
 		}
-		if count++; count > t.maxRows {
-			return fmt.Errorf("has more than %d rows, which is the limit", t.maxRows)
-		}
 		if db.bytesRead > maxTotalBytes {
-			return fmt.Errorf("takes the import past %d bytes of text, which is the limit", maxTotalBytes)
+			return nil, fmt.Errorf("takes the import past %d bytes of text, which is the limit", maxTotalBytes)
 		}
-		visit(r)
-		return nil
-	}, "SELECT "+strings.Join(selected, ", ")+" FROM "+t.name+" NOT INDEXED")
+		rows = append(rows, &row{columns: columns, values: values})
+	}
+	return rows, cursor.Err()
 }
 
-// columns returns those of t's columns that the database has.
-func (db *database) columns(ctx context.Context, t table) (columns []string, err error) {
-	found := false
-	err = db.query(ctx, func(values []any) error {
-		if found = true; values[0] != int64(1) {
-			return errors.New("is not a plain table, so NanoClaw did not make it; restore the database from a backup")
-		}
-		return nil
-	}, "SELECT sql LIKE 'CREATE TABLE %' FROM sqlite_schema WHERE name || '' LIKE ? ESCAPE '\\'", strings.ReplaceAll(t.name, "_", `\_`))
-	if err != nil {
-		return nil, err
-	}
-	if !found {
-		return nil, errNoTable
-	}
-	stored := map[string]bool{}
-	err = db.query(ctx, func(values []any) error {
-		name, hidden := fmt.Sprint(values[1]), values[6]
-		if hidden != int64(0) {
-			return fmt.Errorf("computes its column %.64q, so NanoClaw did not make it; restore the database from a backup", name)
-		}
-		stored[name] = true
-		return nil
-	}, "PRAGMA table_xinfo("+t.name+")")
-	if err != nil {
-		return nil, err
-	}
-	for _, column := range t.required {
-		if !stored[column] {
-			return nil, fmt.Errorf("has no column %s; give NanoClaw's store/messages.db", column)
-		}
-		columns = append(columns, column)
-	}
-	for _, column := range t.optional {
-		if stored[column] {
-			columns = append(columns, column)
-		}
-	}
-	return columns, nil
-}
-
-func (db *database) query(ctx context.Context, visit func(values []any) error, query string, args ...any) error {
-	rows, err := db.conn.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	names, err := rows.Columns()
-	if err != nil {
-		return err
-	}
-	values, places := make([]any, len(names)), make([]any, len(names))
-	for i := range values {
-		places[i] = &values[i]
-	}
-	for rows.Next() {
-		if err := rows.Scan(places...); err != nil {
-			return err
-		}
-		if err := visit(values); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
-// row gives types to one row's values, which SQLite does not. A value of the
-// wrong type reads as NULL and sets fault.
+// row checks the types of one row's values, which SQLite does not. A value of
+// the wrong type reads as NULL and rejects the row.
 type row struct {
-	values map[string]any
-	fault  error
+	columns []string
+	values  []any
+	fault   error
 }
 
-func (r *row) isNull(column string) bool { return r.values[column] == nil }
+// reject makes err the reason to leave the row out, unless it has one already.
+func (r *row) reject(err error) {
+	if r.fault == nil {
+		r.fault = err
+	}
+}
+
+func (r *row) value(column string) any {
+	if i := slices.Index(r.columns, column); i >= 0 {
+		return r.values[i]
+	}
+	return nil
+}
 
 func (r *row) text(column string) string {
-	text, ok := r.values[column].(string)
-	if !r.isNull(column) && (!ok || !utf8.ValidString(text)) {
-		r.fault = fmt.Errorf("%s is not UTF-8 text of at most %d bytes", column, maxValueBytes)
+	text, ok := r.value(column).(string)
+	if r.value(column) != nil && (!ok || !utf8.ValidString(text)) {
+		r.reject(fmt.Errorf("%s is not UTF-8 text of at most %d bytes", column, maxValueBytes))
 		return ""
 	}
 	return text
 }
 
 func (r *row) integer(column string) int64 {
-	number, ok := r.values[column].(int64)
-	if !r.isNull(column) && !ok {
-		r.fault = fmt.Errorf("%s is not an integer", column)
+	number, ok := r.value(column).(int64)
+	if r.value(column) != nil && !ok {
+		r.reject(fmt.Errorf("%s is not an integer", column))
 	}
 	return number
 }

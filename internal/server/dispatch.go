@@ -14,7 +14,8 @@ func taskMessage(t *task.Task) *pb.Task {
 	return &pb.Task{
 		Id: t.ID, Group: t.Owner.Folder, ChatJid: t.Owner.JID, Prompt: t.Prompt, Script: t.Script,
 		ScheduleType: t.Type, ScheduleValue: t.Value, Timezone: t.Zone, ContextMode: t.Context,
-		Status: string(t.Status), NextRun: t.NextRun, AuthorTier: t.AuthorTier.String(), ContinuationCycleId: t.Continuation,
+		Status: string(t.Status), NextRun: t.NextRun, AuthorTier: t.AuthorTier.String(),
+		ContinuationCycleId: t.Continuation,
 	}
 }
 
@@ -23,7 +24,10 @@ func (s adminService) ListTasks(_ context.Context, request *pb.ListTasksRequest)
 	return &pb.ListTasksResponse{Tasks: each(tasks, func(t *task.Task) *pb.Task {
 		message := taskMessage(t)
 		if run := t.LastRun; run.ID != "" {
-			message.LastRun = &pb.TaskRun{DispatchId: run.ID, ScheduledFor: schedule.Format(t.LastDue()), Outcome: string(run.Outcome), Detail: run.Detail}
+			message.LastRun = &pb.TaskRun{
+				DispatchId: run.ID, ScheduledFor: schedule.Format(t.LastDue()),
+				Outcome: string(run.Outcome), Detail: run.Detail,
+			}
 		}
 		return message
 	})}, err
@@ -48,6 +52,7 @@ func (s adminService) DispatchTasks(request *pb.DispatchTasksRequest, stream pb.
 		return err
 	}
 	defer runner.Close()
+	// The header tells the runner that it was accepted, before any task is due.
 	if err := stream.SendHeader(metadata.MD{}); err != nil {
 		return err
 	}
@@ -57,7 +62,9 @@ func (s adminService) DispatchTasks(request *pb.DispatchTasksRequest, stream pb.
 			return err
 		}
 		for _, d := range dispatches {
-			err := stream.Send(&pb.DispatchTasksResponse{DispatchId: d.ID, ScheduledFor: d.ScheduledFor, Timezone: d.Zone, Task: taskMessage(d.Task), Env: d.Env})
+			err := stream.Send(&pb.DispatchTasksResponse{
+				DispatchId: d.ID, ScheduledFor: d.ScheduledFor, Timezone: d.Zone, Task: taskMessage(d.Task), Env: d.Env,
+			})
 			if err != nil {
 				return err
 			}
@@ -66,7 +73,7 @@ func (s adminService) DispatchTasks(request *pb.DispatchTasksRequest, stream pb.
 }
 
 func (s adminService) ReportDispatch(_ context.Context, request *pb.ReportDispatchRequest) (*pb.ReportDispatchResponse, error) {
-	return &pb.ReportDispatchResponse{}, s.tasks.Report(request.GetDispatchId(), request.GetSucceeded(), request.GetDetail())
+	return &pb.ReportDispatchResponse{}, s.tasks.Report(request.DispatchId, request.Succeeded, request.Detail)
 }
 
 func (s adminService) ImportTasks(_ context.Context, request *pb.ImportTasksRequest) (*pb.ImportTasksResponse, error) {
@@ -77,7 +84,7 @@ func (s adminService) ImportTasks(_ context.Context, request *pb.ImportTasksRequ
 			Status: task.Status(m.GetStatus()), NextRun: m.GetNextRun(), Continuation: m.GetContinuationCycleId(),
 		}}
 	})
-	results, err := s.tasks.Import(rows, task.ImportOptions{DryRun: request.GetDryRun(), Planned: request.GetPlannedGroups()})
+	results, err := s.tasks.Import(rows, task.ImportOptions{DryRun: request.DryRun, Planned: request.PlannedGroups})
 	response := &pb.ImportTasksResponse{}
 	for i, result := range results {
 		message := &pb.ImportedTask{TaskId: rows[i].ID, Outcome: "imported", Historical: result.Historical, Due: result.Due}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os/exec"
 	"strings"
 	"time"
 
@@ -11,13 +12,17 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/power/task"
+	"github.com/host-authority/host-authority/internal/runner"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 func (a *app) taskCommands() []*cobra.Command {
 	cancel := &cobra.Command{
-		Use: "cancel ID", Short: "Remove any group's task", Example: "  authority tasks cancel morning-brief", Args: cobra.ExactArgs(1),
+		Use: "cancel ID", Short: "Remove any group's task",
+		Example: "  authority tasks cancel morning-brief", Args: cobra.ExactArgs(1),
 		RunE: a.withAdmin(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
 			if _, err := admin.RemoveTask(cmd.Context(), &pb.RemoveTaskRequest{TaskId: args[0]}); err != nil {
 				return err
@@ -30,53 +35,52 @@ func (a *app) taskCommands() []*cobra.Command {
 		Use: "timezone [ZONE]", Short: "Show or set your current zone, which local tasks follow",
 		Example: "  authority timezone Asia/Tokyo", Args: cobra.MaximumNArgs(1),
 		RunE: a.withAdmin(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
-			if len(args) == 1 && args[0] == "" {
+			zone := cmp.Or(args...)
+			if len(args) == 1 && zone == "" {
 				return errors.New("the zone is empty; give an IANA name such as Europe/Berlin")
 			}
-			response, err := admin.Timezone(cmd.Context(), &pb.TimezoneRequest{Zone: cmp.Or(args...)})
+			response, err := admin.Timezone(cmd.Context(), &pb.TimezoneRequest{Zone: zone})
 			switch {
 			case err != nil:
 				return err
-			case len(args) == 0:
+			case zone == "":
 				command.Printf(cmd, "%s\n", response.GetZone())
 			default:
-				command.Printf(cmd, "Your zone is now %s. Local tasks rescheduled: %d.\n", response.GetZone(), response.GetRescheduled())
+				command.Printf(cmd, "Your zone is now %s. Local tasks rescheduled: %d.\n", zone, response.Rescheduled)
 			}
 			return nil
 		}),
 	}
-	return []*cobra.Command{
-		command.Heading("tasks", "See, cancel and run the tasks that agents scheduled", a.tasksList(), cancel, a.tasksPreview(), a.tasksDispatch()),
-		timezone,
-	}
+	tasks := command.Heading("tasks", "See, cancel and run the tasks that agents scheduled",
+		a.tasksList(), cancel, a.tasksPreview(), a.tasksDispatch())
+	return []*cobra.Command{tasks, timezone}
 }
-
-// promptShown is how much of a prompt the table has room for, in bytes.
-const promptShown = 40
 
 func (a *app) tasksList() *cobra.Command {
 	var folder string
 	cmd := command.WithJSON(&cobra.Command{
-		Use: "list", Short: "List the tasks, and how each one's last run ended", Example: "  authority tasks list --group family", Args: cobra.NoArgs,
+		Use: "list", Short: "List the tasks, and how each one's last run ended",
+		Example: "  authority tasks list --group family", Args: cobra.NoArgs,
 		RunE: a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
 			response, err := admin.ListTasks(cmd.Context(), &pb.ListTasksRequest{Group: folder})
 			if err != nil {
 				return err
 			}
-			return command.List(cmd, response.GetTasks(), "ID\tGROUP\tSCHEDULE\tSTATUS\tNEXT RUN\tLAST RUN\tPROMPT", func(t *pb.Task) []string {
-				next := "-"
-				if at, ok := schedule.ParseInstant(t.GetNextRun()); ok && (t.GetStatus() == "active" || t.GetStatus() == "paused") {
-					next = command.Time(at)
-				}
-				return []string{
-					t.GetId(), t.GetGroup(), strings.TrimSpace(t.GetScheduleType() + " " + t.GetScheduleValue() + " " + t.GetTimezone()),
-					t.GetStatus(), next, cmp.Or(t.GetLastRun().GetOutcome(), "-"), printable.Cut(t.GetPrompt(), promptShown),
-				}
-			})
+			return command.List(cmd, response.Tasks, "ID\tGROUP\tSCHEDULE\tSTATUS\tNEXT RUN\tLAST RUN\tPROMPT", taskRow)
 		}),
 	})
 	cmd.Flags().StringVar(&folder, "group", "", "only the tasks of this `folder`")
 	return cmd
+}
+
+func taskRow(t *pb.Task) []string {
+	next := "-"
+	if at, ok := schedule.ParseInstant(t.NextRun); ok && (t.Status == "active" || t.Status == "paused") {
+		next = command.Time(at)
+	}
+	when := strings.TrimSpace(t.ScheduleType + " " + t.ScheduleValue + " " + t.Timezone)
+	last := cmp.Or(t.LastRun.GetOutcome(), "-")
+	return []string{t.Id, t.Group, when, t.Status, next, last, printable.Cut(t.Prompt, 40)}
 }
 
 const maxPreviewed = 10_000
@@ -99,7 +103,8 @@ func (a *app) tasksPreview() *cobra.Command {
 				return fmt.Errorf("--count is %d; it must be from 1 to %d", count, maxPreviewed)
 			}
 			if zone == schedule.Local {
-				return errors.New("preview opens no store, so it does not know your zone; pass --zone \"$(authority timezone)\"")
+				return errors.New("preview opens no store, so it does not know your zone; " +
+					`pass --zone "$(authority timezone)"`)
 			}
 			var zones schedule.Zones
 			if zone == "" {
@@ -123,5 +128,35 @@ func (a *app) tasksPreview() *cobra.Command {
 	cmd.Flags().StringVar(&after, "after", "", "the RFC 3339 `time` to start after, by default now")
 	cmd.Flags().IntVar(&count, "count", 5, "how many due times to print")
 	_ = cmd.MarkFlagRequired("cron")
+	return cmd
+}
+
+func (a *app) tasksDispatch() *cobra.Command {
+	var r runner.Runner
+	cmd := &cobra.Command{
+		Use: "dispatch -- CMD [ARG...]", Short: "Start a command for each task as it falls due",
+		Long: `Start CMD for each task as it falls due, with the task as JSON on standard input
+and its NANOCLAW_ variables in the environment. Exit code 0 is reported as success.
+The runner waits for an authority that is down, and goes on until it is stopped.`,
+		Example: "  authority tasks dispatch -- ./start-agent.sh", Args: cobra.MinimumNArgs(1),
+		RunE: a.withServer(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
+			if r.MaxRunning < 1 || r.MaxRunning > task.MaxRunning || r.Timeout <= 0 {
+				return fmt.Errorf("--max-running must be from 1 to %d, and --timeout longer than zero", task.MaxRunning)
+			}
+			// A dispatch uses up its due time, so a mistyped command must be found before the first one.
+			if _, err := exec.LookPath(args[0]); err != nil {
+				return fmt.Errorf("the command cannot be started: %w", err)
+			}
+			if err := rpc.CheckPath(a.served().AdminSocket()); err != nil {
+				return err
+			}
+			r.Admin, r.Logger, r.Command = admin, a.Logger(), args
+			return r.Serve(cmd.Context())
+		}),
+	}
+	cmd.Flags().SetInterspersed(false)
+	cmd.Flags().IntVar(&r.MaxRunning, "max-running", task.DefaultRunning,
+		"how many tasks may run at once; the others stay due")
+	cmd.Flags().DurationVar(&r.Timeout, "timeout", 30*time.Minute, "how long one run may take")
 	return cmd
 }

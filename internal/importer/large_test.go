@@ -1,0 +1,78 @@
+package importer_test
+
+import (
+	"database/sql"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+// manyGroups brings the database to count groups. Each new one is trusted, and has a chat and a task.
+func manyGroups(count int) string {
+	return fmt.Sprintf(`
+		WITH RECURSIVE n(i) AS (SELECT 4 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
+		INSERT INTO registered_groups (folder, jid, container_config) SELECT 'g' || i, 'many:' || i, '{"trusted":true}' FROM n;
+		INSERT INTO chats (jid, is_group) SELECT jid, 1 FROM registered_groups WHERE jid LIKE 'many:%%' LIMIT 9000;
+		INSERT INTO scheduled_tasks (id, group_folder, chat_jid, status)
+			SELECT folder, folder, jid, 'active' FROM registered_groups WHERE jid LIKE 'many:%%'`, count)
+}
+
+// execInState runs a statement in the database of an authority that is stopped.
+func (h *host) execInState(statement string) {
+	db, err := sql.Open("sqlite", filepath.Join(h.DataDir, state.AuthorityDir, "state.db"))
+	expect.OK(h.t, err)
+	_, err = db.Exec(statement)
+	expect.OK(h.t, err, db.Close())
+}
+
+func TestALargeImportIsStoredWholeAndInOneCommit(t *testing.T) {
+	const count = 500
+	h := newHost(t, manyGroups(count))
+	h.execInState(fmt.Sprintf(`CREATE TRIGGER refuse_last BEFORE INSERT ON groups WHEN new.folder = 'g%d'
+		BEGIN SELECT raise(ABORT, 'not the last one'); END`, count))
+	result := h.imports("--tasks", "--yes")
+	expect.Says(t, result.Stderr, "stopped part-way", "not the last one")
+	h.has("", "")
+
+	h.execInState("DROP TRIGGER refuse_last")
+	service := h.Serve()
+	expect.Says(t, h.imports("--tasks", "--yes").Stdout, "Imported 500 groups, 500 chats and 502 tasks.")
+	service.Kill()
+	h.Serve()
+	groups, err := h.Admin.ListGroups(t.Context(), &pb.ListGroupsRequest{})
+	expect.OK(t, err)
+	expect.Equal(t, len(groups.Groups), count)
+	for _, g := range groups.Groups {
+		if number, many := strings.CutPrefix(g.Folder, "g"); many {
+			expect.Equal(t, g.Jid+" "+g.Tier, "many:"+number+" trusted")
+		}
+	}
+	expect.Equal(t, h.imports("--tasks"), testbed.Result{Stdout: "Nothing changed.\nLeft alone: 502 tasks imported before.\n"})
+}
+
+func BenchmarkImport(b *testing.B) {
+	for _, count := range []int{200, 2000} {
+		for _, service := range []string{"running", "stopped"} {
+			b.Run(fmt.Sprintf("%d groups/%s", count, service), func(b *testing.B) {
+				path := newStore(b, manyGroups(count)).path
+				for b.Loop() {
+					b.StopTimer()
+					h := testbed.New(b)
+					h.TasksEnabled = true
+					h.Run("init")
+					if service == "running" {
+						h.Serve()
+					}
+					b.StartTimer()
+					h.Run("import", "nanoclaw", path, "--tasks", "--yes")
+				}
+			})
+		}
+	}
+}
