@@ -1,8 +1,10 @@
 package bridge_test
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/sample"
@@ -12,13 +14,39 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
+func harnessesOn(h *host) {
+	notes, err := sample.Install(filepath.Join(h.Root, "tools"))
+	expect.OK(h.t, err)
+	h.HarnessRegistry = notes.Registry
+}
+
+// Two of a group's runs go at a time, so the others start when they are over 45 s old.
+func TestHarnessRunsThatWaitTheirTurnDoNotExpire(t *testing.T) {
+	t.Parallel()
+	h := newHostWith(t, harnessesOn, "a")
+	h.Bridge()
+	first := h.Send("a", ipc.NewID(), ipc.RunHarness{Name: sample.Name, Subcommand: "wait", Args: []string{"."}})
+	always := &pb.AnswerApprovalRequest{Id: h.awaitApprovals(1)[0].GetId(), Answer: pb.Answer_ANSWER_ALWAYS}
+	_, err := h.Admin.AnswerApproval(t.Context(), always)
+	expect.OK(t, err)
+	h.wantOK(h.Reply("a", first))
+
+	var ids []string
+	blocked := ipc.RunHarness{Name: sample.Name, Subcommand: "wait", Args: []string{"go"}}
+	for range 18 {
+		ids = append(ids, h.sendAged(blocked, 41*time.Second))
+	}
+	time.Sleep(4500 * time.Millisecond)
+	expect.OK(t, os.WriteFile(filepath.Join(h.DataDir, "workspaces", "a", "go"), nil, 0o600))
+	for _, id := range ids {
+		h.wantOK(h.Reply("a", id))
+	}
+	h.wantNeverBusy()
+}
+
 func TestHarnessRequestsWaitForTheOwnerAndHoldUpNothingElse(t *testing.T) {
 	t.Parallel()
-	h := newHostWith(t, func(h *host) {
-		notes, err := sample.Install(filepath.Join(h.Root, "tools"))
-		expect.OK(t, err)
-		h.HarnessRegistry = notes.Registry
-	}, "a")
+	h := newHostWith(t, harnessesOn, "a")
 	h.bridgeHere()
 	failing := h.Send("a", "failing", ipc.RunHarness{Name: sample.Name, Subcommand: "fail", Args: []string{"3", "a; b"}, GlobalFlags: []string{"--json"}})
 	first := h.awaitApprovals(1)[0]

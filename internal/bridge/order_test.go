@@ -127,6 +127,10 @@ func TestALockDoesNotOvertakeAnUnlockThatFoundTheQueueFull(t *testing.T) {
 	h.sendAged(unlock, time.Second)
 	last := h.sendAged(lock, 0)
 	testbed.Eventually(t, "the authority is busy", func() bool { return h.busyRefusals() > 1 })
+	h.served("a")
+	if !exists(h.TaskPath("a", last+".json")) {
+		t.Error("the lock was sent while the unlock had no place")
+	}
 	release()
 	h.wantOK(h.Reply("a", last))
 	expect.Equal(t, h.posted(), append(slices.Repeat([]string{"x"}, 10), "unlock", "lock"))

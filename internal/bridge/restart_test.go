@@ -243,7 +243,6 @@ func TestItMayStartFirstAndTellsSystemd(t *testing.T) {
 	}
 }
 
-// The test makes the directories again itself, as the authority also does.
 func TestItServesAnIPCDirectoryThatWasMadeAgain(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, "a")
@@ -256,7 +255,7 @@ func TestItServesAnIPCDirectoryThatWasMadeAgain(t *testing.T) {
 		if i > 0 {
 			testbed.Eventually(t, "it is deleted", func() bool { return os.RemoveAll(old) == nil })
 		}
-		expect.OK(t, os.MkdirAll(h.path("a", "tasks"), 0o700))
+		testbed.Eventually(t, "the authority makes it again", func() bool { return exists(h.path("a", "tasks")) })
 		h.wantOK(h.Ask("a", share(old)))
 	}
 
@@ -272,12 +271,14 @@ func TestItReconnectsWhenTheRunDirectoryWasMadeAgain(t *testing.T) {
 	h := newHost(t, "a")
 	p := h.Bridge()
 	h.served("a")
-	for range 2 {
-		h.authority.Kill()
-		expect.OK(t, os.RemoveAll(h.RunDir))
-		h.authority = h.Serve()
-		h.served("a")
-	}
+	// First the authority listens again by itself, and then a new one starts.
+	expect.OK(t, os.RemoveAll(h.RunDir))
+	testbed.Eventually(t, "the authority listens again", func() bool { return exists(h.AgentSocket()) })
+	h.served("a")
+	h.authority.Kill()
+	expect.OK(t, os.RemoveAll(h.RunDir))
+	h.Serve()
+	h.served("a")
 
 	// A successor does not outlive the first process, however that ends.
 	expect.OK(t, p.Process.Kill())
