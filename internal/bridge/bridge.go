@@ -124,7 +124,7 @@ func (b *Bridge) Close() {
 	}
 }
 
-// Serve carries requests until ctx ends, or fails with ErrReplaced.
+// Serve carries requests until ctx ends, or one of its own directories is lost.
 func (b *Bridge) Serve(ctx context.Context) error {
 	calls, cancelCalls := context.WithCancel(context.WithoutCancel(ctx))
 	ctx, stop := context.WithCancel(ctx)
@@ -133,7 +133,7 @@ func (b *Bridge) Serve(ctx context.Context) error {
 	b.logger.Info("serving", "ipc", b.root.Path(), "confinement", b.health.confinement)
 
 	err := b.supervise(ctx, calls)
-	if err != nil {
+	if errors.Is(err, ErrReplaced) {
 		b.logger.Warn("handing over to a new bridge", "reason", err)
 	}
 
@@ -198,10 +198,13 @@ func (b *Bridge) checkOwnDirectories() error {
 		held = append(held, b.sockets)
 	}
 	for _, dir := range held {
-		// A deleted directory that is bind-mounted keeps its path, but has no links.
 		info, err := dir.Attached()
-		if errors.Is(err, heldfs.ErrSwapped) || err == nil && info.Links == 0 {
+		if errors.Is(err, heldfs.ErrSwapped) {
 			return fmt.Errorf("%w: %s", ErrReplaced, dir.Path())
+		}
+		// A bind mount keeps a deleted directory at its path, for a successor too.
+		if err == nil && dir == b.sockets && info.Links == 0 {
+			return fmt.Errorf("the directory mounted at %s was deleted; start the bridge again", dir.Path())
 		}
 		b.health.set(dir.Path(), err)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -272,5 +273,26 @@ func TestConfinementIsAsFarAsTheKernelGoes(t *testing.T) {
 	h.served("a")
 	if confined := strings.Contains(p.Output(), `confinement="Landlock: shut out of the stores`); confined != (version >= 2) {
 		t.Errorf("with Landlock %d the program says %s", version, p.Output())
+	}
+}
+
+// The systemd unit shows the bridge its directories through bind mounts, which
+// only a new start of the unit renews.
+func TestItExitsWhenADirectoryIsDeletedUnderABindMount(t *testing.T) {
+	t.Parallel()
+	for _, deleted := range []string{"ipc", "run"} {
+		h := newHost(t, "a")
+		view := filepath.Join(h.Root, "v")
+		serve := h.Command("ipc-bridge", "serve", "--ipc-dir", view+"/ipc", "--run-dir", view)
+		cmd := exec.Command("bwrap", append([]string{
+			"--dev-bind", "/", "/", "--unshare-net", "--die-with-parent",
+			"--bind", h.IPCDir, view + "/ipc", "--bind", filepath.Dir(h.AgentSocket()), view + "/agent",
+		}, serve.Args...)...)
+		cmd.Env = serve.Env
+		p := h.Start(cmd)
+		h.served("a")
+		h.authority.Kill()
+		expect.OK(t, os.RemoveAll(map[string]string{"ipc": h.IPCDir, "run": h.RunDir}[deleted]))
+		expect.Equal(t, p.Exit(), 1)
 	}
 }

@@ -39,6 +39,9 @@ type folder struct {
 	unswept  atomic.Int64
 	jobs     *jobs
 	workers  sync.WaitGroup
+	// syncing lets one job at a time sync the disk, so that a flood of requests
+	// that are refused at once does not slow the other groups.
+	syncing sync.Mutex
 
 	// Only run's goroutine uses these.
 	inbox     inbox

@@ -180,3 +180,20 @@ func TestControlsKeepTheirOrderAcrossARestart(t *testing.T) {
 		expect.Equal(t, h.posted(), append(want, "lock"))
 	}
 }
+
+func TestALockIsQueuedBehindASlowControlThatANewBridgeRepeats(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	p := h.Bridge()
+	posted, release := h.hold("/unlock")
+	first := h.Send("a", ipc.NewID(), unlock)
+	<-posted
+	p.Kill()
+	h.Bridge()
+	last := h.Send("a", ipc.NewID(), lock)
+	h.awaitTaken()
+	release()
+	h.wantOK(h.Reply("a", first))
+	h.wantOK(h.Reply("a", last))
+	expect.Equal(t, h.posted(), []string{"unlock", "lock"})
+}

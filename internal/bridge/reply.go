@@ -50,6 +50,8 @@ func (f *folder) carry(j *job) error {
 		return err
 	}
 	if !j.key.readOnly {
+		f.syncing.Lock()
+		defer f.syncing.Unlock()
 		if err := f.persist(j.syncTasks); err != nil {
 			return err
 		}

@@ -84,7 +84,7 @@ func openSpool(spools *heldfs.Dir, folder string, dir *heldfs.Dir, id heldfs.ID)
 }
 
 // recover returns what an earlier bridge left, oldest first, with the claims
-// read. It drops each reply whose claim was never retired, which may be torn.
+// read. It drops each reply whose claim was never removed, as it may be half written.
 func (s *spool) recover() (claims []*claim, replies []stagedReply, err error) {
 	names, err := s.dir.Names()
 	if err != nil {
