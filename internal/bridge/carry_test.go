@@ -234,7 +234,7 @@ func TestARemovedGroupLeavesNothingToTheNextChat(t *testing.T) {
 	posted, release := h.hold("/share")
 	h.Send("a", ipc.NewID(), share("under way"))
 	<-posted
-	h.Send("a", ipc.NewID(), share("waiting"))
+	waiting := h.Send("a", ipc.NewID(), share("waiting"))
 	container, err := os.OpenRoot(h.path("a"))
 	expect.OK(t, err)
 	defer container.Close()
@@ -247,6 +247,13 @@ func TestARemovedGroupLeavesNothingToTheNextChat(t *testing.T) {
 	h.awaitEmptySpool()
 
 	old := h.names(".removed")[0]
+	// The control that waited may be refused before its directory is moved.
+	early := h.path(".removed", old, "input-default", ipc.ReplyName(waiting))
+	if file, err := os.ReadFile(early); err == nil {
+		reply, err := ipc.ParseReply(file)
+		expect.OK(t, err, os.Remove(early))
+		h.wantRefusal(reply, refusal.UnknownGroup)
+	}
 	if replies := slices.Concat(h.names("a", "input-default"), h.names(".removed", old, "input-default")); len(replies) > 0 {
 		t.Errorf("replies: %v", replies)
 	}

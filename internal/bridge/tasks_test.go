@@ -159,3 +159,25 @@ func TestTaskFilesAreTakenOnceTasksAreTurnedOn(t *testing.T) {
 	h.Serve()
 	h.wantOK(h.Reply("a", id))
 }
+
+// The bridge dies with a claim, so the next one cannot know whether it arrived.
+func TestARepeatedTaskChangeIsUncertainUnlessItsIDWasLookedUp(t *testing.T) {
+	t.Parallel()
+	for want, change := range map[refusal.Code]func(*host){
+		refusal.TaskNotFound: func(*host) {},
+		refusal.Uncertain:    func(h *host) { h.TasksEnabled = false },
+	} {
+		h := newHostWith(t, tasksOn, "a")
+		p := h.Bridge()
+		h.served("a")
+		h.freezeAuthority()
+		id := h.Send("a", ipc.NewID(), ipc.PauseTask{TaskID: "none"})
+		h.awaitTaken()
+		p.Kill()
+		h.authority.Kill()
+		change(h)
+		h.Serve()
+		h.Bridge()
+		h.wantRefusal(h.Reply("a", id), want)
+	}
+}
