@@ -44,7 +44,7 @@ func (s adminService) PlanMounts(_ context.Context, request *pb.PlanMountsReques
 func (s adminService) refreshSnapshot(folder string) error {
 	g, err := s.core.Groups.Identify(folder)
 	if err == nil && g.Tier >= group.Trusted && s.core.Settings.TasksEnabled && !s.startedAt.IsZero() {
-		_, _, err = s.tasks.Snapshot(folder)
+		_, err = s.tasks.Snapshot(folder)
 	}
 	return err
 }

@@ -11,8 +11,8 @@ import (
 )
 
 func (s agentService) Snapshot(_ context.Context, request *pb.SnapshotRequest) (*pb.SnapshotResponse, error) {
-	tasks, groups, err := s.tasks.Snapshot(request.GetGroup())
-	return &pb.SnapshotResponse{TasksJson: string(tasks), GroupsJson: string(groups)}, err
+	contents, err := s.tasks.Snapshot(request.GetGroup())
+	return &pb.SnapshotResponse{TasksJson: string(contents.Tasks), GroupsJson: string(contents.Groups)}, err
 }
 
 func (s agentService) ChangeTasks(_ context.Context, request *pb.ChangeTasksRequest) (*pb.ChangeTasksResponse, error) {

@@ -50,8 +50,7 @@ func TestASnapshotBeingReplacedIsReadWhole(t *testing.T) {
 	defer dir.Close()
 	const size = 1 << 16
 	publish := func(i int) {
-		draft, err := dir.Draft(bytes.Repeat([]byte{byte(i)}, size), published)
-		if err != nil || draft.Publish("snapshot") != nil {
+		if err := dir.Publish("snapshot", bytes.Repeat([]byte{byte(i)}, size), published); err != nil {
 			t.Error("the snapshot was not replaced", err)
 		}
 	}

@@ -157,11 +157,7 @@ func TestCreateHasOneWinner(t *testing.T) {
 }
 
 func publish(dir *heldfs.Dir, name string, data []byte) error {
-	draft, err := dir.Draft(data, time.Now())
-	if err != nil {
-		return err
-	}
-	return draft.Publish(name)
+	return dir.Publish(name, data, time.Now())
 }
 
 func TestAReaderNeverSeesPartOfAReplacement(t *testing.T) {

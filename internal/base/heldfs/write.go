@@ -5,13 +5,14 @@ import (
 	"errors"
 	"io/fs"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 const temporaryPrefix = ".tmp-"
 
-// IsTemporary reports whether name is one that Replace or Draft writes
+// IsTemporary reports whether name is one that Replace or Publish writes
 // through. A crash can leave such a file; nothing ever reads it.
 func IsTemporary(name string) bool { return strings.HasPrefix(name, temporaryPrefix) }
 
@@ -75,6 +76,33 @@ func (d *Dir) Replace(name string, data []byte) error {
 		return err
 	}
 	return d.Sync()
+}
+
+// Publish atomically puts a 0600 file at name, owned like d. It is not durable,
+// so it suits only files that are written again at each start. The file is dated
+// modified: the kernel's own dates trail the real clock by milliseconds, so it
+// could otherwise look older than the request that it answers.
+func (d *Dir) Publish(name string, data []byte, modified time.Time) error {
+	owner, err := d.Stat()
+	if err != nil {
+		return err
+	}
+	temporary, date := temporaryPrefix+rand.Text(), unix.NsecToTimespec(modified.UnixNano())
+	err = d.Write(temporary, WriteOptions{OwnedLike: owner}, data)
+	if err == nil {
+		err = d.at("date", temporary, func(dirfd int) error {
+			return unix.UtimesNanoAt(dirfd, temporary, []unix.Timespec{date, date}, unix.AT_SYMLINK_NOFOLLOW)
+		})
+	}
+	if err == nil {
+		// Renaming over a file makes ext4 write the new one out first. An exchange
+		// does not, and also displaces a directory planted at name.
+		err = d.at("exchange", name, func(dirfd int) error { return exchange(dirfd, temporary, name) })
+		if err != nil {
+			err = d.Rename(temporary, d, name)
+		}
+	}
+	return errors.Join(err, d.RemoveAll(temporary))
 }
 
 // Rename moves the entry name to newName in to, replacing any file there.

@@ -8,6 +8,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/power/task/snapshot"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -133,7 +134,7 @@ func (s *Scheduler) decideAll(changes []*change) {
 		callers[c.call.Folder] = true
 	}
 	if s.core.Stores.Verify() == nil {
-		s.publishFor(callers)
+		s.publish(func(g *group.Group) snapshot.Files { return snapshot.Files{Tasks: callers[g.Folder]} })
 	}
 }
 

@@ -13,7 +13,6 @@ import (
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
-	"github.com/host-authority/host-authority/internal/power/task/snapshot"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -397,23 +396,15 @@ func TestARemovedAuthorIsNotTrusted(t *testing.T) {
 
 func TestAllGroupsBytesAreLimited(t *testing.T) {
 	onFakeClock(t, func(_ *testing.T, f *fixture) {
-		// Rows that are in no database and no view, so that only memory is filled.
+		// Only the untrusted group is filled, so that no snapshot is large.
 		f.setTier("main", group.Trusted)
 		f.do("family", daily("a"))
-		f.mu.Lock()
-		_, _, one := f.views.Usage("family")
-		text := strings.Repeat("x", 1<<20)
-		empty, large := must(snapshot.Encode(snapshot.Task{})), must(snapshot.Encode(snapshot.Task{Prompt: text}))
-		for i, room := 0, MaxTotalBytes-2*one; room > 0; i++ {
-			row := large
-			if room < large.Size() {
-				row = must(snapshot.Encode(snapshot.Task{Prompt: text[:room-empty.Size()]}))
-			}
-			f.views.Add(&group.Group{ID: -1, Folder: fmt.Sprint("full", i)}, row)
-			room -= row.Size()
-		}
-		f.views.Settle()
-		f.mu.Unlock()
+		empty := &Task{ID: "full", Owner: f.core.Groups.ByFolder("open"), Type: "cron", Value: "@daily", Context: "group", Status: Paused}
+		const escapedSize = len(`\u0001`)
+		room := MaxTotalBytes - 2*f.task("a").size() - empty.size()
+		f.sql(`INSERT INTO tasks SELECT NULL, 'full', ?, 'cron', '@daily', '', 'group', 'paused', '', NULL, NULL, 0, 'main', '', '', NULL, '', '', ?, ''`,
+			empty.Owner.ID, strings.Repeat("\x01", room/escapedSize)+strings.Repeat("x", room%escapedSize))
+		f.restart()
 
 		f.do("family", daily("b"))
 		f.refused("garden", daily("c"), refusal.TaskLimit)

@@ -2,6 +2,7 @@ package task
 
 import (
 	"crypto/rand"
+	"database/sql"
 
 	"github.com/go-json-experiment/json"
 
@@ -24,26 +25,57 @@ type Dispatch struct {
 	Env          map[string]string
 }
 
-// dispatch advances a due task past its due time.
-func (b *batch) dispatch(t *Task) (Dispatch, error) {
-	parsed, err := t.schedule()
+func (b *batch) dispatchAll(ids []string) (dispatches []Dispatch, err error) {
+	if b.core.Pause.Check() != nil {
+		return nil, nil // the owner paused while this batch waited for the database
+	}
+	for _, id := range ids {
+		d, err := b.dispatch(id)
+		if err != nil {
+			return nil, err
+		}
+		if d != nil {
+			dispatches = append(dispatches, *d)
+		}
+	}
+	return dispatches, nil
+}
+
+// dispatch advances a task past its due time. It returns nil for one that may no longer run.
+func (b *batch) dispatch(id string) (*Dispatch, error) {
+	tasks, err := find(b.Tx, "WHERE t.id = ? AND due_at <= ?", id, b.now.UnixMilli())
+	if err != nil || len(tasks) == 0 {
+		return nil, err
+	}
+	t := tasks[0]
+	// The registry learns of a removal before the database does.
+	owner := b.core.Groups.ByFolder(t.Owner.Folder)
+	if owner == nil || owner.ID != t.Owner.ID {
+		return nil, nil
+	}
+	zones, err := b.zones()
 	if err != nil {
-		return Dispatch{}, err
+		return nil, err
+	}
+	parsed, unreadable := t.schedule(zones.Owner)
+	if unreadable != nil {
+		return nil, b.findHeld(b.Tx)
 	}
 	due := t.due()
-	d := Dispatch{ID: rand.Text(), ScheduledFor: schedule.Format(due), Zone: parsed.Zone(b.zonesInForce).String(), Task: t}
-	t.spentUntil, t.LastRun = due, Run{ID: d.ID, Outcome: Unreported}
+	d := &Dispatch{ID: rand.Text(), ScheduledFor: schedule.Format(due), Zone: parsed.Zone(zones).String(), Task: t}
+	t.Owner, t.spentUntil, t.LastRun = owner, due, Run{ID: d.ID, Outcome: Unreported}
 	if parsed.Recurs() {
-		t.setDue(parsed.Next(due, b.now, b.zonesInForce))
+		t.setDue(parsed.Next(due, b.now, zones))
 	} else {
 		// A precheck compares next_run with scheduledFor, so it is kept.
 		t.Status, t.NextRun = Completed, d.ScheduledFor
 	}
 	if err := b.save(t); err != nil {
-		return Dispatch{}, err
+		return nil, err
 	}
-	b.discountAuthors(t)
-	b.intend(t, audit.Event{Kind: audit.KindDispatch, Action: "dispatch", Ref: d.ID, Reason: "due " + d.ScheduledFor + " in " + d.Zone})
+	t.lowerToAuthors(b.core.Groups)
+	reason := "due " + d.ScheduledFor + " in " + d.Zone
+	b.addEffect(t, audit.Event{Kind: audit.KindDispatch, Action: "dispatch", Ref: d.ID, Reason: reason})
 	return d, d.fillEnv()
 }
 
@@ -82,21 +114,23 @@ func (s *Scheduler) Report(dispatchID string, succeeded bool, detail string) err
 	if succeeded {
 		report.Outcome = Succeeded
 	}
-	event := audit.Event{Kind: audit.KindDispatch, Action: string(report.Outcome), Verdict: audit.Done, Ref: dispatchID, Reason: report.Detail}
+	event := audit.Event{
+		Kind: audit.KindDispatch, Action: string(report.Outcome), Verdict: audit.Done, Ref: dispatchID, Reason: report.Detail,
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	held, running := s.running[dispatchID]
+	active, running := s.running[dispatchID]
 	// The run is over even if that cannot be stored, and then shows as uncertain.
 	delete(s.running, dispatchID)
 	defer s.wakeRunners()
 	return s.transact(func(b *batch) error {
-		tasks, err := b.find("WHERE run_id = ?", dispatchID)
+		tasks, err := find(b.Tx, "WHERE run_id = ?", dispatchID)
 		switch {
 		case err != nil:
 			return err
 		case len(tasks) == 0 && running:
-			b.intend(held.task, event) // it was cancelled while it ran
+			b.addEffect(active.task, event) // it was cancelled while it ran
 			return nil
 		case len(tasks) == 0:
 			return refusal.TaskNotFound.Errorf("dispatch %.64q is not the last run of any task", dispatchID)
@@ -104,10 +138,11 @@ func (s *Scheduler) Report(dispatchID string, succeeded bool, detail string) err
 			return nil
 		}
 		t := tasks[0]
-		if t.LastRun = report; t.Status == Completed {
-			t.expiresAt = b.now.Add(KeepCompleted)
+		t.LastRun = report
+		if t.Status == Completed {
+			t.expiresAt = sql.NullInt64{Int64: b.now.Add(KeepCompleted).UnixMilli(), Valid: true}
 		}
-		b.intend(t, event)
-		return b.store(t)
+		b.addEffect(t, event)
+		return b.writeRow(t)
 	})
 }

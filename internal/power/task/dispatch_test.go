@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -56,7 +57,7 @@ func TestOneDispatchPerDueTime(t *testing.T) {
 
 		f.restart()
 		equal(t, "after a restart in mid-run", f.task("a").LastRun.Outcome, Unreported)
-		equal(t, "the summary", must(f.Summary()), Summary{Stored: 1, Uncertain: 1})
+		equal(t, "the summary", f.gauges(), "stored 1, UNCERTAIN 1")
 		runner := f.connect(4)
 		f.nothingFor(runner, time.Minute)
 		f.ok(f.Report(d.ID, false, "exit status 3"))
@@ -72,7 +73,9 @@ func TestAfterDowntimeATaskFiresOnce(t *testing.T) {
 		f.do("family", scheduling("cron", "cron", "*/10 * * * *", ""))
 		f.do("family", scheduling("interval", "interval", "420000", ""))
 		time.Sleep(65 * time.Minute)
-		equal(t, "with no runner", must(f.Summary()), Summary{Stored: 2, Due: 2, DueSince: time.UnixMilli(946685220000)})
+		equal(t, "with no runner", f.gauges(), "stored 2, due 2")
+		equal(t, "the finding", f.Health().Findings[0].Detail,
+			"no runner is connected; due: 2, since "+time.UnixMilli(946685220000).Format(time.RFC3339))
 		var got []string
 		for _, d := range within(f.connect(4), time.Second) {
 			got = append(got, d.Task.ID, d.ScheduledFor[11:16], d.Task.NextRun[11:16])
@@ -133,12 +136,12 @@ func TestATaskNeverOverlapsItself(t *testing.T) {
 		d := f.next(f.connect(4))
 		f.restart()
 		runner := f.connect(4, d.ID)
-		equal(t, "the summary", must(f.Summary()), Summary{Stored: 1, Runners: 1, Running: 1})
+		equal(t, "the summary", f.gauges(), "stored 1, running 1, runners 1")
 		f.do("family", scheduling("b", "once", "2000-01-01T00:05:00", ""))
 		equal(t, "what runs meanwhile", f.next(runner).Task.ID, "b")
 
 		runner.Close()
-		equal(t, "the summary once it left", must(f.Summary()).Uncertain, 2)
+		equal(t, "the summary once it left", f.gauges(), "stored 2, due 1, UNCERTAIN 2")
 		events := coretest.Events(t, f.config, audit.Filter{Kind: audit.KindDispatch})
 		equal(t, "the last record", events[len(events)-1].Verdict, audit.Uncertain)
 		equal(t, "the run that waited", f.next(f.connect(4)).ScheduledFor, "2000-01-01T00:02:00.000Z")
@@ -230,11 +233,11 @@ func TestAClockThatRanAheadLosesAndRepeatsNothing(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		f.do("family", daily("cron"))
 		f.do("family", scheduling("interval", "interval", "3600000", ""))
-		// What dispatching both leaves while the clock shows 1 March.
+		f.do("family", daily("held"))
+		f.sql("UPDATE tasks SET timezone = 'Mars/Olympus' WHERE id = 'held'")
+		// What dispatching them leaves while the clock shows 1 March.
 		f.sql("UPDATE tasks SET spent_until = due_at, next_run = '2000-03-01T09:00:00.000Z', due_at = 951901200000")
-		f.mu.Lock()
-		f.clockReached = 951868800000
-		f.mu.Unlock()
+		f.sql("UPDATE settings SET value = '2000-03-01T00:00:00.000Z' WHERE name = ?", clockSetting)
 		awaitUpkeep()
 		equal(t, "cron", f.task("cron").NextRun, "2000-01-02T09:00:00.000Z")
 		equal(t, "interval", f.task("interval").NextRun, "2000-01-01T02:00:00.000Z")
@@ -300,5 +303,57 @@ func TestGroupsTakeTurns(t *testing.T) {
 		f.ok(f.Report(take(one).ID, true, ""))
 		take(one)
 		equal(t, "while family has more running", fmt.Sprint(order[5:]), "[g2 g3]")
+	})
+}
+
+func TestARevocationStopsADispatchThatWaitsForTheDatabase(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		revoke  func(*fixture) error
+		revoked func(*fixture) bool
+	}{
+		"pause": {
+			func(f *fixture) error { return f.core.Pause.Set(true) },
+			func(f *fixture) bool { return f.core.Pause.Check() != nil },
+		},
+		"removal": {
+			func(f *fixture) error { return f.core.Groups.Remove("family") },
+			func(f *fixture) bool { return f.core.Groups.ByFolder("family") == nil },
+		},
+	} {
+		f := newFixture(t)
+		f.do("family", overdue("a"))
+		var revoking sync.WaitGroup
+		var dispatches []Dispatch
+		f.mu.Lock()
+		f.ok(f.transact(func(b *batch) (err error) {
+			revoking.Go(func() { equal(t, name, c.revoke(f), nil) })
+			for !c.revoked(f) {
+				time.Sleep(time.Millisecond)
+			}
+			dispatches, err = b.dispatchAll([]string{"a"})
+			return err
+		}))
+		f.mu.Unlock()
+		revoking.Wait()
+		equal(t, "the dispatches after a "+name, len(dispatches), 0)
+	}
+}
+
+func TestATaskThatStopsParsingIsHeldUntilItIsMended(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		f.do("family", scheduling("lost", "cron", "0 1 * * *", "UTC"))
+		f.do("family", scheduling("good", "cron", "0 2 * * *", "UTC"))
+		f.sql("UPDATE tasks SET timezone = 'Mars/Olympus' WHERE id = 'lost'")
+		runner := f.connect(1)
+		d := f.next(runner)
+		equal(t, "what runs", d.Task.ID, "good")
+		f.ok(f.Report(d.ID, true, ""))
+		equal(t, "the findings", len(f.Health().Findings), 2)
+
+		f.refused("family", Operation{Verb: Update, TaskID: "lost", Value: new("0 3 * * *")}, refusal.InvalidTimezone)
+		f.do("family", Operation{Verb: Update, TaskID: "lost", Value: new("0 3 * * *"), Zone: new("UTC")})
+		equal(t, "the findings once it is mended", len(f.Health().Findings), 1)
+		equal(t, "what runs then", f.next(runner).Task.ID, "lost")
 	})
 }

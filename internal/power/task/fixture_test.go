@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -194,8 +195,8 @@ func (f *fixture) connect(places int, busyWith ...string) *Runner {
 }
 
 // within returns what the runner is given before the fake clock has moved that far.
-func within(r *Runner, patience time.Duration) []Dispatch {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+func within(r *Runner, timeout time.Duration) []Dispatch {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	dispatches, _ := r.Next(ctx)
 	return dispatches
@@ -210,14 +211,25 @@ func (f *fixture) next(r *Runner) Dispatch {
 	return dispatches[0]
 }
 
-func (f *fixture) nothingFor(r *Runner, patience time.Duration) {
+func (f *fixture) nothingFor(r *Runner, timeout time.Duration) {
 	f.t.Helper()
-	for _, d := range within(r, patience) {
+	for _, d := range within(r, timeout) {
 		f.t.Errorf("%s was dispatched for %s", d.Task.ID, d.ScheduledFor)
 	}
 }
 
 func awaitUpkeep() {
-	time.Sleep(upkeepEvery)
+	time.Sleep(upkeepInterval)
 	synctest.Wait()
+}
+
+// gauges lists the health gauges that are not zero.
+func (f *fixture) gauges() string {
+	var shown []string
+	for _, gauge := range f.Health().Gauges {
+		if gauge.Value != 0 {
+			shown = append(shown, gauge.Label+" "+strconv.Itoa(gauge.Value))
+		}
+	}
+	return strings.Join(shown, ", ")
 }

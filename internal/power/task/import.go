@@ -3,6 +3,7 @@ package task
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
@@ -30,7 +31,7 @@ type Imported struct {
 	Due bool
 }
 
-// ImportOptions makes an import a rehearsal.
+// ImportOptions can make an import a dry run.
 type ImportOptions struct {
 	DryRun bool
 	// Planned has the JID of each folder that a dry run takes to be registered.
@@ -47,11 +48,12 @@ func (s *Scheduler) Import(rows []Foreign, options ImportOptions) ([]Imported, e
 	defer s.mu.Unlock()
 	err := s.transact(func(b *batch) error {
 		for i := range rows {
-			var err error
-			if results[i], err = b.importRow(&rows[i], options); isFault(err) {
+			result, err := b.importRow(&rows[i], options)
+			if isFault(err) {
 				return err
 			}
-			results[i].Refusal = err
+			result.Refusal = err
+			results[i] = result
 		}
 		if options.DryRun {
 			return errDryRun
@@ -65,7 +67,8 @@ func (s *Scheduler) Import(rows []Foreign, options ImportOptions) ([]Imported, e
 }
 
 func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported, err error) {
-	if _, result.Repeat, err = state.Value[int64](b.Tx, "SELECT 1 FROM imported_tasks WHERE id = ?", row.ID); result.Repeat || err != nil {
+	_, result.Repeat, err = state.Value[int](b.Tx, "SELECT 1 FROM imported_tasks WHERE id = ?", row.ID)
+	if result.Repeat || err != nil {
 		return result, err
 	}
 	t := new(row.Task)
@@ -76,25 +79,31 @@ func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported,
 		return result, refusal.InvalidRequest.Errorf("the author's %w", err)
 	}
 	if t.AuthorTier == t.Owner.Tier {
-		t.writtenBy(t.Owner)
+		t.addAuthor(t.Owner)
 	}
-	if err := t.checkRetained(); err != nil {
+	if err := b.checkRetained(t); err != nil {
 		return result, err
 	}
-	if err := b.checkVacant(t.ID); err != nil {
+	if err := b.checkStorable(t); err != nil {
 		return result, err
 	}
 	if t.Status == Completed {
 		t.spentUntil = t.due()
 	}
-	if err := b.storeImported(t, options.DryRun); err != nil {
+	if _, err := b.Exec("INSERT INTO imported_tasks VALUES (?)", t.ID); err != nil {
 		return result, err
+	}
+	b.addEffect(t, audit.Event{Kind: audit.KindTask, Action: "import", By: audit.ByOwner})
+	if options.DryRun {
+		b.resize(t, t.size()) // counts toward the limits; its group may not be in the database yet
+	} else {
+		err = b.save(t)
 	}
 	_, notCurrent := schedule.Parse(t.Type, t.Value, t.Zone)
 	return Imported{
 		Historical: notCurrent != nil || t.Status == Cancelled,
 		Due:        t.Status == Active && t.NextRun != "" && !t.due().After(b.now),
-	}, nil
+	}, err
 }
 
 func (b *batch) importOwner(row *Foreign, options ImportOptions) (*group.Group, error) {
@@ -106,35 +115,23 @@ func (b *batch) importOwner(row *Foreign, options ImportOptions) (*group.Group, 
 	case owner == nil:
 		return nil, refusal.UnknownGroup.Errorf("no group is registered for folder %.64q", row.Folder)
 	case row.JID != "" && row.JID != owner.JID:
-		return nil, refusal.UnknownGroup.Errorf("it is for the chat %.256q, but folder %s is registered to %s", row.JID, owner.Folder, owner.JID)
+		return nil, refusal.UnknownGroup.Errorf("it is for the chat %.256q, but folder %s is registered to %s",
+			row.JID, owner.Folder, owner.JID)
 	}
 	return owner, nil
 }
 
 // checkRetained refuses what would make a reader hold the whole snapshot.
-func (t *Task) checkRetained() error {
+func (b *batch) checkRetained(t *Task) error {
 	if !slices.Contains([]Status{Active, Paused, Completed, Cancelled}, t.Status) {
 		return refusal.InvalidRequest.Errorf("status %.40q is not active, paused, completed or cancelled", t.Status)
 	}
 	if t.NextRun != "" && t.due().IsZero() {
 		return refusal.InvalidRequest.Errorf("next run %.64q is not an RFC 3339 time", t.NextRun)
 	}
-	_, err := t.schedule()
+	owner, err := ownerZone(b.Tx, time.UTC)
+	if err == nil {
+		_, err = t.schedule(owner)
+	}
 	return err
-}
-
-func (b *batch) storeImported(t *Task, dryRun bool) error {
-	row, err := b.vet(t)
-	if err != nil {
-		return err
-	}
-	if _, err := b.Exec("INSERT INTO imported_tasks VALUES (?)", t.ID); err != nil {
-		return err
-	}
-	if dryRun {
-		b.views.Add(t.Owner, row) // for the limits; its group may not be in the database yet
-		return nil
-	}
-	b.intend(t, audit.Event{Kind: audit.KindTask, Action: "import", By: audit.ByOwner})
-	return b.saveRow(t, row)
 }

@@ -52,14 +52,14 @@ func TestAnIDImportsOnceEver(t *testing.T) {
 		planned := row
 		planned.ID, planned.Folder = "planned", "later"
 		rows := []Foreign{row, row, planned}
-		rehearsal := must(f.Import(rows, ImportOptions{DryRun: true, Planned: map[string]string{"later": "jid"}}))
-		equal(t, "the dry run", [3]Imported(rehearsal), [3]Imported{{}, {Repeat: true}, {}})
+		dryRun := must(f.Import(rows, ImportOptions{DryRun: true, Planned: map[string]string{"later": "jid"}}))
+		equal(t, "the dry run", [3]Imported(dryRun), [3]Imported{{}, {Repeat: true}, {}})
 		equal(t, "the tasks after it", len(must(f.List(""))), 0)
 		f.try("main", Operation{Verb: Cancel, TaskID: "a"})
 		equal(t, "main's view after it", f.sees("main"), "")
 
 		results := must(f.Import(rows, ImportOptions{Planned: map[string]string{"later": "jid"}}))
-		equal(t, "the import", [2]Imported(results), [2]Imported(rehearsal))
+		equal(t, "the import", [2]Imported(results), [2]Imported(dryRun))
 		equal(t, "the row without a group", refusal.CodeOf(results[2].Refusal), refusal.UnknownGroup)
 		f.setTier("family", group.Untrusted)
 		equal(t, "its tier once its group lost trust", f.task("a").AuthorTier, group.Untrusted)

@@ -3,8 +3,8 @@ package task
 import (
 	"cmp"
 	"crypto/sha256"
+	"database/sql"
 	"fmt"
-	"time"
 
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -51,10 +51,9 @@ func (b *batch) apply(caller *group.Group, requestID string, op *Operation) (t *
 	if t, err = b.get(op.TaskID); err != nil {
 		return nil, false, err
 	}
-	if err := authorize(caller, t.Owner); err != nil {
-		return nil, false, err
-	}
 	switch {
+	case caller.ID != t.Owner.ID && caller.Tier != group.Main:
+		return nil, false, refusal.Denied.Errorf("only main may act on the tasks of %s", t.Owner.Folder)
 	case op.Verb == Cancel:
 		return t, true, b.delete(t)
 	case t.Status == Cancelled:
@@ -71,13 +70,6 @@ func (b *batch) apply(caller *group.Group, requestID string, op *Operation) (t *
 	return t, true, b.save(t)
 }
 
-func authorize(caller, owner *group.Group) error {
-	if caller.ID != owner.ID && caller.Tier != group.Main {
-		return refusal.Denied.Errorf("only main may act on the tasks of %s", owner.Folder)
-	}
-	return nil
-}
-
 func (b *batch) create(caller *group.Group, requestID string, op *Operation) (*Task, error) {
 	owner, err := b.target(caller, op.TargetJID)
 	if err != nil {
@@ -91,10 +83,10 @@ func (b *batch) create(caller *group.Group, requestID string, op *Operation) (*T
 	if err := b.plan(t); err != nil {
 		return nil, err
 	}
-	if err := b.checkVacant(t.ID); err != nil {
+	if err := b.checkStorable(t); err != nil {
 		return nil, err
 	}
-	return t, b.saveChecked(t)
+	return t, b.save(t)
 }
 
 func deriveID(caller *group.Group, requestID string) string {
@@ -122,8 +114,8 @@ func (b *batch) update(caller *group.Group, t *Task, op *Operation) error {
 	before := *t
 	edit(caller, t, op)
 	if op.Zone == nil && t.Zone != "" && (t.Type != before.Type || t.Value != before.Value) {
-		// An interval, or a time with an offset, leaves the old zone nothing to do.
-		if _, err := schedule.Parse(t.Type, t.Value, t.Zone); refusal.CodeOf(err) == refusal.InvalidTimezone {
+		// An interval, or a time with an offset, takes no zone, so the old one is dropped.
+		if _, err := schedule.Parse(t.Type, t.Value, "UTC"); refusal.CodeOf(err) == refusal.InvalidTimezone {
 			t.Zone = ""
 		}
 	}
@@ -133,17 +125,22 @@ func (b *batch) update(caller *group.Group, t *Task, op *Operation) error {
 			return err
 		}
 		if t.Status == Completed {
-			t.Status, t.expiresAt = Active, time.Time{}
+			t.Status, t.expiresAt = Active, sql.NullInt64{}
 		}
 	}
-	return b.saveChecked(t)
+	if err := b.checkStorable(t); err != nil {
+		return err
+	}
+	return b.save(t)
 }
 
 func edit(author *group.Group, t *Task, op *Operation) {
 	if op.Prompt != nil || op.Script != nil {
-		t.writtenBy(author)
+		t.addAuthor(author)
 	}
-	for field, given := range map[*string]*string{&t.Prompt: op.Prompt, &t.Script: op.Script, &t.Type: op.Type, &t.Value: op.Value, &t.Zone: op.Zone} {
+	for field, given := range map[*string]*string{
+		&t.Prompt: op.Prompt, &t.Script: op.Script, &t.Type: op.Type, &t.Value: op.Value, &t.Zone: op.Zone,
+	} {
 		if given != nil {
 			*field = *given
 		}
@@ -152,18 +149,24 @@ func edit(author *group.Group, t *Task, op *Operation) {
 
 // plan checks a schedule that was just given, and sets the task's next run.
 func (b *batch) plan(t *Task) error {
-	parsed, err := schedule.Parse(t.Type, t.Value, t.Zone)
+	if _, err := schedule.Parse(t.Type, t.Value, t.Zone); err != nil {
+		return err // unlike t.schedule, Parse refuses the historical forms
+	}
+	zones, err := b.zones()
 	if err != nil {
 		return err
 	}
-	if err := b.loadZones(b.Tx); err != nil {
+	parsed, err := t.schedule(zones.Owner)
+	if err != nil {
 		return err
 	}
-	due := parsed.First(t.after(b.now), b.zonesInForce)
+	due := parsed.First(t.after(b.now), zones)
 	if !due.After(t.spentUntil) {
-		return refusal.InvalidSchedule.Errorf("task %q already ran for %s, so its new time must be later", t.ID, schedule.Format(t.spentUntil))
+		return refusal.InvalidSchedule.Errorf("task %q already ran for %s, so its new time must be later",
+			t.ID, schedule.Format(t.spentUntil))
 	}
-	if t.setDue(due); t.NextRun == "" {
+	t.setDue(due)
+	if t.NextRun == "" {
 		return refusal.InvalidSchedule.Errorf("the schedule's next run falls outside the years that can be stored")
 	}
 	return nil

@@ -1,9 +1,14 @@
 package task
 
 import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -15,16 +20,16 @@ func (s *Scheduler) List(folder string) (tasks []*Task, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	err = s.core.DB.Read(func(tx *state.Tx) error {
-		return eachTask(tx, func(t *Task) error {
-			if _, running := s.running[t.LastRun.ID]; running {
-				t.LastRun.Outcome = Running
-			}
-			s.discountAuthors(t)
-			tasks = append(tasks, t)
-			return nil
-		}, "WHERE ?1 IN ('', g.folder) ORDER BY g.folder, seq", folder)
+	err = s.core.DB.Read(func(tx *state.Tx) (err error) {
+		tasks, err = find(tx, "WHERE ?1 IN ('', g.folder) ORDER BY g.folder, seq", folder)
+		return err
 	})
+	for _, t := range tasks {
+		if _, running := s.running[t.LastRun.ID]; running {
+			t.LastRun.Outcome = Running
+		}
+		t.lowerToAuthors(s.core.Groups)
+	}
 	return tasks, err
 }
 
@@ -37,46 +42,64 @@ func (s *Scheduler) Remove(id string) error {
 		if err != nil {
 			return err
 		}
-		b.intend(t, audit.Event{Kind: audit.KindTask, Action: string(Cancel), By: audit.ByOwner})
+		b.addEffect(t, audit.Event{Kind: audit.KindTask, Action: string(Cancel), By: audit.ByOwner})
 		return b.delete(t)
 	})
 }
 
-// Summary is the scheduler at a glance.
-type Summary struct {
-	Stored int
-	// Due counts the active tasks whose time has come, and DueSince is the
-	// earliest of those times, or zero.
-	Due      int
-	DueSince time.Time
-	Runners  int
-	Running  int
-	// Uncertain counts the tasks whose last dispatch was never reported.
-	Uncertain int
-}
-
-// Summary reads only indexes, so it suits a metrics scrape.
-func (s *Scheduler) Summary() (summary Summary, err error) {
+// Health implements gate.Power. In a running service it reads only indexes, so it suits a metrics scrape.
+func (s *Scheduler) Health() gate.Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	summary.Runners, summary.Running = len(s.runners), len(s.running)
-	err = s.core.DB.Read(func(tx *state.Tx) error {
-		var since int64
-		err := tx.Each(func(scan state.Scan) error { return scan(&summary.Stored, &summary.Due, &since) },
-			"SELECT (SELECT count(*) FROM tasks), count(*), coalesce(min(due_at), 0) FROM tasks WHERE due_at <= ?", time.Now().UnixMilli())
-		if summary.Due > 0 {
-			summary.DueSince = time.UnixMilli(since)
+	var stored, due int
+	var dueSince int64
+	var unreported []string
+	on, runners := s.gate.CheckOn() == nil, len(s.runners)
+	err := s.core.DB.Read(func(tx *state.Tx) error {
+		err := tx.Each(func(scan state.Scan) error { return scan(&stored, &due, &dueSince) },
+			"SELECT (SELECT count(*) FROM tasks), count(*), coalesce(min(due_at), 0) FROM tasks WHERE due_at <= ?",
+			time.Now().UnixMilli())
+		if err == nil {
+			unreported, err = state.Column[string](tx, "SELECT run_id FROM tasks WHERE run_outcome = 'uncertain'")
 		}
-		if err != nil {
-			return err
-		}
-		unreported, err := state.Column[string](tx, "SELECT run_id FROM tasks WHERE run_outcome = 'uncertain'")
-		for _, id := range unreported {
-			if _, running := s.running[id]; !running {
-				summary.Uncertain++
-			}
+		if err == nil && on && s.held == nil {
+			err = s.findHeld(tx)
 		}
 		return err
 	})
-	return summary, err
+	uncertain := len(slices.DeleteFunc(unreported, func(id string) bool { return s.running[id].runner != nil }))
+	health := gate.Health{Name: "Tasks", On: on, Unreadable: err, Gauges: []gate.Gauge{
+		{Name: "tasks", Label: "stored", Help: "Tasks that are stored.", Value: stored},
+		{Name: "due_tasks", Label: "due", Help: "Tasks that wait for a runner.", Value: due},
+		{Name: "running_tasks", Label: "running", Help: "Tasks that a runner has.", Value: len(s.running)},
+		{Name: "uncertain_runs", Label: "UNCERTAIN", Help: "Tasks whose last run was never reported.", Value: uncertain},
+		{Name: "runners", Label: "runners", Help: "Runners that are connected.", Value: runners},
+	}}
+
+	const startRunner = "Start one: authority tasks dispatch -- COMMAND, or a host plugin."
+	found := &health.Findings
+	switch {
+	case !on:
+		found.Add("tasks", gate.Off, "TASKS_ENABLED is not true", "")
+	case err != nil:
+		found.Add("tasks", gate.Fail, err, gate.StoresFix)
+	case runners == 0 && due > 0:
+		since := time.UnixMilli(dueSince).Format(time.RFC3339)
+		found.Add("tasks", gate.Fail, fmt.Sprintf("no runner is connected; due: %d, since %s", due, since), startRunner)
+	case uncertain > 0:
+		found.Add("tasks", gate.Warn, fmt.Sprintf("runs that were dispatched and never reported: %d", uncertain),
+			"See authority tasks list, and check what became of them. They are not run again.")
+	case runners == 0 && stored > 0:
+		found.Add("tasks", gate.Warn, fmt.Sprintf("no runner is connected; stored: %d", stored), startRunner)
+	default:
+		found.Add("tasks", gate.OK, fmt.Sprintf("stored: %d; runners: %d", stored, runners), "")
+	}
+	if held := slices.Sorted(maps.Keys(s.held)); len(held) > 0 {
+		found.Add("schedules", gate.Fail, fmt.Sprintf("held tasks: %d, such as %q: %v", len(held), held[0], s.held[held[0]]),
+			"Restore the time zone, have the task's group update its schedule, or run authority tasks cancel.")
+	}
+	return health
 }
+
+// Probe implements gate.Power. Tasks depend on nothing outside the stores.
+func (s *Scheduler) Probe(context.Context) gate.Findings { return nil }

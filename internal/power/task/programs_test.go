@@ -1,6 +1,7 @@
 package task_test
 
 import (
+	"database/sql"
 	"io"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -248,4 +250,35 @@ func TestATaskIsInTheSnapshotByTheTimeOfItsReply(t *testing.T) {
 	first := h.ReplyFile("family", h.Send("family", "c", ipc.CancelTask{TaskID: "a"}))
 	h.same(strings.Contains(string(first), `"outcome":"cancelled"`), true)
 	h.same(string(h.ReplyFile("family", h.Send("family", "c", ipc.CancelTask{TaskID: "a"}))), string(first))
+}
+
+func TestAScheduleThatStopsParsingHoldsOnlyItsOwnTask(t *testing.T) {
+	t.Parallel()
+	h := serve(t)
+	for _, id := range []string{"zone", "value", "local", "good"} {
+		h.scheduleDue(id)
+	}
+	h.authority.Stop()
+	db, err := sql.Open("sqlite", filepath.Join(h.DataDir, "authority", state.DatabaseFile))
+	expect.OK(t, err)
+	_, err = db.Exec(`UPDATE tasks SET schedule_value = '2020-01-01T00:00:00', timezone = 'Mars/Olympus' WHERE id = 'zone';
+		UPDATE tasks SET schedule_value = 'soon', timezone = 'local' WHERE id = 'value';
+		UPDATE tasks SET schedule_value = '2020-01-01T00:00:00', timezone = 'local' WHERE id = 'local';
+		INSERT INTO settings (name, value) VALUES ('timezone', 'Mars/Tharsis')`)
+	expect.OK(t, err, db.Close())
+	expect.Says(t, h.Try("doctor").Stdout, "held tasks: 3")
+
+	h.authority = h.Serve()
+	h.Start(h.Command("authority", "tasks", "dispatch", "--max-running", "1", "--", "true"))
+	h.awaitRuns("zone: value: local: good:succeeded")
+	expect.Says(t, h.Try("doctor").Stdout, "held tasks: 3")
+	expect.Says(t, h.Run("tasks", "list"), "Mars/Olympus")
+	expect.Says(t, h.read(h.IPCDir, "family", ipc.TaskSnapshot), "Mars/Olympus")
+
+	h.Run("timezone", "Asia/Tokyo")
+	h.awaitRuns("zone: value: local:succeeded good:succeeded")
+	h.Run("tasks", "cancel", "value")
+	expect.Says(t, h.Try("doctor").Stdout, `held tasks: 1, such as "zone": time zone "Mars/Olympus"`)
+	h.authority.Stop()
+	h.same(strings.Count(h.authority.Output(), "a task is held"), 3)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/audit"
@@ -16,28 +17,31 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
-// Scheduler holds the tasks. The database is their only copy, apart from the
-// encoded rows that the snapshots are written from.
+const (
+	upkeepInterval = 30 * time.Second
+	// KeepCompleted is how long a one-time task stays once its run is reported.
+	KeepCompleted = 24 * time.Hour
+)
+
+// Scheduler is the task power. The tasks themselves are in the database.
 type Scheduler struct {
 	core       *core.Core
+	gate       *gate.Gate
+	hostZone   func() (*time.Location, error)
 	background sync.WaitGroup
 	stop       context.CancelFunc
 
-	gate *gate.Gate
-
-	// mu guards all below, and every change.
+	// mu guards all below, and is held from a change's start until it is published.
 	mu      sync.Mutex
-	views   *snapshot.Writer // nil until load
+	views   *snapshot.Writer
 	ledger  ledger
 	runners map[*Runner]bool
 	running map[string]run // by dispatch id
-	// lastServed is the count of all dispatches as of each group's latest.
+	// held has, by task id, why a stored schedule cannot be read. It is nil until findHeld.
+	held map[string]error
+	// lastServed is the value that dispatched had after each group's latest dispatch.
 	lastServed map[group.ID]int64
 	dispatched int64
-	// clockReached is the stored reading of the wall clock, in milliseconds.
-	clockReached int64
-	// zonesInForce has no Host until zones is first asked.
-	zonesInForce schedule.Zones
 }
 
 // New returns the scheduler for an open data directory. It reads nothing yet.
@@ -47,10 +51,12 @@ func New(c *core.Core) *Scheduler {
 		off = errors.New("tasks are off; set TASKS_ENABLED=true and restart the authority")
 	}
 	s := &Scheduler{
-		core: c, stop: func() {}, gate: gate.New(c, audit.KindTask, off),
-		ledger: ledger{written: map[group.ID]int{}, unstored: map[requestKey]record{}}, runners: map[*Runner]bool{}, running: map[string]run{}, lastServed: map[group.ID]int64{},
+		core: c, gate: gate.New(c, audit.KindTask, off), stop: func() {}, views: snapshot.NewWriter(c),
+		hostZone: sync.OnceValues(func() (*time.Location, error) { return schedule.HostZone(c.Settings.Zone) }),
+		ledger:   ledger{written: map[group.ID]int{}, unstored: map[requestKey]record{}},
+		runners:  map[*Runner]bool{}, running: map[string]run{}, lastServed: map[group.ID]int64{},
 	}
-	c.Groups.Observe(s.regroup)
+	c.Groups.Observe(s.groupsChanged)
 	c.Pause.OnResume(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -59,98 +65,156 @@ func New(c *core.Core) *Scheduler {
 	return s
 }
 
-// Start publishes every snapshot, and does the upkeep until ctx ends.
+// Start publishes the snapshots, and does the upkeep until ctx ends.
 func (s *Scheduler) Start(ctx context.Context) error {
-	if !s.core.Settings.TasksEnabled {
+	if s.gate.CheckOn() != nil {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.core.DB.Read(s.loadZones); err != nil {
+	if _, err := s.hostZone(); err != nil {
 		return err
 	}
-	if err := s.load(); err != nil {
+	if err := s.core.DB.Read(s.findHeld); err != nil {
 		return err
 	}
-	s.views.TouchAll()
-	s.publish()
+	s.publish(s.views.Overdue)
 	ctx, s.stop = context.WithCancel(ctx)
-	s.background.Go(func() { s.keepUp(ctx) })
+	s.background.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(upkeepInterval):
+			}
+			if err := s.upkeep(); err != nil {
+				s.core.Logger.Error("task upkeep failed", "error", err)
+			}
+		}
+	})
 	return nil
 }
 
-// Close ends the upkeep, once no call is under way.
+// Close ends the upkeep.
 func (s *Scheduler) Close() {
 	s.stop()
 	s.background.Wait()
 }
 
-// load encodes every task's row, the first time that they are needed.
-func (s *Scheduler) load() error {
-	if s.views != nil {
-		return nil
-	}
-	views := snapshot.NewWriter(s.core.Stores.IPC, s.core.Groups, s.core.Logger)
-	err := s.core.DB.Read(func(tx *state.Tx) error {
-		if err := s.loadClock(tx); err != nil {
+// upkeep does what no request prompts. With nothing to do, it writes nothing.
+func (s *Scheduler) upkeep() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.publish(s.views.Overdue)
+	return s.transact(func(b *batch) error {
+		expired, err := find(b.Tx, "WHERE expires_at <= ?", b.now.UnixMilli())
+		if err != nil {
 			return err
 		}
-		return eachTask(tx, func(t *Task) error {
-			row, err := t.row()
-			views.Add(t.Owner, row)
-			return err
-		}, "ORDER BY seq")
+		for _, t := range expired {
+			b.addEffect(t, audit.Event{Kind: audit.KindTask, Action: "expire"})
+			if err := b.delete(t); err != nil {
+				return err
+			}
+		}
+		return b.rewindIfClockWentBack()
 	})
-	if err == nil {
-		views.Settle()
-		s.views = views
-	}
-	return err
 }
 
-// publish writes the views that changed and tells the runners. While tasks are
-// off, the snapshot files are the host's own.
-func (s *Scheduler) publish() {
-	if !s.core.Settings.TasksEnabled {
-		s.views.Settle()
-		return
+// batch is the changes that share one log sync, one commit and one publication.
+type batch struct {
+	*state.Tx
+	*Scheduler
+	now    time.Time
+	events []audit.Event
+	// callers has the folders that asked, whose snapshots are rewritten even if unchanged.
+	callers map[string]bool
+	// changed has, for each folder whose tasks changed, its usage as of now.
+	changed    map[string]snapshot.Usage
+	totalBytes int
+}
+
+// transact is the one way in which tasks change: work decides and writes, its
+// effects are made durable in the event log, then in the database, and then
+// shown in the snapshots. The caller holds s.mu.
+func (s *Scheduler) transact(work func(*batch) error) (err error) {
+	if err := s.core.Stores.Verify(); err != nil {
+		return err
 	}
-	s.views.Publish()
+	b := &batch{Scheduler: s, callers: map[string]bool{}, changed: map[string]snapshot.Usage{}}
+	if b.totalBytes, err = s.views.Load(); err != nil {
+		return err
+	}
+	err = s.core.DB.Change(func(tx *state.Tx) ([]audit.Event, error) {
+		b.Tx, b.now = tx, time.Now()
+		for _, receipt := range s.ledger.unstored {
+			if err := s.ledger.store(tx, receipt); err != nil {
+				return nil, err
+			}
+		}
+		if err := work(b); err != nil {
+			return nil, err
+		}
+		return b.events, b.noteClock()
+	})
+	if err != nil {
+		return err
+	}
+	clear(s.ledger.unstored)
+	for folder := range b.changed {
+		s.views.Invalidate(folder)
+	}
+	s.publish(func(g *group.Group) snapshot.Files {
+		_, changed := b.changed[g.Folder]
+		return snapshot.Files{Tasks: changed || b.callers[g.Folder] || g.Tier == group.Main && len(b.changed) > 0}
+	})
+	return nil
+}
+
+// addEffect adds the record of an effect on t.
+func (b *batch) addEffect(t *Task, event audit.Event) {
+	event.Effect, event.Group, event.JID, event.Subject = true, t.Owner.Folder, t.Owner.JID, t.ID
+	b.events = append(b.events, event)
+}
+
+// publish makes a change known: it writes the outdated snapshots, releases the
+// held tasks that are mended or gone, and wakes the runners.
+func (s *Scheduler) publish(outdated func(*group.Group) snapshot.Files) {
+	if s.gate.CheckOn() != nil {
+		return // while tasks are off, the snapshot files are the host's own
+	}
+	s.views.Publish(outdated, time.Now())
+	if len(s.held) > 0 {
+		_ = s.core.DB.Read(s.findHeld) // if this fails, they stay held until the next upkeep
+	}
 	s.wakeRunners()
 }
 
-func (s *Scheduler) regroup(changes []group.Change) error {
+func (s *Scheduler) groupsChanged(changes []group.Change) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	enabled := s.core.Settings.TasksEnabled
-	if s.views == nil && !enabled {
-		return nil
-	}
-	if err := s.load(); err != nil {
-		return err
-	}
-	s.views.Regroup(group.Change{})
+	changed, anyRemoved := map[string]bool{}, false
 	for _, change := range changes {
-		s.views.Regroup(change)
-		if change.After == nil {
-			delete(s.ledger.written, change.Before.ID)
-			delete(s.lastServed, change.Before.ID)
+		if change.After != nil {
+			changed[change.After.Folder] = true
+			continue
 		}
+		anyRemoved = true
+		s.views.Forget(change.Before.Folder)
+		delete(s.ledger.written, change.Before.ID)
+		delete(s.lastServed, change.Before.ID)
 	}
-	s.publish()
+	s.publish(func(g *group.Group) snapshot.Files {
+		isMain := g.Tier == group.Main
+		return snapshot.Files{Tasks: changed[g.Folder] || isMain && anyRemoved, Groups: changed[g.Folder] || isMain}
+	})
 	return nil
 }
 
 // Snapshot publishes the caller's two snapshots afresh and returns their bytes.
-func (s *Scheduler) Snapshot(folder string) (tasks, groups []byte, err error) {
+func (s *Scheduler) Snapshot(folder string) (snapshot.Contents, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	call := s.gate.Begin(gate.Request{Folder: folder}, "snapshot")
-	both, err := gate.Read(call, func() (both [2][]byte, err error) {
-		if err = s.load(); err == nil {
-			both[0], both[1], err = s.views.Refresh(call.Caller)
-		}
-		return both, err
-	})
-	return both[0], both[1], err
+	return gate.Read(call, func() (snapshot.Contents, error) { return s.views.Refresh(call.Caller) })
 }

@@ -7,105 +7,125 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/power/task/snapshot"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-// A task is read with its group's row, which is the truth inside a transaction:
-// the registry learns of a change only after its commit.
-const selectTasks = `SELECT t.id, g.id, g.folder, g.jid, g.tier, prompt, script, schedule_type, schedule_value, timezone,
-	context_mode, status, next_run, continuation, author_tier, authors, spent_until, expires_at, run_id, run_outcome, run_detail
-	FROM tasks t CROSS JOIN groups g ON g.id = t.group_id `
+// Limits on what is stored. Bytes are those of the tasks' snapshot records.
+const (
+	MaxGroupTasks = 2000
+	MaxGroupBytes = 8 << 20
+	MaxTotalBytes = 128 << 20
+)
 
-// eachTask visits the tasks that the constant clause selects.
-func eachTask(tx *state.Tx, visit func(*Task) error, clause string, args ...any) error {
-	return tx.Each(func(scan state.Scan) error {
+const (
+	selectTasks = `SELECT t.id, g.id, g.folder, g.jid, prompt, script, schedule_type, schedule_value, timezone,
+		context_mode, status, next_run, continuation, author_tier, authors, spent_until, expires_at,
+		coalesce(run_id, ''), run_outcome, run_detail FROM tasks t CROSS JOIN groups g ON g.id = t.group_id `
+	insertTask = `INSERT INTO tasks (prompt, script, schedule_type, schedule_value, timezone, status, next_run, due_at,
+		expires_at, spent_until, author_tier, authors, run_id, run_outcome, run_detail, id, group_id, context_mode,
+		continuation) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?)`
+	updateTask = `UPDATE tasks SET prompt = ?, script = ?, schedule_type = ?, schedule_value = ?, timezone = ?,
+		status = ?, next_run = ?, due_at = ?, expires_at = ?, spent_until = ?, author_tier = ?, authors = ?,
+		run_id = nullif(?, ''), run_outcome = ?, run_detail = ? WHERE id = ?`
+)
+
+// find returns the tasks that the constant clause selects. Each Owner has only
+// its ID, folder and chat, and so the lowest tier.
+func find(tx *state.Tx, clause string, args ...any) (tasks []*Task, err error) {
+	err = tx.Each(func(scan state.Scan) error {
 		t := &Task{Owner: &group.Group{}}
-		var tier, authorTier, authors string
+		var authorTier, authors string
 		var spentUntil int64
-		var expiresAt sql.NullInt64
-		var runID sql.NullString
-		err := scan(&t.ID, &t.Owner.ID, &t.Owner.Folder, &t.Owner.JID, &tier, &t.Prompt, &t.Script, &t.Type, &t.Value, &t.Zone,
-			&t.Context, &t.Status, &t.NextRun, &t.Continuation, &authorTier, &authors, &spentUntil, &expiresAt,
-			&runID, &t.LastRun.Outcome, &t.LastRun.Detail)
-		if err != nil {
-			return err
-		}
-		// What is not a tier parses as the lowest.
-		t.Owner.Tier, _ = group.ParseTier(tier)
-		t.AuthorTier, _ = group.ParseTier(authorTier)
-		t.authors, t.spentUntil, t.LastRun.ID = strings.Fields(authors), time.UnixMilli(spentUntil).UTC(), runID.String
-		if expiresAt.Valid {
-			t.expiresAt = time.UnixMilli(expiresAt.Int64)
-		}
-		return visit(t)
-	}, selectTasks+clause, args...)
-}
-
-// find returns the selected tasks, ready to be changed and saved.
-func (b *batch) find(clause string, args ...any) (tasks []*Task, err error) {
-	err = eachTask(b.Tx, func(t *Task) error {
-		row, err := t.row()
-		t.size, tasks = row.Size(), append(tasks, t)
+		err := scan(&t.ID, &t.Owner.ID, &t.Owner.Folder, &t.Owner.JID, &t.Prompt, &t.Script, &t.Type, &t.Value, &t.Zone,
+			&t.Context, &t.Status, &t.NextRun, &t.Continuation, &authorTier, &authors, &spentUntil, &t.expiresAt,
+			&t.LastRun.ID, &t.LastRun.Outcome, &t.LastRun.Detail)
+		t.AuthorTier, _ = group.ParseTier(authorTier) // what is not a tier parses as the lowest
+		t.authors, t.spentUntil, t.storedSize = strings.Fields(authors), time.UnixMilli(spentUntil).UTC(), t.size()
+		tasks = append(tasks, t)
 		return err
-	}, clause, args...)
+	}, selectTasks+clause, args...)
 	return tasks, err
 }
 
 // get returns the task with that id.
 func (b *batch) get(id string) (*Task, error) {
-	if !isName(id) {
-		return nil, errTaskID
-	}
-	tasks, err := b.find("WHERE t.id = ?", id)
+	tasks, err := find(b.Tx, "WHERE t.id = ?", id)
 	if err != nil {
 		return nil, err
 	}
 	if len(tasks) == 0 {
-		return nil, refusal.TaskNotFound.Errorf("no task has the id %q", id)
+		return nil, refusal.TaskNotFound.Errorf("no task has the id %.256q", id)
 	}
 	return tasks[0], nil
 }
 
-// checkVacant refuses an id that any group's task has.
-func (b *batch) checkVacant(id string) error {
-	_, taken, err := state.Value[int64](b.Tx, "SELECT 1 FROM tasks WHERE id = ?", id)
-	if taken {
-		return refusal.TaskExists.Errorf("a task with the id %q exists", id)
+// checkStorable refuses a task that someone has just given or edited if it is
+// malformed, takes another's id, or grows past what its group or the host may hold.
+func (b *batch) checkStorable(t *Task) error {
+	if err := t.check(); err != nil {
+		return err
 	}
+	isNew, usage, growth := t.storedSize == 0, b.usage(t.Owner.Folder), t.size()-t.storedSize
+	_, exists, err := state.Value[int](b.Tx, "SELECT 1 FROM tasks WHERE id = ?", t.ID)
+	switch {
+	case err != nil || growth <= 0:
+		return err
+	case isNew && exists:
+		return refusal.TaskExists.Errorf("a task with the id %q exists", t.ID)
+	case isNew && usage.Tasks >= MaxGroupTasks:
+		return refusal.TaskLimit.Errorf("%s has %d tasks, which is the limit", t.Owner.Folder, usage.Tasks)
+	case usage.Bytes+growth > MaxGroupBytes:
+		return refusal.TaskLimit.Errorf("the tasks of %s would take more than %d bytes", t.Owner.Folder, MaxGroupBytes)
+	case b.totalBytes+growth > MaxTotalBytes:
+		return refusal.TaskLimit.Errorf("the tasks of all groups would take more than %d bytes", MaxTotalBytes)
+	}
+	return nil
+}
+
+func (b *batch) usage(folder string) snapshot.Usage {
+	if usage, changed := b.changed[folder]; changed {
+		return usage
+	}
+	return b.views.Usage(folder)
+}
+
+// resize counts a change to t's snapshot record, whose size is 0 while there is none.
+func (b *batch) resize(t *Task, size int) {
+	usage := b.usage(t.Owner.Folder)
+	if t.storedSize == 0 {
+		usage.Tasks++
+	} else if size == 0 {
+		usage.Tasks--
+	}
+	usage.Bytes += size - t.storedSize
+	b.totalBytes += size - t.storedSize
+	b.changed[t.Owner.Folder], t.storedSize = usage, size
+}
+
+// save stores a new or changed task, and has its snapshots rewritten.
+func (b *batch) save(t *Task) error {
+	err := b.writeRow(t)
+	b.resize(t, t.size())
 	return err
 }
 
-const (
-	insertTask = `INSERT INTO tasks (prompt, script, schedule_type, schedule_value, timezone, status, next_run, due_at, expires_at,
-		spent_until, author_tier, authors, run_id, run_outcome, run_detail, id, group_id, context_mode, continuation)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
-	updateTask = `UPDATE tasks SET prompt = ?, script = ?, schedule_type = ?, schedule_value = ?, timezone = ?, status = ?,
-		next_run = ?, due_at = ?, expires_at = ?, spent_until = ?, author_tier = ?, authors = ?, run_id = ?, run_outcome = ?,
-		run_detail = ? WHERE id = ?`
-)
-
-// store writes the task's row in the database, and leaves the snapshots alone.
-func (b *batch) store(t *Task) (err error) {
-	var dueAt time.Time
-	if t.Status == Active {
-		dueAt = t.due()
+// writeRow is save for a change that no snapshot shows.
+func (b *batch) writeRow(t *Task) error {
+	dueAt := sql.NullInt64{Int64: t.due().UnixMilli(), Valid: t.Status == Active && !t.due().IsZero()}
+	statement, values := updateTask, []any{
+		t.Prompt, t.Script, t.Type, t.Value, t.Zone, t.Status, t.NextRun, dueAt, t.expiresAt, t.spentUntil.UnixMilli(),
+		t.AuthorTier.String(), strings.Join(t.authors, " "), t.LastRun.ID, t.LastRun.Outcome, t.LastRun.Detail, t.ID,
 	}
-	values := []any{
-		t.Prompt, t.Script, t.Type, t.Value, t.Zone, string(t.Status), t.NextRun, millisOrNull(dueAt), millisOrNull(t.expiresAt),
-		t.spentUntil.UnixMilli(), t.AuthorTier.String(), strings.Join(t.authors, " "),
-		sql.NullString{String: t.LastRun.ID, Valid: t.LastRun.ID != ""}, string(t.LastRun.Outcome), t.LastRun.Detail, t.ID,
+	if t.storedSize == 0 {
+		statement, values = insertTask, append(values, t.Owner.ID, t.Context, t.Continuation)
 	}
-	if t.size == 0 {
-		_, err = b.Exec(insertTask, append(values, int64(t.Owner.ID), t.Context, t.Continuation)...)
-	} else {
-		_, err = b.Exec(updateTask, values...)
-	}
+	_, err := b.Exec(statement, values...)
 	return err
 }
 
-func millisOrNull(t time.Time) any {
-	if t.IsZero() {
-		return nil
-	}
-	return t.UnixMilli()
+func (b *batch) delete(t *Task) error {
+	_, err := b.Exec("DELETE FROM tasks WHERE id = ?", t.ID)
+	b.resize(t, 0)
+	return err
 }

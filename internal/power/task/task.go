@@ -1,6 +1,10 @@
 package task
 
 import (
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -48,12 +52,12 @@ type Task struct {
 	AuthorTier group.Tier
 	LastRun    Run
 
-	authors []string // their signatures
+	authors []string // each an authorKey
 	// spentUntil is the latest due time that was handed out. Due times only
 	// rise, so no edit and no clock can have one handed out twice.
 	spentUntil time.Time
-	expiresAt  time.Time
-	size       int // of its row in the snapshots as they stand, or 0
+	expiresAt  sql.NullInt64 // in Unix milliseconds
+	storedSize int           // its size when it was last saved, or 0 if it is new
 }
 
 // Run is a task's last dispatch. Its ID is empty if there was none.
@@ -66,7 +70,7 @@ type Run struct {
 // RunOutcome is what is known of a dispatch.
 type RunOutcome string
 
-// The outcomes. Running is never stored, since a crash would make it a lie.
+// The outcomes. Running is never stored, since it would outlast a crash.
 const (
 	Running    RunOutcome = "running"
 	Succeeded  RunOutcome = "succeeded"
@@ -91,10 +95,6 @@ func (t *Task) setDue(at time.Time) {
 	}
 }
 
-func (t *Task) schedule() (schedule.Schedule, error) {
-	return schedule.ParseRetained(t.Type, t.Value, t.Zone)
-}
-
 // after is the instant that the task's next due time must follow.
 func (t *Task) after(now time.Time) time.Time {
 	if t.spentUntil.After(now) {
@@ -109,7 +109,8 @@ func (t *Task) check() error {
 	case !isName(t.ID):
 		return errTaskID
 	case len(t.Prompt) > MaxTextBytes || len(t.Script) > MaxTextBytes:
-		return refusal.TooLarge.Errorf("the prompt is %d bytes and the script %d; the limit for each is %d", len(t.Prompt), len(t.Script), MaxTextBytes)
+		return refusal.TooLarge.Errorf("the prompt is %d bytes and the script %d; the limit for each is %d",
+			len(t.Prompt), len(t.Script), MaxTextBytes)
 	case t.Prompt == "":
 		return refusal.InvalidRequest.Errorf("the prompt is empty")
 	case !utf8.ValidString(t.Prompt) || !utf8.ValidString(t.Script):
@@ -128,10 +129,34 @@ func isName(text string) bool {
 	return text != "" && len(text) <= MaxIDBytes && text == printable.Line(text)
 }
 
-func (t *Task) row() (snapshot.Row, error) {
-	return snapshot.Encode(snapshot.Task{
+// size is how many bytes the task adds to a snapshot.
+func (t *Task) size() int {
+	return len(snapshot.Task{
 		ID: t.ID, Folder: t.Owner.Folder, Prompt: t.Prompt, Script: snapshot.Nullable(t.Script),
 		Type: t.Type, Value: t.Value, Zone: snapshot.Nullable(t.Zone),
 		Context: t.Context, Status: string(t.Status), NextRun: snapshot.Nullable(t.NextRun),
-	})
+	}.Append(nil))
+}
+
+// authorKey names one registration of a group, which a folder alone does not.
+func authorKey(g *group.Group) string { return fmt.Sprintf("%s#%d", g.Folder, g.ID) }
+
+func (t *Task) addAuthor(author *group.Group) {
+	t.AuthorTier = min(t.AuthorTier, author.Tier)
+	if key := authorKey(author); !slices.Contains(t.authors, key) {
+		t.authors = append(t.authors, key)
+	}
+}
+
+// lowerToAuthors lowers AuthorTier if the owner now trusts one of the authors
+// less than when it wrote. One that was removed is not trusted at all.
+func (t *Task) lowerToAuthors(groups *group.Registry) {
+	for _, key := range t.authors {
+		folder, _, _ := strings.Cut(key, "#")
+		tier := group.Untrusted
+		if author := groups.ByFolder(folder); author != nil && authorKey(author) == key {
+			tier = author.Tier
+		}
+		t.AuthorTier = min(t.AuthorTier, tier)
+	}
 }

@@ -69,13 +69,13 @@ func TestVisibilityFollowsTheTier(t *testing.T) {
 		equal(t, "main's view", f.sees("main"), "family garden main open ")
 		equal(t, "family's view", f.sees("family"), "family ")
 		hasNone("open")
-		_, _, err := f.Snapshot("open")
+		_, err := f.Snapshot("open")
 		equal(t, "an untrusted group's call", refusal.CodeOf(err), refusal.Denied)
 		for _, folder := range []string{"main", "family"} {
 			time.Sleep(time.Second)
-			tasks, groups, err := f.Snapshot(folder)
+			contents, err := f.Snapshot(folder)
 			f.ok(err)
-			equal(t, "the call's view", string(tasks)+string(groups), f.file(folder, ipc.TaskSnapshot)+f.file(folder, ipc.GroupSnapshot))
+			equal(t, "the call's view", string(contents.Tasks)+string(contents.Groups), f.file(folder, ipc.TaskSnapshot)+f.file(folder, ipc.GroupSnapshot))
 		}
 
 		f.setTier("open", group.Trusted)
@@ -171,7 +171,7 @@ func TestWhileTasksAreOffTheFilesAreTheHosts(t *testing.T) {
 		}
 		f.restart()
 		f.refused("family", daily("b"), refusal.Disabled)
-		_, _, err := f.Snapshot("family")
+		_, err := f.Snapshot("family")
 		equal(t, "Snapshot", refusal.CodeOf(err), refusal.Disabled)
 		_, err = f.Connect(1, nil)
 		equal(t, "a runner", refusal.CodeOf(err), refusal.Disabled)
@@ -195,7 +195,9 @@ func TestOwnerCommandsPublishWithoutAStart(t *testing.T) {
 		f.ok(f.core.Groups.Remove("garden"))
 		equal(t, "main's view", f.sees("main"), "a ")
 
+		f.shut()
 		f.config.Zone = "EST+5"
+		f.open()
 		equal(t, "a start with a nameless zone", refusal.CodeOf(f.Start(context.Background())), refusal.InvalidTimezone)
 	})
 }
@@ -213,9 +215,9 @@ func TestAViewThatCannotBeWrittenIsWithdrawn(t *testing.T) {
 
 func TestAQuietGroupsViewIsKeptFresh(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
-		time.Sleep(snapshot.MaxAge - 2*upkeepEvery)
+		time.Sleep(snapshot.MaxAge - 2*upkeepInterval)
 		awaitUpkeep()
-		equal(t, "the age before it is old", time.Since(f.view("family").GeneratedAt), snapshot.MaxAge-upkeepEvery)
+		equal(t, "the age before it is old", time.Since(f.view("family").GeneratedAt), snapshot.MaxAge-upkeepInterval)
 		f.ok(f.core.Groups.ReportChats(nil, true)) // which rewrites only main's other file
 		awaitUpkeep()
 		equal(t, "the ages after", time.Since(f.view("family").GeneratedAt)+time.Since(f.view("main").GeneratedAt), 0)

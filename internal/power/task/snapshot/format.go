@@ -1,6 +1,9 @@
 package snapshot
 
 import (
+	"bytes"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -19,6 +22,7 @@ const (
 
 // Task is one record of the task snapshot. An empty Script, Zone or NextRun is null.
 type Task struct {
+	Version int      `json:"schema_version"`
 	ID      string   `json:"id"`
 	Folder  string   `json:"groupFolder"`
 	Prompt  string   `json:"prompt"`
@@ -42,39 +46,22 @@ func (n Nullable) MarshalJSONTo(encoder *jsontext.Encoder) error {
 	return encoder.WriteToken(jsontext.String(string(n)))
 }
 
-// Row is a Task, encoded once for every view that shows it.
-type Row struct {
-	id      string
-	encoded []byte // after a separator
+// Append appends a separator and the task's record.
+func (t Task) Append(records []byte) []byte {
+	t.Version = taskVersion
+	// Only text that is not UTF-8 could fail, and one damaged row must not cost a group its snapshot.
+	encoded, _ := json.Marshal(&t, jsontext.AllowInvalidUTF8(true))
+	return append(append(records, ",\n"...), encoded...)
 }
 
-// separator comes before every row, and is cut from a view's first.
-const separator = ",\n"
-
-// Encode fails only for text that is not UTF-8.
-func Encode(t Task) (Row, error) {
-	encoded, err := json.Marshal(&struct {
-		Version int `json:"schema_version"`
-		Task
-	}{taskVersion, t})
-	return Row{id: t.ID, encoded: append([]byte(separator), encoded...)}, err
-}
-
-// Size is how many bytes the row adds to a snapshot.
-func (r Row) Size() int { return len(r.encoded) }
-
-// appendEnvelope wraps the rows of the views. A folder's name and a time need
-// no escaping.
-func appendEnvelope(out []byte, folder string, at time.Time, views ...*view) []byte {
-	out = append(out, `{"schema_version":3,"group_folder":"`+folder+`","generated_at":"`+schedule.Format(at)+
-		`","capabilities":{"floating_once":true,"floating_cron":true},"tasks":[`...)
-	skip := len(",")
-	for _, v := range views {
-		if len(v.encoded) > 0 {
-			out, skip = append(out, v.encoded[skip:]...), 0
-		}
+// encodeTasks joins lists of records into a snapshot. A folder's name and a time need no escaping.
+func encodeTasks(folder string, lists [][]byte, at time.Time) []byte {
+	head := fmt.Appendf(nil, `{"schema_version":%d,"group_folder":"%s","generated_at":"%s",`+
+		`"capabilities":{"floating_once":true,"floating_cron":true},"tasks":[`, taskVersion, folder, schedule.Format(at))
+	if first := slices.IndexFunc(lists, func(records []byte) bool { return len(records) > 0 }); first >= 0 {
+		lists[first] = lists[first][len(","):]
 	}
-	return append(out, "]}\n"...)
+	return bytes.Join(slices.Concat([][]byte{head}, lists, [][]byte{[]byte("]}\n")}), nil)
 }
 
 type groupRecord struct {
@@ -105,10 +92,12 @@ func encodeGroups(groups []*group.Group, chats []group.Chat, at time.Time) ([]by
 	for _, chat := range chats {
 		record := registered[chat.JID]
 		if record == nil {
-			records = append(records, groupRecord{Version: groupVersion, JID: chat.JID, Name: chat.Name, LastActivity: lastActivity(chat)})
+			records = append(records,
+				groupRecord{Version: groupVersion, JID: chat.JID, Name: chat.Name, LastActivity: lastActivity(chat)})
 			continue
 		}
-		if record.LastActivity = lastActivity(chat); record.Name == record.Folder && chat.Name != "" {
+		record.LastActivity = lastActivity(chat)
+		if record.Name == record.Folder && chat.Name != "" {
 			record.Name = chat.Name
 		}
 	}

@@ -4,196 +4,192 @@
 package snapshot
 
 import (
-	"cmp"
-	"log/slog"
-	"slices"
+	"errors"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
-
-// Writer holds every task's row and publishes the views that changed. It is
-// not safe for concurrent use. Changes are tentative until Publish or Settle.
-//
-// A view that cannot be written is withdrawn, since the old one may show too
-// much, and is tried again by TouchOverdue. That fails no caller, because the
-// change is stored.
-type Writer struct {
-	root     func() *heldfs.Dir
-	registry *group.Registry
-	logger   *slog.Logger
-
-	views      map[string]*view
-	ordered    []*view // by folder
-	stale      []*view
-	changed    bool // a row did, so main's view is stale too
-	totalBytes int
-	buffer     []byte
-}
-
-type view struct {
-	shelf
-	group *group.Group
-	stale files // those that need writing
-	// failed is set while it cannot be written, and writtenAt is when it last was.
-	failed    bool
-	writtenAt time.Time
-	// settled is the shelf to go back to, while it has tentative changes.
-	settled *shelf
-	// draft is the next task snapshot in dir, between Prepare and Publish.
-	draft *heldfs.Draft
-	dir   *heldfs.Dir
-}
-
-// files is a set of a group's two snapshots.
-type files uint8
 
 const (
-	taskFile files = 1 << iota
-	groupFile
-	bothFiles = taskFile | groupFile
+	// MaxAge is how long a task snapshot goes without being written. A reader
+	// trusts its list of capabilities for a day.
+	MaxAge = 6 * time.Hour
+	// maxScanned bounds the entries that a cluttered directory can make removeTemporaries read.
+	maxScanned = 256
 )
 
-// NewWriter returns a writer that knows the registered groups and no tasks.
-func NewWriter(root func() *heldfs.Dir, registry *group.Registry, logger *slog.Logger) *Writer {
-	w := &Writer{root: root, registry: registry, logger: logger, views: map[string]*view{}}
-	for _, g := range registry.All() {
-		w.viewOf(g)
-	}
-	return w
+// Writer publishes snapshots. It keeps each folder's encoded tasks, because
+// main's snapshot has them all and is rewritten at every change. It is not safe
+// for concurrent use, and only Usage may be called inside a transaction.
+type Writer struct {
+	core    *core.Core
+	encoded map[string]encodedTasks
+	// writtenAt is when each folder's task snapshot was last written. It is zero after a failure.
+	writtenAt map[string]time.Time
 }
 
-// viewOf also takes g as the group's present state.
-func (w *Writer) viewOf(g *group.Group) *view {
-	v := w.views[g.Folder]
-	if v == nil {
-		v = &view{}
-		w.views[g.Folder] = v
-		at, _ := slices.BinarySearchFunc(w.ordered, g.Folder, func(v *view, folder string) int { return cmp.Compare(v.group.Folder, folder) })
-		w.ordered = slices.Insert(w.ordered, at, v)
-	}
-	v.group = g
-	return v
+type encodedTasks struct {
+	count   int
+	records []byte // oldest first, each after a separator
 }
 
-// Usage is how many tasks the folder has, their bytes, and the bytes of all tasks.
-func (w *Writer) Usage(folder string) (tasks, bytes, totalBytes int) {
-	if v := w.views[folder]; v != nil {
-		tasks, bytes = len(v.rows), len(v.encoded)
-	}
-	return tasks, bytes, w.totalBytes
+// Files chooses among a group's two snapshots.
+type Files struct{ Tasks, Groups bool }
+
+// Contents is a group's two snapshots.
+type Contents struct{ Tasks, Groups []byte }
+
+// Usage is how many tasks a folder has, and the bytes of their records.
+type Usage struct{ Tasks, Bytes int }
+
+// NewWriter returns a writer that has read nothing yet.
+func NewWriter(c *core.Core) *Writer {
+	return &Writer{core: c, encoded: map[string]encodedTasks{}, writtenAt: map[string]time.Time{}}
 }
 
-// Add appends a new task of g.
-func (w *Writer) Add(g *group.Group, row Row) { w.edit(g, func(s *shelf) { s.add(row) }) }
+// Invalidate has the folder's tasks read again when they are next needed.
+func (w *Writer) Invalidate(folder string) { delete(w.encoded, folder) }
 
-// Replace puts row in the place of the task with its id.
-func (w *Writer) Replace(g *group.Group, row Row) { w.edit(g, func(s *shelf) { s.replace(row) }) }
-
-// Remove forgets a task of g.
-func (w *Writer) Remove(g *group.Group, id string) { w.edit(g, func(s *shelf) { s.remove(id) }) }
-
-func (w *Writer) edit(g *group.Group, change func(*shelf)) {
-	v := w.viewOf(g)
-	if v.settled == nil {
-		v.settled = &shelf{encoded: slices.Clone(v.encoded), rows: slices.Clone(v.rows)}
-	}
-	w.totalBytes -= len(v.encoded)
-	change(&v.shelf)
-	w.totalBytes += len(v.encoded)
-	if !w.changed {
-		w.changed = true
-		w.markMains(taskFile)
-	}
-	w.mark(v, taskFile)
+// Forget drops all that is known of a removed group.
+func (w *Writer) Forget(folder string) {
+	delete(w.encoded, folder)
+	delete(w.writtenAt, folder)
 }
 
-// Settle keeps the changes, and writes no more files for them.
-func (w *Writer) Settle() {
-	for _, v := range w.stale {
-		if v.dir != nil {
-			v.dir.Close()
+// Load reads whatever tasks are not encoded yet, and returns the bytes of all records.
+func (w *Writer) Load() (totalBytes int, err error) {
+	for _, g := range w.core.Groups.All() {
+		records, err := w.recordsOf(g)
+		if err != nil {
+			return 0, err
 		}
-		v.stale, v.settled, v.draft, v.dir = 0, nil, nil, nil
+		totalBytes += len(records)
 	}
-	w.stale, w.changed = w.stale[:0], false
+	return totalBytes, nil
 }
 
-// Revert takes back the tentative changes, if there are any.
-func (w *Writer) Revert() {
-	for _, v := range w.stale {
-		if v.draft != nil {
-			v.draft.Discard()
-		}
-		if v.settled != nil {
-			w.totalBytes += len(v.settled.encoded) - len(v.encoded)
-			v.shelf = *v.settled
-		}
-		if v.group.ID == 0 { // only a rehearsal knew this group
-			w.drop(v)
-		}
+// Usage is the folder's as of the last Load.
+func (w *Writer) Usage(folder string) Usage {
+	return Usage{Tasks: w.encoded[folder].count, Bytes: len(w.encoded[folder].records)}
+}
+
+func (w *Writer) recordsOf(g *group.Group) ([]byte, error) {
+	tasks, known := w.encoded[g.Folder]
+	if known {
+		return tasks.records, nil
 	}
-	w.Settle()
-}
-
-func (w *Writer) drop(gone *view) {
-	w.ordered = slices.DeleteFunc(w.ordered, func(v *view) bool { return v == gone })
-	delete(w.views, gone.group.Folder)
-}
-
-// Touch has g's task snapshot written again, changed or not.
-func (w *Writer) Touch(g *group.Group) { w.mark(w.viewOf(g), taskFile) }
-
-// TouchAll has every file written again, or removed.
-func (w *Writer) TouchAll() {
-	for _, v := range w.ordered {
-		w.mark(v, bothFiles)
+	err := w.core.DB.Read(func(tx *state.Tx) error {
+		return tx.Each(func(scan state.Scan) error {
+			t := Task{Folder: g.Folder}
+			err := scan(&t.ID, &t.Prompt, &t.Script, &t.Type, &t.Value, &t.Zone, &t.Context, &t.Status, &t.NextRun)
+			tasks.count, tasks.records = tasks.count+1, t.Append(tasks.records)
+			return err
+		}, `SELECT id, prompt, script, schedule_type, schedule_value, timezone, context_mode, status, next_run
+			FROM tasks WHERE group_id = ? ORDER BY seq`, g.ID)
+	})
+	if err == nil {
+		w.encoded[g.Folder] = tasks
 	}
+	return tasks.records, err
 }
 
-// MaxAge is how long a task snapshot goes without being written. A reader takes
-// a declaration from one that is up to a day old.
-const MaxAge = 6 * time.Hour
+// Overdue chooses a group's snapshots if they are unwritten, old, or dated ahead of the clock.
+func (w *Writer) Overdue(g *group.Group) Files {
+	age := time.Now().Round(0).Sub(w.writtenAt[g.Folder]) // readers go by the wall clock
+	overdue := age < 0 || age >= MaxAge
+	return Files{Tasks: overdue, Groups: overdue}
+}
 
-// TouchOverdue has the views written again that failed, are old, or are dated
-// ahead of the clock. It is also when an idle writer gives back its buffer.
-func (w *Writer) TouchOverdue() {
-	w.buffer = nil
-	now := time.Now().Round(0) // readers go by the wall clock
-	for _, v := range w.ordered {
-		if age := now.Sub(v.writtenAt); v.failed || age < 0 || age >= MaxAge {
-			w.mark(v, taskFile)
+// Publish writes the files that outdated chooses for each group. If that fails,
+// the group's files are removed, since the old ones may show too much, and are
+// then Overdue. No caller fails for it, because the change is stored.
+func (w *Writer) Publish(outdated func(*group.Group) Files, at time.Time) {
+	for _, g := range w.core.Groups.All() {
+		files := outdated(g)
+		if files == (Files{}) {
+			continue
+		}
+		writtenAt, tried := w.writtenAt[g.Folder]
+		failing := tried && writtenAt.IsZero()
+		if failing {
+			files = Files{Tasks: true, Groups: true}
+		}
+		if err := w.write(g, files, at); err != nil {
+			_ = group.RemoveSnapshots(w.core.Stores.IPC(), g.Folder) // a full disk still allows this
+			w.writtenAt[g.Folder] = time.Time{}
+			if !failing {
+				w.core.Logger.Warn("a group's snapshots cannot be written", "group", g.Folder, "error", err)
+			}
+		} else if files.Tasks {
+			w.writtenAt[g.Folder] = at
 		}
 	}
 }
 
-// Regroup takes in a change to the groups or the chats.
-func (w *Writer) Regroup(change group.Change) {
-	if change.After != nil {
-		w.mark(w.viewOf(change.After), bothFiles)
-	} else if change.Before != nil {
-		gone := w.viewOf(change.Before)
-		w.edit(change.Before, func(s *shelf) { *s = shelf{} })
-		w.stale = slices.DeleteFunc(w.stale, func(v *view) bool { return v == gone })
-		w.drop(gone)
-	}
-	w.markMains(groupFile)
+// Refresh publishes both files of g, and returns what they then hold.
+func (w *Writer) Refresh(g *group.Group) (Contents, error) {
+	at := time.Now()
+	w.Publish(func(other *group.Group) Files { return Files{Tasks: other.ID == g.ID, Groups: other.ID == g.ID} }, at)
+	return w.render(g, Files{Tasks: true, Groups: true}, at)
 }
 
-func (w *Writer) mark(v *view, stale files) {
-	if v.stale == 0 {
-		w.stale = append(w.stale, v)
+// render decides what g may see.
+func (w *Writer) render(g *group.Group, files Files, at time.Time) (contents Contents, err error) {
+	owners, listed := []*group.Group{g}, []*group.Group(nil)
+	var chats []group.Chat
+	if g.Tier == group.Main {
+		owners = w.core.Groups.All()
+		listed = owners
 	}
-	if v.stale |= stale; v.failed {
-		v.stale = bothFiles
-	}
-}
-
-func (w *Writer) markMains(stale files) {
-	for _, v := range w.ordered {
-		if v.group.Tier == group.Main {
-			w.mark(v, stale)
+	if files.Tasks {
+		records := make([][]byte, len(owners))
+		for i, owner := range owners {
+			if records[i], err = w.recordsOf(owner); err != nil {
+				return contents, err
+			}
 		}
+		contents.Tasks = encodeTasks(g.Folder, records, at)
 	}
+	if files.Groups && g.Tier == group.Main {
+		chats, err = w.core.Groups.Chats()
+	}
+	if files.Groups && err == nil {
+		contents.Groups, err = encodeGroups(listed, chats, at)
+	}
+	return contents, err
+}
+
+func (w *Writer) write(g *group.Group, files Files, at time.Time) error {
+	dir, err := w.core.Stores.IPC().OpenDir(g.Folder)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if g.Tier == group.Untrusted {
+		return errors.Join(group.RemoveSnapshots(w.core.Stores.IPC(), g.Folder), removeTemporaries(dir))
+	}
+	contents, err := w.render(g, files, at)
+	if files.Tasks && err == nil {
+		err = dir.Publish(ipc.TaskSnapshot, contents.Tasks, at)
+	}
+	if files.Groups && err == nil {
+		err = errors.Join(dir.Publish(ipc.GroupSnapshot, contents.Groups, at), removeTemporaries(dir))
+	}
+	return err
+}
+
+// removeTemporaries removes the half-published snapshots that a crash leaves.
+func removeTemporaries(dir *heldfs.Dir) error {
+	seen := 0
+	return dir.Scan(func(name string) bool {
+		if heldfs.IsTemporary(name) {
+			_ = dir.Remove(name) // fails for a directory, which is not ours
+		}
+		seen++
+		return seen < maxScanned
+	})
 }

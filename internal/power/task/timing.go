@@ -1,0 +1,189 @@
+package task
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
+)
+
+const (
+	zoneSetting = "timezone"
+	// clockSetting is the wall clock's reading at a recent change. It shows that
+	// the clock was set back, even while the authority was down.
+	clockSetting = "task_clock"
+	// clockResolution keeps that reading out of most commits.
+	clockResolution = 30 * time.Second
+)
+
+// zones returns the zones in force.
+func (b *batch) zones() (zones schedule.Zones, err error) {
+	if zones.Host, err = b.hostZone(); err == nil {
+		zones.Owner, err = ownerZone(b.Tx, zones.Host)
+	}
+	return zones, err
+}
+
+// ownerZone returns the zone that the owner chose, or nil if the host no longer
+// has it. Until the owner chooses, it returns fallback.
+func ownerZone(tx *state.Tx, fallback *time.Location) (*time.Location, error) {
+	name, err := tx.Setting(zoneSetting)
+	if name == "" {
+		return fallback, err
+	}
+	zone, _ := schedule.LoadZone(name)
+	return zone, nil
+}
+
+// schedule parses the task's stored schedule, given what ownerZone returned.
+func (t *Task) schedule(owner *time.Location) (schedule.Schedule, error) {
+	if t.Zone == schedule.Local && owner == nil {
+		return schedule.Schedule{}, refusal.InvalidTimezone.Errorf(
+			"the host no longer has the owner's time zone; set another with authority timezone")
+	}
+	return schedule.ParseRetained(t.Type, t.Value, t.Zone)
+}
+
+// findHeld finds the unfinished tasks whose schedules no longer parse. Each is
+// left as it is and not dispatched, so that it cannot stop the others.
+func (s *Scheduler) findHeld(tx *state.Tx) error {
+	owner, err := ownerZone(tx, time.UTC)
+	if err != nil {
+		return err
+	}
+	held := map[string]error{}
+	err = tx.Each(func(scan state.Scan) error {
+		var t Task
+		if err := scan(&t.ID, &t.Type, &t.Value, &t.Zone); err != nil {
+			return err
+		}
+		if _, err := t.schedule(owner); err != nil {
+			held[t.ID] = err
+		}
+		return nil
+	}, "SELECT id, schedule_type, schedule_value, timezone FROM tasks WHERE status IN ('active', 'paused')")
+	if err != nil {
+		return err
+	}
+	for id, cause := range held {
+		if s.held[id] == nil {
+			s.core.Logger.Error("a task is held because its schedule cannot be read", "task", id, "error", cause)
+		}
+	}
+	s.held = held
+	return nil
+}
+
+// Zone returns the name of the owner's current zone.
+func (s *Scheduler) Zone() (name string, err error) {
+	err = s.core.DB.Read(func(tx *state.Tx) (err error) {
+		name, err = tx.Setting(zoneSetting)
+		return err
+	})
+	if name != "" || err != nil {
+		return name, err
+	}
+	host, err := s.hostZone()
+	return host.String(), err
+}
+
+// SetZone moves the owner to an IANA zone, and returns how many local tasks
+// got a new due time.
+func (s *Scheduler) SetZone(name string) (moved int, err error) {
+	zone, err := schedule.LoadZone(name)
+	if err != nil {
+		return 0, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err = s.transact(func(b *batch) error {
+		zones, err := b.zones()
+		if err != nil {
+			return err
+		}
+		if err := b.SetSetting(zoneSetting, name); err != nil {
+			return err
+		}
+		b.events = append(b.events,
+			audit.Event{Kind: audit.KindTask, Action: zoneSetting, Effect: true, Subject: name, By: audit.ByOwner})
+		from := cmp.Or(zones.Owner, zone)
+		zones.Owner = zone
+		moved, err = b.replan("AND timezone = 'local'", zones, func(t *Task, parsed schedule.Schedule) time.Time {
+			// A waiting run whose wall time has passed in the new zone too must not be
+			// lost. If the task already ran for that instant, replan keeps the old one.
+			if same := schedule.Move(t.due(), from, zone); !t.due().After(b.now) && !same.After(b.now) {
+				return parsed.First(same.Add(-time.Millisecond), zones)
+			}
+			return parsed.First(t.after(b.now), zones)
+		})
+		return err
+	})
+	return moved, err
+}
+
+// replan gives a new due time to the unfinished tasks that the constant
+// condition selects, and returns how many that changed. It passes over held tasks.
+func (b *batch) replan(
+	condition string, zones schedule.Zones, dueOf func(*Task, schedule.Schedule) time.Time,
+) (changed int, err error) {
+	tasks, err := find(b.Tx, "WHERE status IN ('active', 'paused') AND next_run != '' "+condition)
+	if err != nil {
+		return 0, err
+	}
+	for _, t := range tasks {
+		parsed, unreadable := t.schedule(zones.Owner)
+		if unreadable != nil {
+			continue
+		}
+		if due := dueOf(t, parsed); !due.Equal(t.due()) && due.After(t.spentUntil) {
+			t.setDue(due)
+			if err := b.save(t); err != nil {
+				return 0, err
+			}
+			changed++
+		}
+	}
+	return changed, nil
+}
+
+func (b *batch) storedClock() (time.Time, error) {
+	stored, err := b.Setting(clockSetting)
+	reading, _ := schedule.ParseInstant(stored) // long ago if there is none
+	return reading, err
+}
+
+func (b *batch) noteClock() error {
+	reading, err := b.storedClock()
+	hasEffect := slices.ContainsFunc(b.events, func(e audit.Event) bool { return e.Effect })
+	if err != nil || !hasEffect || b.now.Sub(reading) < clockResolution {
+		return err
+	}
+	return b.SetSetting(clockSetting, schedule.Format(b.now))
+}
+
+// rewindIfClockWentBack brings back the runs that a clock which ran ahead had skipped.
+func (b *batch) rewindIfClockWentBack() error {
+	if reading, err := b.storedClock(); err != nil || !b.now.Before(reading) {
+		return err
+	}
+	zones, err := b.zones()
+	if err != nil {
+		return err
+	}
+	b.events = append(b.events,
+		audit.Event{Kind: audit.KindTask, Action: "rewind", Effect: true, Reason: "the clock was set back"})
+	_, err = b.replan("AND schedule_type != 'once'", zones, func(t *Task, parsed schedule.Schedule) time.Time {
+		if next := parsed.Next(t.due(), t.after(b.now), zones); next.Before(t.due()) {
+			return next
+		}
+		return t.due()
+	})
+	if err != nil {
+		return err
+	}
+	return b.SetSetting(clockSetting, schedule.Format(b.now))
+}
