@@ -36,7 +36,9 @@ type plan struct {
 
 // Import prints what source would change, asks about whatever needs a yes, and
 // then stores exactly what was shown and agreed. It consumes source.
-func Import(ctx context.Context, admin pb.AdminServiceClient, source *Source, out io.Writer, agrees func(string) bool) error {
+func Import(
+	ctx context.Context, admin pb.AdminServiceClient, source *Source, out io.Writer, agrees func(question string) bool,
+) error {
 	p := &plan{Source: source, admin: admin, out: out}
 	for _, step := range []func(context.Context) error{p.planGroups, p.planTasks, p.planChatsAndZone} {
 		if err := step(ctx); err != nil {
@@ -57,9 +59,11 @@ func Import(ctx context.Context, admin pb.AdminServiceClient, source *Source, ou
 		return errors.New("interrupted; nothing was changed")
 	}
 	// Without this check, a tier that was lowered during the questions could be raised again unasked.
-	if now, err := admin.ListGroups(ctx, &pb.ListGroupsRequest{}); err != nil {
+	now, err := admin.ListGroups(ctx, &pb.ListGroupsRequest{})
+	if err != nil {
 		return err
-	} else if !proto.Equal(now, p.current) {
+	}
+	if !proto.Equal(now, p.current) {
 		return errors.New("the groups changed after the plan was made, so nothing was imported; run the import again")
 	}
 	refused, err := p.apply(ctx)

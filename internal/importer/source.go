@@ -209,7 +209,8 @@ func (s *Source) setZone(row *row) {
 	zone := row.text("current_tz")
 	_, invalid := schedule.LoadZone(zone)
 	if version := row.integer("schema_version"); version != zoneSchema {
-		invalid = fmt.Errorf("tz_state is version %d, not %d; set the zone with authority timezone", version, zoneSchema)
+		invalid = fmt.Errorf("tz_state is version %d, not %d; set the zone with authority timezone",
+			version, zoneSchema)
 	}
 	if s.accepts("zone", zone, row, invalid) {
 		s.Zone = zone
