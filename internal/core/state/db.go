@@ -12,7 +12,7 @@ import (
 	"slices"
 	"sync"
 
-	_ "modernc.org/sqlite" // the driver, in pure Go
+	"modernc.org/sqlite"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/audit"
@@ -24,7 +24,8 @@ const DatabaseFile = "state.db"
 
 // The exclusive lock keeps the database and its write-ahead log open from here
 // on, so SQLite never goes back to their paths. FULL syncs every commit. With
-// cache_spill off, a transaction needs no disk until its commit.
+// cache_spill off, a transaction needs no disk until its commit. With any
+// journal_size_limit, closing the database empties its write-ahead log.
 const pragmas = `
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
@@ -33,6 +34,7 @@ PRAGMA fullfsync = ON;
 PRAGMA foreign_keys = ON;
 PRAGMA temp_store = MEMORY;
 PRAGMA cache_spill = OFF;
+PRAGMA journal_size_limit = 16777216;
 PRAGMA trusted_schema = OFF;`
 
 var privateFile = heldfs.Rule{Private: true}
@@ -87,6 +89,9 @@ func (db *DB) connect(expected bool) error {
 		return err
 	}
 	db.tx = Tx{conn: conn, statements: map[string]*sql.Stmt{}}
+	if err := conn.Raw(keepWAL); err != nil {
+		return err
+	}
 	if err := db.tx.script(pragmas); err != nil {
 		return err
 	}
@@ -102,6 +107,13 @@ func (db *DB) connect(expected bool) error {
 		return err
 	}
 	return db.dir.Sync()
+}
+
+// keepWAL has the write-ahead log's file outlast the connection. The database
+// cannot open without it, and a full disk may have no room to make it again.
+func keepWAL(conn any) error {
+	_, err := conn.(sqlite.FileControl).FileControlPersistWAL("main", 1)
+	return err
 }
 
 // Read runs use with the connection to itself. It sees every revocation, even
