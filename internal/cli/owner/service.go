@@ -53,6 +53,10 @@ func (a *app) initCommand() *cobra.Command {
 }
 
 func (a *app) acceptLoss(cmd *cobra.Command) error {
+	// Opening would make the store anew and only then fail to lock, with no pause stored.
+	if core.IsServing(a.DataDir) {
+		return errors.New("stop the authority before accepting a loss")
+	}
 	c, err := core.Open(a.served(), core.AcceptingLoss)
 	if err != nil {
 		return err

@@ -37,10 +37,26 @@ func checkForLoss(data *heldfs.Dir) (expectsDatabase bool, err error) {
 	if expectsDatabase && !hasDatabase {
 		return false, fmt.Errorf("%s %w; %s", data.Join(AuthorityDir+"/"+DatabaseFile), ErrLost, LossAdvice)
 	}
-	if _, err := data.Lstat(TessieDir); hasDatabase && errors.Is(err, fs.ErrNotExist) {
+	// The mask is made before the database, so this store is never empty beside one.
+	if hasDatabase && isMissingOrEmpty(data, TessieDir) {
 		return false, fmt.Errorf("%s %w; %s", data.Join(TessieDir), ErrLost, LossAdvice)
 	}
 	return expectsDatabase, nil
+}
+
+// isMissingOrEmpty is false for a directory that cannot be read, which opening it then reports.
+func isMissingOrEmpty(parent *heldfs.Dir, name string) bool {
+	dir, err := parent.OpenDir(name)
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	defer dir.Close()
+	empty := true
+	err = dir.Scan(func(string) bool {
+		empty = false
+		return false
+	})
+	return empty && err == nil
 }
 
 // sizesIn returns the size of each entry of a directory, which may be missing.
