@@ -7,6 +7,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/protected"
+	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -48,7 +49,7 @@ func (r *Registry) prepareFolders(changes []Change) error {
 		if change.Before != nil {
 			continue
 		}
-		if _, err := r.stores.Workspaces.Lstat(change.After.Folder); !errors.Is(err, fs.ErrNotExist) {
+		if r.mayHaveOldFiles(change.After.Folder) {
 			if err := r.setAside(change.After.Folder); err != nil {
 				return refusal.Storage.Errorf("the files of the folder's earlier chat cannot be set aside: %w", err)
 			}
@@ -58,6 +59,20 @@ func (r *Registry) prepareFolders(changes []Change) error {
 		}
 	}
 	return nil
+}
+
+// mayHaveOldFiles is false only for a folder that no group is known to have had.
+// The files of such a folder are the host's own, and stay.
+func (r *Registry) mayHaveOldFiles(folder string) bool {
+	if _, err := r.stores.Workspaces.Lstat(folder); !errors.Is(err, fs.ErrNotExist) {
+		return true
+	}
+	var vacated bool
+	err := r.db.Read(func(tx *state.Tx) (err error) {
+		_, vacated, err = state.Value[int](tx, "SELECT 1 FROM vacated_folders WHERE folder = ?", folder)
+		return err
+	})
+	return vacated || err != nil
 }
 
 // Tidy sets aside the files of every group that is no longer registered, and
