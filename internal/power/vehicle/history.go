@@ -211,6 +211,9 @@ func (h *history) addRows(commands map[string]*Command) (err error) {
 
 // learn takes in one of the log's records of the command.
 func (c *Command) learn(r *audit.Record) {
+	if c.Folder == "" { // every record names the asker, so a damaged intent loses nothing
+		c.setAsker(r.Event, r.Time)
+	}
 	switch {
 	case r.Kind == audit.KindJournal && c.State != Complete:
 		c.State, c.Note = Resolved, r.Reason
