@@ -157,7 +157,7 @@ func (a *app) listening() (*settings.Settings, error) {
 		return nil, err
 	}
 	conn, err := net.Dial("unix", config.AdminSocket())
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, nil
 	}
 	if err != nil {
