@@ -1,0 +1,147 @@
+package scenario_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+)
+
+// A filler uses up a disk from inside dir, and keeps it full until stop returns.
+type filler func(t *testing.T, dir string) (stop func())
+
+func takeBlocks(dir string) {
+	file, err := os.OpenFile(filepath.Join(dir, "blocks"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	for block := make([]byte, 4096); err == nil; {
+		_, err = file.Write(block)
+	}
+}
+
+func takeInodes(dir string) {
+	for os.Mkdir(filepath.Join(dir, ipc.NewID()), 0o700) == nil { //nolint:revive // the condition is the work
+	}
+}
+
+func fillOnce(take func(dir string)) filler {
+	return func(_ *testing.T, dir string) func() {
+		take(dir)
+		return func() {}
+	}
+}
+
+// keepFilling takes at once whatever the authority gives back.
+func keepFilling(t *testing.T, dir string) (stop func()) {
+	takeBlocks(dir)
+	takeInodes(dir)
+	done := make(chan struct{})
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(200 * time.Microsecond):
+				takeBlocks(dir)
+				takeInodes(dir)
+			}
+		}
+	})
+	stop = sync.OnceFunc(func() {
+		close(done)
+		writer.Wait()
+	})
+	t.Cleanup(stop)
+	return stop
+}
+
+func TestRevocationsHoldOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	fillers := map[string]filler{"no_blocks": fillOnce(takeBlocks), "no_inodes": fillOnce(takeInodes), "writer": keepFilling}
+	for name, fill := range fillers {
+		for _, running := range []bool{true, false} {
+			t.Run(fmt.Sprintf("%s_running_%t", name, running), func(t *testing.T) {
+				t.Parallel()
+				inNamespace(t, asMounter, func() { revokeOnFullDisk(t, fill, running) })
+			})
+		}
+	}
+}
+
+func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
+	h := newHost(t, func(h *testbed.Host) {
+		expect.OK(t, os.Mkdir(h.DataDir, 0o700), syscall.Mount("tmpfs", h.DataDir, "tmpfs", 0, "size=4m,nr_inodes=200,mode=700"))
+		t.Cleanup(func() { _ = syscall.Unmount(h.DataDir, syscall.MNT_DETACH) })
+	})
+	service := h.start()
+	h.AddGroup("demoted", "trusted")
+	h.AddGroup("removed", "trusted")
+	expect.OK(t, h.schedule("removed", "kept", "first"))
+	rule := h.grantEcho()
+	if !running {
+		expect.Equal(t, service.Stop(), 0)
+	}
+	junk := h.data("workspaces", family, "junk")
+	expect.OK(t, os.Mkdir(junk, 0o700))
+	stopFilling := fill(t, junk)
+	expectFull := func() {
+		t.Helper()
+		expect.Says(t, os.WriteFile(filepath.Join(junk, ipc.NewID()), make([]byte, 1<<20), 0o600), "no space left")
+	}
+	expectFull()
+
+	h.Run("pause")
+	h.Run("group", "set", "demoted", "--tier", "untrusted")
+	h.Run("group", "remove", "removed")
+	h.Run("rules", "revoke", rule)
+	expectRevoked := func() {
+		t.Helper()
+		expect.Equal(t, h.isPaused(), true)
+		expect.Equal(t, h.tiers(), map[string]string{family: "trusted", "demoted": "untrusted"})
+		expect.Equal(t, len(h.rules()), 0)
+		expect.Equal(t, len(decode[[]identified](t, h.Run("tasks", "list", "--json"))), 0)
+	}
+	expectRevoked()
+
+	service.Kill()
+	stopFilling()
+	stopFilling = fill(t, junk) // the removal deleted two snapshots
+	expectFull()
+	expectRevoked()
+	service = h.Serve()
+	expectRevoked()
+	if h.control(ipc.NewID(), "unlock") == nil || h.schedule("demoted", "late", "x") == nil {
+		t.Fatal("a revoked request was carried out")
+	}
+
+	stopFilling()
+	expect.OK(t, os.RemoveAll(junk))
+	testbed.Eventually(t, "the log has the last revocation", func() bool { return len(h.effects(audit.KindRule, "revoke")) > 0 })
+	expect.Equal(t, len(h.effects(audit.KindService, "pause")) > 0, true)
+	expect.Equal(t, h.effects(audit.KindGroup, "set")[0].Group, "demoted")
+	expect.Equal(t, h.effects(audit.KindGroup, "remove")[0].Group, "removed")
+	service.Kill()
+	service = h.Serve()
+	expectRevoked()
+	expect.Equal(t, exists(h.data("workspaces", "removed")), false)
+	expect.Equal(t, h.sim.Posts(), 0)
+
+	// A revocation that has been stored does not come back to undo a later change.
+	h.Run("resume")
+	h.Run("group", "set", "demoted", "--tier", "trusted")
+	service.Kill()
+	h.Serve()
+	expect.OK(t, h.control(ipc.NewID(), "unlock"), h.schedule("demoted", "later", "x"))
+	h.Run("log", "verify")
+}
