@@ -79,10 +79,9 @@ func (c *Core) open() (err error) {
 	if err := c.lock(dataLock, timeout); err != nil {
 		return err
 	}
-	if c.Log, err = audit.Open(c.Stores.Authority, audit.DefaultRetention); err != nil {
+	if err := c.openLog(); err != nil {
 		return err
 	}
-	c.held = append(c.held, c.Log)
 	if c.DB, err = state.OpenDB(c.Stores, c.Log, c.Purpose == Reading); err != nil {
 		return err
 	}
@@ -91,6 +90,19 @@ func (c *Core) open() (err error) {
 		return err
 	}
 	c.Pause, err = openPause(c.DB)
+	return err
+}
+
+// openLog lets a command go on without a log that is damaged, so that the owner
+// can still read the stores, and revoke into the reserve.
+func (c *Core) openLog() (err error) {
+	c.Log, err = audit.Open(c.Stores.Authority, audit.DefaultRetention)
+	switch {
+	case err == nil:
+		c.held = append(c.held, c.Log)
+	case errors.Is(err, audit.ErrDamaged) && (c.Purpose == Reading || c.Purpose == Changing):
+		c.Log, err = audit.Unwritable(err), nil
+	}
 	return err
 }
 

@@ -38,7 +38,7 @@ func (a *app) initCommand() *cobra.Command {
 			}
 			c, err := core.Open(a.served(), core.Changing)
 			if err == nil {
-				err = c.Close()
+				err = errors.Join(c.Log.Sync(), c.Close())
 			}
 			// Whoever holds the lock has initialised the directory.
 			if err != nil && !errors.Is(err, heldfs.ErrLocked) {

@@ -44,6 +44,9 @@ func Open(dir *heldfs.Dir, retention Retention) (*Log, error) {
 	return l, nil
 }
 
+// Unwritable returns a log that refuses every record, because Open failed with cause.
+func Unwritable(cause error) *Log { return &Log{broken: cause} }
+
 // Record appends events without waiting for the disk. The default verdict is Allowed.
 func (l *Log) Record(events ...Event) error {
 	l.mu.Lock()
@@ -82,6 +85,10 @@ func (l *Log) Intend(events ...Event) error {
 // Sync makes all that was recorded durable. Other events go on being recorded meanwhile.
 func (l *Log) Sync() error {
 	l.mu.Lock()
+	if l.file == nil {
+		defer l.mu.Unlock()
+		return unwritten(l.broken)
+	}
 	file, id, name := l.file, l.fileID, l.current().name()
 	l.mu.Unlock()
 

@@ -126,7 +126,7 @@ func (l *Log) recover() (dropped int64, err error) {
 		l.segments[i].size = info.Size
 	}
 	if l.current().stage != stageWhole {
-		return 0, fmt.Errorf("the files after %s are missing; %s", l.dir.Join(l.current().name()), damageAdvice)
+		return 0, fmt.Errorf("the files after %s are missing; %w", l.dir.Join(l.current().name()), ErrDamaged)
 	}
 	end, err := l.findHead(*l.current())
 	if err == nil && end == 0 && len(l.segments) > 1 {
@@ -146,7 +146,8 @@ func (l *Log) recover() (dropped int64, err error) {
 	return dropped, err
 }
 
-const damageAdvice = "move the events-* and effects-* files elsewhere to keep them, and a new log will begin"
+// ErrDamaged marks a log that cannot be continued. Its text says how to recover.
+var ErrDamaged = errors.New("move the events-* and effects-* files elsewhere to keep them, and a new log will begin")
 
 func (l *Log) findHead(s segment) (end int64, err error) {
 	var last []byte
@@ -159,7 +160,7 @@ func (l *Log) findHead(s segment) (end int64, err error) {
 	}
 	record, err := parse(last)
 	if err != nil {
-		return 0, fmt.Errorf("the last line of %s is damaged: %w; %s", l.dir.Join(s.name()), err, damageAdvice)
+		return 0, fmt.Errorf("the last line of %s is damaged: %w; %w", l.dir.Join(s.name()), err, ErrDamaged)
 	}
 	l.head = record.head()
 	return end, nil

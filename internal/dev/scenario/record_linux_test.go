@@ -153,6 +153,28 @@ func TestTheJournalOutlivesItsLog(t *testing.T) {
 	}
 }
 
+func TestALogThatCannotGoOnLeavesTheOwnerInControl(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	service := h.start()
+	expect.OK(t, h.control(ipc.NewID(), "lock"))
+	expect.Equal(t, service.Stop(), 0)
+	h.damageLog(`"action":"stop"`)
+
+	expect.Equal(t, h.journal(), []journalEntry{{family, "lock", "complete"}})
+	h.Run("pause")
+	for _, line := range []string{"serve", "init", "status", "doctor", "resume", "group set " + family + " --tier main"} {
+		command := h.Start(h.Command("authority", strings.Fields(line)...))
+		expect.Equal(t, h.awaitExit(command), 1)
+		expect.Says(t, command.Output(), "is damaged", "a new log will begin")
+	}
+	h.moveLogAway()
+	h.Serve()
+	h.expectRefused(h.control(ipc.NewID(), "unlock"), refusal.Paused)
+	expect.Equal(t, h.tiers()[family], "trusted")
+	expect.Equal(t, len(h.effects(audit.KindService, "pause")), 1)
+}
+
 // installReleasedData copies in what the first release stored, with the modes of a store.
 func (h *host) installReleasedData() {
 	h.t.Helper()
