@@ -144,7 +144,9 @@ func TestTheIntentIsRecordedBeforeTheClaim(t *testing.T) {
 
 func TestARequestOfTheWrongAgeIsRefused(t *testing.T) {
 	r := newRig(t)
-	for age, want := range map[time.Duration]refusal.Code{gate.MaxAge + time.Second: refusal.Expired, -time.Hour: refusal.InvalidRequest} {
+	for age, want := range map[time.Duration]refusal.Code{
+		gate.MaxAge + time.Second: refusal.Expired, -time.Hour: refusal.InvalidRequest,
+	} {
 		effect := &counter{}
 		_, err := gate.Do(t.Context(), r.begin(time.Now().Add(-age)), effect)
 		expect.Refused(t, err, want)
@@ -257,7 +259,9 @@ func TestAQueueGivesTurnsInOrderOfTime(t *testing.T) {
 					if hasTurn(request.place) != request.hasTurn {
 						t.Fatalf("request %d should have its turn: %t", i, request.hasTurn)
 					}
-					want := slices.ContainsFunc(model, func(q *queued) bool { return q.key == request.key && q.at.Before(request.at) })
+					want := slices.ContainsFunc(model, func(q *queued) bool {
+						return q.key == request.key && q.at.Before(request.at)
+					})
 					if queue.HasEarlier(request.key, request.at) != want {
 						t.Fatalf("request %d should have an earlier one: %t", i, want)
 					}

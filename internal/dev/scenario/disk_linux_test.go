@@ -68,7 +68,9 @@ func keepFilling(t *testing.T, dir string) (stop func()) {
 
 func TestRevocationsHoldOnAFullDisk(t *testing.T) {
 	t.Parallel()
-	fillers := map[string]filler{"no_blocks": fillOnce(takeBlocks), "no_inodes": fillOnce(takeInodes), "writer": keepFilling}
+	fillers := map[string]filler{
+		"no_blocks": fillOnce(takeBlocks), "no_inodes": fillOnce(takeInodes), "writer": keepFilling,
+	}
 	for name, fill := range fillers {
 		for _, running := range []bool{true, false} {
 			t.Run(fmt.Sprintf("%s_running_%t", name, running), func(t *testing.T) {
@@ -81,7 +83,8 @@ func TestRevocationsHoldOnAFullDisk(t *testing.T) {
 
 func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 	h := newHost(t, func(h *testbed.Host) {
-		expect.OK(t, os.Mkdir(h.DataDir, 0o700), syscall.Mount("tmpfs", h.DataDir, "tmpfs", 0, "size=4m,nr_inodes=200,mode=700"))
+		expect.OK(t, os.Mkdir(h.DataDir, 0o700))
+		expect.OK(t, syscall.Mount("tmpfs", h.DataDir, "tmpfs", 0, "size=4m,nr_inodes=200,mode=700"))
 		t.Cleanup(func() { _ = syscall.Unmount(h.DataDir, syscall.MNT_DETACH) })
 	})
 	service := h.start()
@@ -127,7 +130,9 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 
 	stopFilling()
 	expect.OK(t, os.RemoveAll(junk))
-	testbed.Eventually(t, "the log has the last revocation", func() bool { return len(h.effects(audit.KindRule, "revoke")) > 0 })
+	testbed.Eventually(t, "the log has the last revocation", func() bool {
+		return len(h.effects(audit.KindRule, "revoke")) > 0
+	})
 	expect.Equal(t, len(h.effects(audit.KindService, "pause")) > 0, true)
 	expect.Equal(t, h.effects(audit.KindGroup, "set")[0].Group, "demoted")
 	expect.Equal(t, h.effects(audit.KindGroup, "remove")[0].Group, "removed")

@@ -138,7 +138,7 @@ func TestARemovalHoldsWhenTheFilesCannotBeMoved(t *testing.T) {
 }
 
 // inBareShell runs a command that knows the data directory and no other setting.
-func (h *host) inBareShell(args ...string) string {
+func (h *host) inBareShell(args ...string) {
 	h.t.Helper()
 	cmd := h.Command("authority", args...)
 	cmd.Env = []string{"DATA_DIR=" + h.DataDir, "HOME=" + h.Root, "XDG_RUNTIME_DIR=" + filepath.Join(h.Root, "xdg")}
@@ -146,7 +146,6 @@ func (h *host) inBareShell(args ...string) string {
 	if result.Code != 0 {
 		h.t.Fatalf("authority %s: exit %d\n%s", strings.Join(args, " "), result.Code, result.Stderr)
 	}
-	return result.Stdout
 }
 
 func TestAShellWithoutTheServicesSettings(t *testing.T) {

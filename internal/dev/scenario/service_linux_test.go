@@ -81,7 +81,8 @@ func TestTheIPCRootIsMadeAgain(t *testing.T) {
 			for _, folder := range []string{family, "main"} {
 				testbed.Eventually(t, folder+" has its snapshots again", func() bool {
 					tasks, _ := os.ReadFile(filepath.Join(h.IPCDir, folder, ipc.TaskSnapshot))
-					return strings.Contains(string(tasks), "a stored prompt") && exists(filepath.Join(h.IPCDir, folder, ipc.GroupSnapshot))
+					hasGroups := exists(filepath.Join(h.IPCDir, folder, ipc.GroupSnapshot))
+					return hasGroups && strings.Contains(string(tasks), "a stored prompt")
 				})
 			}
 			h.Bridge()
@@ -148,7 +149,9 @@ func TestOwnerCommandsWorkWhileTheServiceStartsAndStops(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	expect.Equal(t, h.start().Stop(), 0)
-	commands := []string{"pause", "rules list", "group list", "group set " + family + " --tier trusted", "tasks list", "journal list"}
+	commands := []string{
+		"pause", "rules list", "group list", "group set " + family + " --tier trusted", "tasks list", "journal list",
+	}
 	runAll := func() (wait func()) {
 		var running sync.WaitGroup
 		for _, line := range commands {
@@ -220,7 +223,7 @@ func TestASecondServiceIsRefused(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	h.start()
-	// The wait for a command's lock is longer than awaitExit's, so this one was not made.
+	// A service waits longer for a command's lock than awaitExit does, so ending in time shows that it did not wait.
 	for _, runDir := range []string{h.RunDir, h.RunDir + "2"} {
 		second := h.Start(h.Command("authority", "serve", "--run-dir", runDir))
 		expect.Equal(t, h.awaitExit(second), 1)
