@@ -58,7 +58,7 @@ type change struct {
 	op      Operation
 	binding []byte
 	batch   *batch
-	answer  Answer
+	answer  *Answer
 }
 
 // Change applies the requests in order, each at most once and all in one commit.
@@ -68,11 +68,11 @@ func (s *Scheduler) Change(requests ...Request) ([]Answer, error) {
 		err := refusal.TooLarge.Errorf("the call has more than %d changes, which is the limit", MaxChanges)
 		return nil, s.core.Log.Refuse(audit.Event{Kind: audit.KindTask, Action: "change"}, err)
 	}
-	var all, valid []*change
-	for _, r := range requests {
-		c := &change{call: s.gate.Begin(r.Request, string(r.Verb)), op: r.Operation}
+	answers := make([]Answer, len(requests))
+	var valid []*change
+	for i, r := range requests {
+		c := &change{call: s.gate.Begin(r.Request, string(r.Verb)), op: r.Operation, answer: &answers[i]}
 		c.call.Event.Subject = r.TaskID
-		all = append(all, c)
 		if err := s.validate(c); err != nil {
 			c.refuse(err)
 			c.call.Record(err)
@@ -82,10 +82,6 @@ func (s *Scheduler) Change(requests ...Request) ([]Answer, error) {
 	}
 	if len(valid) > 0 {
 		s.decideAll(valid)
-	}
-	answers := make([]Answer, len(all))
-	for i, c := range all {
-		answers[i] = c.answer
 	}
 	return answers, nil
 }
@@ -116,7 +112,7 @@ func (s *Scheduler) decideAll(changes []*change) {
 			if isFault(err) {
 				return err
 			}
-			if c.answer == (Answer{}) { // the gate or the ledger refused it
+			if *c.answer == (Answer{}) { // the gate or the ledger refused it
 				c.refuse(err)
 			}
 			b.events = append(b.events, c.call.Outcome(err))
@@ -154,11 +150,11 @@ func (c *change) Apply() error {
 	case refused != nil:
 		c.refuseAfterLookup(refused, b.now)
 	case c.op.Verb == Cancel:
-		c.answer = c.receipt(Removed, b.now)
+		*c.answer = c.receipt(Removed, b.now)
 	case t.Status == Completed:
-		c.answer = Answer{TaskID: t.ID}
+		*c.answer = Answer{TaskID: t.ID}
 	default:
-		c.answer = Answer{TaskID: t.ID, NextRun: t.NextRun}
+		*c.answer = Answer{TaskID: t.ID, NextRun: t.NextRun}
 	}
 	if refused == nil {
 		event.Subject, event.Effect = t.ID, changed
@@ -173,14 +169,14 @@ func (c *change) Apply() error {
 }
 
 func (c *change) refuse(cause error) {
-	c.answer = Answer{Refusal: refusal.CodeOf(cause), LookedUp: refusal.LookedUp(cause)}
+	*c.answer = Answer{Refusal: refusal.CodeOf(cause), LookedUp: refusal.LookedUp(cause)}
 }
 
 // refuseAfterLookup answers a cancellation with a receipt, if an outcome fits the cause.
 func (c *change) refuseAfterLookup(cause error, now time.Time) {
 	c.refuse(refusal.AfterLookup(cause))
 	if outcome, ok := outcomes[c.answer.Refusal]; ok && c.op.Verb == Cancel {
-		c.answer = c.receipt(outcome, now)
+		*c.answer = c.receipt(outcome, now)
 	}
 }
 

@@ -1,18 +1,217 @@
 package task
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
-	"database/sql"
+	"errors"
+	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
+
+// How many runs one runner takes at once.
+const (
+	DefaultRunning = 4
+	MaxRunning     = 256
+)
+
+const (
+	// Timers stand still while the machine sleeps and ignore the clock being
+	// set, so a waiting runner looks at the wall clock this often.
+	clockCheckInterval = 2 * time.Second
+	retryDelay         = 5 * time.Second
+)
+
+// Runner is a connected runner. With none, due tasks stay due.
+type Runner struct {
+	s      *Scheduler
+	places int
+	wake   chan struct{}
+}
+
+// run is a dispatch that a connected runner has yet to report.
+type run struct {
+	runner *Runner
+	task   *Task
+}
+
+// Connect adds a runner that takes up to places runs at once. busyWith has the
+// dispatches that it is still running from an earlier connection.
+func (s *Scheduler) Connect(places int, busyWith []string) (*Runner, error) {
+	if err := s.gate.CheckOn(); err != nil {
+		return nil, err
+	}
+	if places < 0 || places > MaxRunning || len(busyWith) > 2*MaxRunning {
+		return nil, refusal.InvalidRequest.Errorf("a runner takes 1 to %d runs at once", MaxRunning)
+	}
+	r := &Runner{s: s, places: cmp.Or(places, DefaultRunning), wake: make(chan struct{}, 1)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	unreported, err := s.read("WHERE run_outcome = 'uncertain'")
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range unreported {
+		if slices.Contains(busyWith, t.LastRun.ID) {
+			s.running[t.LastRun.ID] = run{runner: r, task: t}
+		}
+	}
+	s.runners[r] = true
+	return r, nil
+}
+
+// Close disconnects the runner. What it has not reported is now uncertain.
+func (r *Runner) Close() {
+	s := r.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.runners, r)
+	for id, active := range s.running {
+		if active.runner == r {
+			delete(s.running, id)
+			_ = s.core.Log.Record(audit.Event{
+				Kind: audit.KindDispatch, Action: "disconnect", Verdict: audit.Uncertain, Effect: true,
+				Group: active.task.Owner.Folder, Subject: active.task.ID, Ref: id,
+				Reason: "the runner left before it reported",
+			})
+		}
+	}
+	s.wakeRunners()
+}
+
+func (s *Scheduler) wakeRunners() {
+	for r := range s.runners {
+		select {
+		case r.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Next waits until tasks are due and the runner has places for them. Their
+// advance is durable and published when it returns. It fails only if ctx ends.
+func (r *Runner) Next(ctx context.Context) ([]Dispatch, error) {
+	for failing := false; ctx.Err() == nil; {
+		dispatches, nextDue, err := r.claim(ctx)
+		if len(dispatches) > 0 {
+			return dispatches, nil
+		}
+		if err != nil && ctx.Err() == nil {
+			if !failing {
+				r.s.core.Logger.Error("due tasks cannot be dispatched", "error", err)
+			}
+			nextDue = time.Now().Add(retryDelay)
+		}
+		failing = err != nil
+		r.wait(ctx, nextDue)
+	}
+	return nil, ctx.Err()
+}
+
+// wait returns when something changes or the wall clock reaches until, if set.
+func (r *Runner) wait(ctx context.Context, until time.Time) {
+	for until.IsZero() || time.Until(until) > 0 {
+		var check <-chan time.Time
+		if !until.IsZero() {
+			check = time.After(min(time.Until(until), clockCheckInterval))
+		}
+		select {
+		case <-check:
+		case <-r.wake:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// claim picks the due tasks and advances them, all under s.mu, so a task that
+// was cancelled or paused before is not among them.
+func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time.Time, err error) {
+	s := r.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	free := r.places
+	for _, active := range s.running {
+		if active.runner == r {
+			free--
+		}
+	}
+	if free <= 0 || s.core.Pause.Check() != nil {
+		return nil, time.Time{}, nil
+	}
+	var ids []string
+	err = s.core.DB.Read(func(tx *state.Tx) (err error) {
+		ids, nextDue, err = s.pickDue(tx, free)
+		return err
+	})
+	if err != nil || len(ids) == 0 {
+		return nil, nextDue, err
+	}
+	err = s.transact(func(b *batch) (err error) {
+		if dispatches, err = b.dispatchAll(ids); err != nil {
+			return err
+		}
+		return ctx.Err() // a runner that has left must not use up a due time
+	})
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	for _, d := range dispatches {
+		s.running[d.ID] = run{runner: r, task: d.Task}
+		s.dispatched++
+		s.lastServed[d.Task.Owner.ID] = s.dispatched
+	}
+	return dispatches, nextDue, nil
+}
+
+// pickDue picks up to limit due tasks that are neither running nor held. So that
+// one group's backlog does not delay the others, each place goes to the group with
+// the fewest runs, then to the one served longest ago, then to the oldest due time.
+// If it picks none, next is the first due time ahead.
+func (s *Scheduler) pickDue(tx *state.Tx, limit int) (ids []string, next time.Time, err error) {
+	now := time.Now().UnixMilli()
+	busy, runs := map[string]bool{}, map[group.ID]int{}
+	for _, active := range s.running {
+		busy[active.task.ID] = true
+		runs[active.task.Owner.ID]++
+	}
+	runsAhead, lastServed := map[string]int{}, map[string]int64{} // of each task's group
+	err = tx.Each(func(scan state.Scan) error {
+		var id string
+		var owner group.ID
+		if err := scan(&id, &owner); err != nil || busy[id] || s.held[id] != nil {
+			return err
+		}
+		ids, runsAhead[id], lastServed[id] = append(ids, id), runs[owner], s.lastServed[owner]
+		runs[owner]++
+		return nil
+	}, `SELECT t.id, g.id FROM groups g CROSS JOIN tasks t
+		ON t.seq IN (SELECT seq FROM tasks WHERE group_id = g.id AND due_at <= ? ORDER BY due_at LIMIT ?)
+		ORDER BY t.due_at, t.seq`, now, limit+len(busy)+len(s.held))
+	slices.SortStableFunc(ids, func(a, b string) int {
+		return cmp.Or(runsAhead[a]-runsAhead[b], cmp.Compare(lastServed[a], lastServed[b]))
+	})
+	if err != nil || len(ids) > 0 {
+		return ids[:min(limit, len(ids))], next, err
+	}
+	at, found, err := state.Value[int64](tx,
+		"SELECT min((SELECT min(due_at) FROM tasks WHERE group_id = g.id AND due_at > ?)) FROM groups g", now)
+	if found {
+		next = time.UnixMilli(at)
+	}
+	return nil, next, err
+}
 
 const maxDetailBytes = 1024
 
@@ -26,8 +225,9 @@ type Dispatch struct {
 }
 
 func (b *batch) dispatchAll(ids []string) (dispatches []Dispatch, err error) {
-	if b.core.Pause.Check() != nil {
-		return nil, nil // the owner paused while this batch waited for the database
+	paused := b.core.Pause.Check() != nil // perhaps while this batch waited for the database
+	if paused {
+		return nil, nil
 	}
 	for _, id := range ids {
 		d, err := b.dispatch(id)
@@ -80,20 +280,15 @@ func (b *batch) dispatch(id string) (*Dispatch, error) {
 }
 
 func (d *Dispatch) fillEnv() error {
-	type occurrence struct {
+	occurrence := struct {
+		Version      int    `json:"schema_version,omitzero"`
 		TaskID       string `json:"taskId"`
 		ScheduledFor string `json:"scheduledFor"`
-	}
-	due := occurrence{d.Task.ID, d.ScheduledFor}
-	encodedOccurrence, err := json.Marshal(due)
-	if err != nil {
-		return err
-	}
-	encodedDispatch, err := json.Marshal(struct {
-		Version int `json:"schema_version"`
-		occurrence
-		Zone string `json:"timezone"`
-	}{1, due, d.Zone})
+		Zone         string `json:"timezone,omitzero"`
+	}{TaskID: d.Task.ID, ScheduledFor: d.ScheduledFor}
+	encodedOccurrence, occurrenceErr := json.Marshal(occurrence)
+	occurrence.Version, occurrence.Zone = 1, d.Zone
+	encodedDispatch, dispatchErr := json.Marshal(occurrence)
 	d.Env = map[string]string{
 		ipc.OccurrenceVariable: string(encodedOccurrence),
 		ipc.DispatchVariable:   string(encodedDispatch),
@@ -104,20 +299,19 @@ func (d *Dispatch) fillEnv() error {
 	if d.Task.Owner.Tier == group.Main {
 		d.Env[ipc.MainVariable] = "1"
 	}
-	return err
+	return errors.Join(occurrenceErr, dispatchErr)
 }
 
 // Report records how a dispatched run ended, and frees its runner's place. The
 // first report stands.
 func (s *Scheduler) Report(dispatchID string, succeeded bool, detail string) error {
-	report := Run{ID: dispatchID, Outcome: RunFailed, Detail: printable.Cut(detail, maxDetailBytes)}
+	outcome, detail := RunFailed, printable.Cut(detail, maxDetailBytes)
 	if succeeded {
-		report.Outcome = Succeeded
+		outcome = Succeeded
 	}
 	event := audit.Event{
-		Kind: audit.KindDispatch, Action: string(report.Outcome), Verdict: audit.Done, Ref: dispatchID, Reason: report.Detail,
+		Kind: audit.KindDispatch, Action: string(outcome), Verdict: audit.Done, Ref: dispatchID, Reason: detail,
 	}
-
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	active, running := s.running[dispatchID]
@@ -131,18 +325,14 @@ func (s *Scheduler) Report(dispatchID string, succeeded bool, detail string) err
 			return err
 		case len(tasks) == 0 && running:
 			b.addEffect(active.task, event) // it was cancelled while it ran
-			return nil
 		case len(tasks) == 0:
 			return refusal.TaskNotFound.Errorf("dispatch %.64q is not the last run of any task", dispatchID)
-		case tasks[0].LastRun.Outcome != Unreported:
-			return nil
+		case tasks[0].LastRun.Outcome == Unreported:
+			b.addEffect(tasks[0], event)
+			_, err = b.Exec(`UPDATE tasks SET run_outcome = ?, run_detail = ?,
+				expires_at = iif(status = 'completed', ?, NULL) WHERE run_id = ?`,
+				outcome, detail, b.now.Add(KeepCompleted).UnixMilli(), dispatchID)
 		}
-		t := tasks[0]
-		t.LastRun = report
-		if t.Status == Completed {
-			t.expiresAt = sql.NullInt64{Int64: b.now.Add(KeepCompleted).UnixMilli(), Valid: true}
-		}
-		b.addEffect(t, event)
-		return b.writeRow(t)
+		return err
 	})
 }

@@ -3,7 +3,6 @@ package task
 import (
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
@@ -81,7 +80,7 @@ func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported,
 	if t.AuthorTier == t.Owner.Tier {
 		t.addAuthor(t.Owner)
 	}
-	if err := b.checkRetained(t); err != nil {
+	if err := t.checkRetained(); err != nil {
 		return result, err
 	}
 	if err := b.checkStorable(t); err != nil {
@@ -122,16 +121,13 @@ func (b *batch) importOwner(row *Foreign, options ImportOptions) (*group.Group, 
 }
 
 // checkRetained refuses what would make a reader hold the whole snapshot.
-func (b *batch) checkRetained(t *Task) error {
+func (t *Task) checkRetained() error {
 	if !slices.Contains([]Status{Active, Paused, Completed, Cancelled}, t.Status) {
 		return refusal.InvalidRequest.Errorf("status %.40q is not active, paused, completed or cancelled", t.Status)
 	}
 	if t.NextRun != "" && t.due().IsZero() {
 		return refusal.InvalidRequest.Errorf("next run %.64q is not an RFC 3339 time", t.NextRun)
 	}
-	owner, err := ownerZone(b.Tx, time.UTC)
-	if err == nil {
-		_, err = t.schedule(owner)
-	}
+	_, err := schedule.ParseRetained(t.Type, t.Value, t.Zone)
 	return err
 }

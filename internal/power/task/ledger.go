@@ -54,7 +54,7 @@ func (c *change) record() record {
 	if c.call.WrittenAt.Unix() <= 0 {
 		writtenAt = 1 // a hostile file's ancient date could overflow into the future
 	}
-	return record{requestKey{c.call.Caller.ID, c.call.ID}, c.answer, writtenAt, c.binding}
+	return record{requestKey{c.call.Caller.ID, c.call.ID}, *c.answer, writtenAt, c.binding}
 }
 
 // recall gives c the answer that its id already has, if any. It refuses an id
@@ -80,13 +80,13 @@ func (l ledger) recall(tx *state.Tx, c *change) (found bool, err error) {
 	case found && !bytes.Equal(known.binding, c.binding):
 		return false, refusal.BindingMismatch.Errorf("the request id was used for another operation")
 	case found:
-		c.answer, c.call.Event.Code = known.Answer, known.Refusal
+		*c.answer, c.call.Event.Code = known.Answer, known.Refusal
 		return true, nil
 	}
 	horizon, trimmed, err := state.Value[int64](tx, "SELECT horizon FROM task_horizons WHERE group_id = ?", asked.group)
 	if trimmed && asked.writtenAt <= horizon {
-		err = refusal.Uncertain.Errorf(
-			"the request is older than the group's last %d, so whether it was carried out is no longer known", KeptAnswers)
+		err = refusal.Uncertain.Errorf("the request is older than the group's last %d, so its outcome is unknown",
+			KeptAnswers)
 		c.refuseAfterLookup(err, time.Now())
 	}
 	return false, err
@@ -106,8 +106,8 @@ func (l ledger) store(tx *state.Tx, r record) error {
 // trim forgets all but the group's latest answers. The group's horizon is the
 // date of the newest request that was forgotten.
 func trim(tx *state.Tx, id group.ID) error {
-	horizon, tooMany, err := state.Value[int64](tx,
-		"SELECT written_at FROM task_answers WHERE group_id = ? ORDER BY written_at DESC LIMIT 1 OFFSET ?", id, KeptAnswers)
+	horizon, tooMany, err := state.Value[int64](tx, `SELECT written_at FROM task_answers WHERE group_id = ?
+		ORDER BY written_at DESC LIMIT 1 OFFSET ?`, id, KeptAnswers)
 	if !tooMany {
 		return err
 	}

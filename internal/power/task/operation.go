@@ -3,7 +3,6 @@ package task
 import (
 	"cmp"
 	"crypto/sha256"
-	"database/sql"
 	"fmt"
 
 	"github.com/host-authority/host-authority/internal/core/group"
@@ -57,7 +56,7 @@ func (b *batch) apply(caller *group.Group, requestID string, op *Operation) (t *
 	case op.Verb == Cancel:
 		return t, true, b.delete(t)
 	case t.Status == Cancelled:
-		return nil, false, refusal.TaskNotFound.Errorf("task %q was imported as cancelled, and can only be removed", t.ID)
+		return nil, false, refusal.TaskNotFound.Errorf("task %q was imported as cancelled; it can only be removed", t.ID)
 	case op.Verb == Update:
 		return t, true, b.update(caller, t, op)
 	case op.Verb == Pause && t.Status == Active:
@@ -125,7 +124,7 @@ func (b *batch) update(caller *group.Group, t *Task, op *Operation) error {
 			return err
 		}
 		if t.Status == Completed {
-			t.Status, t.expiresAt = Active, sql.NullInt64{}
+			t.Status = Active
 		}
 	}
 	if err := b.checkStorable(t); err != nil {

@@ -20,10 +20,7 @@ func (s *Scheduler) List(folder string) (tasks []*Task, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	err = s.core.DB.Read(func(tx *state.Tx) (err error) {
-		tasks, err = find(tx, "WHERE ?1 IN ('', g.folder) ORDER BY g.folder, seq", folder)
-		return err
-	})
+	tasks, err = s.read("WHERE ?1 IN ('', g.folder) ORDER BY g.folder, seq", folder)
 	for _, t := range tasks {
 		if _, running := s.running[t.LastRun.ID]; running {
 			t.LastRun.Outcome = Running
@@ -95,7 +92,8 @@ func (s *Scheduler) Health() gate.Health {
 		found.Add("tasks", gate.OK, fmt.Sprintf("stored: %d; runners: %d", stored, runners), "")
 	}
 	if held := slices.Sorted(maps.Keys(s.held)); len(held) > 0 {
-		found.Add("schedules", gate.Fail, fmt.Sprintf("held tasks: %d, such as %q: %v", len(held), held[0], s.held[held[0]]),
+		found.Add("schedules", gate.Fail,
+			fmt.Sprintf("held tasks: %d, such as %q: %v", len(held), held[0], s.held[held[0]]),
 			"Restore the time zone, have the task's group update its schedule, or run authority tasks cancel.")
 	}
 	return health

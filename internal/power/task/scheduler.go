@@ -127,11 +127,10 @@ type batch struct {
 	*Scheduler
 	now    time.Time
 	events []audit.Event
-	// callers has the folders that asked, whose snapshots are rewritten even if unchanged.
-	callers map[string]bool
-	// changed has, for each folder whose tasks changed, its usage as of now.
-	changed    map[string]snapshot.Usage
-	totalBytes int
+	// callers has the folders that asked, and changed those whose tasks changed.
+	callers, changed map[string]bool
+	usage            map[string]snapshot.Usage // by folder, with the changes so far
+	totalBytes       int
 }
 
 // transact is the one way in which tasks change: work decides and writes, its
@@ -141,8 +140,8 @@ func (s *Scheduler) transact(work func(*batch) error) (err error) {
 	if err := s.core.Stores.Verify(); err != nil {
 		return err
 	}
-	b := &batch{Scheduler: s, callers: map[string]bool{}, changed: map[string]snapshot.Usage{}}
-	if b.totalBytes, err = s.views.Load(); err != nil {
+	b := &batch{Scheduler: s, callers: map[string]bool{}, changed: map[string]bool{}}
+	if b.usage, b.totalBytes, err = s.views.Usage(); err != nil {
 		return err
 	}
 	err = s.core.DB.Change(func(tx *state.Tx) ([]audit.Event, error) {
@@ -165,8 +164,8 @@ func (s *Scheduler) transact(work func(*batch) error) (err error) {
 		s.views.Invalidate(folder)
 	}
 	s.publish(func(g *group.Group) snapshot.Files {
-		_, changed := b.changed[g.Folder]
-		return snapshot.Files{Tasks: changed || b.callers[g.Folder] || g.Tier == group.Main && len(b.changed) > 0}
+		showsChange := b.changed[g.Folder] || g.Tier == group.Main && len(b.changed) > 0
+		return snapshot.Files{Tasks: showsChange || b.callers[g.Folder]}
 	})
 	return nil
 }
@@ -197,12 +196,10 @@ func (s *Scheduler) groupsChanged(changes []group.Change) error {
 	for _, change := range changes {
 		if change.After != nil {
 			changed[change.After.Folder] = true
-			continue
+		} else {
+			anyRemoved = true
+			s.views.Invalidate(change.Before.Folder)
 		}
-		anyRemoved = true
-		s.views.Forget(change.Before.Folder)
-		delete(s.ledger.written, change.Before.ID)
-		delete(s.lastServed, change.Before.ID)
 	}
 	s.publish(func(g *group.Group) snapshot.Files {
 		isMain := g.Tier == group.Main

@@ -7,7 +7,6 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
-	"github.com/host-authority/host-authority/internal/power/task/snapshot"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -20,14 +19,16 @@ const (
 
 const (
 	selectTasks = `SELECT t.id, g.id, g.folder, g.jid, prompt, script, schedule_type, schedule_value, timezone,
-		context_mode, status, next_run, continuation, author_tier, authors, spent_until, expires_at,
+		context_mode, status, next_run, continuation, author_tier, authors, spent_until,
 		coalesce(run_id, ''), run_outcome, run_detail FROM tasks t CROSS JOIN groups g ON g.id = t.group_id `
-	insertTask = `INSERT INTO tasks (prompt, script, schedule_type, schedule_value, timezone, status, next_run, due_at,
-		expires_at, spent_until, author_tier, authors, run_id, run_outcome, run_detail, id, group_id, context_mode,
-		continuation) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?, ?, ?, ?)`
-	updateTask = `UPDATE tasks SET prompt = ?, script = ?, schedule_type = ?, schedule_value = ?, timezone = ?,
-		status = ?, next_run = ?, due_at = ?, expires_at = ?, spent_until = ?, author_tier = ?, authors = ?,
-		run_id = nullif(?, ''), run_outcome = ?, run_detail = ? WHERE id = ?`
+	// A task that is no longer completed no longer expires.
+	saveTask = `INSERT INTO tasks (id, group_id, context_mode, continuation, prompt, script, schedule_type,
+		schedule_value, timezone, status, next_run, due_at, spent_until, author_tier, authors, run_id, run_outcome,
+		run_detail) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?)
+		ON CONFLICT (id) DO UPDATE SET prompt = ?5, script = ?6, schedule_type = ?7, schedule_value = ?8, timezone = ?9,
+		status = ?10, next_run = ?11, due_at = ?12, spent_until = ?13, author_tier = ?14, authors = ?15,
+		run_id = excluded.run_id, run_outcome = ?17, run_detail = ?18,
+		expires_at = iif(?10 = 'completed', expires_at, NULL)`
 )
 
 // find returns the tasks that the constant clause selects. Each Owner has only
@@ -38,13 +39,22 @@ func find(tx *state.Tx, clause string, args ...any) (tasks []*Task, err error) {
 		var authorTier, authors string
 		var spentUntil int64
 		err := scan(&t.ID, &t.Owner.ID, &t.Owner.Folder, &t.Owner.JID, &t.Prompt, &t.Script, &t.Type, &t.Value, &t.Zone,
-			&t.Context, &t.Status, &t.NextRun, &t.Continuation, &authorTier, &authors, &spentUntil, &t.expiresAt,
+			&t.Context, &t.Status, &t.NextRun, &t.Continuation, &authorTier, &authors, &spentUntil,
 			&t.LastRun.ID, &t.LastRun.Outcome, &t.LastRun.Detail)
 		t.AuthorTier, _ = group.ParseTier(authorTier) // what is not a tier parses as the lowest
 		t.authors, t.spentUntil, t.storedSize = strings.Fields(authors), time.UnixMilli(spentUntil).UTC(), t.size()
 		tasks = append(tasks, t)
 		return err
 	}, selectTasks+clause, args...)
+	return tasks, err
+}
+
+// read is find outside a transaction.
+func (s *Scheduler) read(clause string, args ...any) (tasks []*Task, err error) {
+	err = s.core.DB.Read(func(tx *state.Tx) (err error) {
+		tasks, err = find(tx, clause, args...)
+		return err
+	})
 	return tasks, err
 }
 
@@ -66,7 +76,7 @@ func (b *batch) checkStorable(t *Task) error {
 	if err := t.check(); err != nil {
 		return err
 	}
-	isNew, usage, growth := t.storedSize == 0, b.usage(t.Owner.Folder), t.size()-t.storedSize
+	isNew, usage, growth := t.storedSize == 0, b.usage[t.Owner.Folder], t.size()-t.storedSize
 	_, exists, err := state.Value[int](b.Tx, "SELECT 1 FROM tasks WHERE id = ?", t.ID)
 	switch {
 	case err != nil || growth <= 0:
@@ -83,16 +93,9 @@ func (b *batch) checkStorable(t *Task) error {
 	return nil
 }
 
-func (b *batch) usage(folder string) snapshot.Usage {
-	if usage, changed := b.changed[folder]; changed {
-		return usage
-	}
-	return b.views.Usage(folder)
-}
-
 // resize counts a change to t's snapshot record, whose size is 0 while there is none.
 func (b *batch) resize(t *Task, size int) {
-	usage := b.usage(t.Owner.Folder)
+	usage := b.usage[t.Owner.Folder]
 	if t.storedSize == 0 {
 		usage.Tasks++
 	} else if size == 0 {
@@ -100,27 +103,16 @@ func (b *batch) resize(t *Task, size int) {
 	}
 	usage.Bytes += size - t.storedSize
 	b.totalBytes += size - t.storedSize
-	b.changed[t.Owner.Folder], t.storedSize = usage, size
+	b.usage[t.Owner.Folder], b.changed[t.Owner.Folder], t.storedSize = usage, true, size
 }
 
-// save stores a new or changed task, and has its snapshots rewritten.
+// save stores a new or changed task. A new one must have passed checkStorable.
 func (b *batch) save(t *Task) error {
-	err := b.writeRow(t)
-	b.resize(t, t.size())
-	return err
-}
-
-// writeRow is save for a change that no snapshot shows.
-func (b *batch) writeRow(t *Task) error {
 	dueAt := sql.NullInt64{Int64: t.due().UnixMilli(), Valid: t.Status == Active && !t.due().IsZero()}
-	statement, values := updateTask, []any{
-		t.Prompt, t.Script, t.Type, t.Value, t.Zone, t.Status, t.NextRun, dueAt, t.expiresAt, t.spentUntil.UnixMilli(),
-		t.AuthorTier.String(), strings.Join(t.authors, " "), t.LastRun.ID, t.LastRun.Outcome, t.LastRun.Detail, t.ID,
-	}
-	if t.storedSize == 0 {
-		statement, values = insertTask, append(values, t.Owner.ID, t.Context, t.Continuation)
-	}
-	_, err := b.Exec(statement, values...)
+	_, err := b.Exec(saveTask, t.ID, t.Owner.ID, t.Context, t.Continuation, t.Prompt, t.Script, t.Type,
+		t.Value, t.Zone, t.Status, t.NextRun, dueAt, t.spentUntil.UnixMilli(), t.AuthorTier.String(),
+		strings.Join(t.authors, " "), t.LastRun.ID, t.LastRun.Outcome, t.LastRun.Detail)
+	b.resize(t, t.size())
 	return err
 }
 

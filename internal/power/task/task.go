@@ -1,7 +1,6 @@
 package task
 
 import (
-	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
@@ -56,8 +55,7 @@ type Task struct {
 	// spentUntil is the latest due time that was handed out. Due times only
 	// rise, so no edit and no clock can have one handed out twice.
 	spentUntil time.Time
-	expiresAt  sql.NullInt64 // in Unix milliseconds
-	storedSize int           // its size when it was last saved, or 0 if it is new
+	storedSize int // its size when it was last saved, or 0 if it is new
 }
 
 // Run is a task's last dispatch. Its ID is empty if there was none.

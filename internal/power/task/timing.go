@@ -2,7 +2,6 @@ package task
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
@@ -13,11 +12,9 @@ import (
 
 const (
 	zoneSetting = "timezone"
-	// clockSetting is the wall clock's reading at a recent change. It shows that
+	// clockSetting is the wall clock's reading at the latest change. It shows that
 	// the clock was set back, even while the authority was down.
 	clockSetting = "task_clock"
-	// clockResolution keeps that reading out of most commits.
-	clockResolution = 30 * time.Second
 )
 
 // zones returns the zones in force.
@@ -150,24 +147,20 @@ func (b *batch) replan(
 	return changed, nil
 }
 
-func (b *batch) storedClock() (time.Time, error) {
-	stored, err := b.Setting(clockSetting)
-	reading, _ := schedule.ParseInstant(stored) // long ago if there is none
-	return reading, err
-}
-
+// noteClock stores the clock's reading, unless a later one is stored.
 func (b *batch) noteClock() error {
-	reading, err := b.storedClock()
-	hasEffect := slices.ContainsFunc(b.events, func(e audit.Event) bool { return e.Effect })
-	if err != nil || !hasEffect || b.now.Sub(reading) < clockResolution {
-		return err
+	if len(b.changed) == 0 {
+		return nil
 	}
-	return b.SetSetting(clockSetting, schedule.Format(b.now))
+	_, err := b.Exec(`INSERT INTO settings (name, value) VALUES (?, ?)
+		ON CONFLICT DO UPDATE SET value = max(value, excluded.value)`, clockSetting, schedule.Format(b.now))
+	return err
 }
 
 // rewindIfClockWentBack brings back the runs that a clock which ran ahead had skipped.
 func (b *batch) rewindIfClockWentBack() error {
-	if reading, err := b.storedClock(); err != nil || !b.now.Before(reading) {
+	reading, err := b.Setting(clockSetting)
+	if err != nil || reading <= schedule.Format(b.now) { // these texts sort as their times do
 		return err
 	}
 	zones, err := b.zones()

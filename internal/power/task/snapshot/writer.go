@@ -24,7 +24,7 @@ const (
 
 // Writer publishes snapshots. It keeps each folder's encoded tasks, because
 // main's snapshot has them all and is rewritten at every change. It is not safe
-// for concurrent use, and only Usage may be called inside a transaction.
+// for concurrent use, nor for use inside a transaction.
 type Writer struct {
 	core    *core.Core
 	encoded map[string]encodedTasks
@@ -54,27 +54,18 @@ func NewWriter(c *core.Core) *Writer {
 // Invalidate has the folder's tasks read again when they are next needed.
 func (w *Writer) Invalidate(folder string) { delete(w.encoded, folder) }
 
-// Forget drops all that is known of a removed group.
-func (w *Writer) Forget(folder string) {
-	delete(w.encoded, folder)
-	delete(w.writtenAt, folder)
-}
-
-// Load reads whatever tasks are not encoded yet, and returns the bytes of all records.
-func (w *Writer) Load() (totalBytes int, err error) {
+// Usage returns what each folder's tasks take, and the bytes of all of them.
+func (w *Writer) Usage() (byFolder map[string]Usage, totalBytes int, err error) {
+	byFolder = map[string]Usage{}
 	for _, g := range w.core.Groups.All() {
 		records, err := w.recordsOf(g)
 		if err != nil {
-			return 0, err
+			return nil, 0, err
 		}
+		byFolder[g.Folder] = Usage{Tasks: w.encoded[g.Folder].count, Bytes: len(records)}
 		totalBytes += len(records)
 	}
-	return totalBytes, nil
-}
-
-// Usage is the folder's as of the last Load.
-func (w *Writer) Usage(folder string) Usage {
-	return Usage{Tasks: w.encoded[folder].count, Bytes: len(w.encoded[folder].records)}
+	return byFolder, totalBytes, nil
 }
 
 func (w *Writer) recordsOf(g *group.Group) ([]byte, error) {
