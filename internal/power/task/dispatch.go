@@ -225,9 +225,9 @@ type Dispatch struct {
 }
 
 func (b *batch) dispatchAll(ids []string) (dispatches []Dispatch, err error) {
-	paused := b.core.Pause.Check() != nil // perhaps while this batch waited for the database
-	if paused {
-		return nil, nil
+	// The owner may have paused while this batch waited for the database.
+	if err := b.core.Pause.Check(); err != nil {
+		return nil, err
 	}
 	for _, id := range ids {
 		d, err := b.dispatch(id)

@@ -332,7 +332,8 @@ func TestARevocationStopsADispatchThatWaitsForTheDatabase(t *testing.T) {
 				time.Sleep(time.Millisecond)
 			}
 			dispatches, err = b.dispatchAll([]string{"a"})
-			return err
+			equal(t, "the refusal after a "+name, refusal.CodeOf(err), map[string]refusal.Code{"pause": refusal.Paused}[name])
+			return nil
 		}))
 		f.mu.Unlock()
 		revoking.Wait()
