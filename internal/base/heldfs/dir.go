@@ -251,7 +251,15 @@ func (d *Dir) Lock(name string) (io.Closer, error) {
 		}
 		return nil, &fs.PathError{Op: "lock", Path: d.Join(name), Err: err}
 	}
-	return file, nil
+	return lockedFile{file}, nil
+}
+
+type lockedFile struct{ file *os.File }
+
+// Close unlocks first. A child process that is starting shares the descriptor
+// until its exec, and would otherwise keep the lock that long.
+func (l lockedFile) Close() error {
+	return errors.Join(unix.Flock(int(l.file.Fd()), unix.LOCK_UN), l.file.Close())
 }
 
 // Control runs use with the descriptor, which stays open until it returns.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -210,6 +211,29 @@ func TestLockExcludesUntilClosed(t *testing.T) {
 	expect.OK(t, lock.Close())
 	lock, err = dir.Lock("lock")
 	expect.OK(t, err, lock.Close())
+}
+
+func TestALockEndsThoughChildrenAreStarting(t *testing.T) {
+	dir := held(t)
+	children := make(chan error, 1)
+	go func() {
+		var err error
+		for range 50 {
+			err = errors.Join(err, exec.Command("true").Run())
+		}
+		children <- err
+	}()
+	for {
+		lock, err := dir.Lock("lock")
+		expect.OK(t, err)
+		expect.OK(t, lock.Close())
+		select {
+		case err := <-children:
+			expect.OK(t, err)
+			return
+		default:
+		}
+	}
 }
 
 func TestAClosedDirectoryRefuses(t *testing.T) {
