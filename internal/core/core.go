@@ -10,10 +10,13 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/secret"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // Purpose is why the data directory is opened.
@@ -50,6 +53,9 @@ type Core struct {
 	Log      *audit.Log
 	Groups   *group.Registry
 	Pause    *Pause
+	Rules    *approval.Rules
+	Desk     *approval.Desk
+	Secrets  secret.Store
 
 	held []io.Closer // in the order of opening
 }
@@ -89,7 +95,10 @@ func (c *Core) open() (err error) {
 	if c.Groups, err = group.Open(c.Settings, c.Stores, c.DB); err != nil {
 		return err
 	}
-	c.Pause, err = openPause(c.DB)
+	c.Secrets, c.Rules = secret.In(c.Stores.Authority), approval.NewRules(c.DB)
+	c.Desk = approval.NewDesk(c.Log, c.Rules, c.Settings.ApprovalTTL)
+	c.Groups.Observe(c.withdrawQuestions)
+	c.Pause, err = openPause(c.DB, c.Desk)
 	return err
 }
 
@@ -104,6 +113,18 @@ func (c *Core) openLog() (err error) {
 		c.Log, err = audit.Unwritable(err), nil
 	}
 	return err
+}
+
+// withdrawQuestions ends the questions of groups that may no longer ask.
+func (c *Core) withdrawQuestions(changes []group.Change) error {
+	for _, change := range changes {
+		if change.After == nil {
+			c.Desk.Withdraw(change.Before.ID, refusal.UnknownGroup.Errorf("the group was removed while the request waited"))
+		} else if change.After.Tier == group.Untrusted {
+			c.Desk.Withdraw(change.After.ID, refusal.Denied.Errorf("the group became untrusted while the request waited"))
+		}
+	}
+	return nil
 }
 
 func (c *Core) lock(name string, timeout time.Duration) error {

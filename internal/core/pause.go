@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -12,14 +13,15 @@ import (
 // Pause is the owner's switch that stops every new control, harness run and dispatch.
 type Pause struct {
 	db     *state.DB
+	desk   *approval.Desk
 	paused atomic.Bool
 
 	changing sync.Mutex
 	onResume []func()
 }
 
-func openPause(db *state.DB) (*Pause, error) {
-	p := &Pause{db: db}
+func openPause(db *state.DB, desk *approval.Desk) (*Pause, error) {
+	p := &Pause{db: db, desk: desk}
 	return p, db.Read(func(tx *state.Tx) error {
 		stored, err := tx.Setting(state.PausedSetting)
 		p.paused.Store(stored == "true")
@@ -40,15 +42,19 @@ func (p *Pause) OnResume(resumed func()) { p.onResume = append(p.onResume, resum
 
 // Set turns the switch on or off. A pause takes hold before it is stored, and a
 // resume only afterwards.
-func (p *Pause) Set(paused bool) error {
+func (p *Pause) Set(paused bool) error { return p.SetVia(paused, "") }
+
+// SetVia is Set for a channel other than the admin socket, which the log then names.
+func (p *Pause) SetVia(paused bool, via string) error {
 	p.changing.Lock()
 	defer p.changing.Unlock()
 	if paused {
 		p.paused.Store(true)
-		return p.db.Revoke(state.Revocation{Kind: state.Pause, Event: audit.Event{Kind: audit.KindService, Action: "pause"}})
+		p.desk.VoidGrants()
+		return p.db.Revoke(state.Revocation{Kind: state.Pause, Event: audit.Event{Kind: audit.KindService, Action: "pause", Via: via}})
 	}
 	err := p.db.Change(func(tx *state.Tx) ([]audit.Event, error) {
-		event := audit.Event{Kind: audit.KindService, Action: "resume", Effect: true, By: audit.ByOwner}
+		event := audit.Event{Kind: audit.KindService, Action: "resume", Effect: true, By: audit.ByOwner, Via: via}
 		return []audit.Event{event}, tx.SetSetting(state.PausedSetting, "false")
 	})
 	if err != nil {

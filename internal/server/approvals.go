@@ -2,32 +2,51 @@ package server
 
 import (
 	"context"
-	"strconv"
+	"strings"
 
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/host-authority/host-authority/internal/power/harness/approval"
+	"github.com/host-authority/host-authority/internal/core/approval"
+	"github.com/host-authority/host-authority/internal/power/harness"
+	"github.com/host-authority/host-authority/internal/power/vehicle"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-func approvalMessage(q *approval.Question, state approval.State) *pb.Approval {
-	return &pb.Approval{
-		Id: q.ID, State: string(state), Group: q.Group.Folder, Jid: q.Group.JID, RequestId: q.RequestID,
-		Harness: q.Entry.Name, Package: q.Entry.Package, Version: q.Entry.Version, PinFault: q.PinFault, Network: q.Entry.Network,
-		GlobalFlags: q.GlobalFlags, Subcommand: q.Subcommand, Args: q.Args, Text: q.Text(),
-		AskedAt: timestamppb.New(q.AskedAt), ExpiresAt: timestamppb.New(q.ExpiresAt),
+func approvalMessage(s approval.Status) *pb.Approval {
+	message := &pb.Approval{
+		Id: s.ID, State: string(s.State), Group: s.Group.Folder, Jid: s.Group.JID, RequestId: s.RequestID,
+		Text: s.Text(), AlwaysText: s.AlwaysText(), Via: s.Via, Late: s.Late,
+		AskedAt: timestamppb.New(s.AskedAt), ExpiresAt: timestamppb.New(s.ExpiresAt),
 	}
+	if s.State != approval.Pending {
+		message.Ending = s.Ending()
+	}
+	switch q := s.Detail.(type) {
+	case harness.Question:
+		message.Harness, message.Package, message.Version = q.Entry.Name, q.Entry.Package, q.Entry.Version
+		message.PinFault, message.Network = q.PinFault, q.Entry.Network
+		message.GlobalFlags, message.Subcommand, message.Args = q.GlobalFlags, q.Subcommand, q.Args
+	case vehicle.Question:
+		message.Vin, message.Vehicle, message.Action, message.Parameters = q.VIN, q.Alias, q.Action, q.Parameters
+	}
+	return message
 }
 
 func (s adminService) ListApprovals(context.Context, *pb.ListApprovalsRequest) (*pb.ListApprovalsResponse, error) {
-	return &pb.ListApprovalsResponse{Approvals: each(s.harnesses.Approvals.Pending(), func(q *approval.Question) *pb.Approval {
-		return approvalMessage(q, approval.Pending)
+	return &pb.ListApprovalsResponse{Approvals: each(s.core.Desk.Pending(), func(q *approval.Question) *pb.Approval {
+		return approvalMessage(approval.Status{Question: q, State: approval.Pending})
 	})}, nil
 }
 
 func (s adminService) WatchApprovals(_ *pb.WatchApprovalsRequest, stream pb.AdminService_WatchApprovalsServer) error {
-	return s.harnesses.Approvals.Watch(stream.Context(), func(q *approval.Question, state approval.State) error {
-		return stream.Send(&pb.WatchApprovalsResponse{Approval: approvalMessage(q, state)})
+	leave := s.core.Desk.Attend()
+	defer leave()
+	if err := stream.SendHeader(metadata.MD{}); err != nil {
+		return err
+	}
+	return s.core.Desk.Watch(stream.Context(), func(status approval.Status) error {
+		return stream.Send(&pb.WatchApprovalsResponse{Approval: approvalMessage(status)})
 	})
 }
 
@@ -38,32 +57,10 @@ var answers = map[pb.Answer]approval.State{
 }
 
 func (s adminService) AnswerApproval(_ context.Context, request *pb.AnswerApprovalRequest) (*pb.AnswerApprovalResponse, error) {
-	answer := answers[request.GetAnswer()]
-	q, err := s.harnesses.Approvals.Answer(request.GetId(), answer)
+	via := strings.TrimSuffix("admin socket: "+request.GetVia(), ": ")
+	status, err := s.core.Desk.Answer(request.GetId(), answers[request.GetAnswer()], via)
 	if err != nil {
 		return nil, err
 	}
-	return &pb.AnswerApprovalResponse{Approval: approvalMessage(q, answer)}, nil
-}
-
-func ruleMessage(rule approval.Rule) *pb.Rule {
-	return &pb.Rule{
-		Id: strconv.FormatInt(rule.ID, 10), Group: rule.Folder, Harness: rule.Harness, Subcommand: rule.Subcommand,
-		GrantedAt: timestamppb.New(rule.GrantedAt),
-	}
-}
-
-func (s adminService) ListRules(context.Context, *pb.ListRulesRequest) (*pb.ListRulesResponse, error) {
-	rules, err := s.harnesses.Rules.All()
-	inForce := s.harnesses.InForce()
-	return &pb.ListRulesResponse{Rules: each(rules, func(rule approval.Rule) *pb.Rule {
-		message := ruleMessage(rule)
-		message.InForce = inForce(rule)
-		return message
-	})}, err
-}
-
-func (s adminService) RevokeRule(_ context.Context, request *pb.RevokeRuleRequest) (*pb.RevokeRuleResponse, error) {
-	rule, err := s.harnesses.Rules.Revoke(request.GetId())
-	return &pb.RevokeRuleResponse{Rule: ruleMessage(rule)}, err
+	return &pb.AnswerApprovalResponse{Approval: approvalMessage(status)}, nil
 }

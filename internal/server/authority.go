@@ -3,8 +3,11 @@
 package server
 
 import (
+	"context"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/host-authority/host-authority/internal/core"
@@ -13,6 +16,7 @@ import (
 	"github.com/host-authority/host-authority/internal/power/harness"
 	"github.com/host-authority/host-authority/internal/power/task"
 	"github.com/host-authority/host-authority/internal/power/vehicle"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -45,7 +49,7 @@ func Open(config *settings.Settings, purpose core.Purpose) (*Authority, error) {
 		return nil, err
 	}
 	a := &Authority{core: c, vehicles: vehicle.New(c), harnesses: harness.New(c), tasks: task.New(c)}
-	a.powers = []gate.Power{a.vehicles, a.harnesses, a.tasks}
+	a.powers = []gate.Power{a.vehicles, a.harnesses, a.tasks, desk{c.Desk}}
 	return a, nil
 }
 
@@ -70,6 +74,14 @@ func requestOf(message envelope) gate.Request {
 	if given := message.GetWrittenAt(); given != nil {
 		request.WrittenAt = given.AsTime()
 	}
+	return request
+}
+
+// announcing is requestOf for a request that may wait. Its first wait sends the
+// response's headers, which tell the bridge that the request has its place.
+func announcing(ctx context.Context, message envelope) gate.Request {
+	request := requestOf(message)
+	request.OnWait = func(wait gate.Wait) { _ = grpc.SendHeader(ctx, metadata.Pairs(rpc.WaitHeader, string(wait))) }
 	return request
 }
 

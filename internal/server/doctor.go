@@ -11,7 +11,6 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/confine/mount"
-	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
@@ -31,10 +30,8 @@ func (s adminService) Diagnose(ctx context.Context, _ *pb.DiagnoseRequest) (*pb.
 		found.Add("mount allowlist", gate.Fail, err, "Correct the file; until then every additional mount is refused.")
 	}
 	healths := each(s.powers, gate.Power.Health)
-	if s.core.Purpose == core.Reading {
-		if err := s.core.Unlock(); err != nil {
-			return nil, err
-		}
+	if err := s.unlockIfOffline(); err != nil {
+		return nil, err
 	}
 	for i, power := range s.powers {
 		found = slices.Concat(found, healths[i].Findings, power.Probe(ctx))

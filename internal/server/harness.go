@@ -20,7 +20,7 @@ func (s agentService) ListHarnesses(_ context.Context, request *pb.ListHarnesses
 
 func (s agentService) RunHarness(ctx context.Context, request *pb.RunHarnessRequest) (*pb.RunHarnessResponse, error) {
 	result, err := s.harnesses.Run(ctx, harness.Request{
-		Request: requestOf(request),
+		Request: announcing(ctx, request),
 		Name:    request.GetName(), Subcommand: request.GetSubcommand(), GlobalFlags: request.GetGlobalFlags(), Args: request.GetArgs(),
 	})
 	if err != nil {

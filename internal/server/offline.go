@@ -56,3 +56,12 @@ func purposeOf(request proto.Message) core.Purpose {
 	}
 	return core.Changing
 }
+
+// unlockIfOffline gives up the lock before a slow step that needs no store, if
+// this is a command that only reads.
+func (a *Authority) unlockIfOffline() error {
+	if a.core.Purpose != core.Reading {
+		return nil
+	}
+	return a.core.Unlock()
+}

@@ -147,7 +147,8 @@ func (a *Authority) monitor(ctx context.Context, keepListening func() error) err
 			a.core.Logger.Warn("the IPC directory was lost, and is made anew", "error", err)
 			a.tidy()
 		}
-		_ = a.core.DB.StoreRevocations() // the reserve keeps them until there is room
+		_, _ = a.core.Rules.RemoveExpired() // they no longer hold, whether or not this succeeds
+		_ = a.core.DB.StoreRevocations()    // the reserve keeps them until there is room
 	}
 }
 

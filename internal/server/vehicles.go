@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/host-authority/host-authority/internal/power/vehicle"
 	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
+	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -24,11 +23,8 @@ func (s agentService) Policy(ctx context.Context, request *pb.PolicyRequest) (*p
 }
 
 func (s agentService) Request(ctx context.Context, request *pb.RequestRequest) (*pb.RequestResponse, error) {
-	envelope := requestOf(request)
-	// The headers tell the bridge that it may send the vehicle's next control.
-	envelope.OnQueued = func() { _ = grpc.SendHeader(ctx, metadata.MD{}) }
 	reply, err := s.vehicles.Do(ctx, vehicle.Request{
-		Request: envelope,
+		Request: announcing(ctx, request),
 		Method:  request.GetMethod(), Path: request.GetPath(), Query: request.GetQuery(), Body: request.GetBodyJson(),
 		Confirmation: request.Confirmation,
 	})
@@ -67,4 +63,14 @@ func journalMessage(c *vehicle.Command) *pb.JournalEntry {
 		}
 	}
 	return entry
+}
+
+func (s adminService) ListVehicles(ctx context.Context, _ *pb.ListVehiclesRequest) (*pb.ListVehiclesResponse, error) {
+	if err := s.unlockIfOffline(); err != nil {
+		return nil, err
+	}
+	vehicles, err := s.vehicles.Vehicles(ctx)
+	return &pb.ListVehiclesResponse{Vehicles: each(vehicles, func(v policy.Vehicle) *pb.Vehicle {
+		return &pb.Vehicle{Vin: v.VIN, Alias: v.Alias}
+	})}, err
 }

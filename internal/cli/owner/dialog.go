@@ -25,6 +25,7 @@ const quietTime = 750 * time.Millisecond
 const (
 	ctrlC = 3
 	ctrlD = 4
+	bell  = "\a"
 )
 
 var (
@@ -66,7 +67,7 @@ func runDialog(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) erro
 	d := &dialog{
 		ctx: ctx, screen: os.Stdout, size: screenSize, keys: make(chan byte, 1), news: make(chan *pb.Approval),
 		answer: func(id string, answer pb.Answer) (*pb.Approval, error) {
-			response, err := admin.AnswerApproval(ctx, &pb.AnswerApprovalRequest{Id: id, Answer: answer})
+			response, err := admin.AnswerApproval(ctx, &pb.AnswerApprovalRequest{Id: id, Answer: answer, Via: "the dialog"})
 			return response.GetApproval(), err
 		},
 	}
@@ -216,6 +217,7 @@ func (d *dialog) listen(quiet <-chan time.Time) (byte, heard, error) {
 		d.queue = slices.DeleteFunc(d.queue, func(queued *pb.Approval) bool { return queued.GetId() == a.GetId() })
 		if isPending(a) {
 			d.queue = append(d.queue, a)
+			d.print(bell)
 		} else if a.GetId() == d.shown.GetId() {
 			d.say("\n" + ending(a))
 			return 0, heardNews, errGone
@@ -232,8 +234,8 @@ func (d *dialog) print(text string) { _, _ = io.WriteString(d.screen, text) }
 
 // questionRows is a pending request as the owner reads it.
 func questionRows(a *pb.Approval, columns int) []string {
-	return wrap(fmt.Sprintf("\nRequest %s, until %s\n%sAlways lets %s run %s %s from now on, with any arguments.",
-		a.GetId(), a.GetExpiresAt().AsTime().Local().Format(time.TimeOnly), a.GetText(), a.GetGroup(), a.GetHarness(), a.GetSubcommand()), columns)
+	until := a.GetExpiresAt().AsTime().Local().Format(time.TimeOnly)
+	return wrap(fmt.Sprintf("\nRequest %s, until %s\n%s%s", a.GetId(), until, a.GetText(), a.GetAlwaysText()), columns)
 }
 
 // wrap breaks text into rows that the terminal need not break, so that no part

@@ -61,7 +61,7 @@ func withDialog(t *testing.T, test func(*testing.T, *seat)) {
 }
 
 func (s *seat) hears(id, state, text string) {
-	s.news <- &pb.Approval{Id: id, State: state, Text: text}
+	s.news <- &pb.Approval{Id: id, State: state, Text: text, Ending: state + "; nothing ran."}
 	synctest.Wait()
 }
 

@@ -19,9 +19,6 @@ func (a *app) harnessCommands() []*cobra.Command {
 	return []*cobra.Command{
 		command.Heading("harness", "Curate the command-line tools that agents may ask to run",
 			a.harnessAdd(), a.harnessList(), a.harnessVerify()),
-		a.approvalsCommand(),
-		command.Heading("rules", "See and revoke the runs that you have allowed always",
-			a.rulesList(), a.rulesRevoke()),
 	}
 }
 

@@ -140,6 +140,7 @@ func details(r *audit.Record) string {
 		}
 	}
 	add("by=", r.By)
+	add("via=", r.Via)
 	if r.Status != 0 {
 		add("status=", strconv.Itoa(r.Status))
 	}

@@ -58,10 +58,7 @@ func (a *app) installPolicy(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := a.initialised(); err != nil {
-		return err
-	}
-	stores, err := state.OpenStores(a.served(), false)
+	stores, err := a.openStores()
 	if err != nil {
 		return err
 	}

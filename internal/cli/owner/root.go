@@ -38,6 +38,7 @@ func Command(demo *cobra.Command) *cobra.Command {
 	}
 	section("Run", a.serviceCommands(), []*cobra.Command{demo})
 	section("Groups and containers", a.groupCommands(), a.mountCommands(), a.importCommands())
+	section("Your decisions", []*cobra.Command{a.approvalsCommand(), a.rulesCommand(), a.secretCommand()})
 	section("Vehicles", a.tessieCommands())
 	section("Harnesses", a.harnessCommands())
 	section("Tasks", a.taskCommands())

@@ -74,6 +74,7 @@ type Event struct {
 	Subject string `json:"subject,omitzero"` // the VIN, harness or task
 	Ref     string `json:"ref,omitzero"`     // the journal entry, approval or dispatch
 	By      string `json:"by,omitzero"`      // who or what allowed it
+	Via     string `json:"via,omitzero"`     // the channel of the owner's answer, and who gave it there
 	Digest  string `json:"digest,omitzero"`  // the SHA-256 of the policy or registry in force
 
 	Code   refusal.Code `json:"code,omitzero"`
@@ -105,7 +106,7 @@ const (
 )
 
 func (e Event) bounded() Event {
-	for _, name := range []*string{&e.Action, &e.Group, &e.JID, &e.Request, &e.Subject, &e.Ref, &e.By} {
+	for _, name := range []*string{&e.Action, &e.Group, &e.JID, &e.Request, &e.Subject, &e.Ref, &e.By, &e.Via} {
 		*name = printable.Cut(*name, maxName)
 	}
 	for _, text := range []*string{&e.Reason, &e.Stdout, &e.Stderr} {

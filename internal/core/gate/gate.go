@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -22,10 +23,6 @@ const (
 	// maxAhead allows for a container whose clock is a little fast.
 	maxAhead = 5 * time.Second
 )
-
-// ErrUntrusted refuses every request of an untrusted group, whatever its
-// container still has mounted from before.
-var ErrUntrusted = refusal.Denied.Errorf("an untrusted group can ask for nothing")
 
 // Gate stands before one power.
 type Gate struct {
@@ -55,9 +52,20 @@ type Request struct {
 	Folder, ID string
 	// WrittenAt is when the agent asked. It is zero for a read, which does not expire.
 	WrittenAt time.Time
-	// OnQueued, if set, is called each time the request gets a place in a queue.
-	OnQueued func()
+	// OnWait, if set, is called each time the request has a place in a queue or before the owner.
+	OnWait func(Wait)
 }
+
+// Wait is what a request waits for.
+type Wait string
+
+// The waits.
+const (
+	ForTurn  Wait = "turn"
+	ForOwner Wait = "owner"
+	// ForAbsentOwner is a question that no channel is there to show.
+	ForAbsentOwner Wait = "absent_owner"
+)
 
 // Call is one delivery of a request, on its way through the gate.
 type Call struct {
@@ -104,7 +112,7 @@ func (c *Call) Identify() error {
 	}
 	c.Caller, c.Event.JID = caller, caller.JID
 	if caller.Tier == group.Untrusted {
-		return ErrUntrusted
+		return refusal.Denied.Errorf("an untrusted group can ask for nothing")
 	}
 	return nil
 }
@@ -186,7 +194,7 @@ func do[Result any](ctx context.Context, c *Call, effect Effect[Result]) (none R
 	place := c.gate.deliveries.Join(requestKey{c.Caller.ID, c.ID}, c.arrived)
 	c.Defer(place.Leave)
 	if place.Behind {
-		c.Queued()
+		c.Announce(ForTurn)
 		if err := inOrder(func() error { return place.Wait(ctx) }, authorize); err != nil {
 			return none, err
 		}
@@ -219,11 +227,30 @@ func do[Result any](ctx context.Context, c *Call, effect Effect[Result]) (none R
 	return effect.Act(c.Check)
 }
 
-// Queued tells the caller that the request has a place in a queue.
-func (c *Call) Queued() {
-	if c.OnQueued != nil {
-		c.OnQueued()
+// Announce tells the caller what the request waits for.
+func (c *Call) Announce(wait Wait) {
+	if c.OnWait != nil {
+		c.OnWait(wait)
 	}
+}
+
+// Ask puts the request to the owner, and returns nil if they allow it. Unless
+// giveUpAge is zero, it stops waiting when the request is that old.
+func (c *Call) Ask(ctx context.Context, q *approval.Question, giveUpAge time.Duration) (err error) {
+	desk := c.gate.core.Desk
+	q.Group, q.RequestID, q.Event.Kind = c.Caller, c.ID, c.gate.kind
+	q.Always.Verdict, q.Always.Group, q.Always.Folder = approval.Allow, c.Caller.ID, c.Folder
+	asker := approval.Asker{Check: c.Identify, OnWaiting: func() { c.Announce(ForAbsentOwner) }}
+	if desk.Attended() {
+		asker.OnWaiting = func() { c.Announce(ForOwner) }
+	}
+	if giveUpAge != 0 {
+		asker.GiveUp = time.After(giveUpAge - c.Age())
+	}
+	if c.Event.Ref, err = desk.Ask(ctx, q, asker); err == nil {
+		c.Event.By = audit.ByOwner
+	}
+	return err
 }
 
 // Await waits for a turn, for as long as the request may grow old. It then

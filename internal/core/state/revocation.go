@@ -69,7 +69,7 @@ func (r *reserved) apply(tx *Tx) (err error) {
 			_, err = tx.Exec("DELETE FROM groups WHERE id = ?", r.Target)
 		}
 	case RemoveRule:
-		_, err = tx.Exec("DELETE FROM harness_rules WHERE id = ?", r.Target)
+		_, err = tx.Exec("DELETE FROM rules WHERE id = ?", r.Target)
 	default:
 		err = fmt.Errorf("the reserve holds a revocation of the unknown kind %q; run the release that wrote it", r.Kind)
 	}

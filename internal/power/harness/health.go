@@ -12,15 +12,9 @@ import (
 
 // Health implements gate.Power.
 func (r *Runner) Health() gate.Health {
-	pending := len(r.Approvals.Pending())
-	health := gate.Health{Name: "Harnesses", On: r.gate.CheckOn() == nil, Gauges: []gate.Gauge{
-		{Name: "pending_approvals", Label: "WAITING FOR APPROVAL", Help: "Harness runs that wait for the owner.", Value: pending},
-	}}
+	health := gate.Health{Name: "Harnesses", On: r.gate.CheckOn() == nil}
 	if !health.On {
 		health.Findings.Add("harnesses", gate.Off, "TALOS_CLI_ANYTHING_REGISTRY is not set", "")
-	}
-	if pending > 0 {
-		health.Findings.Add("approvals", gate.Warn, fmt.Sprintf("runs that wait for you: %d", pending), "Run authority approvals.")
 	}
 	return health
 }

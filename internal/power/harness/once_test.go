@@ -12,12 +12,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
+	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
-	"github.com/host-authority/host-authority/internal/power/harness/approval"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -68,7 +68,7 @@ func TestRepeatWaitsForARequestThatIsUnderWay(t *testing.T) {
 	first, question := r.ask(request)
 	request.WrittenAt = request.WrittenAt.Add(-time.Minute)
 	other := r.queue(call("a", "add"))
-	expect.Equal(t, len(r.Approvals.Pending()), 1)
+	expect.Equal(t, len(r.core.Desk.Pending()), 1)
 	r.answer(question, approval.Once)
 	r.awaitLines("family", 1)
 
@@ -89,7 +89,7 @@ func TestRunCutOffByAShutdownIsUncertainForGood(t *testing.T) {
 	r.awaitLines("family", 1)
 	r.restart()
 	d.ends(refusal.Uncertain)
-	if last := r.events("a")[2]; last.Verdict != audit.Uncertain || !last.Effect {
+	if last := r.events("a")[3]; last.Verdict != audit.Uncertain || !last.Effect {
 		t.Errorf("logged %+v", last)
 	}
 	r.send(call("a", "wait", "go")).ends(refusal.Uncertain)

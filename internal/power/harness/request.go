@@ -3,11 +3,15 @@ package harness
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/host-authority/host-authority/internal/base/printable"
+	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/gate"
+	"github.com/host-authority/host-authority/internal/power/harness/registry"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -66,4 +70,35 @@ func (r *Request) fingerprint() fingerprint {
 		encoded = append(binary.BigEndian.AppendUint32(encoded, uint32(len(text))), text...)
 	}
 	return sha256.Sum256(encoded)
+}
+
+// Question is the approval.Question.Detail of a run.
+type Question struct {
+	*Request
+	Entry *registry.Entry
+	// PinFault is why the program could not be verified against its pin, if it could not.
+	PinFault string
+}
+
+func (q Question) lines() (lines []approval.Line) {
+	add := func(label, value string) { lines = append(lines, approval.Line{Label: label, Value: value}) }
+	add("Harness", fmt.Sprintf("%s (%s %s)", q.Entry.Name, q.Entry.Package, q.Entry.Version))
+	if q.PinFault == "" {
+		add("Pin", "matches the wheel")
+	} else {
+		add("Pin", "NOT VERIFIED: "+q.PinFault)
+	}
+	if q.Entry.Network {
+		add("Network", "OPEN")
+	} else {
+		add("Network", "closed")
+	}
+	for i, flag := range q.GlobalFlags {
+		add(fmt.Sprint("Flag ", i+1), printable.Quote(flag))
+	}
+	add("Subcommand", q.Subcommand)
+	for i, arg := range q.Args {
+		add(fmt.Sprint("Argument ", i+1), printable.Quote(arg))
+	}
+	return lines
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
 	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
@@ -22,7 +23,6 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
-	"github.com/host-authority/host-authority/internal/power/harness/approval"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -126,7 +126,7 @@ func (r *rig) ask(request Request) (d *delivery, question *approval.Question) {
 			r.t.Fatalf("nobody was asked: %+v, %v", d.result, d.err)
 		default:
 		}
-		for _, question = range r.Approvals.Pending() {
+		for _, question = range r.core.Desk.Pending() {
 			if question.RequestID == request.ID && question.Group.Folder == request.Folder {
 				return true
 			}
@@ -138,7 +138,7 @@ func (r *rig) ask(request Request) (d *delivery, question *approval.Question) {
 
 func (r *rig) answer(question *approval.Question, answer approval.State) {
 	r.t.Helper()
-	_, err := r.Approvals.Answer(question.ID, answer)
+	_, err := r.core.Desk.Answer(question.ID, answer, "test")
 	r.ok(err)
 }
 
@@ -216,7 +216,8 @@ func (r *rig) exec(statement string, args ...any) {
 // queue is send, and returns once the request has a place in a queue.
 func (r *rig) queue(request Request) *delivery {
 	queued := make(chan struct{})
-	request.OnQueued = sync.OnceFunc(func() { close(queued) })
+	announce := sync.OnceFunc(func() { close(queued) })
+	request.OnWait = func(gate.Wait) { announce() }
 	d := r.send(request)
 	<-queued
 	return d

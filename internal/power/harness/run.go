@@ -9,9 +9,9 @@ import (
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
+	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/gate"
-	"github.com/host-authority/host-authority/internal/power/harness/approval"
 	"github.com/host-authority/host-authority/internal/power/harness/pin"
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -105,8 +105,13 @@ func (r *run) Check() error {
 
 var errProgramChanged = refusal.HarnessChanged.Errorf("the installed program changed while the request waited")
 
+// coveringRule returns the id of the rule that allows exactly this run, or zero.
 func (r *run) coveringRule() (int64, error) {
-	return r.Rules.Covering(r.call.Caller.ID, r.request.Name, r.request.Subcommand, r.binding)
+	rule, err := r.core.Rules.ForHarness(r.call.Caller.ID, r.request.Name, r.request.Subcommand)
+	if rule.Binding != r.binding {
+		return 0, err
+	}
+	return rule.ID, err
 }
 
 // Prepare gets the owner's leave, by a rule or a question, and then a turn to run.
@@ -143,12 +148,9 @@ func (r *run) ask(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = r.Approvals.Ask(ctx, question, r.call.Check)
-	r.call.Event.Ref, r.waited = question.ID, true
-	switch code := refusal.CodeOf(err); code {
-	case "":
-		r.call.Event.By = audit.ByOwner
-	case refusal.ApprovalDenied, refusal.ApprovalExpired:
+	err = r.call.Ask(ctx, question, 0)
+	r.waited = true
+	if code := refusal.CodeOf(err); code == refusal.ApprovalDenied || code == refusal.ApprovalExpired {
 		// The id is used up, so that delivering the request again does not ask again.
 		_, claimErr := r.ledger.claim(r.key(), r.request.fingerprint(), code)
 		r.warn(claimErr)
@@ -164,20 +166,23 @@ func (r *run) question(ctx context.Context) (*approval.Question, error) {
 	if err := place.Wait(ctx); err != nil {
 		return nil, err
 	}
-	if err := r.Approvals.RoomFor(r.call.Caller); err != nil {
+	if err := r.core.Desk.CheckRoom(r.call.Caller); err != nil {
 		return nil, err
 	}
 	if err := sandbox.Probe(ctx, Confinement(r.listing, r.workspace)); err != nil {
 		return nil, err
 	}
-	question := &approval.Question{
-		Group: r.call.Caller, RequestID: r.call.ID, Entry: r.listing.Entry, Binding: r.binding,
-		Subcommand: r.request.Subcommand, GlobalFlags: r.request.GlobalFlags, Args: r.request.Args,
-	}
+	detail := Question{Request: r.request, Entry: r.listing.Entry}
 	if err := pin.Verify(r.listing.Entry, r.listing.Installation); err != nil {
-		question.PinFault = printable.Line(err.Error())
+		detail.PinFault = printable.Line(err.Error())
 	}
-	return question, nil
+	return &approval.Question{
+		Summary: r.request.Name + " " + r.request.Subcommand,
+		Lines:   detail.lines(),
+		Always:  approval.Rule{Harness: r.request.Name, Subcommand: r.request.Subcommand, Binding: r.binding},
+		Event:   audit.Event{Subject: r.request.Name, Args: r.request.words()},
+		Detail:  detail,
+	}, nil
 }
 
 // awaitTurn takes a turn among the group's runs, and then one among all runs.
@@ -186,7 +191,7 @@ func (r *run) awaitTurn(ctx context.Context) error {
 	defer cancel()
 	inGroup := r.groupTurns.Join(r.call.Caller.ID, time.Now())
 	r.call.Defer(inGroup.Leave)
-	r.call.Queued()
+	r.call.Announce(gate.ForTurn)
 	if err := inGroup.Wait(ctx); err != nil {
 		return err
 	}

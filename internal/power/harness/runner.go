@@ -4,15 +4,18 @@ package harness
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
 	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
-	"github.com/host-authority/host-authority/internal/power/harness/approval"
+	"github.com/host-authority/host-authority/internal/power/harness/pin"
 	"github.com/host-authority/host-authority/internal/power/harness/program"
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -20,9 +23,6 @@ import (
 
 // Runner decides on harness requests and runs them.
 type Runner struct {
-	Approvals *approval.Desk
-	Rules     *approval.Rules
-
 	core      *core.Core
 	gate      *gate.Gate
 	registry  *registry.File
@@ -46,10 +46,7 @@ func New(c *core.Core) *Runner {
 	noteDigest := func(digest string) error {
 		return refusal.Storage.Wrap(c.NoteDigest(audit.KindService, "registry", digest))
 	}
-	rules := approval.NewRules(c.DB)
-	r := &Runner{
-		Approvals:  approval.NewDesk(c.Log, rules, c.Settings.ApprovalTTL),
-		Rules:      rules,
+	return &Runner{
 		core:       c,
 		gate:       gate.New(c, audit.KindHarness, off),
 		registry:   registry.At(c.Settings, noteDigest),
@@ -59,8 +56,6 @@ func New(c *core.Core) *Runner {
 		probing:    gate.NewQueue[group.ID](1),
 		serving:    context.Background(),
 	}
-	c.Groups.Observe(r.withdrawQuestions)
-	return r
 }
 
 // Start has every run killed when ctx ends. A caller that leaves kills none.
@@ -72,18 +67,6 @@ func (r *Runner) Start(ctx context.Context) error {
 
 // Close implements gate.Power. The runner holds nothing between calls.
 func (r *Runner) Close() {}
-
-// withdrawQuestions ends the questions of groups that may no longer ask.
-func (r *Runner) withdrawQuestions(changes []group.Change) error {
-	for _, change := range changes {
-		if change.After == nil {
-			r.Approvals.Withdraw(change.Before.ID, refusal.UnknownGroup.Errorf("the group was removed while the request waited"))
-		} else if change.After.Tier == group.Untrusted {
-			r.Approvals.Withdraw(change.After.ID, gate.ErrUntrusted)
-		}
-	}
-	return nil
-}
 
 // List returns the harnesses that the folder's group may ask to run.
 func (r *Runner) List(folder string) ([]*registry.Entry, error) {
@@ -112,6 +95,30 @@ func (r *Runner) bind(listing registry.Listing) (approval.Binding, error) {
 		err = refusal.HarnessFailed.Wrap(err)
 	}
 	return approval.Binding{Entry: listing.Entry.Digest(), Program: digest}, err
+}
+
+// RulesFor returns a rule like common for each of the subcommands of its
+// harness, bound to the entry and the program as they now are.
+func (r *Runner) RulesFor(common approval.Rule, subcommands []string) (rules []approval.Rule, err error) {
+	listing, err := r.registry.Find(common.Harness)
+	if err != nil {
+		return nil, err
+	}
+	// A question would warn of this, and a rule is given without one.
+	if err := pin.Verify(listing.Entry, listing.Installation); err != nil && !errors.Is(err, pin.ErrNoWheel) {
+		return nil, fmt.Errorf("%s is not installed as it was pinned: %w", common.Harness, err)
+	}
+	if common.Binding, err = r.bind(listing); err != nil {
+		return nil, err
+	}
+	for _, subcommand := range subcommands {
+		if !slices.Contains(listing.Entry.Subcommands, subcommand) {
+			return nil, fmt.Errorf("%s has no subcommand %q; it has %q", common.Harness, subcommand, listing.Entry.Subcommands)
+		}
+		common.Subcommand = subcommand
+		rules = append(rules, common)
+	}
+	return rules, nil
 }
 
 // InForce returns a test of whether a rule's entry and program are, as of now,

@@ -12,6 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
@@ -19,7 +22,7 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/sample"
-	"github.com/host-authority/host-authority/internal/power/harness/approval"
+	"github.com/host-authority/host-authority/internal/power/harness/registry"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -103,15 +106,15 @@ func TestApprovedOnceRunsExactlyThatAndIsLogged(t *testing.T) {
 	request := call("a", "echo", "; rm -rf x", "", "$(id) *", "two\nlines")
 	request.GlobalFlags = []string{"--json", "--book=a b"}
 	d, question := r.ask(request)
-	if question.PinFault != "" {
-		t.Errorf("the pin did not verify: %s", question.PinFault)
+	if question.Detail.(Question).PinFault != "" {
+		t.Errorf("the pin did not verify: %s", question.Detail.(Question).PinFault)
 	}
 	r.answer(question, approval.Once)
 	const output = "[; rm -rf x]\n[]\n[$(id) *]\n[two\nlines]\n"
 	if result := d.ends(""); result.Stdout != output || result.RC != 0 {
 		t.Errorf("got %+v", result)
 	}
-	if _, err := r.Approvals.Answer(question.ID, approval.Always); err == nil {
+	if _, err := r.core.Desk.Answer(question.ID, approval.Always, "test"); err == nil {
 		t.Error("one question took two answers")
 	}
 
@@ -119,6 +122,9 @@ func TestApprovedOnceRunsExactlyThatAndIsLogged(t *testing.T) {
 		Kind: audit.KindHarness, Action: "ask", Verdict: audit.Asked, Group: "family", JID: coretest.JID("family"), Request: "a",
 		Subject: sample.Name, Ref: question.ID, Args: []string{"--json", "--book=a b", "echo", "; rm -rf x", "", "$(id) *", "two\nlines"},
 	}
+	answered := asked
+	answered.Action, answered.Verdict, answered.Effect = "answer", audit.Done, true
+	answered.By, answered.Via, answered.Reason = audit.ByOwner, "test", "once"
 	allowed := asked
 	allowed.Action, allowed.Verdict, allowed.By, allowed.Effect = "run", audit.Allowed, audit.ByOwner, true
 	allowed.Digest = fmt.Sprintf("%x", sha256.Sum256(must(os.ReadFile(r.notes.Registry))))
@@ -128,7 +134,7 @@ func TestApprovedOnceRunsExactlyThatAndIsLogged(t *testing.T) {
 	for _, record := range r.events("a") {
 		logged = append(logged, record.Event)
 	}
-	expect.Equal(t, logged, []audit.Event{asked, allowed, done})
+	expect.Equal(t, logged, []audit.Event{asked, answered, allowed, done})
 
 	request.ID = "b"
 	r.ask(request)
@@ -150,9 +156,9 @@ func TestRuleCoversOneGroupAndSubcommandUntilRevoked(t *testing.T) {
 	fromMain.Folder = "main"
 	r.ask(fromMain)
 
-	must(r.Rules.Revoke("1"))
+	must(r.core.Rules.Revoke("1"))
 	r.ask(call("b", "add"))
-	if _, err := r.Rules.Revoke("1"); refusal.CodeOf(err) != refusal.InvalidRequest {
+	if _, err := r.core.Rules.Revoke("1"); refusal.CodeOf(err) != refusal.InvalidRequest {
 		t.Errorf("revoking twice: %v", err)
 	}
 }
@@ -165,7 +171,7 @@ func TestNewChatInTheSameFolderInheritsNothing(t *testing.T) {
 	r.ok(r.core.Groups.Remove("family"))
 	coretest.AddGroup(t, r.core, "family", group.Trusted)
 	r.ask(call("a", "add", "secret"))
-	if rules := must(r.Rules.All()); len(rules) != 0 {
+	if rules := must(r.core.Rules.All()); len(rules) != 0 {
 		t.Errorf("left %v", rules)
 	}
 }
@@ -198,7 +204,7 @@ func TestChangeStopsAnApprovalAndARule(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			r.allowAlways("family", "add")
-			rule := must(r.Rules.All())[0]
+			rule := must(r.core.Rules.All())[0]
 			if !r.InForce()(rule) {
 				t.Error("a new rule is not in force")
 			}
@@ -267,7 +273,7 @@ func TestQuestionEndsWithItsGroupsRightToAsk(t *testing.T) {
 		r := newRig(t)
 		d, question := r.ask(call("a", "add"))
 		change(r)
-		if _, err := r.Approvals.Answer(question.ID, approval.Once); err == nil {
+		if _, err := r.core.Desk.Answer(question.ID, approval.Once, "test"); err == nil {
 			t.Errorf("%s: the question could still be answered", want)
 		}
 		d.ends(want)
@@ -284,7 +290,7 @@ func TestRecheckedAfterEachWait(t *testing.T) {
 		"paused":          {func(r *rig) { r.ok(r.core.Pause.Set(true)) }, refusal.Paused},
 		"demoted":         {demote, refusal.Denied},
 		"removed":         {func(r *rig) { r.ok(r.core.Groups.Remove("family")) }, refusal.UnknownGroup},
-		"rule revoked":    {func(r *rig) { must(r.Rules.Revoke("1")) }, refusal.Denied},
+		"rule revoked":    {func(r *rig) { must(r.core.Rules.Revoke("1")) }, refusal.Denied},
 		"registry gone":   {func(r *rig) { r.ok(os.Remove(r.notes.Registry)) }, refusal.HarnessChanged},
 		"program changed": {changesToTheHarness["its code"], refusal.HarnessChanged},
 		"store loosened":  {func(r *rig) { r.ok(os.Chmod(r.core.Stores.Authority.Path(), 0o755)) }, refusal.Storage},
@@ -322,7 +328,7 @@ func TestRecheckedAfterTheDisk(t *testing.T) {
 			d, question := r.ask(call("a", "add", "x"))
 			r.holdingTheDatabase(func() {
 				r.answer(question, approval.Once)
-				r.awaitEvents("a", 2)
+				r.awaitEvents("a", 3)
 				test.change(r)
 			})
 			d.ends(test.want)
@@ -344,8 +350,8 @@ func TestPendingQuestionsAreBoundedPerGroup(t *testing.T) {
 	r.send(call("under-a-rule", "echo")).ends("")
 	fromMain := call("a", "add")
 	fromMain.Folder = "main"
-	if r.ask(fromMain); len(r.Approvals.Pending()) != approval.MaxPending+1 {
-		t.Errorf("%d are pending", len(r.Approvals.Pending()))
+	if r.ask(fromMain); len(r.core.Desk.Pending()) != approval.MaxPending+1 {
+		t.Errorf("%d are pending", len(r.core.Desk.Pending()))
 	}
 }
 
@@ -357,7 +363,7 @@ func TestCallerThatLeavesWithdrawsItsQuestion(t *testing.T) {
 	if d.ends(refusal.Internal); !errors.Is(d.err, context.Canceled) {
 		t.Errorf("ended with %v", d.err)
 	}
-	if _, err := r.Approvals.Answer(question.ID, approval.Once); err == nil {
+	if _, err := r.core.Desk.Answer(question.ID, approval.Once, "test"); err == nil {
 		t.Error("the question could still be answered")
 	}
 	r.approved(call("a", "add", "x"), approval.Once).ends("")
@@ -387,4 +393,32 @@ func TestGroupProbesOneSandboxAtATime(t *testing.T) {
 		d.ends(refusal.SandboxUnavailable)
 	}
 	expect.Equal(t, string(must(os.ReadFile(dir+"/trace"))), strings.Repeat("in\nout\n", 3))
+}
+
+func TestTextShowsEachArgumentWholeAndEscaped(t *testing.T) {
+	detail := Question{
+		Entry: &registry.Entry{Name: "drawio", Package: "cli-anything-drawio", Version: "1.0", Network: true},
+		Request: &Request{
+			Subcommand: "shape add", GlobalFlags: []string{"--project=a\nNetwork     closed"},
+			Args: []string{"a\rb", "\x1b[2J", "\u202Etxt.exe", "a\u200Bb", `a\u200bb`, "", "é "},
+		},
+	}
+	q := approval.Question{Group: &group.Group{Folder: "family", JID: "tg:1", Tier: group.Trusted}, Lines: detail.lines()}
+	const want = `Group       family (tg:1, trusted)
+Harness     drawio (cli-anything-drawio 1.0)
+Pin         matches the wheel
+Network     OPEN
+Flag 1      "--project=a\nNetwork     closed"
+Subcommand  shape add
+Argument 1  "a\rb"
+Argument 2  "\x1b[2J"
+Argument 3  "\u202etxt.exe"
+Argument 4  "a\u200bb"
+Argument 5  "a\\u200bb"
+Argument 6  ""
+Argument 7  "é "
+`
+	if diff := cmp.Diff(want, q.Text()); diff != "" {
+		t.Error(diff)
+	}
 }

@@ -3,7 +3,6 @@ package vehicle
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
@@ -36,8 +35,7 @@ func (a *access) Authorize() (err error) {
 	if a.role < a.least {
 		return refusal.Denied.Errorf("the chat's role is %s, and this needs %s", a.role, a.least)
 	}
-	listed := slices.ContainsFunc(a.policy.Vehicles, func(v policy.Vehicle) bool { return v.VIN == a.vin })
-	if a.vin != "" && !a.policy.NonArchived && !listed {
+	if _, listed := a.policy.Listed(a.vin); a.vin != "" && !a.policy.NonArchived && !listed {
 		return refusal.Denied.Errorf("the policy does not list the vehicle")
 	}
 	return nil

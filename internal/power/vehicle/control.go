@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
 	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
@@ -32,7 +33,12 @@ type control struct {
 	confirmation string
 
 	key       journal.Key
-	inventory *fleet.Inventory // nil until the control has its turn
+	inventory *fleet.Inventory // the latest that was fetched, if any was
+	alias     string           // the vehicle's, once it is known
+	// Once the control has leave, it has either the rule that allowed it, or
+	// the digest of the policy under which the owner was asked.
+	allowedBy     *approval.Rule
+	approvedUnder string
 }
 
 func (a *access) control(ctx context.Context, asked *operation.Call, request Request) (Reply, error) {
@@ -65,25 +71,35 @@ func (c *control) Recall() (reply Reply, found bool, err error) {
 	return replyOf(receipt), true, nil
 }
 
-// Check refuses a vehicle that is not admitted now, by its present alias.
+// Check applies the owner's rules, and refuses a vehicle that is not admitted
+// now by the alias in the confirmation. Until there is a vehicle list, it goes
+// by the policy alone.
 func (c *control) Check() error {
-	if c.inventory == nil {
-		return nil
-	}
-	vehicle, err := c.inventory.Admit(c.policy).Find(c.vin)
-	if err != nil {
+	c.call.Event.Digest = c.policy.Digest
+	if err := c.checkRules(); err != nil {
 		return err
 	}
-	if wanted := c.asked.Op.Confirmation(vehicle.Alias); c.confirmation != wanted {
+	vehicle, listed := c.policy.Listed(c.vin)
+	if c.inventory != nil {
+		var err error
+		if vehicle, err = c.inventory.Admit(c.policy).Find(c.vin); err != nil {
+			return err
+		}
+	} else if !listed {
+		return nil
+	}
+	c.alias = vehicle.Alias
+	if wanted := c.asked.Op.Confirmation(c.alias); c.confirmation != wanted {
 		return refusal.Confirmation.Errorf("the confirmation is not %q", wanted)
 	}
-	event := &c.call.Event
-	event.Ref, event.By, event.Digest = c.key.ID, "role "+c.role.String(), c.policy.Digest
 	return nil
 }
 
-// Prepare waits for the vehicle's earlier controls, and then fetches the vehicle list.
+// Prepare gets leave, waits for the vehicle's earlier controls, and then fetches the vehicle list.
 func (c *control) Prepare(ctx context.Context) (err error) {
+	if err := c.getLeave(ctx); err != nil {
+		return err
+	}
 	scope := "controls of " + c.call.Folder
 	if c.isLock() {
 		scope = "locks of " + c.call.Folder
@@ -96,7 +112,7 @@ func (c *control) Prepare(ctx context.Context) (err error) {
 	}
 	place := c.turns.Join(c.vin, c.call.WrittenAt)
 	c.call.Defer(place.Leave)
-	c.call.Queued()
+	c.call.Announce(gate.ForTurn)
 	if place.Behind {
 		if c.isLock() {
 			c.call.MaxAge = maxLockAge
@@ -105,6 +121,7 @@ func (c *control) Prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	c.call.Event.Ref = c.key.ID
 	c.inventory, err = c.fetchInventory(ctx)
 	return err
 }

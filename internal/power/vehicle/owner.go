@@ -1,11 +1,13 @@
 package vehicle
 
 import (
+	"context"
 	"slices"
 	"strings"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -59,4 +61,22 @@ func (b *Broker) Resolve(prefix, finding string) (*Command, error) {
 		}
 		return []audit.Event{event}, setState(tx, c.ID, Resolved, finding)
 	})
+}
+
+// Vehicles returns those that the policy names or, if it admits all, those that
+// Tessie lists. Like Probe, it uses neither the database nor the event log of a
+// data directory that is open only for reading.
+func (b *Broker) Vehicles(ctx context.Context) ([]policy.Vehicle, error) {
+	current, err := b.policies.Current()
+	if err != nil {
+		return nil, err
+	}
+	if !current.NonArchived {
+		return current.Vehicles, nil
+	}
+	inventory, err := b.fetchInventory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return inventory.Admit(current).Vehicles, nil
 }

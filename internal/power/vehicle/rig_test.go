@@ -145,7 +145,8 @@ func (r *rig) events() []audit.Record {
 // queue is start, and returns once the request has a place in a queue.
 func (r *rig) queue(request vehicle.Request) func() (vehicle.Reply, error) {
 	queued := make(chan struct{})
-	request.OnQueued = sync.OnceFunc(func() { close(queued) })
+	announce := sync.OnceFunc(func() { close(queued) })
+	request.OnWait = func(gate.Wait) { announce() }
 	result := r.start(request)
 	<-queued
 	return result

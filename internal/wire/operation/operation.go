@@ -5,6 +5,7 @@ package operation
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -42,6 +43,16 @@ const vinPlaceholder = "{vin}"
 
 // IsControl reports whether the operation has an effect.
 func (o *Operation) IsControl() bool { return o.Method == http.MethodPost }
+
+// allowedByDefault is the controls of NanoClaw's Tessie host, whose clients
+// expect no question. It does not grow: a new control asks.
+var allowedByDefault = []string{
+	"lock", "unlock", "start_climate", "stop_climate", "set_temperatures", "start_charging", "stop_charging",
+	"set_charge_limit", "flash", "share", "set_drive_tag",
+}
+
+// AllowedByDefault reports whether a control needs no question while no rule names it.
+func (o *Operation) AllowedByDefault() bool { return slices.Contains(allowedByDefault, o.Name) }
 
 // NeedsVehicle reports whether the route names one vehicle.
 func (o *Operation) NeedsVehicle() bool { return strings.Contains(o.Route, vinPlaceholder) }

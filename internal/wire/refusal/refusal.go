@@ -33,6 +33,7 @@ const (
 	Provider           Code = "provider"
 	ReplyTooLarge      Code = "reply_too_large"
 	ApprovalDenied     Code = "approval_denied"
+	ApprovalPending    Code = "approval_pending"
 	ApprovalExpired    Code = "approval_expired"
 	SandboxUnavailable Code = "sandbox_unavailable"
 	HarnessChanged     Code = "harness_changed"
@@ -64,7 +65,8 @@ var messages = map[Code]string{
 	Gateway:            "The credential gateway is unreachable or refused the request. Ask the owner to run authority doctor.",
 	Provider:           "Tessie failed, or its answer could not be understood. Try again later, and tell the owner if it goes on.",
 	ReplyTooLarge:      "The answer is too large. Narrow the range with from and to.",
-	ApprovalDenied:     "The owner declined this run. Do not ask again unless they tell you to.",
+	ApprovalDenied:     "The owner did not allow this request. Do not ask again unless they tell you to.",
+	ApprovalPending:    "The owner has been asked and has not answered yet. Nothing was sent. Tell them; once they say yes, send the same request with a new id within two minutes.",
 	ApprovalExpired:    "The owner did not answer in time and nothing ran. Ask them, then send it with a new id.",
 	SandboxUnavailable: "The sandbox cannot start, so nothing ran. Ask the owner to run authority doctor.",
 	HarnessChanged:     "The harness changed while the request waited, so nothing ran. Send it with a new id to ask again.",

@@ -14,6 +14,10 @@ const (
 	lookedUpKey = "id_looked_up"
 )
 
+// WaitHeader is the response header that says what a request first waits for:
+// "turn", "owner", or "absent_owner" if no channel is there to ask them.
+const WaitHeader = "waiting-for"
+
 func canonical(code refusal.Code) codes.Code {
 	switch code {
 	case refusal.UnknownGroup, refusal.Denied, refusal.ApprovalDenied:
@@ -28,7 +32,7 @@ func canonical(code refusal.Code) codes.Code {
 		return codes.AlreadyExists
 	case refusal.TaskNotFound:
 		return codes.NotFound
-	case refusal.Expired, refusal.ApprovalExpired:
+	case refusal.Expired, refusal.ApprovalExpired, refusal.ApprovalPending:
 		return codes.DeadlineExceeded
 	case refusal.Busy, refusal.TaskLimit, refusal.ReplyTooLarge:
 		return codes.ResourceExhausted

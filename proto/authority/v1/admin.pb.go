@@ -24,7 +24,7 @@ var File_authority_v1_admin_proto protoreflect.FileDescriptor
 
 const file_authority_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x18authority/v1/admin.proto\x12\fauthority.v1\x1a\x1bauthority/v1/approval.proto\x1a\x1bauthority/v1/dispatch.proto\x1a\x18authority/v1/event.proto\x1a\x18authority/v1/group.proto\x1a\x18authority/v1/mount.proto\x1a\x19authority/v1/status.proto\x1a\x19authority/v1/tessie.proto2\xa1\x10\n" +
+	"\x18authority/v1/admin.proto\x12\fauthority.v1\x1a\x1bauthority/v1/approval.proto\x1a\x1bauthority/v1/dispatch.proto\x1a\x18authority/v1/event.proto\x1a\x18authority/v1/group.proto\x1a\x18authority/v1/mount.proto\x1a\x19authority/v1/status.proto\x1a\x19authority/v1/tessie.proto2\xc3\x11\n" +
 	"\fAdminService\x12C\n" +
 	"\x06Status\x12\x1b.authority.v1.StatusRequest\x1a\x1c.authority.v1.StatusResponse\x12I\n" +
 	"\bDiagnose\x12\x1d.authority.v1.DiagnoseRequest\x1a\x1e.authority.v1.DiagnoseResponse\x12L\n" +
@@ -40,12 +40,14 @@ const file_authority_v1_admin_proto_rawDesc = "" +
 	"\vReportChats\x12 .authority.v1.ReportChatsRequest\x1a!.authority.v1.ReportChatsResponse\x12L\n" +
 	"\tListChats\x12\x1e.authority.v1.ListChatsRequest\x1a\x1f.authority.v1.ListChatsResponse\x12O\n" +
 	"\n" +
-	"PlanMounts\x12\x1f.authority.v1.PlanMountsRequest\x1a .authority.v1.PlanMountsResponse\x12R\n" +
+	"PlanMounts\x12\x1f.authority.v1.PlanMountsRequest\x1a .authority.v1.PlanMountsResponse\x12U\n" +
+	"\fListVehicles\x12!.authority.v1.ListVehiclesRequest\x1a\".authority.v1.ListVehiclesResponse\x12R\n" +
 	"\vListJournal\x12 .authority.v1.ListJournalRequest\x1a!.authority.v1.ListJournalResponse\x12[\n" +
 	"\x0eResolveJournal\x12#.authority.v1.ResolveJournalRequest\x1a$.authority.v1.ResolveJournalResponse\x12X\n" +
 	"\rListApprovals\x12\".authority.v1.ListApprovalsRequest\x1a#.authority.v1.ListApprovalsResponse\x12]\n" +
 	"\x0eWatchApprovals\x12#.authority.v1.WatchApprovalsRequest\x1a$.authority.v1.WatchApprovalsResponse0\x01\x12[\n" +
-	"\x0eAnswerApproval\x12#.authority.v1.AnswerApprovalRequest\x1a$.authority.v1.AnswerApprovalResponse\x12L\n" +
+	"\x0eAnswerApproval\x12#.authority.v1.AnswerApprovalRequest\x1a$.authority.v1.AnswerApprovalResponse\x12I\n" +
+	"\bAddRules\x12\x1d.authority.v1.AddRulesRequest\x1a\x1e.authority.v1.AddRulesResponse\x12L\n" +
 	"\tListRules\x12\x1e.authority.v1.ListRulesRequest\x1a\x1f.authority.v1.ListRulesResponse\x12O\n" +
 	"\n" +
 	"RevokeRule\x12\x1f.authority.v1.RevokeRuleRequest\x1a .authority.v1.RevokeRuleResponse\x12L\n" +
@@ -70,44 +72,48 @@ var file_authority_v1_admin_proto_goTypes = []any{
 	(*ReportChatsRequest)(nil),     // 9: authority.v1.ReportChatsRequest
 	(*ListChatsRequest)(nil),       // 10: authority.v1.ListChatsRequest
 	(*PlanMountsRequest)(nil),      // 11: authority.v1.PlanMountsRequest
-	(*ListJournalRequest)(nil),     // 12: authority.v1.ListJournalRequest
-	(*ResolveJournalRequest)(nil),  // 13: authority.v1.ResolveJournalRequest
-	(*ListApprovalsRequest)(nil),   // 14: authority.v1.ListApprovalsRequest
-	(*WatchApprovalsRequest)(nil),  // 15: authority.v1.WatchApprovalsRequest
-	(*AnswerApprovalRequest)(nil),  // 16: authority.v1.AnswerApprovalRequest
-	(*ListRulesRequest)(nil),       // 17: authority.v1.ListRulesRequest
-	(*RevokeRuleRequest)(nil),      // 18: authority.v1.RevokeRuleRequest
-	(*ListTasksRequest)(nil),       // 19: authority.v1.ListTasksRequest
-	(*RemoveTaskRequest)(nil),      // 20: authority.v1.RemoveTaskRequest
-	(*ImportTasksRequest)(nil),     // 21: authority.v1.ImportTasksRequest
-	(*TimezoneRequest)(nil),        // 22: authority.v1.TimezoneRequest
-	(*DispatchTasksRequest)(nil),   // 23: authority.v1.DispatchTasksRequest
-	(*ReportDispatchRequest)(nil),  // 24: authority.v1.ReportDispatchRequest
-	(*StatusResponse)(nil),         // 25: authority.v1.StatusResponse
-	(*DiagnoseResponse)(nil),       // 26: authority.v1.DiagnoseResponse
-	(*SetPausedResponse)(nil),      // 27: authority.v1.SetPausedResponse
-	(*ListEventsResponse)(nil),     // 28: authority.v1.ListEventsResponse
-	(*AddGroupResponse)(nil),       // 29: authority.v1.AddGroupResponse
-	(*ImportGroupsResponse)(nil),   // 30: authority.v1.ImportGroupsResponse
-	(*ListGroupsResponse)(nil),     // 31: authority.v1.ListGroupsResponse
-	(*SetGroupResponse)(nil),       // 32: authority.v1.SetGroupResponse
-	(*RemoveGroupResponse)(nil),    // 33: authority.v1.RemoveGroupResponse
-	(*ReportChatsResponse)(nil),    // 34: authority.v1.ReportChatsResponse
-	(*ListChatsResponse)(nil),      // 35: authority.v1.ListChatsResponse
-	(*PlanMountsResponse)(nil),     // 36: authority.v1.PlanMountsResponse
-	(*ListJournalResponse)(nil),    // 37: authority.v1.ListJournalResponse
-	(*ResolveJournalResponse)(nil), // 38: authority.v1.ResolveJournalResponse
-	(*ListApprovalsResponse)(nil),  // 39: authority.v1.ListApprovalsResponse
-	(*WatchApprovalsResponse)(nil), // 40: authority.v1.WatchApprovalsResponse
-	(*AnswerApprovalResponse)(nil), // 41: authority.v1.AnswerApprovalResponse
-	(*ListRulesResponse)(nil),      // 42: authority.v1.ListRulesResponse
-	(*RevokeRuleResponse)(nil),     // 43: authority.v1.RevokeRuleResponse
-	(*ListTasksResponse)(nil),      // 44: authority.v1.ListTasksResponse
-	(*RemoveTaskResponse)(nil),     // 45: authority.v1.RemoveTaskResponse
-	(*ImportTasksResponse)(nil),    // 46: authority.v1.ImportTasksResponse
-	(*TimezoneResponse)(nil),       // 47: authority.v1.TimezoneResponse
-	(*DispatchTasksResponse)(nil),  // 48: authority.v1.DispatchTasksResponse
-	(*ReportDispatchResponse)(nil), // 49: authority.v1.ReportDispatchResponse
+	(*ListVehiclesRequest)(nil),    // 12: authority.v1.ListVehiclesRequest
+	(*ListJournalRequest)(nil),     // 13: authority.v1.ListJournalRequest
+	(*ResolveJournalRequest)(nil),  // 14: authority.v1.ResolveJournalRequest
+	(*ListApprovalsRequest)(nil),   // 15: authority.v1.ListApprovalsRequest
+	(*WatchApprovalsRequest)(nil),  // 16: authority.v1.WatchApprovalsRequest
+	(*AnswerApprovalRequest)(nil),  // 17: authority.v1.AnswerApprovalRequest
+	(*AddRulesRequest)(nil),        // 18: authority.v1.AddRulesRequest
+	(*ListRulesRequest)(nil),       // 19: authority.v1.ListRulesRequest
+	(*RevokeRuleRequest)(nil),      // 20: authority.v1.RevokeRuleRequest
+	(*ListTasksRequest)(nil),       // 21: authority.v1.ListTasksRequest
+	(*RemoveTaskRequest)(nil),      // 22: authority.v1.RemoveTaskRequest
+	(*ImportTasksRequest)(nil),     // 23: authority.v1.ImportTasksRequest
+	(*TimezoneRequest)(nil),        // 24: authority.v1.TimezoneRequest
+	(*DispatchTasksRequest)(nil),   // 25: authority.v1.DispatchTasksRequest
+	(*ReportDispatchRequest)(nil),  // 26: authority.v1.ReportDispatchRequest
+	(*StatusResponse)(nil),         // 27: authority.v1.StatusResponse
+	(*DiagnoseResponse)(nil),       // 28: authority.v1.DiagnoseResponse
+	(*SetPausedResponse)(nil),      // 29: authority.v1.SetPausedResponse
+	(*ListEventsResponse)(nil),     // 30: authority.v1.ListEventsResponse
+	(*AddGroupResponse)(nil),       // 31: authority.v1.AddGroupResponse
+	(*ImportGroupsResponse)(nil),   // 32: authority.v1.ImportGroupsResponse
+	(*ListGroupsResponse)(nil),     // 33: authority.v1.ListGroupsResponse
+	(*SetGroupResponse)(nil),       // 34: authority.v1.SetGroupResponse
+	(*RemoveGroupResponse)(nil),    // 35: authority.v1.RemoveGroupResponse
+	(*ReportChatsResponse)(nil),    // 36: authority.v1.ReportChatsResponse
+	(*ListChatsResponse)(nil),      // 37: authority.v1.ListChatsResponse
+	(*PlanMountsResponse)(nil),     // 38: authority.v1.PlanMountsResponse
+	(*ListVehiclesResponse)(nil),   // 39: authority.v1.ListVehiclesResponse
+	(*ListJournalResponse)(nil),    // 40: authority.v1.ListJournalResponse
+	(*ResolveJournalResponse)(nil), // 41: authority.v1.ResolveJournalResponse
+	(*ListApprovalsResponse)(nil),  // 42: authority.v1.ListApprovalsResponse
+	(*WatchApprovalsResponse)(nil), // 43: authority.v1.WatchApprovalsResponse
+	(*AnswerApprovalResponse)(nil), // 44: authority.v1.AnswerApprovalResponse
+	(*AddRulesResponse)(nil),       // 45: authority.v1.AddRulesResponse
+	(*ListRulesResponse)(nil),      // 46: authority.v1.ListRulesResponse
+	(*RevokeRuleResponse)(nil),     // 47: authority.v1.RevokeRuleResponse
+	(*ListTasksResponse)(nil),      // 48: authority.v1.ListTasksResponse
+	(*RemoveTaskResponse)(nil),     // 49: authority.v1.RemoveTaskResponse
+	(*ImportTasksResponse)(nil),    // 50: authority.v1.ImportTasksResponse
+	(*TimezoneResponse)(nil),       // 51: authority.v1.TimezoneResponse
+	(*DispatchTasksResponse)(nil),  // 52: authority.v1.DispatchTasksResponse
+	(*ReportDispatchResponse)(nil), // 53: authority.v1.ReportDispatchResponse
 }
 var file_authority_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: authority.v1.AdminService.Status:input_type -> authority.v1.StatusRequest
@@ -122,46 +128,50 @@ var file_authority_v1_admin_proto_depIdxs = []int32{
 	9,  // 9: authority.v1.AdminService.ReportChats:input_type -> authority.v1.ReportChatsRequest
 	10, // 10: authority.v1.AdminService.ListChats:input_type -> authority.v1.ListChatsRequest
 	11, // 11: authority.v1.AdminService.PlanMounts:input_type -> authority.v1.PlanMountsRequest
-	12, // 12: authority.v1.AdminService.ListJournal:input_type -> authority.v1.ListJournalRequest
-	13, // 13: authority.v1.AdminService.ResolveJournal:input_type -> authority.v1.ResolveJournalRequest
-	14, // 14: authority.v1.AdminService.ListApprovals:input_type -> authority.v1.ListApprovalsRequest
-	15, // 15: authority.v1.AdminService.WatchApprovals:input_type -> authority.v1.WatchApprovalsRequest
-	16, // 16: authority.v1.AdminService.AnswerApproval:input_type -> authority.v1.AnswerApprovalRequest
-	17, // 17: authority.v1.AdminService.ListRules:input_type -> authority.v1.ListRulesRequest
-	18, // 18: authority.v1.AdminService.RevokeRule:input_type -> authority.v1.RevokeRuleRequest
-	19, // 19: authority.v1.AdminService.ListTasks:input_type -> authority.v1.ListTasksRequest
-	20, // 20: authority.v1.AdminService.RemoveTask:input_type -> authority.v1.RemoveTaskRequest
-	21, // 21: authority.v1.AdminService.ImportTasks:input_type -> authority.v1.ImportTasksRequest
-	22, // 22: authority.v1.AdminService.Timezone:input_type -> authority.v1.TimezoneRequest
-	23, // 23: authority.v1.AdminService.DispatchTasks:input_type -> authority.v1.DispatchTasksRequest
-	24, // 24: authority.v1.AdminService.ReportDispatch:input_type -> authority.v1.ReportDispatchRequest
-	25, // 25: authority.v1.AdminService.Status:output_type -> authority.v1.StatusResponse
-	26, // 26: authority.v1.AdminService.Diagnose:output_type -> authority.v1.DiagnoseResponse
-	27, // 27: authority.v1.AdminService.SetPaused:output_type -> authority.v1.SetPausedResponse
-	28, // 28: authority.v1.AdminService.ListEvents:output_type -> authority.v1.ListEventsResponse
-	29, // 29: authority.v1.AdminService.AddGroup:output_type -> authority.v1.AddGroupResponse
-	30, // 30: authority.v1.AdminService.ImportGroups:output_type -> authority.v1.ImportGroupsResponse
-	31, // 31: authority.v1.AdminService.ListGroups:output_type -> authority.v1.ListGroupsResponse
-	32, // 32: authority.v1.AdminService.SetGroup:output_type -> authority.v1.SetGroupResponse
-	33, // 33: authority.v1.AdminService.RemoveGroup:output_type -> authority.v1.RemoveGroupResponse
-	34, // 34: authority.v1.AdminService.ReportChats:output_type -> authority.v1.ReportChatsResponse
-	35, // 35: authority.v1.AdminService.ListChats:output_type -> authority.v1.ListChatsResponse
-	36, // 36: authority.v1.AdminService.PlanMounts:output_type -> authority.v1.PlanMountsResponse
-	37, // 37: authority.v1.AdminService.ListJournal:output_type -> authority.v1.ListJournalResponse
-	38, // 38: authority.v1.AdminService.ResolveJournal:output_type -> authority.v1.ResolveJournalResponse
-	39, // 39: authority.v1.AdminService.ListApprovals:output_type -> authority.v1.ListApprovalsResponse
-	40, // 40: authority.v1.AdminService.WatchApprovals:output_type -> authority.v1.WatchApprovalsResponse
-	41, // 41: authority.v1.AdminService.AnswerApproval:output_type -> authority.v1.AnswerApprovalResponse
-	42, // 42: authority.v1.AdminService.ListRules:output_type -> authority.v1.ListRulesResponse
-	43, // 43: authority.v1.AdminService.RevokeRule:output_type -> authority.v1.RevokeRuleResponse
-	44, // 44: authority.v1.AdminService.ListTasks:output_type -> authority.v1.ListTasksResponse
-	45, // 45: authority.v1.AdminService.RemoveTask:output_type -> authority.v1.RemoveTaskResponse
-	46, // 46: authority.v1.AdminService.ImportTasks:output_type -> authority.v1.ImportTasksResponse
-	47, // 47: authority.v1.AdminService.Timezone:output_type -> authority.v1.TimezoneResponse
-	48, // 48: authority.v1.AdminService.DispatchTasks:output_type -> authority.v1.DispatchTasksResponse
-	49, // 49: authority.v1.AdminService.ReportDispatch:output_type -> authority.v1.ReportDispatchResponse
-	25, // [25:50] is the sub-list for method output_type
-	0,  // [0:25] is the sub-list for method input_type
+	12, // 12: authority.v1.AdminService.ListVehicles:input_type -> authority.v1.ListVehiclesRequest
+	13, // 13: authority.v1.AdminService.ListJournal:input_type -> authority.v1.ListJournalRequest
+	14, // 14: authority.v1.AdminService.ResolveJournal:input_type -> authority.v1.ResolveJournalRequest
+	15, // 15: authority.v1.AdminService.ListApprovals:input_type -> authority.v1.ListApprovalsRequest
+	16, // 16: authority.v1.AdminService.WatchApprovals:input_type -> authority.v1.WatchApprovalsRequest
+	17, // 17: authority.v1.AdminService.AnswerApproval:input_type -> authority.v1.AnswerApprovalRequest
+	18, // 18: authority.v1.AdminService.AddRules:input_type -> authority.v1.AddRulesRequest
+	19, // 19: authority.v1.AdminService.ListRules:input_type -> authority.v1.ListRulesRequest
+	20, // 20: authority.v1.AdminService.RevokeRule:input_type -> authority.v1.RevokeRuleRequest
+	21, // 21: authority.v1.AdminService.ListTasks:input_type -> authority.v1.ListTasksRequest
+	22, // 22: authority.v1.AdminService.RemoveTask:input_type -> authority.v1.RemoveTaskRequest
+	23, // 23: authority.v1.AdminService.ImportTasks:input_type -> authority.v1.ImportTasksRequest
+	24, // 24: authority.v1.AdminService.Timezone:input_type -> authority.v1.TimezoneRequest
+	25, // 25: authority.v1.AdminService.DispatchTasks:input_type -> authority.v1.DispatchTasksRequest
+	26, // 26: authority.v1.AdminService.ReportDispatch:input_type -> authority.v1.ReportDispatchRequest
+	27, // 27: authority.v1.AdminService.Status:output_type -> authority.v1.StatusResponse
+	28, // 28: authority.v1.AdminService.Diagnose:output_type -> authority.v1.DiagnoseResponse
+	29, // 29: authority.v1.AdminService.SetPaused:output_type -> authority.v1.SetPausedResponse
+	30, // 30: authority.v1.AdminService.ListEvents:output_type -> authority.v1.ListEventsResponse
+	31, // 31: authority.v1.AdminService.AddGroup:output_type -> authority.v1.AddGroupResponse
+	32, // 32: authority.v1.AdminService.ImportGroups:output_type -> authority.v1.ImportGroupsResponse
+	33, // 33: authority.v1.AdminService.ListGroups:output_type -> authority.v1.ListGroupsResponse
+	34, // 34: authority.v1.AdminService.SetGroup:output_type -> authority.v1.SetGroupResponse
+	35, // 35: authority.v1.AdminService.RemoveGroup:output_type -> authority.v1.RemoveGroupResponse
+	36, // 36: authority.v1.AdminService.ReportChats:output_type -> authority.v1.ReportChatsResponse
+	37, // 37: authority.v1.AdminService.ListChats:output_type -> authority.v1.ListChatsResponse
+	38, // 38: authority.v1.AdminService.PlanMounts:output_type -> authority.v1.PlanMountsResponse
+	39, // 39: authority.v1.AdminService.ListVehicles:output_type -> authority.v1.ListVehiclesResponse
+	40, // 40: authority.v1.AdminService.ListJournal:output_type -> authority.v1.ListJournalResponse
+	41, // 41: authority.v1.AdminService.ResolveJournal:output_type -> authority.v1.ResolveJournalResponse
+	42, // 42: authority.v1.AdminService.ListApprovals:output_type -> authority.v1.ListApprovalsResponse
+	43, // 43: authority.v1.AdminService.WatchApprovals:output_type -> authority.v1.WatchApprovalsResponse
+	44, // 44: authority.v1.AdminService.AnswerApproval:output_type -> authority.v1.AnswerApprovalResponse
+	45, // 45: authority.v1.AdminService.AddRules:output_type -> authority.v1.AddRulesResponse
+	46, // 46: authority.v1.AdminService.ListRules:output_type -> authority.v1.ListRulesResponse
+	47, // 47: authority.v1.AdminService.RevokeRule:output_type -> authority.v1.RevokeRuleResponse
+	48, // 48: authority.v1.AdminService.ListTasks:output_type -> authority.v1.ListTasksResponse
+	49, // 49: authority.v1.AdminService.RemoveTask:output_type -> authority.v1.RemoveTaskResponse
+	50, // 50: authority.v1.AdminService.ImportTasks:output_type -> authority.v1.ImportTasksResponse
+	51, // 51: authority.v1.AdminService.Timezone:output_type -> authority.v1.TimezoneResponse
+	52, // 52: authority.v1.AdminService.DispatchTasks:output_type -> authority.v1.DispatchTasksResponse
+	53, // 53: authority.v1.AdminService.ReportDispatch:output_type -> authority.v1.ReportDispatchResponse
+	27, // [27:54] is the sub-list for method output_type
+	0,  // [0:27] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

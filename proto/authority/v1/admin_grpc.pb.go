@@ -31,11 +31,13 @@ const (
 	AdminService_ReportChats_FullMethodName    = "/authority.v1.AdminService/ReportChats"
 	AdminService_ListChats_FullMethodName      = "/authority.v1.AdminService/ListChats"
 	AdminService_PlanMounts_FullMethodName     = "/authority.v1.AdminService/PlanMounts"
+	AdminService_ListVehicles_FullMethodName   = "/authority.v1.AdminService/ListVehicles"
 	AdminService_ListJournal_FullMethodName    = "/authority.v1.AdminService/ListJournal"
 	AdminService_ResolveJournal_FullMethodName = "/authority.v1.AdminService/ResolveJournal"
 	AdminService_ListApprovals_FullMethodName  = "/authority.v1.AdminService/ListApprovals"
 	AdminService_WatchApprovals_FullMethodName = "/authority.v1.AdminService/WatchApprovals"
 	AdminService_AnswerApproval_FullMethodName = "/authority.v1.AdminService/AnswerApproval"
+	AdminService_AddRules_FullMethodName       = "/authority.v1.AdminService/AddRules"
 	AdminService_ListRules_FullMethodName      = "/authority.v1.AdminService/ListRules"
 	AdminService_RevokeRule_FullMethodName     = "/authority.v1.AdminService/RevokeRule"
 	AdminService_ListTasks_FullMethodName      = "/authority.v1.AdminService/ListTasks"
@@ -53,7 +55,7 @@ const (
 // AdminService is for the owner and the host's plugins. It is served on the
 // admin socket, which no container or sandbox can reach. Its refusals carry the
 // same ErrorInfo as AuthorityService's, with the precise cause as the message.
-// No call writes the policy or the harness registry.
+// No call writes the policy, the harness registry or a secret.
 type AdminServiceClient interface {
 	// Status summarises the running authority.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
@@ -80,19 +82,23 @@ type AdminServiceClient interface {
 	ListChats(ctx context.Context, in *ListChatsRequest, opts ...grpc.CallOption) (*ListChatsResponse, error)
 	// PlanMounts returns the mounts and environment for a group's container.
 	PlanMounts(ctx context.Context, in *PlanMountsRequest, opts ...grpc.CallOption) (*PlanMountsResponse, error)
+	// ListVehicles returns the vehicles that the policy names or, if it admits all, that Tessie lists.
+	ListVehicles(ctx context.Context, in *ListVehiclesRequest, opts ...grpc.CallOption) (*ListVehiclesResponse, error)
 	// ListJournal returns the controls that the authority committed to.
 	ListJournal(ctx context.Context, in *ListJournalRequest, opts ...grpc.CallOption) (*ListJournalResponse, error)
 	// ResolveJournal records the owner's finding on an uncertain control.
 	ResolveJournal(ctx context.Context, in *ResolveJournalRequest, opts ...grpc.CallOption) (*ResolveJournalResponse, error)
-	// ListApprovals returns the harness runs that wait for the owner.
+	// ListApprovals returns the questions that wait for the owner.
 	ListApprovals(ctx context.Context, in *ListApprovalsRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error)
 	// WatchApprovals streams the pending approvals, then each that arrives or ends.
 	WatchApprovals(ctx context.Context, in *WatchApprovalsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchApprovalsResponse], error)
-	// AnswerApproval allows a run once, allows it always, or denies it.
+	// AnswerApproval allows a request once, allows it always, or denies it.
 	AnswerApproval(ctx context.Context, in *AnswerApprovalRequest, opts ...grpc.CallOption) (*AnswerApprovalResponse, error)
-	// ListRules returns the standing rules.
+	// AddRules stores rules for controls or for a harness.
+	AddRules(ctx context.Context, in *AddRulesRequest, opts ...grpc.CallOption) (*AddRulesResponse, error)
+	// ListRules returns the rules that have not expired.
 	ListRules(ctx context.Context, in *ListRulesRequest, opts ...grpc.CallOption) (*ListRulesResponse, error)
-	// RevokeRule ends a standing rule.
+	// RevokeRule ends a rule.
 	RevokeRule(ctx context.Context, in *RevokeRuleRequest, opts ...grpc.CallOption) (*RevokeRuleResponse, error)
 	// ListTasks returns the tasks, each with how its last run ended.
 	ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (*ListTasksResponse, error)
@@ -245,6 +251,16 @@ func (c *adminServiceClient) PlanMounts(ctx context.Context, in *PlanMountsReque
 	return out, nil
 }
 
+func (c *adminServiceClient) ListVehicles(ctx context.Context, in *ListVehiclesRequest, opts ...grpc.CallOption) (*ListVehiclesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListVehiclesResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListVehicles_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) ListJournal(ctx context.Context, in *ListJournalRequest, opts ...grpc.CallOption) (*ListJournalResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListJournalResponse)
@@ -298,6 +314,16 @@ func (c *adminServiceClient) AnswerApproval(ctx context.Context, in *AnswerAppro
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AnswerApprovalResponse)
 	err := c.cc.Invoke(ctx, AdminService_AnswerApproval_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) AddRules(ctx context.Context, in *AddRulesRequest, opts ...grpc.CallOption) (*AddRulesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddRulesResponse)
+	err := c.cc.Invoke(ctx, AdminService_AddRules_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -400,7 +426,7 @@ func (c *adminServiceClient) ReportDispatch(ctx context.Context, in *ReportDispa
 // AdminService is for the owner and the host's plugins. It is served on the
 // admin socket, which no container or sandbox can reach. Its refusals carry the
 // same ErrorInfo as AuthorityService's, with the precise cause as the message.
-// No call writes the policy or the harness registry.
+// No call writes the policy, the harness registry or a secret.
 type AdminServiceServer interface {
 	// Status summarises the running authority.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
@@ -427,19 +453,23 @@ type AdminServiceServer interface {
 	ListChats(context.Context, *ListChatsRequest) (*ListChatsResponse, error)
 	// PlanMounts returns the mounts and environment for a group's container.
 	PlanMounts(context.Context, *PlanMountsRequest) (*PlanMountsResponse, error)
+	// ListVehicles returns the vehicles that the policy names or, if it admits all, that Tessie lists.
+	ListVehicles(context.Context, *ListVehiclesRequest) (*ListVehiclesResponse, error)
 	// ListJournal returns the controls that the authority committed to.
 	ListJournal(context.Context, *ListJournalRequest) (*ListJournalResponse, error)
 	// ResolveJournal records the owner's finding on an uncertain control.
 	ResolveJournal(context.Context, *ResolveJournalRequest) (*ResolveJournalResponse, error)
-	// ListApprovals returns the harness runs that wait for the owner.
+	// ListApprovals returns the questions that wait for the owner.
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
 	// WatchApprovals streams the pending approvals, then each that arrives or ends.
 	WatchApprovals(*WatchApprovalsRequest, grpc.ServerStreamingServer[WatchApprovalsResponse]) error
-	// AnswerApproval allows a run once, allows it always, or denies it.
+	// AnswerApproval allows a request once, allows it always, or denies it.
 	AnswerApproval(context.Context, *AnswerApprovalRequest) (*AnswerApprovalResponse, error)
-	// ListRules returns the standing rules.
+	// AddRules stores rules for controls or for a harness.
+	AddRules(context.Context, *AddRulesRequest) (*AddRulesResponse, error)
+	// ListRules returns the rules that have not expired.
 	ListRules(context.Context, *ListRulesRequest) (*ListRulesResponse, error)
-	// RevokeRule ends a standing rule.
+	// RevokeRule ends a rule.
 	RevokeRule(context.Context, *RevokeRuleRequest) (*RevokeRuleResponse, error)
 	// ListTasks returns the tasks, each with how its last run ended.
 	ListTasks(context.Context, *ListTasksRequest) (*ListTasksResponse, error)
@@ -499,6 +529,9 @@ func (UnimplementedAdminServiceServer) ListChats(context.Context, *ListChatsRequ
 func (UnimplementedAdminServiceServer) PlanMounts(context.Context, *PlanMountsRequest) (*PlanMountsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PlanMounts not implemented")
 }
+func (UnimplementedAdminServiceServer) ListVehicles(context.Context, *ListVehiclesRequest) (*ListVehiclesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListVehicles not implemented")
+}
 func (UnimplementedAdminServiceServer) ListJournal(context.Context, *ListJournalRequest) (*ListJournalResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListJournal not implemented")
 }
@@ -513,6 +546,9 @@ func (UnimplementedAdminServiceServer) WatchApprovals(*WatchApprovalsRequest, gr
 }
 func (UnimplementedAdminServiceServer) AnswerApproval(context.Context, *AnswerApprovalRequest) (*AnswerApprovalResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AnswerApproval not implemented")
+}
+func (UnimplementedAdminServiceServer) AddRules(context.Context, *AddRulesRequest) (*AddRulesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddRules not implemented")
 }
 func (UnimplementedAdminServiceServer) ListRules(context.Context, *ListRulesRequest) (*ListRulesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRules not implemented")
@@ -768,6 +804,24 @@ func _AdminService_PlanMounts_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ListVehicles_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListVehiclesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListVehicles(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListVehicles_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListVehicles(ctx, req.(*ListVehiclesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_ListJournal_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListJournalRequest)
 	if err := dec(in); err != nil {
@@ -847,6 +901,24 @@ func _AdminService_AnswerApproval_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).AnswerApproval(ctx, req.(*AnswerApprovalRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_AddRules_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddRulesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).AddRules(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_AddRules_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).AddRules(ctx, req.(*AddRulesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1040,6 +1112,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_PlanMounts_Handler,
 		},
 		{
+			MethodName: "ListVehicles",
+			Handler:    _AdminService_ListVehicles_Handler,
+		},
+		{
 			MethodName: "ListJournal",
 			Handler:    _AdminService_ListJournal_Handler,
 		},
@@ -1054,6 +1130,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AnswerApproval",
 			Handler:    _AdminService_AnswerApproval_Handler,
+		},
+		{
+			MethodName: "AddRules",
+			Handler:    _AdminService_AddRules_Handler,
 		},
 		{
 			MethodName: "ListRules",

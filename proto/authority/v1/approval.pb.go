@@ -9,6 +9,7 @@ package authorityv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -27,10 +28,11 @@ type Answer int32
 
 const (
 	Answer_ANSWER_UNSPECIFIED Answer = 0
-	// Allow this one run.
+	// Allow this one request.
 	Answer_ANSWER_ONCE Answer = 1
 	// Also allow the group every later run of this subcommand, with any
-	// arguments, until the entry or the installed program changes.
+	// arguments, until the entry or the installed program changes. For a control,
+	// allow the group this action on this vehicle.
 	Answer_ANSWER_ALWAYS Answer = 2
 	Answer_ANSWER_DENY   Answer = 3
 )
@@ -78,19 +80,20 @@ func (Answer) EnumDescriptor() ([]byte, []int) {
 	return file_authority_v1_approval_proto_rawDescGZIP(), []int{0}
 }
 
-// Approval is one harness run that was put to the owner.
+// Approval is one harness run or vehicle control that was put to the owner.
 type Approval struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Names this run and no other, ever.
+	// Names this question and no other, ever.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// pending; or how it ended: once, always, denied, expired or withdrawn.
 	State     string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	Group     string `protobuf:"bytes,3,opt,name=group,proto3" json:"group,omitempty"`
 	Jid       string `protobuf:"bytes,4,opt,name=jid,proto3" json:"jid,omitempty"`
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	Harness   string `protobuf:"bytes,6,opt,name=harness,proto3" json:"harness,omitempty"`
-	Package   string `protobuf:"bytes,7,opt,name=package,proto3" json:"package,omitempty"`
-	Version   string `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
+	// For a harness run, this field and those up to args. Empty for a control.
+	Harness string `protobuf:"bytes,6,opt,name=harness,proto3" json:"harness,omitempty"`
+	Package string `protobuf:"bytes,7,opt,name=package,proto3" json:"package,omitempty"`
+	Version string `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
 	// Why the installed program could not be verified against its pin. Empty if it was.
 	PinFault string `protobuf:"bytes,9,opt,name=pin_fault,json=pinFault,proto3" json:"pin_fault,omitempty"`
 	// Whether the run can reach the network.
@@ -100,11 +103,27 @@ type Approval struct {
 	Subcommand  string   `protobuf:"bytes,12,opt,name=subcommand,proto3" json:"subcommand,omitempty"`
 	// The agent's own text, exactly as it would be passed. Show people `text` instead.
 	Args []string `protobuf:"bytes,13,rep,name=args,proto3" json:"args,omitempty"`
+	// For a control, these four. Empty for a harness run.
+	Vin string `protobuf:"bytes,17,opt,name=vin,proto3" json:"vin,omitempty"`
+	// The vehicle's alias.
+	Vehicle string `protobuf:"bytes,18,opt,name=vehicle,proto3" json:"vehicle,omitempty"`
+	Action  string `protobuf:"bytes,19,opt,name=action,proto3" json:"action,omitempty"`
+	// The agent's own text. Show people `text` instead.
+	Parameters map[string]string `protobuf:"bytes,20,rep,name=parameters,proto3" json:"parameters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The whole question as plain lines, with nothing invisible in them. A chat
 	// must show it whole, and not as markup.
-	Text          string                 `protobuf:"bytes,14,opt,name=text,proto3" json:"text,omitempty"`
-	AskedAt       *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=asked_at,json=askedAt,proto3" json:"asked_at,omitempty"`
-	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	Text      string                 `protobuf:"bytes,14,opt,name=text,proto3" json:"text,omitempty"`
+	AskedAt   *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=asked_at,json=askedAt,proto3" json:"asked_at,omitempty"`
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// A sentence that says what ANSWER_ALWAYS would allow.
+	AlwaysText string `protobuf:"bytes,21,opt,name=always_text,json=alwaysText,proto3" json:"always_text,omitempty"`
+	// Once it has ended: how, in words.
+	Ending string `protobuf:"bytes,22,opt,name=ending,proto3" json:"ending,omitempty"`
+	// The channel that the answer came through, and who gave it there.
+	Via string `protobuf:"bytes,23,opt,name=via,proto3" json:"via,omitempty"`
+	// Set if no request waited for the answer any more. Such a yes sends nothing;
+	// it lets one new, equal request through within two minutes.
+	Late          bool `protobuf:"varint,24,opt,name=late,proto3" json:"late,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -230,6 +249,34 @@ func (x *Approval) GetArgs() []string {
 	return nil
 }
 
+func (x *Approval) GetVin() string {
+	if x != nil {
+		return x.Vin
+	}
+	return ""
+}
+
+func (x *Approval) GetVehicle() string {
+	if x != nil {
+		return x.Vehicle
+	}
+	return ""
+}
+
+func (x *Approval) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *Approval) GetParameters() map[string]string {
+	if x != nil {
+		return x.Parameters
+	}
+	return nil
+}
+
 func (x *Approval) GetText() string {
 	if x != nil {
 		return x.Text
@@ -249,6 +296,34 @@ func (x *Approval) GetExpiresAt() *timestamppb.Timestamp {
 		return x.ExpiresAt
 	}
 	return nil
+}
+
+func (x *Approval) GetAlwaysText() string {
+	if x != nil {
+		return x.AlwaysText
+	}
+	return ""
+}
+
+func (x *Approval) GetEnding() string {
+	if x != nil {
+		return x.Ending
+	}
+	return ""
+}
+
+func (x *Approval) GetVia() string {
+	if x != nil {
+		return x.Via
+	}
+	return ""
+}
+
+func (x *Approval) GetLate() bool {
+	if x != nil {
+		return x.Late
+	}
+	return false
 }
 
 type ListApprovalsRequest struct {
@@ -414,9 +489,11 @@ func (x *WatchApprovalsResponse) GetApproval() *Approval {
 }
 
 type AnswerApprovalRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Answer        Answer                 `protobuf:"varint,2,opt,name=answer,proto3,enum=authority.v1.Answer" json:"answer,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Answer Answer                 `protobuf:"varint,2,opt,name=answer,proto3,enum=authority.v1.Answer" json:"answer,omitempty"`
+	// For the event log: which plugin this is, and who answered there.
+	Via           string `protobuf:"bytes,3,opt,name=via,proto3" json:"via,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -465,6 +542,13 @@ func (x *AnswerApprovalRequest) GetAnswer() Answer {
 	return Answer_ANSWER_UNSPECIFIED
 }
 
+func (x *AnswerApprovalRequest) GetVia() string {
+	if x != nil {
+		return x.Via
+	}
+	return ""
+}
+
 type AnswerApprovalResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Approval      *Approval              `protobuf:"bytes,1,opt,name=approval,proto3" json:"approval,omitempty"`
@@ -509,17 +593,32 @@ func (x *AnswerApprovalResponse) GetApproval() *Approval {
 	return nil
 }
 
-// Rule lets one group run one subcommand of one harness without being asked.
+// Rule says allow, ask or deny for one control, or allows one subcommand of one harness.
 type Rule struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Id         string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Empty in a rule for every group.
 	Group      string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
 	Harness    string                 `protobuf:"bytes,3,opt,name=harness,proto3" json:"harness,omitempty"`
 	Subcommand string                 `protobuf:"bytes,4,opt,name=subcommand,proto3" json:"subcommand,omitempty"`
 	GrantedAt  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=granted_at,json=grantedAt,proto3" json:"granted_at,omitempty"`
 	// False while the registry entry or the installed program is not the one that
 	// the rule was given for.
-	InForce       bool `protobuf:"varint,6,opt,name=in_force,json=inForce,proto3" json:"in_force,omitempty"`
+	InForce bool `protobuf:"varint,6,opt,name=in_force,json=inForce,proto3" json:"in_force,omitempty"`
+	// allow, ask or deny.
+	Verdict string `protobuf:"bytes,7,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	// The control's action. Empty in a harness rule.
+	Control string `protobuf:"bytes,8,opt,name=control,proto3" json:"control,omitempty"`
+	// Empty in a rule for every vehicle.
+	Vin string `protobuf:"bytes,9,opt,name=vin,proto3" json:"vin,omitempty"`
+	// The vehicle's alias when the rule was given.
+	Vehicle string `protobuf:"bytes,10,opt,name=vehicle,proto3" json:"vehicle,omitempty"`
+	// How often an allow holds before the owner is asked. Zero for no limit.
+	PerHour int32 `protobuf:"varint,11,opt,name=per_hour,json=perHour,proto3" json:"per_hour,omitempty"`
+	// Absent if the rule does not expire.
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// The whole rule in words.
+	Text          string `protobuf:"bytes,13,opt,name=text,proto3" json:"text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -596,6 +695,211 @@ func (x *Rule) GetInForce() bool {
 	return false
 }
 
+func (x *Rule) GetVerdict() string {
+	if x != nil {
+		return x.Verdict
+	}
+	return ""
+}
+
+func (x *Rule) GetControl() string {
+	if x != nil {
+		return x.Control
+	}
+	return ""
+}
+
+func (x *Rule) GetVin() string {
+	if x != nil {
+		return x.Vin
+	}
+	return ""
+}
+
+func (x *Rule) GetVehicle() string {
+	if x != nil {
+		return x.Vehicle
+	}
+	return ""
+}
+
+func (x *Rule) GetPerHour() int32 {
+	if x != nil {
+		return x.PerHour
+	}
+	return 0
+}
+
+func (x *Rule) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
+func (x *Rule) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+// AddRulesRequest makes one rule for each control, or for each subcommand.
+type AddRulesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// allow, ask or deny. allow needs a group, and a harness takes only allow.
+	Verdict  string   `protobuf:"bytes,1,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	Group    string   `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Controls []string `protobuf:"bytes,3,rep,name=controls,proto3" json:"controls,omitempty"`
+	Vin      string   `protobuf:"bytes,4,opt,name=vin,proto3" json:"vin,omitempty"`
+	// The alias to show for vin.
+	Vehicle     string   `protobuf:"bytes,5,opt,name=vehicle,proto3" json:"vehicle,omitempty"`
+	PerHour     int32    `protobuf:"varint,6,opt,name=per_hour,json=perHour,proto3" json:"per_hour,omitempty"`
+	Harness     string   `protobuf:"bytes,7,opt,name=harness,proto3" json:"harness,omitempty"`
+	Subcommands []string `protobuf:"bytes,8,rep,name=subcommands,proto3" json:"subcommands,omitempty"`
+	// Absent for rules that do not expire.
+	Duration      *durationpb.Duration `protobuf:"bytes,9,opt,name=duration,proto3" json:"duration,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddRulesRequest) Reset() {
+	*x = AddRulesRequest{}
+	mi := &file_authority_v1_approval_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddRulesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddRulesRequest) ProtoMessage() {}
+
+func (x *AddRulesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_approval_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddRulesRequest.ProtoReflect.Descriptor instead.
+func (*AddRulesRequest) Descriptor() ([]byte, []int) {
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *AddRulesRequest) GetVerdict() string {
+	if x != nil {
+		return x.Verdict
+	}
+	return ""
+}
+
+func (x *AddRulesRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *AddRulesRequest) GetControls() []string {
+	if x != nil {
+		return x.Controls
+	}
+	return nil
+}
+
+func (x *AddRulesRequest) GetVin() string {
+	if x != nil {
+		return x.Vin
+	}
+	return ""
+}
+
+func (x *AddRulesRequest) GetVehicle() string {
+	if x != nil {
+		return x.Vehicle
+	}
+	return ""
+}
+
+func (x *AddRulesRequest) GetPerHour() int32 {
+	if x != nil {
+		return x.PerHour
+	}
+	return 0
+}
+
+func (x *AddRulesRequest) GetHarness() string {
+	if x != nil {
+		return x.Harness
+	}
+	return ""
+}
+
+func (x *AddRulesRequest) GetSubcommands() []string {
+	if x != nil {
+		return x.Subcommands
+	}
+	return nil
+}
+
+func (x *AddRulesRequest) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
+type AddRulesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rules         []*Rule                `protobuf:"bytes,1,rep,name=rules,proto3" json:"rules,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddRulesResponse) Reset() {
+	*x = AddRulesResponse{}
+	mi := &file_authority_v1_approval_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddRulesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddRulesResponse) ProtoMessage() {}
+
+func (x *AddRulesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_approval_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddRulesResponse.ProtoReflect.Descriptor instead.
+func (*AddRulesResponse) Descriptor() ([]byte, []int) {
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *AddRulesResponse) GetRules() []*Rule {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
 type ListRulesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -604,7 +908,7 @@ type ListRulesRequest struct {
 
 func (x *ListRulesRequest) Reset() {
 	*x = ListRulesRequest{}
-	mi := &file_authority_v1_approval_proto_msgTypes[8]
+	mi := &file_authority_v1_approval_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +920,7 @@ func (x *ListRulesRequest) String() string {
 func (*ListRulesRequest) ProtoMessage() {}
 
 func (x *ListRulesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[8]
+	mi := &file_authority_v1_approval_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +933,7 @@ func (x *ListRulesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRulesRequest.ProtoReflect.Descriptor instead.
 func (*ListRulesRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{8}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{10}
 }
 
 type ListRulesResponse struct {
@@ -642,7 +946,7 @@ type ListRulesResponse struct {
 
 func (x *ListRulesResponse) Reset() {
 	*x = ListRulesResponse{}
-	mi := &file_authority_v1_approval_proto_msgTypes[9]
+	mi := &file_authority_v1_approval_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +958,7 @@ func (x *ListRulesResponse) String() string {
 func (*ListRulesResponse) ProtoMessage() {}
 
 func (x *ListRulesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[9]
+	mi := &file_authority_v1_approval_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +971,7 @@ func (x *ListRulesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRulesResponse.ProtoReflect.Descriptor instead.
 func (*ListRulesResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{9}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListRulesResponse) GetRules() []*Rule {
@@ -686,7 +990,7 @@ type RevokeRuleRequest struct {
 
 func (x *RevokeRuleRequest) Reset() {
 	*x = RevokeRuleRequest{}
-	mi := &file_authority_v1_approval_proto_msgTypes[10]
+	mi := &file_authority_v1_approval_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +1002,7 @@ func (x *RevokeRuleRequest) String() string {
 func (*RevokeRuleRequest) ProtoMessage() {}
 
 func (x *RevokeRuleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[10]
+	mi := &file_authority_v1_approval_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +1015,7 @@ func (x *RevokeRuleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRuleRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRuleRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{10}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RevokeRuleRequest) GetId() string {
@@ -730,7 +1034,7 @@ type RevokeRuleResponse struct {
 
 func (x *RevokeRuleResponse) Reset() {
 	*x = RevokeRuleResponse{}
-	mi := &file_authority_v1_approval_proto_msgTypes[11]
+	mi := &file_authority_v1_approval_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +1046,7 @@ func (x *RevokeRuleResponse) String() string {
 func (*RevokeRuleResponse) ProtoMessage() {}
 
 func (x *RevokeRuleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_approval_proto_msgTypes[11]
+	mi := &file_authority_v1_approval_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +1059,7 @@ func (x *RevokeRuleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRuleResponse.ProtoReflect.Descriptor instead.
 func (*RevokeRuleResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_approval_proto_rawDescGZIP(), []int{11}
+	return file_authority_v1_approval_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RevokeRuleResponse) GetRule() *Rule {
@@ -769,7 +1073,7 @@ var File_authority_v1_approval_proto protoreflect.FileDescriptor
 
 const file_authority_v1_approval_proto_rawDesc = "" +
 	"\n" +
-	"\x1bauthority/v1/approval.proto\x12\fauthority.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd9\x03\n" +
+	"\x1bauthority/v1/approval.proto\x12\fauthority.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x83\x06\n" +
 	"\bApproval\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -787,22 +1091,37 @@ const file_authority_v1_approval_proto_rawDesc = "" +
 	"\n" +
 	"subcommand\x18\f \x01(\tR\n" +
 	"subcommand\x12\x12\n" +
-	"\x04args\x18\r \x03(\tR\x04args\x12\x12\n" +
+	"\x04args\x18\r \x03(\tR\x04args\x12\x10\n" +
+	"\x03vin\x18\x11 \x01(\tR\x03vin\x12\x18\n" +
+	"\avehicle\x18\x12 \x01(\tR\avehicle\x12\x16\n" +
+	"\x06action\x18\x13 \x01(\tR\x06action\x12F\n" +
+	"\n" +
+	"parameters\x18\x14 \x03(\v2&.authority.v1.Approval.ParametersEntryR\n" +
+	"parameters\x12\x12\n" +
 	"\x04text\x18\x0e \x01(\tR\x04text\x125\n" +
 	"\basked_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aaskedAt\x129\n" +
 	"\n" +
-	"expires_at\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\x16\n" +
+	"expires_at\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x1f\n" +
+	"\valways_text\x18\x15 \x01(\tR\n" +
+	"alwaysText\x12\x16\n" +
+	"\x06ending\x18\x16 \x01(\tR\x06ending\x12\x10\n" +
+	"\x03via\x18\x17 \x01(\tR\x03via\x12\x12\n" +
+	"\x04late\x18\x18 \x01(\bR\x04late\x1a=\n" +
+	"\x0fParametersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x16\n" +
 	"\x14ListApprovalsRequest\"M\n" +
 	"\x15ListApprovalsResponse\x124\n" +
 	"\tapprovals\x18\x01 \x03(\v2\x16.authority.v1.ApprovalR\tapprovals\"\x17\n" +
 	"\x15WatchApprovalsRequest\"L\n" +
 	"\x16WatchApprovalsResponse\x122\n" +
-	"\bapproval\x18\x01 \x01(\v2\x16.authority.v1.ApprovalR\bapproval\"U\n" +
+	"\bapproval\x18\x01 \x01(\v2\x16.authority.v1.ApprovalR\bapproval\"g\n" +
 	"\x15AnswerApprovalRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
-	"\x06answer\x18\x02 \x01(\x0e2\x14.authority.v1.AnswerR\x06answer\"L\n" +
+	"\x06answer\x18\x02 \x01(\x0e2\x14.authority.v1.AnswerR\x06answer\x12\x10\n" +
+	"\x03via\x18\x03 \x01(\tR\x03via\"L\n" +
 	"\x16AnswerApprovalResponse\x122\n" +
-	"\bapproval\x18\x01 \x01(\v2\x16.authority.v1.ApprovalR\bapproval\"\xbc\x01\n" +
+	"\bapproval\x18\x01 \x01(\v2\x16.authority.v1.ApprovalR\bapproval\"\x86\x03\n" +
 	"\x04Rule\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x18\n" +
@@ -812,7 +1131,28 @@ const file_authority_v1_approval_proto_rawDesc = "" +
 	"subcommand\x129\n" +
 	"\n" +
 	"granted_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tgrantedAt\x12\x19\n" +
-	"\bin_force\x18\x06 \x01(\bR\ainForce\"\x12\n" +
+	"\bin_force\x18\x06 \x01(\bR\ainForce\x12\x18\n" +
+	"\averdict\x18\a \x01(\tR\averdict\x12\x18\n" +
+	"\acontrol\x18\b \x01(\tR\acontrol\x12\x10\n" +
+	"\x03vin\x18\t \x01(\tR\x03vin\x12\x18\n" +
+	"\avehicle\x18\n" +
+	" \x01(\tR\avehicle\x12\x19\n" +
+	"\bper_hour\x18\v \x01(\x05R\aperHour\x129\n" +
+	"\n" +
+	"expires_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x12\n" +
+	"\x04text\x18\r \x01(\tR\x04text\"\x97\x02\n" +
+	"\x0fAddRulesRequest\x12\x18\n" +
+	"\averdict\x18\x01 \x01(\tR\averdict\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x1a\n" +
+	"\bcontrols\x18\x03 \x03(\tR\bcontrols\x12\x10\n" +
+	"\x03vin\x18\x04 \x01(\tR\x03vin\x12\x18\n" +
+	"\avehicle\x18\x05 \x01(\tR\avehicle\x12\x19\n" +
+	"\bper_hour\x18\x06 \x01(\x05R\aperHour\x12\x18\n" +
+	"\aharness\x18\a \x01(\tR\aharness\x12 \n" +
+	"\vsubcommands\x18\b \x03(\tR\vsubcommands\x125\n" +
+	"\bduration\x18\t \x01(\v2\x19.google.protobuf.DurationR\bduration\"<\n" +
+	"\x10AddRulesResponse\x12(\n" +
+	"\x05rules\x18\x01 \x03(\v2\x12.authority.v1.RuleR\x05rules\"\x12\n" +
 	"\x10ListRulesRequest\"=\n" +
 	"\x11ListRulesResponse\x12(\n" +
 	"\x05rules\x18\x01 \x03(\v2\x12.authority.v1.RuleR\x05rules\"#\n" +
@@ -839,7 +1179,7 @@ func file_authority_v1_approval_proto_rawDescGZIP() []byte {
 }
 
 var file_authority_v1_approval_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_authority_v1_approval_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_authority_v1_approval_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_authority_v1_approval_proto_goTypes = []any{
 	(Answer)(0),                    // 0: authority.v1.Answer
 	(*Approval)(nil),               // 1: authority.v1.Approval
@@ -850,27 +1190,35 @@ var file_authority_v1_approval_proto_goTypes = []any{
 	(*AnswerApprovalRequest)(nil),  // 6: authority.v1.AnswerApprovalRequest
 	(*AnswerApprovalResponse)(nil), // 7: authority.v1.AnswerApprovalResponse
 	(*Rule)(nil),                   // 8: authority.v1.Rule
-	(*ListRulesRequest)(nil),       // 9: authority.v1.ListRulesRequest
-	(*ListRulesResponse)(nil),      // 10: authority.v1.ListRulesResponse
-	(*RevokeRuleRequest)(nil),      // 11: authority.v1.RevokeRuleRequest
-	(*RevokeRuleResponse)(nil),     // 12: authority.v1.RevokeRuleResponse
-	(*timestamppb.Timestamp)(nil),  // 13: google.protobuf.Timestamp
+	(*AddRulesRequest)(nil),        // 9: authority.v1.AddRulesRequest
+	(*AddRulesResponse)(nil),       // 10: authority.v1.AddRulesResponse
+	(*ListRulesRequest)(nil),       // 11: authority.v1.ListRulesRequest
+	(*ListRulesResponse)(nil),      // 12: authority.v1.ListRulesResponse
+	(*RevokeRuleRequest)(nil),      // 13: authority.v1.RevokeRuleRequest
+	(*RevokeRuleResponse)(nil),     // 14: authority.v1.RevokeRuleResponse
+	nil,                            // 15: authority.v1.Approval.ParametersEntry
+	(*timestamppb.Timestamp)(nil),  // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 17: google.protobuf.Duration
 }
 var file_authority_v1_approval_proto_depIdxs = []int32{
-	13, // 0: authority.v1.Approval.asked_at:type_name -> google.protobuf.Timestamp
-	13, // 1: authority.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	1,  // 2: authority.v1.ListApprovalsResponse.approvals:type_name -> authority.v1.Approval
-	1,  // 3: authority.v1.WatchApprovalsResponse.approval:type_name -> authority.v1.Approval
-	0,  // 4: authority.v1.AnswerApprovalRequest.answer:type_name -> authority.v1.Answer
-	1,  // 5: authority.v1.AnswerApprovalResponse.approval:type_name -> authority.v1.Approval
-	13, // 6: authority.v1.Rule.granted_at:type_name -> google.protobuf.Timestamp
-	8,  // 7: authority.v1.ListRulesResponse.rules:type_name -> authority.v1.Rule
-	8,  // 8: authority.v1.RevokeRuleResponse.rule:type_name -> authority.v1.Rule
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	15, // 0: authority.v1.Approval.parameters:type_name -> authority.v1.Approval.ParametersEntry
+	16, // 1: authority.v1.Approval.asked_at:type_name -> google.protobuf.Timestamp
+	16, // 2: authority.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	1,  // 3: authority.v1.ListApprovalsResponse.approvals:type_name -> authority.v1.Approval
+	1,  // 4: authority.v1.WatchApprovalsResponse.approval:type_name -> authority.v1.Approval
+	0,  // 5: authority.v1.AnswerApprovalRequest.answer:type_name -> authority.v1.Answer
+	1,  // 6: authority.v1.AnswerApprovalResponse.approval:type_name -> authority.v1.Approval
+	16, // 7: authority.v1.Rule.granted_at:type_name -> google.protobuf.Timestamp
+	16, // 8: authority.v1.Rule.expires_at:type_name -> google.protobuf.Timestamp
+	17, // 9: authority.v1.AddRulesRequest.duration:type_name -> google.protobuf.Duration
+	8,  // 10: authority.v1.AddRulesResponse.rules:type_name -> authority.v1.Rule
+	8,  // 11: authority.v1.ListRulesResponse.rules:type_name -> authority.v1.Rule
+	8,  // 12: authority.v1.RevokeRuleResponse.rule:type_name -> authority.v1.Rule
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_authority_v1_approval_proto_init() }
@@ -884,7 +1232,7 @@ func file_authority_v1_approval_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_authority_v1_approval_proto_rawDesc), len(file_authority_v1_approval_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -50,6 +50,9 @@ const (
 // "host-authority" and whose reason is an error code of the file protocol. A
 // status without one means that the call was not decided and should be repeated.
 //
+// A call that has to wait sends its response headers first. Their waiting-for is
+// "turn", "owner", or "absent_owner" if no channel is there to ask the owner.
+//
 // The ErrorInfo's metadata has id_looked_up = "true" if the authority had looked
 // up the request id when it refused. Any other refusal says nothing of what an
 // earlier call with that id did.
@@ -231,6 +234,9 @@ type AuthorityService_AttachBridgeClient = grpc.BidiStreamingClient[AttachBridge
 // A refusal is a status with a google.rpc.ErrorInfo whose domain is
 // "host-authority" and whose reason is an error code of the file protocol. A
 // status without one means that the call was not decided and should be repeated.
+//
+// A call that has to wait sends its response headers first. Their waiting-for is
+// "turn", "owner", or "absent_owner" if no channel is there to ask the owner.
 //
 // The ErrorInfo's metadata has id_looked_up = "true" if the authority had looked
 // up the request id when it refused. Any other refusal says nothing of what an

@@ -626,6 +626,138 @@ func (x *ResolveJournalResponse) GetEntry() *JournalEntry {
 	return nil
 }
 
+type ListVehiclesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListVehiclesRequest) Reset() {
+	*x = ListVehiclesRequest{}
+	mi := &file_authority_v1_tessie_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListVehiclesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListVehiclesRequest) ProtoMessage() {}
+
+func (x *ListVehiclesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_tessie_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListVehiclesRequest.ProtoReflect.Descriptor instead.
+func (*ListVehiclesRequest) Descriptor() ([]byte, []int) {
+	return file_authority_v1_tessie_proto_rawDescGZIP(), []int{9}
+}
+
+type ListVehiclesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Vehicles      []*Vehicle             `protobuf:"bytes,1,rep,name=vehicles,proto3" json:"vehicles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListVehiclesResponse) Reset() {
+	*x = ListVehiclesResponse{}
+	mi := &file_authority_v1_tessie_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListVehiclesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListVehiclesResponse) ProtoMessage() {}
+
+func (x *ListVehiclesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_tessie_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListVehiclesResponse.ProtoReflect.Descriptor instead.
+func (*ListVehiclesResponse) Descriptor() ([]byte, []int) {
+	return file_authority_v1_tessie_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListVehiclesResponse) GetVehicles() []*Vehicle {
+	if x != nil {
+		return x.Vehicles
+	}
+	return nil
+}
+
+type Vehicle struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Vin           string                 `protobuf:"bytes,1,opt,name=vin,proto3" json:"vin,omitempty"`
+	Alias         string                 `protobuf:"bytes,2,opt,name=alias,proto3" json:"alias,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Vehicle) Reset() {
+	*x = Vehicle{}
+	mi := &file_authority_v1_tessie_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Vehicle) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Vehicle) ProtoMessage() {}
+
+func (x *Vehicle) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_tessie_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Vehicle.ProtoReflect.Descriptor instead.
+func (*Vehicle) Descriptor() ([]byte, []int) {
+	return file_authority_v1_tessie_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Vehicle) GetVin() string {
+	if x != nil {
+		return x.Vin
+	}
+	return ""
+}
+
+func (x *Vehicle) GetAlias() string {
+	if x != nil {
+		return x.Alias
+	}
+	return ""
+}
+
 var File_authority_v1_tessie_proto protoreflect.FileDescriptor
 
 const file_authority_v1_tessie_proto_rawDesc = "" +
@@ -684,7 +816,13 @@ const file_authority_v1_tessie_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\afinding\x18\x02 \x01(\tR\afinding\"J\n" +
 	"\x16ResolveJournalResponse\x120\n" +
-	"\x05entry\x18\x01 \x01(\v2\x1a.authority.v1.JournalEntryR\x05entryBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
+	"\x05entry\x18\x01 \x01(\v2\x1a.authority.v1.JournalEntryR\x05entry\"\x15\n" +
+	"\x13ListVehiclesRequest\"I\n" +
+	"\x14ListVehiclesResponse\x121\n" +
+	"\bvehicles\x18\x01 \x03(\v2\x15.authority.v1.VehicleR\bvehicles\"1\n" +
+	"\aVehicle\x12\x10\n" +
+	"\x03vin\x18\x01 \x01(\tR\x03vin\x12\x14\n" +
+	"\x05alias\x18\x02 \x01(\tR\x05aliasBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
 
 var (
 	file_authority_v1_tessie_proto_rawDescOnce sync.Once
@@ -698,7 +836,7 @@ func file_authority_v1_tessie_proto_rawDescGZIP() []byte {
 	return file_authority_v1_tessie_proto_rawDescData
 }
 
-var file_authority_v1_tessie_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_authority_v1_tessie_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_authority_v1_tessie_proto_goTypes = []any{
 	(*PolicyRequest)(nil),          // 0: authority.v1.PolicyRequest
 	(*PolicyResponse)(nil),         // 1: authority.v1.PolicyResponse
@@ -709,20 +847,24 @@ var file_authority_v1_tessie_proto_goTypes = []any{
 	(*ListJournalResponse)(nil),    // 6: authority.v1.ListJournalResponse
 	(*ResolveJournalRequest)(nil),  // 7: authority.v1.ResolveJournalRequest
 	(*ResolveJournalResponse)(nil), // 8: authority.v1.ResolveJournalResponse
-	nil,                            // 9: authority.v1.RequestRequest.QueryEntry
-	(*timestamppb.Timestamp)(nil),  // 10: google.protobuf.Timestamp
+	(*ListVehiclesRequest)(nil),    // 9: authority.v1.ListVehiclesRequest
+	(*ListVehiclesResponse)(nil),   // 10: authority.v1.ListVehiclesResponse
+	(*Vehicle)(nil),                // 11: authority.v1.Vehicle
+	nil,                            // 12: authority.v1.RequestRequest.QueryEntry
+	(*timestamppb.Timestamp)(nil),  // 13: google.protobuf.Timestamp
 }
 var file_authority_v1_tessie_proto_depIdxs = []int32{
-	10, // 0: authority.v1.RequestRequest.written_at:type_name -> google.protobuf.Timestamp
-	9,  // 1: authority.v1.RequestRequest.query:type_name -> authority.v1.RequestRequest.QueryEntry
-	10, // 2: authority.v1.JournalEntry.time:type_name -> google.protobuf.Timestamp
+	13, // 0: authority.v1.RequestRequest.written_at:type_name -> google.protobuf.Timestamp
+	12, // 1: authority.v1.RequestRequest.query:type_name -> authority.v1.RequestRequest.QueryEntry
+	13, // 2: authority.v1.JournalEntry.time:type_name -> google.protobuf.Timestamp
 	4,  // 3: authority.v1.ListJournalResponse.entries:type_name -> authority.v1.JournalEntry
 	4,  // 4: authority.v1.ResolveJournalResponse.entry:type_name -> authority.v1.JournalEntry
-	5,  // [5:5] is the sub-list for method output_type
-	5,  // [5:5] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	11, // 5: authority.v1.ListVehiclesResponse.vehicles:type_name -> authority.v1.Vehicle
+	6,  // [6:6] is the sub-list for method output_type
+	6,  // [6:6] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_authority_v1_tessie_proto_init() }
@@ -739,7 +881,7 @@ func file_authority_v1_tessie_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_authority_v1_tessie_proto_rawDesc), len(file_authority_v1_tessie_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -3,6 +3,7 @@
 package policy
 
 import (
+	"slices"
 	"strings"
 	"unicode"
 
@@ -29,6 +30,15 @@ type Vehicle struct {
 	VIN    string `json:"vin"`
 	Alias  string `json:"alias"`
 	Shared bool   `json:"shared"`
+}
+
+// Listed returns the vehicle that the policy lists with that VIN, if it does.
+func (p *Policy) Listed(vin string) (Vehicle, bool) {
+	i := slices.IndexFunc(p.Vehicles, func(v Vehicle) bool { return v.VIN == vin })
+	if i < 0 {
+		return Vehicle{}, false
+	}
+	return p.Vehicles[i], true
 }
 
 // NormalAlias is name with each run of spaces and control characters as one space.

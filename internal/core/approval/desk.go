@@ -1,0 +1,268 @@
+package approval
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+const (
+	// MaxPending is how many questions one group may have waiting.
+	MaxPending = 8
+	// MaxFruitless is how many of a group's questions in an hour may go without a
+	// yes. An agent could otherwise ask and withdraw until the phone is useless.
+	MaxFruitless = 30
+	// GrantLife is how long a yes that came too late waits for its request.
+	GrantLife = 2 * time.Minute
+	// idLength gives 50 random bits, so an old id never names a new question.
+	idLength = 10
+)
+
+// Desk holds the questions that wait for the owner. They live in memory only,
+// so a restart answers none of them.
+type Desk struct {
+	log        *audit.Log
+	rules      *Rules
+	ttl        time.Duration
+	attendants atomic.Int32
+
+	mu      sync.Mutex
+	pending []*ticket // oldest first
+	grants  []*ticket // late yeses that no request has used
+	asked   []*ticket // in the last hour, and given no yes
+	changed chan struct{}
+}
+
+// ticket is a question on the desk. The desk's lock guards it.
+type ticket struct {
+	Status
+	// waiters each get one verdict, unless they leave first. The oldest is first.
+	waiters []chan error
+	expiry  *time.Timer
+	endedAt time.Time
+}
+
+func (t *ticket) matches(q *Question) bool {
+	return q.Key != "" && t.Key == q.Key && t.Group.ID == q.Group.ID
+}
+
+// NewDesk returns a desk whose questions wait for ttl.
+func NewDesk(log *audit.Log, rules *Rules, ttl time.Duration) *Desk {
+	return &Desk{log: log, rules: rules, ttl: ttl, changed: make(chan struct{})}
+}
+
+// Asker is the request that puts a question.
+type Asker struct {
+	// Check is called once the question can be withdrawn and before anyone sees it. It must not wait.
+	Check func() error
+	// OnWaiting is called when the question is before the owner.
+	OnWaiting func()
+	// GiveUp, if set, ends the wait with refusal.ApprovalPending, and leaves the question open.
+	GiveUp <-chan time.Time
+}
+
+// Ask puts q to the owner, and returns the id of the question that decided it.
+// The error is nil if they allow the request. If ctx ends and no equal request
+// waits, the question is withdrawn.
+func (d *Desk) Ask(ctx context.Context, q *Question, asker Asker) (id string, err error) {
+	verdict := make(chan error, 1)
+	t, err := d.join(q, verdict, asker.Check)
+	if err != nil {
+		return "", err
+	}
+	if len(verdict) == 0 {
+		asker.OnWaiting()
+	}
+	select {
+	case err := <-verdict:
+		return t.ID, err
+	case <-asker.GiveUp:
+		d.leave(t, verdict, false, refusal.ApprovalPending.Errorf("the owner has not answered question %s yet", t.ID))
+	case <-ctx.Done():
+		d.leave(t, verdict, true, context.Cause(ctx))
+	}
+	return t.ID, <-verdict
+}
+
+// join has verdict filled from a late yes, an equal open question, or a new one.
+func (d *Desk) join(q *Question, verdict chan error, check func() error) (*ticket, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := check(); err != nil {
+		return nil, err
+	}
+	d.dropOld()
+	matches := func(t *ticket) bool { return t.matches(q) }
+	if i := slices.IndexFunc(d.grants, matches); i >= 0 {
+		granted := d.grants[i]
+		d.grants = slices.Delete(d.grants, i, i+1)
+		verdict <- nil
+		return granted, nil
+	}
+	if i := slices.IndexFunc(d.pending, matches); i >= 0 {
+		d.pending[i].waiters = append(d.pending[i].waiters, verdict)
+		return d.pending[i], nil
+	}
+	if err := d.checkRoom(q.Group); err != nil {
+		return nil, err
+	}
+	q.ID, q.AskedAt = strings.ToLower(rand.Text()[:idLength]), time.Now()
+	q.ExpiresAt = q.AskedAt.Add(d.ttl)
+	if err := d.log.Record(q.event("ask", audit.Asked)); err != nil {
+		return nil, err
+	}
+	t := &ticket{Status: Status{Question: q, State: Pending}, waiters: []chan error{verdict}}
+	t.expiry = time.AfterFunc(d.ttl, func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.dropOld()
+	})
+	d.pending, d.asked = append(d.pending, t), append(d.asked, t)
+	d.announce()
+	return t, nil
+}
+
+// leave gives a waiter the verdict err, unless it has just been given another.
+func (d *Desk) leave(t *ticket, verdict chan error, withdraw bool, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	i := slices.Index(t.waiters, verdict)
+	if i < 0 {
+		return
+	}
+	t.waiters = slices.Delete(t.waiters, i, i+1)
+	verdict <- err
+	if withdraw && len(t.waiters) == 0 {
+		d.endUnanswered(t, Withdrawn, err)
+	}
+}
+
+// olderThan goes by both clocks: only the wall clock runs while the machine
+// sleeps, and only the monotonic one cannot be set back.
+func olderThan(t time.Time, age time.Duration) bool {
+	return max(time.Since(t), time.Since(t.Round(0))) >= age
+}
+
+func (d *Desk) dropOld() {
+	for _, t := range slices.Clone(d.pending) {
+		if olderThan(t.ExpiresAt, 0) {
+			d.endUnanswered(t, Expired, refusal.ApprovalExpired.Errorf("the owner did not answer within %v", d.ttl))
+		}
+	}
+	d.grants = slices.DeleteFunc(d.grants, func(t *ticket) bool { return olderThan(t.endedAt, GrantLife) })
+	d.asked = slices.DeleteFunc(d.asked, func(t *ticket) bool {
+		return t.State == Once || t.State == Always || olderThan(t.AskedAt, time.Hour)
+	})
+}
+
+// CheckRoom refuses if the group may not ask another question now.
+func (d *Desk) CheckRoom(g *group.Group) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.dropOld()
+	return d.checkRoom(g)
+}
+
+func (d *Desk) checkRoom(g *group.Group) error {
+	count := func(tickets []*ticket) int {
+		return len(slices.DeleteFunc(slices.Clone(tickets), func(t *ticket) bool { return t.Group.ID != g.ID }))
+	}
+	if count(d.pending) >= MaxPending {
+		return refusal.Busy.Errorf("the group already has %d requests waiting for the owner", MaxPending)
+	}
+	if count(d.asked) >= MaxFruitless {
+		return refusal.Busy.Errorf("%d of the group's questions in the last hour got no yes, which is the limit", MaxFruitless)
+	}
+	return nil
+}
+
+// Answer gives the owner's answer to the one question with that id, and returns
+// once it is durably recorded. Of several answers, only the first counts. via
+// names the channel, and who answered there.
+func (d *Desk) Answer(id string, answer State, via string) (Status, error) {
+	if !slices.Contains([]State{Once, Always, Denied}, answer) {
+		return Status{}, refusal.InvalidRequest.Errorf("the answer must be once, always or denied")
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.dropOld()
+	i := slices.IndexFunc(d.pending, func(t *ticket) bool { return t.ID == id })
+	if i < 0 {
+		return Status{}, refusal.InvalidRequest.Errorf("no approval %q is pending; it was answered, expired or withdrawn", id)
+	}
+	t := d.pending[i]
+	event := t.event("answer", audit.Done)
+	event.By, event.Via, event.Reason = audit.ByOwner, via, string(answer)
+	err := d.log.Intend(event)
+	if err == nil && answer == Always {
+		_, err = d.rules.Add(via, t.Always)
+	}
+	if err != nil && answer != Denied {
+		// Whatever became of the rule, the request is known not to have been carried out.
+		d.endUnanswered(t, Withdrawn, refusal.Storage.Errorf("the owner's yes could not be stored: %w", err))
+		return Status{}, fmt.Errorf("nothing ran, because the answer could not be stored: %w", err)
+	}
+
+	t.Via, t.Late = via, len(t.waiters) == 0
+	var verdict error
+	switch {
+	case answer == Denied:
+		verdict = refusal.ApprovalDenied.Errorf("the owner denied it")
+	case answer == Once && t.Late:
+		d.grants = append(d.grants, t)
+	case answer == Once:
+		t.waiters[0] <- nil
+		t.waiters = t.waiters[1:]
+		verdict = refusal.ApprovalDenied.Errorf("the owner allowed it once, and an equal request came first")
+	}
+	d.end(t, answer, verdict)
+	return t.Status, nil
+}
+
+// Withdraw ends the group's questions, refusing each with cause, and voids its late yeses.
+func (d *Desk) Withdraw(id group.ID, cause error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, t := range slices.Clone(d.pending) {
+		if t.Group.ID == id {
+			d.endUnanswered(t, Withdrawn, cause)
+		}
+	}
+	d.grants = slices.DeleteFunc(d.grants, func(t *ticket) bool { return t.Group.ID == id })
+}
+
+// VoidGrants takes back every late yes that has not been used.
+func (d *Desk) VoidGrants() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.grants = nil
+}
+
+func (d *Desk) endUnanswered(t *ticket, state State, verdict error) {
+	if len(t.waiters) == 0 { // otherwise each waiter's own record tells of it
+		event := t.event("ask", audit.Refused)
+		event.Reason = "the question is " + string(state)
+		_ = d.log.Record(event)
+	}
+	d.end(t, state, verdict)
+}
+
+// end is the only way off the desk, so each question is decided once.
+func (d *Desk) end(t *ticket, state State, verdict error) {
+	for _, waiter := range t.waiters {
+		waiter <- verdict
+	}
+	t.expiry.Stop()
+	t.State, t.waiters, t.endedAt = state, nil, time.Now()
+	d.pending = slices.DeleteFunc(d.pending, func(other *ticket) bool { return other == t })
+	d.announce()
+}
