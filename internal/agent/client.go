@@ -135,6 +135,7 @@ func (c Client) await(ctx context.Context, m *mailbox, r request) ([]byte, error
 		waited := time.Since(sent)
 		givingUp := ctx.Err() != nil || waited >= cmp.Or(c.Timeout, r.timeout)
 		// The bridge claims a task file by moving it, so one that can be removed was never claimed.
+		// check: only-unclaimed-request-withdrawn
 		if (givingUp || waited >= claimTimeout) && m.tasks.Remove(r.fileName()) == nil {
 			return nil, failed.errorf(codeWithdrawn, "the host had not taken the request after %s, so it was "+
 				"withdrawn and nothing was done; the bridge may be stopped or busy, or this power turned off",

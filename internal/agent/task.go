@@ -228,5 +228,5 @@ func (c Client) cancel(ctx context.Context, task taskRef) (*ipc.Receipt, error) 
 		return &receipt, unconfirmed.errorf(refusal.Uncertain,
 			"the task may or may not be cancelled; do not send it again, but verify that it is absent")
 	}
-	return &receipt, taskproof.NewReader().Cancelled(receipt)
+	return &receipt, taskproof.NewReader().Cancelled(receipt) // check: cancellation-read-back
 }

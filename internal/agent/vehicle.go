@@ -323,6 +323,7 @@ func (c Client) control(ctx context.Context, op *operation.Operation, args opera
 	}
 	result.Status = reply.Status
 	// A dispatch that is dated before the request would let older state pass as proof.
+	// check: dispatch-after-request
 	if at := reply.DispatchedAtEpoch; at != nil && *at >= float64(asked.UnixMilli())/1000 {
 		result.DispatchedAtEpoch = at
 	}
@@ -336,7 +337,7 @@ func (c Client) control(ctx context.Context, op *operation.Operation, args opera
 		err = failed.errorf("declined", "the car or Tessie declined %s", op.Name)
 	case reply.Status/100 == 4 && reply.Status != http.StatusRequestTimeout:
 		err = failed.errorf("tessie_status", "Tessie refused %s with HTTP status %d", op.Name, reply.Status)
-	case result.Accepted && op.Readback == nil:
+	case result.Accepted && op.Readback == nil: // check: readback-where-possible
 		result.Outcome = "accepted"
 	default:
 		// The state is read after any other status too, since the car may still have acted.

@@ -103,7 +103,7 @@ func (b *Bridge) open(config *settings.Settings) (err error) {
 	}
 	rejects.Close()
 	// An earlier bridge may have made a spool and died before it synced it.
-	return errors.Join(b.root.Sync(), b.spools.Sync())
+	return errors.Join(b.root.Sync(), b.spools.Sync()) // check: sync-ipc-root, sync-spool-names
 }
 
 // Close lets go of the directories and the lock, once Serve has returned.

@@ -204,7 +204,7 @@ func (f *folder) holdTasks() error {
 	}
 	// A group's directory is made a moment before the ones in it.
 	f.watch(f.dir, entryEvents, ipc.TasksDir)
-	tasks, err := f.dir.OpenDir(ipc.TasksDir)
+	tasks, err := f.dir.OpenDir(ipc.TasksDir) // check: no-follow-on-tasks-directory
 	if err != nil {
 		return unlessGone(err)
 	}

@@ -254,6 +254,7 @@ func (in *inbox) examine(name string, irregular func(string, heldfs.Info) error)
 // checkUnchanged fails with errFileChanged unless w is still the file that was examined.
 func (in *inbox) checkUnchanged(w *waiting) error {
 	info, err := in.dir.Lstat(w.name)
+	// check: waiting-file-unchanged
 	if errors.Is(err, fs.ErrNotExist) || err == nil && versionOf(w.name, info) != w.version {
 		return errFileChanged
 	}

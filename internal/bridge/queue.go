@@ -192,7 +192,7 @@ func (f *folder) readClaim(c *claim, w *waiting) error {
 		c.file, err = readTaskFile(f.spool.dir, c.name)
 		return unlessGone(err)
 	})
-	if err != nil || c.file.digest(w.name) == w.digest && c.file.key == w.key {
+	if err != nil || c.file.digest(w.name) == w.digest && c.file.key == w.key { // check: claim-is-examined-file
 		return err
 	}
 	err = f.persist(func() error {

@@ -52,7 +52,7 @@ func (f *folder) carry(j *job) error {
 	if !j.key.readOnly {
 		f.syncing.Lock()
 		defer f.syncing.Unlock()
-		if err := f.persist(j.syncTasks); err != nil {
+		if err := f.persist(j.syncTasks); err != nil { // check: sync-tasks-before-reply
 			return err
 		}
 	}
@@ -73,12 +73,13 @@ func (f *folder) carry(j *job) error {
 			}
 			replies = append(replies, reply)
 		}
+		// check: claim-removed-before-reply
 		if err := f.persist(func() error { return f.spool.dir.RemoveAll(c.name) }); err != nil {
 			return err
 		}
 	}
 	if !j.key.readOnly {
-		if err := f.persist(f.spool.dir.Sync); err != nil {
+		if err := f.persist(f.spool.dir.Sync); err != nil { // check: sync-spool-before-reply
 			return err
 		}
 	}
@@ -119,7 +120,7 @@ func (f *folder) ownerOf(session ipc.Session) heldfs.Info {
 func (f *folder) publish(replies []stagedReply) error {
 	for _, r := range replies {
 		err := f.persist(func() error {
-			if err := f.checkAttached(); err != nil {
+			if err := f.checkAttached(); err != nil { // check: attached-before-reply
 				return err
 			}
 			err := f.deliver(r)
@@ -138,7 +139,7 @@ func (f *folder) publish(replies []stagedReply) error {
 }
 
 func (f *folder) deliver(r stagedReply) error {
-	input, err := f.dir.OpenDir(r.session.InputDir())
+	input, err := f.dir.OpenDir(r.session.InputDir()) // check: no-follow-on-reply-directory
 	if errors.Is(err, fs.ErrNotExist) {
 		input, err = f.dir.EnsureDir(r.session.InputDir(), 0o700)
 	}
@@ -176,7 +177,7 @@ func (f *folder) publishRecovered(replies []stagedReply) error {
 			return err
 		}
 	}
-	if err := f.persist(f.spool.dir.Sync); err != nil {
+	if err := f.persist(f.spool.dir.Sync); err != nil { // check: sync-spool-before-recovered-reply
 		return err
 	}
 	return f.publish(replies)

@@ -77,7 +77,7 @@ func openSpool(spools *heldfs.Dir, folder string, dir *heldfs.Dir, id heldfs.ID)
 		return nil, err
 	}
 	// Inode numbers are used again, and device numbers change at a reboot.
-	identity := sha256.Sum256(fmt.Append(nil, id.Inode, born))
+	identity := sha256.Sum256(fmt.Append(nil, id.Inode, born)) // check: spool-bound-to-directory
 	s := &spool{name: fmt.Sprintf("%s.%x", folder, identity[:8])}
 	s.dir, err = spools.EnsureDir(s.name, 0o700)
 	return s, err
@@ -103,11 +103,11 @@ func (s *spool) recover() (claims []*claim, replies []stagedReply, err error) {
 			nanoseconds, _ := strconv.ParseInt(parts[1], 10, 64) // failing that, it is long expired
 			c := &claim{
 				name: name, serial: serial, writtenAt: time.Unix(0, nanoseconds), digest: parts[2],
-				origin: name, mayHaveArrived: true,
+				origin: name, mayHaveArrived: true, // check: recovered-claim-may-have-arrived
 			}
 			c.file, err = readTaskFile(s.dir, name)
 			claims = append(claims, c)
-		case len(claims) > 0 && claims[len(claims)-1].serial == serial:
+		case len(claims) > 0 && claims[len(claims)-1].serial == serial: // check: reply-beside-claim-dropped
 			err = s.dir.Remove(name)
 		default:
 			replies = append(replies, stagedReply{name: name, session: ipc.Session(parts[1]), id: parts[2]})
@@ -124,7 +124,7 @@ func (s *spool) recover() (claims []*claim, replies []stagedReply, err error) {
 func (s *spool) claim(tasks *heldfs.Dir, w *waiting) (*claim, error) {
 	s.serial++
 	name := entryName(s.serial, strconv.FormatInt(w.writtenAt.UnixNano(), 10), w.digest, claimSuffix)
-	if err := tasks.Rename(w.name, s.dir, name); err != nil {
+	if err := tasks.Rename(w.name, s.dir, name); err != nil { // check: claim-before-submit
 		return nil, err
 	}
 	return &claim{name: name, serial: s.serial, writtenAt: w.writtenAt, digest: w.digest, origin: w.name}, nil

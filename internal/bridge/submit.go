@@ -55,7 +55,7 @@ func (f *folder) submit(j *job) (answers []answer, err error) {
 			failed++
 		}
 		for _, c := range j.claims {
-			c.mayHaveArrived = c.mayHaveArrived || code == ""
+			c.mayHaveArrived = c.mayHaveArrived || code == "" // check: interrupted-call-may-have-arrived
 		}
 		if interrupted == maxInterrupted || failed == maxFailed {
 			f.log.warn("a request was given up", "file", shorten(j.claims[0].origin), "error", shorten(err.Error()))
@@ -95,7 +95,7 @@ func (f *folder) call(j *job) ([]answer, error) {
 	}
 	f.jobs.awaitTurn(j)
 	// After every wait, since the folder's name may be another chat's by now.
-	if err := f.persist(f.checkAttached); err != nil {
+	if err := f.persist(f.checkAttached); err != nil { // check: attached-before-call
 		return nil, err
 	}
 	authority := client{

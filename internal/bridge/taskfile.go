@@ -76,7 +76,7 @@ func readHead(dir *heldfs.Dir, name string) ([]byte, error) {
 // only the mtime. Call it before the file is claimed, which renews the ctime.
 func (t *taskFile) writtenAt() time.Time {
 	earlier := t.info.Modified
-	if t.info.Changed.Before(earlier) {
+	if t.info.Changed.Before(earlier) { // check: earlier-of-mtime-and-ctime
 		earlier = t.info.Changed
 	}
 	return time.Unix(max(earlier.Unix(), 0), int64(earlier.Nanosecond()))

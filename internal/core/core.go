@@ -119,8 +119,10 @@ func (c *Core) openLog() (err error) {
 func (c *Core) withdrawQuestions(changes []group.Change) error {
 	for _, change := range changes {
 		if change.After == nil {
+			// check: removal-withdraws-questions
 			c.Desk.Withdraw(change.Before.ID, refusal.UnknownGroup.Errorf("the group was removed while the request waited"))
 		} else if change.After.Tier == group.Untrusted {
+			// check: demotion-withdraws-questions
 			c.Desk.Withdraw(change.After.ID, refusal.Denied.Errorf("the group became untrusted while the request waited"))
 		}
 	}

@@ -50,7 +50,7 @@ func (p *Pause) SetVia(paused bool, via string) error {
 	defer p.changing.Unlock()
 	if paused {
 		p.paused.Store(true)
-		p.desk.VoidGrants()
+		p.desk.VoidGrants() // check: pause-voids-late-yes
 		return p.db.Revoke(state.Revocation{Kind: state.Pause, Event: audit.Event{Kind: audit.KindService, Action: "pause", Via: via}})
 	}
 	err := p.db.Change(func(tx *state.Tx) ([]audit.Event, error) {

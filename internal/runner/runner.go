@@ -127,7 +127,7 @@ func (r *Runner) run(ctx context.Context, dispatch *pb.DispatchTasksResponse) er
 	// A run inherits neither a secret nor another task's context.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return strings.HasPrefix(name, "NANOCLAW_") || protected.IsSecretVariable(name)
+		return strings.HasPrefix(name, "NANOCLAW_") || protected.IsSecretVariable(name) // check: run-gets-no-secret
 	})
 	for name, value := range dispatch.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
@@ -156,7 +156,7 @@ func endProcessGroup(leader int, timeout time.Duration) error {
 			return nil //nolint:nilerr // no process of the group is left
 		}
 	}
-	_ = syscall.Kill(-leader, syscall.SIGKILL)
+	_ = syscall.Kill(-leader, syscall.SIGKILL) // check: whole-run-killed
 	return nil
 }
 

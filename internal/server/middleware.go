@@ -27,7 +27,7 @@ import (
 // wording is what a socket's callers are told of a refusal.
 type wording func(err error) string
 
-func forAgent(err error) string { return refusal.CodeOf(err).Message() }
+func forAgent(err error) string { return refusal.CodeOf(err).Message() } // check: fixed-messages-for-agents
 func forOwner(err error) string { return strings.ToValidUTF8(err.Error(), "\uFFFD") }
 
 // middleware is the chain around every call, outermost first.

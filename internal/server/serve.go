@@ -168,7 +168,7 @@ func newServer(middleware []grpc.ServerOption, maxRequestBytes int) *grpc.Server
 func stopServer(server *grpc.Server, calls *calls) {
 	var drained sync.WaitGroup
 	drained.Go(server.GracefulStop)
-	calls.wait()
+	calls.wait() // check: stop-waits-for-calls
 	defer time.AfterFunc(flushTimeout, server.Stop).Stop()
 	drained.Wait()
 }

@@ -119,21 +119,21 @@ func (c *Client) Post(ctx context.Context, target string, body []byte, lastCheck
 	if err != nil {
 		return Response{}, refusal.Gateway.Wrap(err)
 	}
-	if err := lastCheck(); err != nil {
+	if err := lastCheck(); err != nil { // check: last-check-before-post
 		c.pool.put(conn)
 		return Response{}, err
 	}
 	// Every failure inside send counts as uncertain, so look first for any that
 	// came about during lastCheck.
-	if ctx.Err() != nil || conn.Err() != nil {
+	if ctx.Err() != nil || conn.Err() != nil { // check: no-post-on-dead-tunnel
 		_ = conn.Close()
 		failure := fail(HopConnect, fixRestart, "the tunnel ended before the request was written")
 		return Response{}, refusal.Gateway.Wrap(failure.because(ctx, nil))
 	}
 	ctx, cancel := context.WithTimeout(ctx, postTimeout)
 	defer cancel()
-	response, err := c.send(ctx, conn, request, MaxPostAnswerBytes)
-	if hopOf(err) == HopUpstream {
+	response, err := c.send(ctx, conn, request, MaxPostAnswerBytes) // check: post-sent-once
+	if hopOf(err) == HopUpstream {                                  // check: lost-post-is-uncertain
 		return Response{}, refusal.Uncertain.Wrap(err)
 	}
 	return response, refusal.Gateway.Wrap(err)
@@ -198,7 +198,7 @@ func newTransport() *http.Transport {
 
 // roundTrip reads a whole answer. Unlike an http.Client, it follows no redirect.
 func roundTrip(via http.RoundTripper, request *http.Request, maxBytes int64) (Response, http.Header, error) {
-	answer, err := via.RoundTrip(request)
+	answer, err := via.RoundTrip(request) // check: no-redirect
 	if err != nil {
 		return Response{}, nil, err
 	}

@@ -28,6 +28,7 @@ func oneCLIRoute(host string, proxy *url.URL, ca *x509.CertPool) *route {
 	transport.Proxy = http.ProxyURL(proxy)
 	transport.ProxyConnectHeader = http.Header{"User-Agent": nil} // omits Go's default
 	transport.OnProxyConnectResponse = checkConnect
+	// check: only-gateway-ca
 	transport.TLSClientConfig = &tls.Config{RootCAs: ca, NextProtos: []string{"http/1.1"}, MinVersion: tls.VersionTLS12}
 
 	dial := func(ctx context.Context) (*http.ClientConn, error) {

@@ -104,7 +104,7 @@ func (v view) match(intent Intent, statuses ...string) error {
 	case t.Historical && t.Status != "cancelled" && formOf(t.ScheduleType, t.ScheduleValue, t.Timezone) == hostLocal:
 		return Unusable.holdf("the task %s is there, but its time has neither an offset nor a zone, "+
 			"so the instant cannot be proved; do not schedule it again, but update it with a time zone", id)
-	case t.Historical:
+	case t.Historical: // check: historical-row-proves-nothing
 		return Unusable.holdf("the task %s is a historical record, which proves only that its id is present", id)
 	case t.Version < 1:
 		return Unusable.holdf("the task %s is a version-0 record, which does not show its context mode", id)
@@ -186,7 +186,7 @@ func (r Reader) Cancelled(receipt ipc.Receipt) error {
 // MayCancelAgain proves that one new attempt is safe: the last one surely did
 // nothing, and the group's own task is still exactly the one that was meant.
 func (r Reader) MayCancelAgain(receipt ipc.Receipt, intent Intent) error {
-	if receipt.Outcome != OutcomeFailed {
+	if receipt.Outcome != OutcomeFailed { // check: only-failed-cancellation-repeated
 		return BadReceipt.holdf("the outcome is %s, and only failed permits another attempt", receipt.Outcome)
 	}
 	if receipt.TaskID != intent.ID {

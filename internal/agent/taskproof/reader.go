@@ -63,6 +63,7 @@ func readFile(path, name string, maxBytes int64) (file, error) {
 		f.data, info, err = dir.ReadChecking(name, heldfs.Rule{MaxBytes: maxBytes}, func(fd int) error {
 			// A file that is mounted alone stays on its old inode when the host
 			// replaces it, so the directory must be read-only too.
+			// check: snapshot-file-read-only, snapshot-directory-read-only
 			f.readOnly = checkReadOnly(fd) == nil && dir.Control("check", checkReadOnly) == nil
 			return nil
 		})
@@ -175,7 +176,7 @@ func (v view) checkScope(isMain string) error {
 	switch {
 	case isMain != "" && isMain != "0" && isMain != "1":
 		return NoContext.holdf("NANOCLAW_IS_MAIN is %s, not 0 or 1", quote(isMain))
-	case v.Version != Legacy && v.Folder != v.ownFolder:
+	case v.Version != Legacy && v.Folder != v.ownFolder: // check: snapshot-is-own
 		return Scope.holdf("the snapshot is for the group %s, not %s", v.Folder, v.ownFolder)
 	case isMain == "0" && slices.ContainsFunc(v.Tasks, v.isForeign):
 		return Scope.holdf("the snapshot shows another group's tasks, which only main may see")
@@ -189,11 +190,11 @@ func (v view) checkFresh(modified, since time.Time) error {
 	if limit := time.Now().Add(maxClockLead); modified.After(limit) || v.GeneratedAt.After(limit) {
 		return Stale.holdf("the snapshot is dated in the future, so its age is unknown")
 	}
-	if v.Version != Legacy && v.GeneratedAt.Before(since) {
+	if v.Version != Legacy && v.GeneratedAt.Before(since) { // check: snapshot-generated-since
 		return Stale.holdf("the snapshot was generated at %s, before %s",
 			schedule.Format(v.GeneratedAt), schedule.Format(since))
 	}
-	if modified.Add(fileClockTick).Before(since) {
+	if modified.Add(fileClockTick).Before(since) { // check: snapshot-written-since
 		return Stale.holdf("the snapshot's file was written at %s, before %s",
 			schedule.Format(modified), schedule.Format(since))
 	}

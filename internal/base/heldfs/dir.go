@@ -88,7 +88,7 @@ func (d *Dir) syncName() error {
 	if parent.opened.ID.Device != d.opened.ID.Device {
 		return nil // nor a mount point, whose parent may not take a sync
 	}
-	return parent.Sync()
+	return parent.Sync() // check: sync-existing-directory-name
 }
 
 func hold(fd int, path string) (*Dir, error) {
@@ -108,7 +108,7 @@ func hold(fd int, path string) (*Dir, error) {
 func (d *Dir) OpenDir(name string) (*Dir, error) {
 	var fd int
 	err := d.at("open", name, func(dirfd int) (err error) {
-		fd, err = openat(dirfd, name, directoryFlags|unix.O_NOFOLLOW, 0)
+		fd, err = openat(dirfd, name, directoryFlags|unix.O_NOFOLLOW, 0) // check: no-follow-on-directories
 		if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 			return fmt.Errorf("%w: a link or a file, not a directory", ErrUnsafe)
 		}
@@ -135,6 +135,7 @@ func (d *Dir) EnsureDir(name string, mode fs.FileMode) (*Dir, error) {
 		return nil, err
 	}
 	err = child.Control("chown", func(fd int) error { return ownLike(fd, d.opened) })
+	// check: sync-new-directory, sync-new-directory-name
 	if err = errors.Join(err, child.file.Chmod(mode), child.Sync(), d.Sync()); err != nil {
 		child.Close()
 		return nil, err
@@ -172,6 +173,7 @@ func (d *Dir) Lstat(name string) (info Info, err error) {
 // Attached checks that the directory's path still leads to it, and describes it.
 func (d *Dir) Attached() (Info, error) {
 	info, err := lstatat(unix.AT_FDCWD, d.path)
+	// check: directory-still-attached
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || err == nil && info.ID != d.opened.ID {
 		err = ErrSwapped
 	}
@@ -273,7 +275,7 @@ func (d *Dir) Control(op string, use func(fd int) error) error {
 // at is Control for an operation on the entry name.
 func (d *Dir) at(op, name string, use func(dirfd int) error) error {
 	err := errNotOneEntry
-	if name != "" && name != "." && name != ".." && !strings.Contains(name, "/") {
+	if name != "" && name != "." && name != ".." && !strings.Contains(name, "/") { // check: name-is-one-entry
 		err = d.control(use)
 	}
 	if err != nil {

@@ -61,10 +61,10 @@ func lstatat(dirfd int, name string) (Info, error) {
 }
 
 func (i Info) ownedWith(mode fs.FileMode) error {
-	if i.UID != effectiveUID {
+	if i.UID != effectiveUID { // check: file-owner
 		return fmt.Errorf("%w: owned by uid %d, not by uid %d", ErrUnsafe, i.UID, effectiveUID)
 	}
-	if i.Mode.Perm() != mode {
+	if i.Mode.Perm() != mode { // check: file-mode
 		return fmt.Errorf("%w: mode is %04o, not %04o", ErrUnsafe, i.Mode.Perm(), mode)
 	}
 	return nil

@@ -19,11 +19,11 @@ type Rule struct {
 
 func (r Rule) check(info Info) error {
 	switch {
-	case !info.Mode.IsRegular():
+	case !info.Mode.IsRegular(): // check: regular-files-only
 		return fmt.Errorf("%w: not a regular file", ErrUnsafe)
 	case info.Links == 0:
 		return ErrChanged
-	case info.Links != 1:
+	case info.Links != 1: // check: one-hard-link
 		return fmt.Errorf("%w: has %d hard links, not 1", ErrUnsafe, info.Links)
 	case r.Private:
 		return info.ownedWith(0o600)
@@ -33,6 +33,7 @@ func (r Rule) check(info Info) error {
 
 // open never follows a link and never waits on a FIFO.
 func (r Rule) open(dirfd int, name string, flags int) (int, Info, error) {
+	// check: no-follow-on-files
 	fd, err := openat(dirfd, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0o600)
 	if errors.Is(err, unix.ELOOP) {
 		err = fmt.Errorf("%w: a symbolic link", ErrUnsafe)
@@ -65,7 +66,7 @@ func (d *Dir) ReadChecking(name string, rule Rule, check func(fd int) error) (da
 			return err
 		}
 		defer unix.Close(fd)
-		if before.Size > rule.MaxBytes {
+		if before.Size > rule.MaxBytes { // check: file-size-limit
 			return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, before.Size, rule.MaxBytes)
 		}
 		if err := check(fd); err != nil {
@@ -77,7 +78,7 @@ func (d *Dir) ReadChecking(name string, rule Rule, check func(fd int) error) (da
 		// The open descriptor pins the inode, so one look by name proves both
 		// that the file is still attached and that it did not change.
 		after, err := lstatat(dirfd, name)
-		if errors.Is(err, unix.ENOENT) || err == nil && after != before {
+		if errors.Is(err, unix.ENOENT) || err == nil && after != before { // check: unchanged-after-read
 			return ErrChanged
 		}
 		return err

@@ -29,6 +29,7 @@ type WriteOptions struct {
 // or litter.
 func (d *Dir) Write(name string, options WriteOptions, data []byte) error {
 	return d.at("write", name, func(dirfd int) error {
+		// check: exclusive-create
 		fd, err := openat(dirfd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 		if err != nil {
 			return err
@@ -57,17 +58,17 @@ func fill(fd int, options WriteOptions, data []byte) error {
 // Create makes the new private file name and returns once it would survive a
 // power cut. Of any number of callers, one succeeds; the rest get fs.ErrExist.
 func (d *Dir) Create(name string, data []byte) error {
-	if err := d.Write(name, WriteOptions{Sync: true}, data); err != nil {
+	if err := d.Write(name, WriteOptions{Sync: true}, data); err != nil { // check: sync-created-file
 		return err
 	}
-	return d.Sync()
+	return d.Sync() // check: sync-created-name
 }
 
 // Replace durably puts a private file at name. At every instant, and after a
 // power cut, name is either the whole old file or the whole new one.
 func (d *Dir) Replace(name string, data []byte) error {
 	temporary := temporaryPrefix + rand.Text()
-	err := d.Write(temporary, WriteOptions{Sync: true}, data)
+	err := d.Write(temporary, WriteOptions{Sync: true}, data) // check: sync-replacement-file
 	if err == nil {
 		err = d.Rename(temporary, d, name)
 	}
@@ -75,7 +76,7 @@ func (d *Dir) Replace(name string, data []byte) error {
 		_ = d.Remove(temporary)
 		return err
 	}
-	return d.Sync()
+	return d.Sync() // check: sync-replacement-name
 }
 
 // Publish atomically puts a 0600 file at name, owned like d. It is not durable,

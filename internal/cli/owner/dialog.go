@@ -180,7 +180,7 @@ func (d *dialog) prompt(text, accepted string) (byte, error) {
 			d.print(text)
 		case what == heardKey:
 			d.print(clearLine)
-			if armed && strings.IndexByte(accepted, key) >= 0 {
+			if armed && strings.IndexByte(accepted, key) >= 0 { // check: key-only-after-silence
 				return key, nil
 			}
 			armed = false

@@ -44,7 +44,7 @@ func CheckAllowlist(path string) error { return errors.Unwrap(loadAllowlist(path
 func loadAllowlist(path string) *allowlist {
 	list := &allowlist{path: path}
 	saved, info, err := heldfs.ReadPath(path, heldfs.Rule{MaxBytes: maxAllowlistBytes})
-	if err == nil && info.Mode&0o002 != 0 {
+	if err == nil && info.Mode&0o002 != 0 { // check: allowlist-not-world-writable
 		err = errors.New("anyone may write it; run chmod o-w on it")
 	} else if err == nil {
 		err = list.parse(saved)
@@ -103,12 +103,12 @@ func (a *allowlist) rootOf(source string) (allowedRoot, error) {
 		return allowedRoot{}, a.broken
 	}
 	for _, pattern := range slices.Concat(alwaysBlocked, a.blocked) {
-		if strings.Contains(source, pattern) {
+		if strings.Contains(source, pattern) { // check: blocked-mount-patterns
 			return allowedRoot{}, fmt.Errorf("%s holds the blocked pattern %q", source, pattern)
 		}
 	}
 	for _, r := range a.roots {
-		if hostpath.Within(source, r.Real) {
+		if hostpath.Within(source, r.Real) { // check: mount-under-allowed-root
 			return r, nil
 		}
 	}

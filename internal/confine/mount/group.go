@@ -44,16 +44,16 @@ func (d *draft) addGroupMounts() error {
 	child := func(name, as string, writable bool) Mount {
 		return Mount{Source: path.Join(dir, name), Target: path.Join(ipc.ContainerDir, as), Writable: writable}
 	}
-	if trusted {
+	if trusted { // check: untrusted-gets-no-tasks-mount
 		d.Mounts = []Mount{
-			{Source: dir, Target: ipc.ContainerDir},
+			{Source: dir, Target: ipc.ContainerDir}, // check: ipc-directory-read-only
 			child(ipc.TasksDir, ipc.TasksDir, true),
 			{Source: d.Core.Stores.Workspaces.Join(d.group.Folder), Target: sandbox.WorkspacePath, Writable: true},
 		}
 	}
 	d.Mounts = append(d.Mounts,
 		child(ipc.MessagesDir, ipc.MessagesDir, true),
-		child(d.session.InputDir(), ipc.ContainerInput, trusted))
+		child(d.session.InputDir(), ipc.ContainerInput, trusted)) // check: untrusted-input-read-only
 	for _, m := range d.Mounts {
 		if err := errors.Join(checkSpelling(m.Source), d.checkGroupMount(m)); err != nil {
 			return refusal.Denied.Wrap(cannotMount(m.Source, err))

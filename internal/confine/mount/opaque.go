@@ -22,7 +22,7 @@ func (d *draft) checkOpaqueAllowed() error {
 		return slices.ContainsFunc(d.protected, func(p protectedPath) bool { return p.Kind == kind })
 	}
 	switch {
-	case d.Core.Settings.TessieEnabled:
+	case d.Core.Settings.TessieEnabled: // check: no-opaque-mount-with-tessie
 		return errors.New("with Tessie on, every mount must be checked")
 	case d.Core.Settings.TasksEnabled:
 		return errors.New("with tasks on, every mount must be checked")
@@ -30,7 +30,7 @@ func (d *draft) checkOpaqueAllowed() error {
 		return errors.New("with a harness registry, every mount must be checked")
 	case protects(protected.KeyFile):
 		return errors.New("with a gateway key file, every mount must be checked")
-	case d.heldPrivateContent:
+	case d.heldPrivateContent: // check: no-opaque-mount-after-private-content
 		return errPrivateContent
 	}
 	// What a power did is kept in the database and the log, which are private too.

@@ -8,6 +8,7 @@ import (
 )
 
 func openWithoutLinks(path string) (*os.File, error) {
+	// check: no-follow-on-mount-source
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
 	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
 	if errors.Is(err, unix.ELOOP) {

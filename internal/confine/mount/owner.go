@@ -97,6 +97,7 @@ func (d *draft) addExtra(extra Extra) error {
 		return unresolved
 	}
 	root, unlisted := d.allowlist.rootOf(m.Source)
+	// check: allowlist-permits-writing, only-main-writes
 	m.Writable = extra.Writable && root.writable && (d.group.Tier == group.Main || !d.allowlist.nonMainReadOnly)
 	private, err := d.checkOwnerMount(m)
 	switch link := d.replaceableLink(root.Resolved); {
@@ -107,7 +108,7 @@ func (d *draft) addExtra(extra Extra) error {
 	case link != "":
 		return fmt.Errorf("its allowed root leads through the symbolic link %s, which an agent could have planted; "+
 			"list the real path in %s", link, d.allowlist.path)
-	case len(private) > 0 && len(source.Links) > 0:
+	case len(private) > 0 && len(source.Links) > 0: // check: no-link-round-mask
 		return fmt.Errorf("it leads through the symbolic link %s towards %s; "+
 			"name %s itself, and what is private will be masked", source.Links[0].Path, private[0], m.Source)
 	}
@@ -148,7 +149,7 @@ func (d *draft) resolve(given string) (hostpath.Resolved, error) {
 		return hostpath.Resolved{}, err
 	}
 	source, err := hostpath.Resolve(given)
-	if link := d.replaceableLink(source); link != "" {
+	if link := d.replaceableLink(source); link != "" { // check: no-planted-link
 		if d.allowlist.broken != nil { // then every link counts as replaceable
 			return source, d.allowlist.broken
 		}
@@ -207,9 +208,10 @@ func (d *draft) checkNoWriterAbove(source string) error {
 
 // addWithMasks adds m, then a mask over each private directory and each secret in it.
 func (d *draft) addWithMasks(m Mount, private []string) error {
-	if err := d.checkNoWriterAbove(m.Source); err != nil {
+	if err := d.checkNoWriterAbove(m.Source); err != nil { // check: no-running-writer-above
 		return err
 	}
+	// check: mask-well-known-secrets
 	secrets, err := d.hostMounts.Locate(slices.Concat(protected.WellKnownSecrets(), d.envFiles()))
 	if err != nil {
 		return err
@@ -246,7 +248,7 @@ func (d *draft) envFiles() (files []string) {
 	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
 		file := path.Join(dir, ".env")
 		if info, err := os.Stat(file); err == nil && !info.IsDir() { // a directory is a Python environment
-			files = append(files, file)
+			files = append(files, file) // check: mask-env-files
 		}
 	}
 	return files

@@ -130,7 +130,7 @@ func (p Planner) plan(g *group.Group, request Request) (*Plan, error) {
 	if err := request.check(g); err != nil {
 		return nil, err
 	}
-	if err := p.Core.Stores.VerifyMask(); err != nil {
+	if err := p.Core.Stores.VerifyMask(); err != nil { // check: mask-is-empty
 		return nil, err
 	}
 	d := &draft{Planner: p, group: g, session: session, request: request}
@@ -156,9 +156,9 @@ func (r Request) check(g *group.Group) error {
 	case len(r.Extras) > maxExtras:
 		return refusal.TooLarge.Errorf("%d additional mounts are asked for, and the limit is %d",
 			len(r.Extras), maxExtras)
-	case r.Project != "" && g.Tier != group.Main:
+	case r.Project != "" && g.Tier != group.Main: // check: only-main-sees-project
 		return refusal.Denied.Errorf("%s is %s, and only a main group sees the project", g.Folder, g.Tier)
-	case len(r.Extras) > 0 && g.Tier == group.Untrusted:
+	case len(r.Extras) > 0 && g.Tier == group.Untrusted: // check: untrusted-gets-no-extra-mount
 		return refusal.Denied.Errorf("%s is untrusted, so it gets no additional mounts", g.Folder)
 	}
 	return nil

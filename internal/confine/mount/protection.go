@@ -88,8 +88,9 @@ func (d *draft) protect(kind protected.Kind, paths ...string) {
 func (d *draft) checkGroupMount(m Mount) error {
 	for _, p := range d.protected {
 		switch {
-		case p.Class == protected.Unreachable && p.shownBy(m.Source):
+		case p.Class == protected.Unreachable && p.shownBy(m.Source): // check: no-mount-of-sockets-or-key
 			return fmt.Errorf("it would expose %s; keep the two apart", p)
+		// check: no-writable-program-or-settings
 		case (p.Class == protected.Unreachable || p.Class == protected.ReadOnly) && p.changedBy(m):
 			return fmt.Errorf("it would let the container change %s; keep the two apart", p)
 		}
@@ -103,22 +104,23 @@ func (d *draft) checkOwnerMount(m Mount) (masked []string, err error) {
 	for _, p := range d.protected {
 		switch {
 		case !p.isMasked():
-		case hostpath.Within(m.Source, p.Real):
+		case hostpath.Within(m.Source, p.Real): // check: no-mount-of-private-path
 			return nil, fmt.Errorf("it is part of %s, which is never mounted", p)
-		case p.shownUnderAnotherName(m.Source):
+		case p.shownUnderAnotherName(m.Source): // check: no-bind-mount-round-mask
 			return nil, fmt.Errorf("it reaches %s under another name, such as a bind mount, and so round its mask", p)
 		case hostpath.Within(p.Real, m.Source):
-			masked = append(masked, p.Real)
+			masked = append(masked, p.Real) // check: mask-private-paths
 		}
 	}
 	for _, p := range d.protected {
-		if (p.isMasked() || p.Class == protected.DataDir) && p.changedBy(m) {
+		if (p.isMasked() || p.Class == protected.DataDir) && p.changedBy(m) { // check: no-writable-data-directory
 			return nil, fmt.Errorf("it would let the container change %s; mount it read-only", p)
 		}
 	}
 	for _, host := range d.hostMounts {
 		// /proc/PID/root leads to every file of the host.
 		isKernel := slices.Contains([]string{"proc", "sysfs", "devtmpfs"}, host.FSType)
+		// check: no-mount-of-processes-or-devices
 		if isKernel && overlap(m.Source, host.Mountpoint) && !hostpath.Within(m.Source, "/dev/shm") {
 			return nil, fmt.Errorf("it would expose the host's processes or devices at %s", host.Mountpoint)
 		}
@@ -140,6 +142,7 @@ func (p protectedPath) shownUnderAnotherName(source string) bool {
 // a link on the way to it.
 func (p protectedPath) changedBy(m Mount) bool {
 	inMount := func(link hostpath.Link) bool { return withinByIdentity(filepath.Dir(link.Path), m.Source) }
+	// check: no-writable-link-to-protected
 	return m.Writable && (p.shownBy(m.Source) || slices.ContainsFunc(p.Links, inMount))
 }
 

@@ -29,7 +29,7 @@ func (p *Plan) DockerArguments() []string {
 	for _, m := range p.Mounts {
 		fields := []string{"type=bind", "source=" + m.Source, "target=" + m.Target}
 		if !m.Writable {
-			fields = append(fields, "readonly")
+			fields = append(fields, "readonly") // check: read-only-in-docker
 		}
 		var record strings.Builder
 		_ = csv.NewWriter(&record).WriteAll([][]string{fields}) // a Builder cannot fail
@@ -92,7 +92,7 @@ func (p *Plan) bubblewrapMounts(network, byDescriptor bool) ([]string, error) {
 			return nil, cannotMount(m.Source, errors.New("it cannot be resolved here, so only Docker could mount it"))
 		}
 		option := "--ro-bind"
-		if m.Writable {
+		if m.Writable { // check: read-only-in-bubblewrap
 			option = "--bind"
 		}
 		if byDescriptor {

@@ -43,6 +43,7 @@ func Arguments(spec Spec) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	// check: workspace-by-descriptor, sandbox-root-read-only
 	workspace := []string{"--bind-fd", "3", WorkspacePath, "--chdir", WorkspacePath, "--remount-ro", "/", "--"}
 	return slices.Concat(args, workspace, spec.Argv), nil
 }
@@ -55,8 +56,9 @@ func BaseArguments(spec Spec) ([]string, error) {
 		return nil, err
 	}
 	args := []string{
+		// check: no-nested-user-namespace, no-capabilities
 		"--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL",
-		"--die-with-parent", "--new-session", "--hostname", "sandbox",
+		"--die-with-parent", "--new-session", "--hostname", "sandbox", // check: dies-with-authority, own-session
 		"--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev",
 		"--size", strconv.Itoa(shmBytes), "--tmpfs", "/dev/shm", "--remount-ro", "/dev",
 		"--size", strconv.Itoa(tmpBytes), "--tmpfs", "/tmp",
@@ -65,16 +67,16 @@ func BaseArguments(spec Spec) ([]string, error) {
 	if _, err := os.Stat(keyList); err == nil {
 		v.masked = append(v.masked, keyList)
 	}
-	if spec.Network {
+	if spec.Network { // check: network-closed
 		args = append(args, "--share-net")
 	}
 	for _, path := range v.shown {
-		args = append(args, "--ro-bind", path, path)
+		args = append(args, "--ro-bind", path, path) // check: shown-paths-read-only
 	}
 	for _, link := range v.symlinks() {
 		args = append(args, "--symlink", link.Target, link.Path)
 	}
-	for _, path := range v.masked {
+	for _, path := range v.masked { // check: hidden-paths-masked
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
 			args = append(args, "--tmpfs", path, "--remount-ro", path)
 		} else {

@@ -138,7 +138,7 @@ var closeInheritedOnExec = sync.OnceValue(func() error {
 	names, err := dir.Readdirnames(0)
 	for _, name := range names {
 		if fd, err := strconv.Atoi(name); err == nil && fd > syscall.Stderr {
-			syscall.CloseOnExec(fd)
+			syscall.CloseOnExec(fd) // check: no-inherited-descriptor
 		}
 	}
 	return err

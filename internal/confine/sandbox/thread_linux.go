@@ -21,7 +21,7 @@ func ClosesAbstractSockets() bool {
 
 // restrictThread narrows, for good, what the calling thread and its children may do.
 func restrictThread(network bool) error {
-	if err := filterCalls(); err != nil {
+	if err := filterCalls(); err != nil { // check: system-call-filter
 		return fmt.Errorf("cannot filter system calls: %w", err)
 	}
 	if network && ClosesAbstractSockets() {

@@ -52,6 +52,7 @@ type ticket struct {
 }
 
 func (t *ticket) matches(q *Question) bool {
+	// check: yes-bound-to-request, yes-bound-to-group
 	return q.Key != "" && t.Key == q.Key && t.Group.ID == q.Group.ID
 }
 
@@ -97,14 +98,14 @@ func (d *Desk) Ask(ctx context.Context, q *Question, asker Asker) (id string, er
 func (d *Desk) join(q *Question, verdict chan error, check func() error) (*ticket, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := check(); err != nil {
+	if err := check(); err != nil { // check: recheck-before-question
 		return nil, err
 	}
 	d.dropOld()
 	matches := func(t *ticket) bool { return t.matches(q) }
 	if i := slices.IndexFunc(d.grants, matches); i >= 0 {
 		granted := d.grants[i]
-		d.grants = slices.Delete(d.grants, i, i+1)
+		d.grants = slices.Delete(d.grants, i, i+1) // check: late-yes-used-once
 		verdict <- nil
 		return granted, nil
 	}
@@ -158,6 +159,7 @@ func (d *Desk) dropOld() {
 			d.endUnanswered(t, Expired, refusal.ApprovalExpired.Errorf("the owner did not answer within %v", d.ttl))
 		}
 	}
+	// check: late-yes-expires
 	d.grants = slices.DeleteFunc(d.grants, func(t *ticket) bool { return olderThan(t.endedAt, GrantLife) })
 	d.asked = slices.DeleteFunc(d.asked, func(t *ticket) bool {
 		return t.State == Once || t.State == Always || olderThan(t.AskedAt, time.Hour)
@@ -176,10 +178,10 @@ func (d *Desk) checkRoom(g *group.Group) error {
 	count := func(tickets []*ticket) int {
 		return len(slices.DeleteFunc(slices.Clone(tickets), func(t *ticket) bool { return t.Group.ID != g.ID }))
 	}
-	if count(d.pending) >= MaxPending {
+	if count(d.pending) >= MaxPending { // check: pending-question-limit
 		return refusal.Busy.Errorf("the group already has %d requests waiting for the owner", MaxPending)
 	}
-	if count(d.asked) >= MaxFruitless {
+	if count(d.asked) >= MaxFruitless { // check: fruitless-question-limit
 		return refusal.Busy.Errorf("%d of the group's questions in the last hour got no yes, which is the limit", MaxFruitless)
 	}
 	return nil
@@ -194,7 +196,7 @@ func (d *Desk) Answer(id string, answer State, via string) (Status, error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.dropOld()
+	d.dropOld() // check: no-answer-after-deadline
 	i := slices.IndexFunc(d.pending, func(t *ticket) bool { return t.ID == id })
 	if i < 0 {
 		return Status{}, refusal.InvalidRequest.Errorf("no approval %q is pending; it was answered, expired or withdrawn", id)
@@ -206,7 +208,7 @@ func (d *Desk) Answer(id string, answer State, via string) (Status, error) {
 	if err == nil && answer == Always {
 		_, err = d.rules.Add(via, t.Always)
 	}
-	if err != nil && answer != Denied {
+	if err != nil && answer != Denied { // check: yes-stored-before-it-counts
 		// Whatever became of the rule, the request is known not to have been carried out.
 		d.endUnanswered(t, Withdrawn, refusal.Storage.Errorf("the owner's yes could not be stored: %w", err))
 		return Status{}, fmt.Errorf("nothing ran, because the answer could not be stored: %w", err)
@@ -222,6 +224,7 @@ func (d *Desk) Answer(id string, answer State, via string) (Status, error) {
 	case answer == Once:
 		t.waiters[0] <- nil
 		t.waiters = t.waiters[1:]
+		// check: once-allows-one-waiter
 		verdict = refusal.ApprovalDenied.Errorf("the owner allowed it once, and an equal request came first")
 	}
 	d.end(t, answer, verdict)
@@ -237,6 +240,7 @@ func (d *Desk) Withdraw(id group.ID, cause error) {
 			d.endUnanswered(t, Withdrawn, cause)
 		}
 	}
+	// check: withdrawal-voids-late-yes
 	d.grants = slices.DeleteFunc(d.grants, func(t *ticket) bool { return t.Group.ID == id })
 }
 

@@ -116,7 +116,7 @@ func find(tx *state.Tx, condition string, args ...any) (rules []Rule, err error)
 // first returns the first rule in force that meets the constant condition, or the zero Rule.
 func (r *Rules) first(condition string, args ...any) (rule Rule, err error) {
 	err = r.db.Read(func(tx *state.Tx) error {
-		found, err := find(tx, inForce+condition+" LIMIT 1", args...)
+		found, err := find(tx, inForce+condition+" LIMIT 1", args...) // check: expired-rule-does-not-hold
 		if len(found) > 0 {
 			rule = found[0]
 		}
@@ -128,6 +128,7 @@ func (r *Rules) first(condition string, args ...any) (rule Rule, err error) {
 // ForControl returns the rule that decides on a control: a deny if one matches,
 // or else the newest that does. Its ID is zero if none does.
 func (r *Rules) ForControl(g group.ID, control, vin string) (Rule, error) {
+	// check: deny-wins, rule-bound-to-group, rule-bound-to-vehicle
 	return r.first(`AND control = ?2 AND (group_id IS NULL OR group_id = ?3) AND vin IN ('', ?4)
 		ORDER BY verdict = 'deny' DESC, r.id DESC`, control, g, vin)
 }
@@ -135,6 +136,7 @@ func (r *Rules) ForControl(g group.ID, control, vin string) (Rule, error) {
 // ForHarness returns the group's rule for a subcommand, which holds only if its
 // Binding is the present one. Its ID is zero if there is none.
 func (r *Rules) ForHarness(g group.ID, harness, subcommand string) (Rule, error) {
+	// check: harness-rule-bound-to-group
 	return r.first("AND harness != '' AND group_id = ?2 AND harness = ?3 AND subcommand = ?4", g, harness, subcommand)
 }
 
@@ -149,7 +151,7 @@ func (r *Rules) All() (rules []Rule, err error) {
 
 // Use counts one use of a rule that allows, and reports whether it had one left this hour.
 func (r *Rules) Use(rule Rule) (allowed bool, err error) {
-	if rule.PerHour == 0 {
+	if rule.PerHour == 0 { // check: hourly-rule-limit
 		return true, nil
 	}
 	now := time.Now()

@@ -79,7 +79,7 @@ func (l *Log) Intend(events ...Event) error {
 	if err := l.Record(events...); err != nil {
 		return err
 	}
-	return l.Sync()
+	return l.Sync() // check: sync-intent
 }
 
 // Sync makes all that was recorded durable. Other events go on being recorded meanwhile.
@@ -92,11 +92,11 @@ func (l *Log) Sync() error {
 	file, id, name := l.file, l.fileID, l.current().name()
 	l.mu.Unlock()
 
-	err := file.Sync()
+	err := file.Sync() // check: sync-log
 	if errors.Is(err, os.ErrClosed) {
 		err = nil // whoever closed it synced it first, or left the log broken
 	} else if err == nil {
-		if named, statErr := l.dir.Lstat(name); statErr != nil || named.ID != id {
+		if named, statErr := l.dir.Lstat(name); statErr != nil || named.ID != id { // check: log-still-attached
 			err = fmt.Errorf("%s %w", l.dir.Join(name), heldfs.ErrSwapped)
 		}
 	}
@@ -110,7 +110,7 @@ func (l *Log) Sync() error {
 func (l *Log) Close() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	err := errors.Join(l.file.Sync(), l.file.Close())
+	err := errors.Join(l.file.Sync(), l.file.Close()) // check: sync-log-at-stop
 	l.broken = os.ErrClosed
 	return err
 }

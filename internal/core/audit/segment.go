@@ -50,8 +50,8 @@ var stages = [...]struct {
 	holds func(line []byte) bool
 }{
 	stageWhole:     {"events-", nil},
-	stageEffects:   {"effects-", isEffect},
-	stageKept:      {"effects-kept-", isKept},
+	stageEffects:   {"effects-", isEffect},    // check: thinning-keeps-effects
+	stageKept:      {"effects-kept-", isKept}, // check: thinning-drops-tasks-first
 	stagePermanent: {"effects-permanent-", isPermanent},
 }
 
@@ -171,7 +171,7 @@ func (l *Log) openForAppend(s segment) (*os.File, heldfs.ID, error) {
 	if err != nil {
 		return nil, heldfs.ID{}, err
 	}
-	if err := l.dir.Sync(); err != nil {
+	if err := l.dir.Sync(); err != nil { // check: sync-log-file-name
 		return nil, heldfs.ID{}, errors.Join(err, file.Close())
 	}
 	return file, info.ID, nil
@@ -193,7 +193,7 @@ func (l *Log) begin() error {
 
 // rotate makes room before it begins a file, so the bound holds even if it fails.
 func (l *Log) rotate() error {
-	if err := l.breakOn(l.file.Sync()); err != nil {
+	if err := l.breakOn(l.file.Sync()); err != nil { // check: sync-full-log-file
 		return err
 	}
 	for stage := range stagePermanent {

@@ -98,20 +98,20 @@ func (g *Gate) Begin(request Request, action string) *Call {
 func (c *Call) Identify() error {
 	caller, err := c.gate.core.Groups.Identify(c.Folder)
 	switch {
-	case c.gate.off != nil && refusal.CodeOf(err) != refusal.Storage:
+	case c.gate.off != nil && refusal.CodeOf(err) != refusal.Storage: // check: power-is-on
 		return c.gate.off
 	case err != nil:
 		return err
-	case c.Caller != nil && c.Caller.ID != caller.ID:
+	case c.Caller != nil && c.Caller.ID != caller.ID: // check: same-registration
 		return refusal.UnknownGroup.Errorf("folder %q was registered anew while the request waited", c.Folder)
 	case c.WrittenAt.IsZero():
-	case c.WrittenAt.Sub(c.arrived) > maxAhead:
+	case c.WrittenAt.Sub(c.arrived) > maxAhead: // check: not-dated-ahead
 		return refusal.InvalidRequest.Errorf("the request is dated %s ahead", time.Until(c.WrittenAt).Round(time.Second))
-	case !caller.WasRegisteredAt(c.WrittenAt):
+	case !caller.WasRegisteredAt(c.WrittenAt): // check: written-under-this-registration
 		return refusal.UnknownGroup.Errorf("the request was written under an earlier registration of folder %q", c.Folder)
 	}
 	c.Caller, c.Event.JID = caller, caller.JID
-	if caller.Tier == group.Untrusted {
+	if caller.Tier == group.Untrusted { // check: untrusted-tier-denied
 		return refusal.Denied.Errorf("an untrusted group can ask for nothing")
 	}
 	return nil
@@ -137,14 +137,14 @@ func (c *Call) Age() time.Duration {
 // to a caller that was revoked while read ran.
 func Read[Result any](c *Call, read func() (Result, error)) (result Result, err error) {
 	defer c.release()
-	if err = c.Identify(); err == nil {
+	if err = c.Identify(); err == nil { // check: identify-before-read
 		result, err = read()
 	}
 	if err == nil {
-		err = c.Identify()
+		err = c.Identify() // check: identify-after-read
 	}
 	if err == nil {
-		err = c.gate.core.Log.Record(c.Event)
+		err = c.gate.core.Log.Record(c.Event) // check: read-recorded
 	} else {
 		c.Record(err)
 	}
@@ -184,17 +184,19 @@ func Do[Result any](ctx context.Context, c *Call, effect Effect[Result]) (Result
 }
 
 func do[Result any](ctx context.Context, c *Call, effect Effect[Result]) (none Result, err error) {
-	authorize := func() error { return inOrder(c.Identify, effect.Authorize) }
+	authorize := func() error { return inOrder(c.Identify, effect.Authorize) } // check: power-authorizes
+	// check: reauthorize, not-paused, power-checks
 	c.Check = func() error { return inOrder(authorize, c.checkAge, c.gate.core.Pause.Check, effect.Check) }
 
 	// 1. Identify the caller, and let any earlier delivery of the request end.
-	if err := authorize(); err != nil {
+	if err := authorize(); err != nil { // check: authorize-before-repeat
 		return none, err
 	}
 	place := c.gate.deliveries.Join(requestKey{c.Caller.ID, c.ID}, c.arrived)
 	c.Defer(place.Leave)
-	if place.Behind {
+	if place.Behind { // check: one-delivery-at-a-time
 		c.Announce(ForTurn)
+		// check: authorize-after-earlier-delivery
 		if err := inOrder(func() error { return place.Wait(ctx) }, authorize); err != nil {
 			return none, err
 		}
@@ -203,28 +205,29 @@ func do[Result any](ctx context.Context, c *Call, effect Effect[Result]) (none R
 	// 2. A repeat gets what the request got the first time.
 	result, found, err := effect.Recall()
 	c.lookedUp = true
-	if found || err != nil {
+	if found || err != nil { // check: repeat-gets-first-answer
 		c.Event.Verdict = audit.Replayed
 		return result, err
 	}
 
 	// 3. Check, wait, and check again.
+	// check: check-before-wait, check-after-wait, caller-still-there
 	if err := inOrder(c.Check, func() error { return effect.Prepare(ctx) }, c.Check, ctx.Err); err != nil {
 		return none, err
 	}
 
 	// 4. Record the intent and claim the id, each durably.
-	if err := c.gate.core.Log.Intend(c.Event); err != nil {
+	if err := c.gate.core.Log.Intend(c.Event); err != nil { // check: intent-before-effect
 		return none, err
 	}
 	c.Event.Effect, c.Event.Verdict = true, audit.Done
-	if err := effect.Claim(); err != nil {
+	if err := effect.Claim(); err != nil { // check: claim-before-effect
 		// A group that was just removed cannot claim, and that is the better answer.
 		return none, inOrder(c.Identify, func() error { return err })
 	}
 
 	// 5. Check once more, and act.
-	return effect.Act(c.Check)
+	return effect.Act(c.Check) // check: check-before-effect
 }
 
 // Announce tells the caller what the request waits for.
@@ -259,11 +262,11 @@ func (c *Call) Await(ctx context.Context, place *Place) error {
 	expired := refusal.Expired.Errorf("the request got no turn before it was %s old", c.MaxAge)
 	ctx, cancel := context.WithTimeoutCause(ctx, c.MaxAge-c.Age(), expired)
 	defer cancel()
-	return inOrder(func() error { return place.Wait(ctx) }, c.Check)
+	return inOrder(func() error { return place.Wait(ctx) }, c.Check) // check: check-after-turn
 }
 
 func (c *Call) checkAge() error {
-	if age := c.Age(); age > c.MaxAge {
+	if age := c.Age(); age > c.MaxAge { // check: request-expires
 		return refusal.Expired.Errorf("the request is %s old, and the limit is %s", age.Round(time.Second), c.MaxAge)
 	}
 	return nil
@@ -281,11 +284,11 @@ type Change interface {
 // Apply decides a change inside a state.DB.Change, which several calls may
 // share. Return Outcome to that, which records it before the commit.
 func (c *Call) Apply(change Change) error {
-	if err := c.Identify(); err != nil {
+	if err := c.Identify(); err != nil { // check: identify-before-change
 		return err
 	}
 	found, err := change.Recall()
-	if found {
+	if found { // check: repeat-changes-nothing
 		c.Event.Verdict = audit.Replayed
 	} else if err == nil {
 		err = change.Apply()

@@ -92,7 +92,7 @@ func (r *Registry) Remove(folder string) error {
 
 // revoke puts a change in force, and only then stores it.
 func (r *Registry) revoke(kind state.RevocationKind, change Change) error {
-	r.index(change)
+	r.index(change) // check: revocation-holds-at-once
 	g := cmp.Or(change.After, change.Before)
 	err := r.db.Revoke(state.Revocation{Kind: kind, Target: int64(g.ID), Value: g.Tier.String(), Event: change.event()})
 	return errors.Join(err, r.notify(change))

@@ -49,7 +49,7 @@ func (r *Registry) prepareFolders(changes []Change) error {
 		if change.Before != nil {
 			continue
 		}
-		if r.mayHaveOldFiles(change.After.Folder) {
+		if r.mayHaveOldFiles(change.After.Folder) { // check: earlier-chat-files-set-aside
 			if err := r.setAside(change.After.Folder); err != nil {
 				return refusal.Storage.Errorf("the files of the folder's earlier chat cannot be set aside: %w", err)
 			}
@@ -151,5 +151,6 @@ func moveToRemoved(root *heldfs.Dir, folder string) error {
 	if err := root.Rename(folder, removed, folder+"."+time.Now().UTC().Format("20060102T150405.000Z")); err != nil {
 		return err
 	}
+	// check: sync-removed-group-new-place, sync-removed-group-old-place
 	return errors.Join(removed.Sync(), root.Sync())
 }

@@ -120,7 +120,7 @@ func (r *Registry) All() []*Group {
 // Identify returns the group registered for folder, unless the stores that
 // vouch for it are unsafe.
 func (r *Registry) Identify(folder string) (*Group, error) {
-	if err := r.stores.Verify(); err != nil {
+	if err := r.stores.Verify(); err != nil { // check: stores-verified-per-request
 		return nil, err
 	}
 	return r.Find(folder)

@@ -107,7 +107,7 @@ func (m memory) paths(config *settings.Settings) []Path {
 		for _, path := range m[listed.Key] {
 			earlier := Path{listed.Kind, path}
 			if !isGone(path) && !slices.Contains(paths, earlier) {
-				paths = append(paths, earlier)
+				paths = append(paths, earlier) // check: earlier-paths-stay-protected
 			}
 		}
 	}

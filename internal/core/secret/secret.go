@@ -53,7 +53,7 @@ func In(dir *heldfs.Dir) Store { return Store{dir: dir} }
 
 // Get returns the secret, or an error that wraps ErrNotSet.
 func (s Store) Get(name Name) (settings.Secret, error) {
-	rule := heldfs.Rule{MaxBytes: MaxBytes, Private: true}
+	rule := heldfs.Rule{MaxBytes: MaxBytes, Private: true} // check: secret-is-private
 	saved, _, err := s.dir.Read(name.file(), rule)
 	if errors.Is(err, heldfs.ErrChanged) { // Set has just replaced it
 		saved, _, err = s.dir.Read(name.file(), rule)

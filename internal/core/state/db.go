@@ -26,6 +26,7 @@ const DatabaseFile = "state.db"
 // on, so SQLite never goes back to their paths. FULL syncs every commit. With
 // cache_spill off, a transaction needs no disk until its commit. With any
 // journal_size_limit, closing the database empties its write-ahead log.
+// check: sync-each-commit
 const pragmas = `
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
@@ -68,7 +69,7 @@ func OpenDB(stores *Stores, log *audit.Log, readOnly bool) (*DB, error) {
 		db.fileID = info.ID
 		// A killed authority may have left a commit unsynced. SQLite will take it
 		// as made, and a repeated request will be answered from it.
-		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		if err := errors.Join(file.Sync(), file.Close()); err != nil { // check: sync-database-at-open
 			return nil, err
 		}
 	}
@@ -106,7 +107,7 @@ func (db *DB) connect(expected bool) error {
 	if err := db.loadReserve(); err != nil {
 		return err
 	}
-	return db.dir.Sync()
+	return db.dir.Sync() // check: sync-database-names
 }
 
 // keepWAL has the write-ahead log's file outlast the connection. The database
@@ -121,7 +122,7 @@ func keepWAL(conn any) error {
 func (db *DB) Read(use func(*Tx) error) error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	if len(db.reserve.pending) == 0 {
+	if len(db.reserve.pending) == 0 { // check: reads-see-reserved-revocations
 		return use(&db.tx)
 	}
 	return db.transact(false, func(tx *Tx) error {
@@ -138,7 +139,7 @@ func (db *DB) Read(use func(*Tx) error) error {
 func (db *DB) Write(use func(*Tx) error) error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	if err := db.storeRevocations(); err != nil {
+	if err := db.storeRevocations(); err != nil { // check: revocations-stored-before-write
 		return refusal.Storage.Wrap(err)
 	}
 	return db.transact(true, use)
@@ -162,7 +163,7 @@ func (db *DB) Change(decide func(*Tx) ([]audit.Event, error)) error {
 		if err != nil {
 			return err
 		}
-		return db.log.Sync()
+		return db.log.Sync() // check: sync-record-before-commit
 	})
 	if err != nil {
 		for _, effect := range effects {
@@ -175,7 +176,7 @@ func (db *DB) Change(decide func(*Tx) ([]audit.Event, error)) error {
 // transact runs use in a transaction, which it commits only with commit. It is
 // a savepoint, so that it can nest in a read-only database's own transaction.
 func (db *DB) transact(commit bool, use func(*Tx) error) error {
-	if err := db.checkAttached(); err != nil {
+	if err := db.checkAttached(); err != nil { // check: database-still-attached
 		return refusal.Storage.Wrap(err)
 	}
 	if _, err := db.tx.Exec("SAVEPOINT change"); err != nil {

@@ -34,11 +34,11 @@ func checkForLoss(data *heldfs.Dir) (expectsDatabase bool, err error) {
 		hasRecords := strings.HasSuffix(name, ".jsonl") && size > 0
 		expectsDatabase = expectsDatabase || hasRecords
 	}
-	if expectsDatabase && !hasDatabase {
+	if expectsDatabase && !hasDatabase { // check: lost-database-noticed
 		return false, fmt.Errorf("%s %w; %s", data.Join(AuthorityDir+"/"+DatabaseFile), ErrLost, LossAdvice)
 	}
 	// The mask is made before the database, so this store is never empty beside one.
-	if hasDatabase && isMissingOrEmpty(data, TessieDir) {
+	if hasDatabase && isMissingOrEmpty(data, TessieDir) { // check: lost-journal-noticed
 		return false, fmt.Errorf("%s %w; %s", data.Join(TessieDir), ErrLost, LossAdvice)
 	}
 	return expectsDatabase, nil

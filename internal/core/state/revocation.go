@@ -102,7 +102,7 @@ func (db *DB) Revoke(revocation Revocation) error {
 	entry := &reserved{Revocation: revocation, Serial: db.reserve.serial, Time: time.Now()}
 	db.reserve.pending = append(db.reserve.pending, entry)
 
-	reserveErr := db.appendToReserve(entry)
+	reserveErr := db.appendToReserve(entry) // check: revocation-kept-in-reserve
 	err := db.storeRevocations()
 	if err != nil && reserveErr != nil {
 		return refusal.Uncertain.Errorf("it is in force, but perhaps only until the authority stops: %w", err)
@@ -164,7 +164,7 @@ func (db *DB) appendToReserve(entry *reserved) error {
 		return err
 	}
 	db.reserve.end += int64(len(line))
-	return file.Sync()
+	return file.Sync() // check: sync-reserve
 }
 
 // loadReserve takes up the revocations that an earlier process left pending,
@@ -184,8 +184,9 @@ func (db *DB) loadReserve() error {
 		end += int64(len(line))
 		_, encoded, _ := bytes.Cut(bytes.TrimSpace(line), []byte(" "))
 		entry := &reserved{}
+		// check: reserve-checksum
 		whole := bytes.HasPrefix(line, checksum(encoded)) && json.Unmarshal(encoded, entry) == nil
-		if whole && entry.Serial > db.reserve.serial {
+		if whole && entry.Serial > db.reserve.serial { // check: reserve-applied-once
 			db.reserve = reserve{pending: append(db.reserve.pending, entry), serial: entry.Serial, end: end}
 		}
 	}

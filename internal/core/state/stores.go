@@ -77,7 +77,7 @@ func (s *Stores) open(config *settings.Settings, acceptLoss bool) (err error) {
 		return err
 	}
 	// An earlier start may have made these and died before it synced them.
-	return errors.Join(s.VerifyMask(), s.Data.Sync(), s.Tessie.Sync())
+	return errors.Join(s.VerifyMask(), s.Data.Sync(), s.Tessie.Sync()) // check: sync-store-names, sync-mask-name
 }
 
 // IPC is the root of the groups' directories.

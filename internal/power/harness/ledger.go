@@ -37,7 +37,7 @@ func (l ledger) lookUp(k key, call fingerprint) (result sandbox.Result, found bo
 			}
 			found = true
 			switch {
-			case !bytes.Equal(binding, call[:]):
+			case !bytes.Equal(binding, call[:]): // check: id-bound-to-harness-call
 				outcome = refusal.BindingMismatch.Errorf("the request id was already used for another call")
 			case code != "":
 				outcome = code.Errorf("the request was refused before")

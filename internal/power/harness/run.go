@@ -80,6 +80,7 @@ func (r *run) Check() error {
 	r.call.Event.Digest = listing.FileDigest
 	if r.listing.Entry == nil {
 		if err == nil {
+			// check: only-listed-harness-call
 			err = listing.Entry.Allows(r.request.Subcommand, r.request.GlobalFlags)
 		}
 		r.listing = listing
@@ -88,16 +89,16 @@ func (r *run) Check() error {
 	switch {
 	case err != nil:
 		return refusal.HarnessChanged.Wrap(err)
-	case listing.Entry.Digest() != r.binding.Entry:
+	case listing.Entry.Digest() != r.binding.Entry: // check: entry-unchanged-after-wait
 		return refusal.HarnessChanged.Errorf("its registry entry changed while the request waited")
-	case !slices.Equal(listing.Installation.Own, r.listing.Installation.Own):
+	case !slices.Equal(listing.Installation.Own, r.listing.Installation.Own): // check: command-unmoved-after-wait
 		return errProgramChanged
 	}
 	if err := r.checkProgram(); err != nil || r.rule == 0 {
 		return err
 	}
 	rule, err := r.coveringRule()
-	if err == nil && rule == 0 {
+	if err == nil && rule == 0 { // check: harness-rule-holds-after-wait
 		return refusal.Denied.Errorf("standing rule %d was revoked while the request waited", r.rule)
 	}
 	return err
@@ -108,7 +109,7 @@ var errProgramChanged = refusal.HarnessChanged.Errorf("the installed program cha
 // coveringRule returns the id of the rule that allows exactly this run, or zero.
 func (r *run) coveringRule() (int64, error) {
 	rule, err := r.core.Rules.ForHarness(r.call.Caller.ID, r.request.Name, r.request.Subcommand)
-	if rule.Binding != r.binding {
+	if rule.Binding != r.binding { // check: rule-bound-to-entry-and-program
 		return 0, err
 	}
 	return rule.ID, err
@@ -169,7 +170,7 @@ func (r *run) question(ctx context.Context) (*approval.Question, error) {
 	if err := r.core.Desk.CheckRoom(r.call.Caller); err != nil {
 		return nil, err
 	}
-	if err := sandbox.Probe(ctx, Confinement(r.listing, r.workspace)); err != nil {
+	if err := sandbox.Probe(ctx, Confinement(r.listing, r.workspace)); err != nil { // check: probe-before-question
 		return nil, err
 	}
 	detail := Question{Request: r.request, Entry: r.listing.Entry}
@@ -210,7 +211,7 @@ func (r *run) checkProgram() error {
 	if err != nil {
 		return refusal.HarnessChanged.Wrap(err)
 	}
-	if binding != r.binding {
+	if binding != r.binding { // check: program-unchanged-after-wait
 		return errProgramChanged
 	}
 	return nil
@@ -224,7 +225,7 @@ func (r *run) Claim() (err error) {
 
 // Act starts the harness and waits for it. Only a shutdown or its timeout ends it early.
 func (r *run) Act(lastCheck func() error) (sandbox.Result, error) {
-	err := lastCheck()
+	err := lastCheck() // check: last-check-before-run
 	if err == nil && r.serving.Err() != nil {
 		err = refusal.Busy.Errorf("the authority stopped before the run began")
 	}

@@ -136,7 +136,7 @@ func (s *Scheduler) decideAll(changes []*change) {
 
 // Recall implements gate.Change.
 func (c *change) Recall() (bool, error) {
-	c.batch.callers[c.call.Folder] = true
+	c.batch.callers[c.call.Folder] = true // check: view-as-new-as-request
 	return c.batch.ledger.recall(c.batch.Tx, c)
 }
 
@@ -162,7 +162,7 @@ func (c *change) Apply() error {
 			event.Reason = "the task belongs to " + t.Owner.Folder
 		}
 	}
-	if err := b.ledger.store(b.Tx, c.record()); err != nil {
+	if err := b.ledger.store(b.Tx, c.record()); err != nil { // check: task-answer-stored
 		return err
 	}
 	return refused
@@ -216,7 +216,7 @@ func (s *Scheduler) answerAfterFault(c *change, fault error) error {
 	default:
 		err = fault
 		c.refuseAfterLookup(fault, time.Now())
-		s.ledger.keepUnstored(c.record())
+		s.ledger.keepUnstored(c.record()) // check: failed-cancellation-stays-failed
 	}
 	return err
 }

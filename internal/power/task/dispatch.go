@@ -147,7 +147,7 @@ func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time
 			free--
 		}
 	}
-	if free <= 0 || s.core.Pause.Check() != nil {
+	if free <= 0 || s.core.Pause.Check() != nil { // check: no-dispatch-while-paused
 		return nil, time.Time{}, nil
 	}
 	var ids []string
@@ -190,7 +190,7 @@ func (s *Scheduler) pickDue(tx *state.Tx, limit int) (ids []string, next time.Ti
 	err = tx.Each(func(scan state.Scan) error {
 		var id string
 		var owner group.ID
-		if err := scan(&id, &owner); err != nil || busy[id] || s.held[id] != nil {
+		if err := scan(&id, &owner); err != nil || busy[id] || s.held[id] != nil { // check: task-never-overlaps
 			return err
 		}
 		ids, runsAhead[id], lastServed[id] = append(ids, id), runs[owner], s.lastServed[owner]
@@ -270,10 +270,10 @@ func (b *batch) dispatch(id string) (*Dispatch, error) {
 		// A precheck compares next_run with scheduledFor, so it is kept.
 		t.Status, t.NextRun = Completed, d.ScheduledFor
 	}
-	if err := b.save(t); err != nil {
+	if err := b.save(t); err != nil { // check: advance-stored-before-dispatch
 		return nil, err
 	}
-	t.lowerToAuthors(b.core.Groups)
+	t.lowerToAuthors(b.core.Groups) // check: author-tier-as-it-stands
 	reason := "due " + d.ScheduledFor + " in " + d.Zone
 	b.addEffect(t, audit.Event{Kind: audit.KindDispatch, Action: "dispatch", Ref: d.ID, Reason: reason})
 	return d, d.fillEnv()

@@ -77,14 +77,14 @@ func (l ledger) recall(tx *state.Tx, c *change) (found bool, err error) {
 	switch {
 	case err != nil:
 		return false, err
-	case found && !bytes.Equal(known.binding, c.binding):
+	case found && !bytes.Equal(known.binding, c.binding): // check: id-bound-to-task-operation
 		return false, refusal.BindingMismatch.Errorf("the request id was used for another operation")
 	case found:
 		*c.answer, c.call.Event.Code = known.Answer, known.Refusal
 		return true, nil
 	}
 	horizon, trimmed, err := state.Value[int64](tx, "SELECT horizon FROM task_horizons WHERE group_id = ?", asked.group)
-	if trimmed && asked.writtenAt <= horizon {
+	if trimmed && asked.writtenAt <= horizon { // check: forgotten-request-not-repeated
 		err = refusal.Uncertain.Errorf("the request is older than the group's last %d, so its outcome is unknown",
 			KeptAnswers)
 		c.refuseAfterLookup(err, time.Now())

@@ -51,7 +51,7 @@ func (b *batch) apply(caller *group.Group, requestID string, op *Operation) (t *
 		return nil, false, err
 	}
 	switch {
-	case caller.ID != t.Owner.ID && caller.Tier != group.Main:
+	case caller.ID != t.Owner.ID && caller.Tier != group.Main: // check: only-main-acts-on-others
 		return nil, false, refusal.Denied.Errorf("only main may act on the tasks of %s", t.Owner.Folder)
 	case op.Verb == Cancel:
 		return t, true, b.delete(t)
@@ -99,7 +99,7 @@ func (b *batch) target(caller *group.Group, jid string) (*group.Group, error) {
 		return caller, nil
 	}
 	// Before the lookup, so that the answer does not tell which chats are registered.
-	if caller.Tier != group.Main {
+	if caller.Tier != group.Main { // check: only-main-schedules-for-others
 		return nil, refusal.Denied.Errorf("only main may schedule for the chat %.256q", jid)
 	}
 	owner := b.core.Groups.ByJID(jid)
@@ -160,7 +160,7 @@ func (b *batch) plan(t *Task) error {
 		return err
 	}
 	due := parsed.First(t.after(b.now), zones)
-	if !due.After(t.spentUntil) {
+	if !due.After(t.spentUntil) { // check: due-time-spent-once
 		return refusal.InvalidSchedule.Errorf("task %q already ran for %s, so its new time must be later",
 			t.ID, schedule.Format(t.spentUntil))
 	}

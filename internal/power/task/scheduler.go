@@ -137,7 +137,7 @@ type batch struct {
 // effects are made durable in the event log, then in the database, and then
 // shown in the snapshots. The caller holds s.mu.
 func (s *Scheduler) transact(work func(*batch) error) (err error) {
-	if err := s.core.Stores.Verify(); err != nil {
+	if err := s.core.Stores.Verify(); err != nil { // check: stores-verified-before-dispatch
 		return err
 	}
 	b := &batch{Scheduler: s, callers: map[string]bool{}, changed: map[string]bool{}}

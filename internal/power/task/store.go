@@ -81,13 +81,13 @@ func (b *batch) checkStorable(t *Task) error {
 	switch {
 	case err != nil || growth <= 0:
 		return err
-	case isNew && exists:
+	case isNew && exists: // check: task-id-never-overwritten
 		return refusal.TaskExists.Errorf("a task with the id %q exists", t.ID)
 	case isNew && usage.Tasks >= MaxGroupTasks:
 		return refusal.TaskLimit.Errorf("%s has %d tasks, which is the limit", t.Owner.Folder, usage.Tasks)
 	case usage.Bytes+growth > MaxGroupBytes:
 		return refusal.TaskLimit.Errorf("the tasks of %s would take more than %d bytes", t.Owner.Folder, MaxGroupBytes)
-	case b.totalBytes+growth > MaxTotalBytes:
+	case b.totalBytes+growth > MaxTotalBytes: // check: total-task-bytes-limit
 		return refusal.TaskLimit.Errorf("the tasks of all groups would take more than %d bytes", MaxTotalBytes)
 	}
 	return nil

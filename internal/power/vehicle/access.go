@@ -32,9 +32,10 @@ func (a *access) Authorize() (err error) {
 		return err
 	}
 	a.role = a.policy.Roles[a.call.Caller.JID]
-	if a.role < a.least {
+	if a.role < a.least { // check: vehicle-role
 		return refusal.Denied.Errorf("the chat's role is %s, and this needs %s", a.role, a.least)
 	}
+	// check: vehicle-listed
 	if _, listed := a.policy.Listed(a.vin); a.vin != "" && !a.policy.NonArchived && !listed {
 		return refusal.Denied.Errorf("the policy does not list the vehicle")
 	}

@@ -51,10 +51,10 @@ func (c *control) ruleInForce() (approval.Rule, error) {
 	switch {
 	case err != nil:
 		return rule, err
-	case rule.Verdict == approval.Deny:
+	case rule.Verdict == approval.Deny: // check: deny-rule-refuses
 		return rule, refusal.Denied.Errorf("rule %d says: %s", rule.ID, rule)
 	case rule.ID != 0:
-	case c.asked.Op.AllowedByDefault():
+	case c.asked.Op.AllowedByDefault(): // check: control-asks-by-default
 		rule.Verdict = approval.Allow
 	default:
 		rule.Verdict = approval.Ask
@@ -68,8 +68,9 @@ func (c *control) checkRules() error {
 	switch {
 	case err != nil:
 		return err
-	case c.approvedUnder != "" && c.approvedUnder != c.policy.Digest:
+	case c.approvedUnder != "" && c.approvedUnder != c.policy.Digest: // check: policy-unchanged-since-question
 		return refusal.Denied.Errorf("the policy changed after the owner was asked")
+	// check: control-rule-holds-after-wait
 	case c.allowedBy != nil && (rule.Verdict != approval.Allow || rule.ID != c.allowedBy.ID && rule.PerHour > 0):
 		return refusal.Denied.Errorf("the rules changed while the control waited")
 	}
@@ -112,7 +113,7 @@ func (c *control) getLeave(ctx context.Context) error {
 		}
 	}
 	c.approvedUnder = c.policy.Digest
-	if err := c.call.Ask(ctx, c.question(), askUntil); err != nil {
+	if err := c.call.Ask(ctx, c.question(), askUntil); err != nil { // check: owner-approves-control
 		return err
 	}
 	return c.call.Check()

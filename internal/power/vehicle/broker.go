@@ -37,7 +37,7 @@ type Broker struct {
 // New returns the broker for an open data directory. It reads and sends nothing.
 func New(c *core.Core) *Broker {
 	var off error
-	if !c.Settings.TessieEnabled {
+	if !c.Settings.TessieEnabled { // check: tessie-switch
 		off = errors.New("TESSIE_ENABLED is not true")
 	}
 	noteDigest := func(digest string) error { return c.NoteDigest(audit.KindService, "policy", digest) }

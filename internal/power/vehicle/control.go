@@ -65,7 +65,7 @@ func (c *control) Recall() (reply Reply, found bool, err error) {
 		return Reply{}, false, err
 	}
 	if receipt == nil {
-		return Reply{}, false, c.history.checkNew(c.key.ID)
+		return Reply{}, false, c.history.checkNew(c.key.ID) // check: lost-receipt-not-repeated
 	}
 	c.call.Event.Ref, c.call.Event.Status = c.key.ID, receipt.Status
 	return replyOf(receipt), true, nil
@@ -89,7 +89,7 @@ func (c *control) Check() error {
 		return nil
 	}
 	c.alias = vehicle.Alias
-	if wanted := c.asked.Op.Confirmation(c.alias); c.confirmation != wanted {
+	if wanted := c.asked.Op.Confirmation(c.alias); c.confirmation != wanted { // check: exact-confirmation
 		return refusal.Confirmation.Errorf("the confirmation is not %q", wanted)
 	}
 	return nil
@@ -144,6 +144,7 @@ func (c *control) Act(lastCheck func() error) (Reply, error) {
 }
 
 func (c *control) send(lastCheck func() error) (*journal.Receipt, error) {
+	// check: post-outlives-caller
 	response, err := c.gateway.Post(context.Background(), c.asked.Target(), c.asked.BodyJSON(), lastCheck)
 	if err != nil {
 		return nil, err

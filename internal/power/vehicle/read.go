@@ -21,7 +21,7 @@ const (
 var null = []byte("null")
 
 func (a *access) read(ctx context.Context, asked *operation.Call) (reply Reply, err error) {
-	if err := a.Authorize(); err != nil {
+	if err := a.Authorize(); err != nil { // check: role-before-read
 		return Reply{}, err
 	}
 	if asked.Op == operation.Vehicles {
@@ -45,7 +45,7 @@ func (a *access) readInventory(ctx context.Context) (*fleet.Inventory, error) {
 		return nil, err
 	}
 	inventory, fetchErr := a.fetchInventory(ctx)
-	if err := a.reauthorize(); err != nil {
+	if err := a.reauthorize(); err != nil { // check: role-after-inventory
 		return nil, err
 	}
 	return inventory, fetchErr
@@ -76,17 +76,17 @@ func (a *access) readVehicle(ctx context.Context, asked *operation.Call) (Reply,
 	if err != nil {
 		return Reply{}, err
 	}
-	if _, err := inventory.Admit(a.policy).Find(a.vin); err != nil {
+	if _, err := inventory.Admit(a.policy).Find(a.vin); err != nil { // check: admitted-before-read
 		return Reply{}, err
 	}
 	response, err := a.get(ctx, asked.Target())
 	if err != nil {
 		return Reply{}, err
 	}
-	if err := a.reauthorize(); err != nil {
+	if err := a.reauthorize(); err != nil { // check: role-after-read
 		return Reply{}, err
 	}
-	if _, err := inventory.Admit(a.policy).Find(a.vin); err != nil {
+	if _, err := inventory.Admit(a.policy).Find(a.vin); err != nil { // check: admitted-after-read
 		return Reply{}, err
 	}
 	if !journal.Succeeded(response.Status) {

@@ -99,7 +99,7 @@ func (e *envelope) requestID(kind Type) (string, error) {
 	switch {
 	case given == nil && kind.IsTaskOperation():
 		return "", nil
-	case !ValidID(id):
+	case !ValidID(id): // check: request-id-is-safe-name
 		return "", fmt.Errorf("its request id is not 1 to %d letters, digits, _ or -", maxIDBytes)
 	case e.ID != nil && unquote(*e.ID) != id:
 		return id, errors.New("its request_id and requestId differ")

@@ -120,7 +120,7 @@ func (c *Call) Role() Role {
 	role := c.Op.Role
 	for _, p := range c.Op.Params {
 		if c.Arg(p.Name) != "" {
-			role = max(role, p.Role)
+			role = max(role, p.Role) // check: parameter-role
 		}
 	}
 	return role

@@ -114,7 +114,7 @@ func (p *projector) member(shape Shape) (shown bool, err error) {
 		return false, err
 	}
 	inner, named := shape[string(name)]
-	if isCredential(name) || !named && !p.owner {
+	if isCredential(name) || !named && !p.owner { // check: no-tokens-for-anyone, only-named-fields-for-non-owners
 		return false, p.decoder.SkipValue()
 	}
 	p.out = append(p.out, quoted...)
@@ -129,7 +129,7 @@ func (p *projector) value(shape Shape) (shown bool, err error) {
 		return true, p.container(shape)
 	}
 	raw, err := p.decoder.ReadValue()
-	shown = p.owner || kind == jsontext.KindNull || !isContainer && shape == nil
+	shown = p.owner || kind == jsontext.KindNull || !isContainer && shape == nil // check: scalars-only
 	if shown {
 		p.out = append(p.out, raw...)
 	}

@@ -43,5 +43,6 @@ func (c *Call) ConfirmedBy(state []byte, dispatchedAt float64) bool {
 		return false
 	}
 	milliseconds, err := strconv.ParseFloat(string(section["timestamp"]), 64)
+	// check: readback-after-dispatch
 	return err == nil && milliseconds/1000 >= dispatchedAt && readback.matches(section[readback.Field], c)
 }

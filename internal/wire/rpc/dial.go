@@ -41,6 +41,7 @@ func Dial(socket string) (*grpc.ClientConn, error) {
 		grpc.WithTransportCredentials(OnlyUser(os.Geteuid())),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{
+				// check: short-wait-between-dials
 				BaseDelay: 10 * time.Millisecond, Multiplier: 2, MaxDelay: 250 * time.Millisecond,
 			},
 			MinConnectTimeout: 5 * time.Second,

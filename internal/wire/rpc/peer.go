@@ -61,7 +61,7 @@ func (u OnlyUser) check(conn net.Conn) error {
 	if err != nil || peerErr != nil {
 		return errors.Join(err, peerErr)
 	}
-	if int(uid) != int(u) {
+	if int(uid) != int(u) { // check: peer-uid
 		return fmt.Errorf("the peer runs as uid %d, not as uid %d", uid, u)
 	}
 	return nil

@@ -102,7 +102,7 @@ func (w *walk) sum(parent *heldfs.Dir, name string, depth int) (Digest, error) {
 		// The harness may still be able to run what the authority may not read.
 		return sumOf(info, fmt.Appendf(nil, "unreadable %v", version)), nil
 	}
-	if err == nil && !known && info.Changed.Before(w.settledBefore) {
+	if err == nil && !known && info.Changed.Before(w.settledBefore) { // check: digest-reused-only-when-settled
 		w.known[version] = f
 	}
 	return f.sum, err

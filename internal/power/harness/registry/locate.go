@@ -60,7 +60,7 @@ func (f *File) checkAgentsCannotWrite(paths ...string) error {
 	for _, path := range paths {
 		resolved, _ := hostpath.Resolve(path) // a missing file is checked where it would be
 		for _, step := range resolved.Paths() {
-			if dir := hostpath.Enclosing(step, writable); dir != "" {
+			if dir := hostpath.Enclosing(step, writable); dir != "" { // check: no-program-where-agents-write
 				return fmt.Errorf("%s lies in %s, which agents can write; move it elsewhere", step, dir)
 			}
 		}

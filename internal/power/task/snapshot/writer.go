@@ -110,6 +110,7 @@ func (w *Writer) Publish(outdated func(*group.Group) Files, at time.Time) {
 			files = Files{Tasks: true, Groups: true}
 		}
 		if err := w.write(g, files, at); err != nil {
+			// check: unwritable-view-withdrawn
 			_ = group.RemoveSnapshots(w.core.Stores.IPC(), g.Folder) // a full disk still allows this
 			w.writtenAt[g.Folder] = time.Time{}
 			if !failing {
@@ -132,7 +133,7 @@ func (w *Writer) Refresh(g *group.Group) (Contents, error) {
 func (w *Writer) render(g *group.Group, files Files, at time.Time) (contents Contents, err error) {
 	owners, listed := []*group.Group{g}, []*group.Group(nil)
 	var chats []group.Chat
-	if g.Tier == group.Main {
+	if g.Tier == group.Main { // check: only-main-sees-other-groups
 		owners = w.core.Groups.All()
 		listed = owners
 	}
@@ -145,7 +146,7 @@ func (w *Writer) render(g *group.Group, files Files, at time.Time) (contents Con
 		}
 		contents.Tasks = encodeTasks(g.Folder, records, at)
 	}
-	if files.Groups && g.Tier == group.Main {
+	if files.Groups && g.Tier == group.Main { // check: only-main-sees-chats
 		chats, err = w.core.Groups.Chats()
 	}
 	if files.Groups && err == nil {
@@ -160,7 +161,7 @@ func (w *Writer) write(g *group.Group, files Files, at time.Time) error {
 		return err
 	}
 	defer dir.Close()
-	if g.Tier == group.Untrusted {
+	if g.Tier == group.Untrusted { // check: untrusted-gets-no-snapshot
 		return errors.Join(group.RemoveSnapshots(w.core.Stores.IPC(), g.Folder), removeTemporaries(dir))
 	}
 	contents, err := w.render(g, files, at)

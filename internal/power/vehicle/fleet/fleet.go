@@ -42,6 +42,7 @@ func (f *Fleet) admitListed(rows []*row, vehicles []policy.Vehicle) {
 		listed[v.VIN] = v
 	}
 	for _, r := range rows {
+		// check: owned-unless-shared
 		if v, ok := listed[r.VIN]; ok && (v.Shared || r.access() == "OWNER" && *r.Active) {
 			f.add(v, r)
 		}
@@ -51,7 +52,7 @@ func (f *Fleet) admitListed(rows []*row, vehicles []policy.Vehicle) {
 func (f *Fleet) admitActive(rows []*row) {
 	var named Fleet
 	for _, r := range rows {
-		if *r.Active && (r.access() == "OWNER" || r.access() == "DRIVER") {
+		if *r.Active && (r.access() == "OWNER" || r.access() == "DRIVER") { // check: archived-vehicles-left-out
 			alias := policy.NormalAlias(r.LastState.Name)
 			if alias == "" || len(alias) > maxNameBytes {
 				alias = "Vehicle " + r.VIN

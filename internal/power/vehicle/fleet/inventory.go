@@ -65,7 +65,7 @@ func Parse(answer []byte) (*Inventory, error) {
 	for _, r := range list.Results {
 		count[r.VIN]++
 	}
-	unusable := func(r *row) bool { return !r.valid || count[r.VIN] > 1 }
+	unusable := func(r *row) bool { return !r.valid || count[r.VIN] > 1 } // check: each-vin-once
 	return &Inventory{rows: slices.DeleteFunc(list.Results, unusable)}, nil
 }
 

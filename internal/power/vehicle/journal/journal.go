@@ -65,9 +65,9 @@ func (j Journal) Lookup(key Key) (*Receipt, error) {
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case entry.Binding != key.Binding:
+	case entry.Binding != key.Binding: // check: id-bound-to-control
 		return nil, refusal.BindingMismatch.Errorf("the request id was already used for another control")
-	case entry.Receipt == nil:
+	case entry.Receipt == nil: // check: intent-without-receipt-is-uncertain
 		return nil, refusal.Uncertain.Errorf("the journal holds an intent for this control and no receipt")
 	}
 	return entry.Receipt, nil

@@ -20,7 +20,7 @@ const FileName = "policy.json"
 // MaxBytes bounds a policy file.
 const MaxBytes = 1 << 20
 
-var protected = heldfs.Rule{MaxBytes: MaxBytes, Private: true}
+var protected = heldfs.Rule{MaxBytes: MaxBytes, Private: true} // check: policy-is-private
 
 // Store reads the installed policy.
 type Store struct {
@@ -53,7 +53,7 @@ func (s *Store) Current() (*Policy, error) {
 		return nil, refusal.Policy.Wrap(err)
 	}
 	last := s.last.Load()
-	if last == nil || !bytes.Equal(last.saved, saved) {
+	if last == nil || !bytes.Equal(last.saved, saved) { // check: policy-read-afresh
 		digest := fmt.Sprintf("%x", sha256.Sum256(saved))
 		if err := s.seen(digest); err != nil {
 			return nil, refusal.Storage.Wrap(err)
