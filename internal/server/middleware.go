@@ -14,7 +14,6 @@ import (
 	middleware "github.com/grpc-ecosystem/go-grpc-middleware/v2"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
-	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/validator"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -35,11 +34,9 @@ func (a *Authority) middleware(calls *calls, observe observer, word wording) []g
 	logger := a.core.Logger
 	answer := answerer{logger: logger, observe: observe, word: word}
 	panics := recovery.WithRecoveryHandler(func(cause any) error { return fmt.Errorf("panic: %v\n%s", cause, debug.Stack()) })
-	invalid := validator.WithOnValidationErrCallback(func(ctx context.Context, err error) {
-		method, _ := grpc.Method(ctx)
-		_ = a.core.Log.Refuse(audit.Event{Kind: audit.KindRequest, Action: path.Base(method)}, refusal.InvalidRequest.Wrap(err))
-	})
-	unary := []grpc.UnaryServerInterceptor{calls.unary, answer.unary, recovery.UnaryServerInterceptor(panics), validator.UnaryServerInterceptor(invalid)}
+	unary := []grpc.UnaryServerInterceptor{
+		calls.unary, answer.unary, recovery.UnaryServerInterceptor(panics), a.refuseBadEnvelope,
+	}
 	stream := []grpc.StreamServerInterceptor{calls.stream, answer.stream, recovery.StreamServerInterceptor(panics)}
 
 	// The event log has every decision, so a line for each call is for debugging.
@@ -52,6 +49,30 @@ func (a *Authority) middleware(calls *calls, observe observer, word wording) []g
 		stream = append([]grpc.StreamServerInterceptor{logging.StreamServerInterceptor(lines, finished)}, stream...)
 	}
 	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(unary...), grpc.ChainStreamInterceptor(stream...)}
+}
+
+func (a *Authority) refuseBadEnvelope(
+	ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler,
+) (any, error) {
+	if _, fromAgent := info.Server.(agentService); fromAgent {
+		if err := checkEnvelope(request); err != nil {
+			event := audit.Event{Kind: audit.KindRequest, Action: path.Base(info.FullMethod)}
+			return nil, a.core.Log.Refuse(event, refusal.InvalidRequest.Wrap(err))
+		}
+	}
+	return next(ctx, request)
+}
+
+// checkEnvelope checks the fields that an agent's calls share. What a call asks
+// for is checked by the power that it asks.
+func checkEnvelope(request any) error {
+	if named, ok := request.(interface{ GetGroup() string }); ok && named.GetGroup() == "" {
+		return errors.New("the call names no group")
+	}
+	if dated, ok := request.(envelope); ok && dated.GetWrittenAt() != nil {
+		return dated.GetWrittenAt().CheckValid()
+	}
+	return nil
 }
 
 var errStopping = status.Error(codes.Unavailable, "the authority is stopping")
@@ -120,10 +141,8 @@ func (a answerer) status(method string, err error) (verdict string, _ error) {
 		return "ok", nil
 	}
 	if _, refused := errors.AsType[*refusal.Error](err); !refused {
-		own, isStatus := status.FromError(err)
+		_, isStatus := status.FromError(err)
 		switch {
-		case own.Code() == codes.InvalidArgument: // from the validator
-			err = refusal.InvalidRequest.Errorf("%s", own.Message())
 		case isStatus:
 			return "undecided", err
 		case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):

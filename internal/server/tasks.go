@@ -97,13 +97,12 @@ func changeRequest(change *pb.TaskChange) task.Request {
 type taskEnvelope interface {
 	envelope
 	GetTaskId() string
-	Validate() error
 }
 
 // taskRequest leaves out the verb of a malformed message, so that it is refused
 // alone and not with the rest of its batch.
 func taskRequest(verb task.Verb, message taskEnvelope) task.Request {
-	if message.Validate() != nil {
+	if checkEnvelope(message) != nil {
 		verb = ""
 	}
 	return task.Request{Request: requestOf(message), Operation: task.Operation{Verb: verb, TaskID: message.GetTaskId()}}

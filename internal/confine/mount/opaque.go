@@ -22,10 +22,8 @@ func (d *draft) checkOpaqueAllowed() error {
 		return slices.ContainsFunc(d.protected, func(p protectedPath) bool { return p.Kind == kind })
 	}
 	switch {
-	case d.Core.Settings.TessieEnabled: // check: no-opaque-mount-with-tessie
-		return errors.New("with Tessie on, every mount must be checked")
-	case d.Core.Settings.TasksEnabled:
-		return errors.New("with tasks on, every mount must be checked")
+	case d.Core.Settings.AnyPowerOn(): // check: no-opaque-mount-with-tessie
+		return errors.New("with a power on, every mount must be checked")
 	case protects(protected.Registry):
 		return errors.New("with a harness registry, every mount must be checked")
 	case protects(protected.KeyFile):

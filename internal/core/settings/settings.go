@@ -55,6 +55,11 @@ type Settings struct {
 	LogLevel       slog.Level
 }
 
+// AnyPowerOn reports whether agents can ask for anything at all.
+func (s *Settings) AnyPowerOn() bool {
+	return s.TessieEnabled || s.TasksEnabled || s.HarnessRegistry != ""
+}
+
 // variables maps each flag to the environment variable that stands in for it.
 var variables = map[string]string{
 	"data-dir":            "DATA_DIR",

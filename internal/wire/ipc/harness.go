@@ -7,6 +7,11 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+// TypeHarness is the file type of every request about harnesses.
+const TypeHarness Type = "cli_anything"
+
+func init() { parsers[TypeHarness] = fromPayload(parseHarness) }
+
 // ListHarnesses asks which harnesses the caller may run.
 type ListHarnesses struct{}
 

@@ -19,29 +19,11 @@ const RequestSuffix = ".json"
 // Type is a task file's type.
 type Type string
 
-// The types that the bridge carries. Any other is the host's business.
-const (
-	TypeTessie       Type = "tessie_request"
-	TypeHarness      Type = "cli_anything"
-	TypeScheduleTask Type = "schedule_task"
-	TypeUpdateTask   Type = "update_task"
-	TypePauseTask    Type = "pause_task"
-	TypeResumeTask   Type = "resume_task"
-	TypeCancelTask   Type = "cancel_task"
-)
+// parsers reads the file of each type that the bridge carries. Any other type is
+// the host's business. Each power's file in this package adds its own types.
+var parsers = map[Type]func(file []byte) (Body, error){}
 
-// parsers reads the file of each type. A new power adds its type and its row.
-var parsers = map[Type]func(file []byte) (Body, error){
-	TypeTessie:       fromPayload(parseTessie),
-	TypeHarness:      fromPayload(parseHarness),
-	TypeScheduleTask: parseScheduleTask,
-	TypeUpdateTask:   parseUpdateTask,
-	TypePauseTask:    fromKeys[PauseTask],
-	TypeResumeTask:   fromKeys[ResumeTask],
-	TypeCancelTask:   fromKeys[CancelTask],
-}
-
-// IsCarried reports whether t is one of the types above.
+// IsCarried reports whether the bridge carries files of type t.
 func (t Type) IsCarried() bool { return parsers[t] != nil }
 
 // IsTaskOperation reports whether t is one of the five task operations.

@@ -10,6 +10,23 @@ import (
 	"github.com/host-authority/host-authority/internal/base/jsondoc"
 )
 
+// The file types of the task operations.
+const (
+	TypeScheduleTask Type = "schedule_task"
+	TypeUpdateTask   Type = "update_task"
+	TypePauseTask    Type = "pause_task"
+	TypeResumeTask   Type = "resume_task"
+	TypeCancelTask   Type = "cancel_task"
+)
+
+func init() {
+	parsers[TypeScheduleTask] = parseScheduleTask
+	parsers[TypeUpdateTask] = parseUpdateTask
+	parsers[TypePauseTask] = fromKeys[PauseTask]
+	parsers[TypeResumeTask] = fromKeys[ResumeTask]
+	parsers[TypeCancelTask] = fromKeys[CancelTask]
+}
+
 // ScheduleTask stores a new task.
 type ScheduleTask struct {
 	TaskID              string `json:"taskId,omitempty"`

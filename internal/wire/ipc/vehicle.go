@@ -8,6 +8,11 @@ import (
 	"github.com/host-authority/host-authority/internal/base/jsondoc"
 )
 
+// TypeTessie is the file type of Policy and Vehicle.
+const TypeTessie Type = "tessie_request"
+
+func init() { parsers[TypeTessie] = fromPayload(parseTessie) }
+
 // Policy asks for the caller's own role and vehicles.
 type Policy struct{}
 
