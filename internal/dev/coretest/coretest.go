@@ -17,6 +17,9 @@ import (
 	"github.com/host-authority/host-authority/internal/core/state"
 )
 
+// DeadProxy keeps a test from reaching a real provider: nothing can listen on port 0.
+const DeadProxy = "http://127.0.0.1:0"
+
 // Settings has every power off and every path in a new directory, whose name
 // is short enough for sockets.
 func Settings(t testing.TB) *settings.Settings {

@@ -8,46 +8,61 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"sync"
 	"time"
 )
 
-// certificates is the gateway's CA and the leaf that it signed for Tessie.
-type certificates struct {
-	caPEM  []byte
-	server *tls.Config
+// issuer is a CA that signs a certificate for each host as it is first needed.
+type issuer struct {
+	pem  []byte
+	cert *x509.Certificate
+	key  *ecdsa.PrivateKey
+
+	mu      sync.Mutex
+	configs map[string]*tls.Config
 }
 
-func newCertificates() (certificates, error) {
-	caKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+func newIssuer() (*issuer, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return certificates{}, err
+		return nil, err
 	}
-	leafKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return certificates{}, err
-	}
-	from, until := time.Now().Add(-5*time.Minute), time.Now().AddDate(1, 0, 0)
-	ca := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "Simulated gateway CA"}, NotBefore: from, NotAfter: until,
+	cert := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: "Simulated CA " + rand.Text()},
+		NotBefore: time.Now().Add(-5 * time.Minute), NotAfter: time.Now().AddDate(1, 0, 0),
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}
+	der, err := x509.CreateCertificate(rand.Reader, cert, cert, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	encoded := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	return &issuer{pem: encoded, cert: cert, key: key, configs: map[string]*tls.Config{}}, nil
+}
+
+func (ca *issuer) serverConfig(host string) *tls.Config {
+	ca.mu.Lock()
+	defer ca.mu.Unlock()
+	if ca.configs[host] == nil {
+		leaf := sync.OnceValues(func() (*tls.Certificate, error) { return ca.sign(host) })
+		ca.configs[host] = &tls.Config{
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return leaf() },
+			NextProtos:     []string{"http/1.1"}, MinVersion: tls.VersionTLS12, DynamicRecordSizingDisabled: true,
+		}
+	}
+	return ca.configs[host]
+}
+
+func (ca *issuer) sign(host string) (*tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
 	leaf := &x509.Certificate{
-		Subject: pkix.Name{CommonName: tessieHost}, DNSNames: []string{tessieHost}, NotBefore: from, NotAfter: until,
+		Subject: pkix.Name{CommonName: host}, DNSNames: []string{host},
+		NotBefore: ca.cert.NotBefore, NotAfter: ca.cert.NotAfter,
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
-	caDER, err := x509.CreateCertificate(rand.Reader, ca, ca, caKey.Public(), caKey)
-	if err != nil {
-		return certificates{}, err
-	}
-	leafDER, err := x509.CreateCertificate(rand.Reader, leaf, ca, leafKey.Public(), caKey)
-	if err != nil {
-		return certificates{}, err
-	}
-	return certificates{
-		caPEM: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: caDER}),
-		server: &tls.Config{
-			Certificates: []tls.Certificate{{Certificate: [][]byte{leafDER}, PrivateKey: leafKey}},
-			NextProtos:   []string{"http/1.1"}, MinVersion: tls.VersionTLS12, DynamicRecordSizingDisabled: true,
-		},
-	}, nil
+	der, err := x509.CreateCertificate(rand.Reader, leaf, ca.cert, key.Public(), ca.key)
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
 }

@@ -4,14 +4,21 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"net/http"
+	"net/url"
 )
 
-// HTTPClient reaches https://api.tessie.com through the gateway with plain net/http.
+// HTTPClient reaches the providers through the gateway with plain net/http.
 func (s *Simulator) HTTPClient() *http.Client {
+	return clientOf(s.proxyURL(s.proxyAddr), read(s, &s.gatewayCA))
+}
+
+// PlainClient reaches them through the plain proxy.
+func (s *Simulator) PlainClient() *http.Client {
+	return clientOf(&url.URL{Scheme: "http", Host: s.plainAddr}, s.publicCA)
+}
+
+func clientOf(proxy *url.URL, ca *issuer) *http.Client {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(read(s, &s.certificates).caPEM)
-	return &http.Client{Transport: &http.Transport{
-		Proxy:           http.ProxyURL(s.proxyURL(s.proxyAddr)),
-		TLSClientConfig: &tls.Config{RootCAs: roots},
-	}}
+	roots.AppendCertsFromPEM(ca.pem)
+	return &http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(proxy), TLSClientConfig: &tls.Config{RootCAs: roots}}}
 }

@@ -15,7 +15,7 @@ type Interceptor func(Request) *Fault
 
 // Fault is what happens in place of the usual answer.
 type Fault struct {
-	// Act lets the request reach Tessie anyway, so that a command has its effect.
+	// Act lets the request reach the provider anyway, so that a command has its effect.
 	Act bool
 	// Drop closes the connection unanswered, after writing Raw if there is any.
 	Drop bool
@@ -26,14 +26,8 @@ type Fault struct {
 	Body   string
 }
 
-// Intercept sets the interceptor of requests to Tessie; nil removes it. A held
-// command still acts when it is let go, even if its client has left.
-func (s *Simulator) Intercept(intercept Interceptor) {
-	s.locked(func() { s.onRequest = intercept })
-}
-
-// InterceptConnect sets the interceptor of CONNECTs. Only a new tunnel needs
-// one, so call CloseTunnels to be sure that the next request is held.
+// InterceptConnect sets the interceptor of CONNECTs to either proxy. Only a new
+// tunnel needs one, so call CloseTunnels to be sure that the next request is held.
 func (s *Simulator) InterceptConnect(intercept Interceptor) {
 	s.locked(func() { s.onConnect = intercept })
 }

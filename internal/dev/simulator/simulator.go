@@ -1,16 +1,20 @@
-// Package simulator is a stateful Tessie behind a OneCLI-shaped gateway, on
-// loopback, for the demo, tests and benchmarks. It shares no logic with the
-// product, and it is as trusting as the real thing: it runs any command on any
-// car, even on GET, and leaves every refusal to its caller.
+// Package simulator is a stateful Tessie, and any other provider that is added
+// with Serve, behind two proxies on loopback: a OneCLI-shaped gateway, and a
+// plain one that stands for the internet on the direct route. It is for the
+// demo, tests and benchmarks. It shares no logic with the product, and it is as
+// trusting as the real thing: it runs any command on any car, even on GET, and
+// leaves every refusal to its caller.
 package simulator
 
 import (
 	"crypto/rand"
 	"encoding/hex"
-	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -21,8 +25,6 @@ import (
 const (
 	// Agent is the only agent that the gateway knows.
 	Agent = "host-authority"
-	// KeptRequests is how many of the latest requests Requests remembers.
-	KeptRequests = 1024
 
 	tessieHost = "api.tessie.com"
 )
@@ -37,50 +39,87 @@ type Request struct {
 
 // Simulator is safe for concurrent use.
 type Simulator struct {
-	api, proxy         *http.Server
-	apiAddr, proxyAddr string
-	apiKey, tessieKey  string
+	// Provider is Tessie.
+	*Provider
+
+	servers                       []*http.Server
+	apiAddr, proxyAddr, plainAddr string
+	apiKey                        string
+	// publicCA signs what the plain proxy serves. It stands for the system's roots.
+	publicCA *issuer
+	rootsDir string
 
 	mu sync.Mutex
 
+	tessieKeys       []string // the last is current
 	tokens           []string // the last is current
-	certificates     certificates
+	gatewayCA        *issuer
 	keyless, noGrant bool
+	providers        map[string]*Provider  // by host:port
 	open             map[net.Conn]struct{} // nil once closed
 
-	onLookup, onConnect, onRequest Interceptor
+	onLookup, onConnect Interceptor
 
 	account account
 
-	requests                []Request
-	posts, lookups, tunnels int
+	lookups, tunnels int
 }
 
 // Start serves an account with the four cars named by the VIN constants.
 func Start() (*Simulator, error) {
-	certs, err := newCertificates()
-	if err != nil {
-		return nil, err
-	}
-	api, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	proxy, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, errors.Join(err, api.Close())
-	}
 	s := &Simulator{
-		apiAddr: api.Addr().String(), proxyAddr: proxy.Addr().String(),
-		apiKey: newSecret("oc_"), tessieKey: newSecret("tessie_"), tokens: []string{newSecret("aoc_")},
-		certificates: certs, open: map[net.Conn]struct{}{}, account: newAccount(),
+		apiKey: newSecret("oc_"), tessieKeys: []string{newSecret("tessie_")}, tokens: []string{newSecret("aoc_")},
+		providers: map[string]*Provider{}, open: map[net.Conn]struct{}{}, account: newAccount(),
 	}
-	s.api = &http.Server{Handler: http.HandlerFunc(s.serveAPI), ReadHeaderTimeout: time.Minute}
-	s.proxy = &http.Server{Handler: http.HandlerFunc(s.serveProxy), ReadHeaderTimeout: time.Minute}
-	// Serve returns only when Close ends it.
-	go func() { _ = s.api.Serve(api) }()
-	go func() { _ = s.proxy.Serve(proxy) }()
+	s.Provider = s.add(tessieHost, bearer(s.tessieKeys[0]), s.serveTessie)
+	if err := s.start(); err != nil {
+		s.Close()
+		return nil, err
+	}
 	return s, nil
+}
+
+func (s *Simulator) start() (err error) {
+	if s.gatewayCA, err = newIssuer(); err != nil {
+		return err
+	}
+	if s.publicCA, err = newIssuer(); err != nil {
+		return err
+	}
+	if s.rootsDir, err = os.MkdirTemp("", "simulator"); err != nil {
+		return err
+	}
+	if err := os.WriteFile(s.rootsFile(), s.publicCA.pem, 0o600); err != nil {
+		return err
+	}
+	handlers := map[*string]http.HandlerFunc{
+		&s.apiAddr: s.serveAPI, &s.proxyAddr: s.serveGateway, &s.plainAddr: s.servePlainProxy,
+	}
+	for addr, handler := range handlers {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return err
+		}
+		*addr = listener.Addr().String()
+		server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
+		s.servers = append(s.servers, server)
+		go func() { _ = server.Serve(listener) }() // returns only when Close ends it
+	}
+	return nil
+}
+
+func (s *Simulator) rootsFile() string { return filepath.Join(s.rootsDir, "roots.pem") }
+
+func bearer(token string) http.Header { return http.Header{"Authorization": {"Bearer " + token}} }
+
+func (s *Simulator) serveTessie(r *http.Request, request Request) (answer reply) {
+	key := s.TessieToken()
+	if r.Header.Get("Authorization") != "Bearer "+key {
+		// This body repeats what was sent, which the product must not pass on.
+		return text(http.StatusUnauthorized, fmt.Sprintf(`{"error":"Unauthorized","sent":%q}`, r.Header.Get("Authorization")))
+	}
+	s.locked(func() { answer = s.account.serve(request, key) })
+	return answer
 }
 
 func newSecret(prefix string) string {
@@ -92,8 +131,10 @@ func newSecret(prefix string) string {
 // Close stops listening and ends every connection. It does not wait for an
 // interceptor that blocks.
 func (s *Simulator) Close() {
-	_ = s.api.Close()
-	_ = s.proxy.Close()
+	for _, server := range s.servers {
+		_ = server.Close()
+	}
+	_ = os.RemoveAll(s.rootsDir)
 	s.locked(func() {
 		s.closeTunnels()
 		s.open = nil
@@ -122,8 +163,21 @@ func (s *Simulator) OneCLI() settings.OneCLI {
 // ProxyAddr is the host:port of the gateway's proxy.
 func (s *Simulator) ProxyAddr() string { return s.proxyAddr }
 
-// Posts counts the POSTs that came through a tunnel, whatever became of them.
-func (s *Simulator) Posts() int { return read(s, &s.posts) }
+// Direct is the settings that lead the direct route to the plain proxy.
+func (s *Simulator) Direct() settings.Direct {
+	return settings.Direct{Proxy: settings.Secret("http://" + s.plainAddr), CertFile: s.rootsFile()}
+}
+
+// TessieToken is the token that Tessie accepts.
+func (s *Simulator) TessieToken() string {
+	keys := read(s, &s.tessieKeys)
+	return keys[len(keys)-1]
+}
+
+// RotateTessieToken makes Tessie accept only a new token, which the gateway does not have.
+func (s *Simulator) RotateTessieToken() {
+	s.locked(func() { s.tessieKeys = append(s.tessieKeys, newSecret("tessie_")) })
+}
 
 // Lookups counts the requests to the gateway's API.
 func (s *Simulator) Lookups() int { return read(s, &s.lookups) }
@@ -135,23 +189,6 @@ func (s *Simulator) Tunnels() int { return read(s, &s.tunnels) }
 func (s *Simulator) OpenTunnels() (open int) {
 	s.locked(func() { open = len(s.open) })
 	return open
-}
-
-// Requests returns the latest requests that came through a tunnel, oldest first.
-func (s *Simulator) Requests() (latest []Request) {
-	s.locked(func() { latest = slices.Clone(s.requests) })
-	return latest
-}
-
-// record needs s.mu held.
-func (s *Simulator) record(request Request) {
-	s.requests = append(s.requests, request)
-	if len(s.requests) > KeptRequests {
-		s.requests = s.requests[1:]
-	}
-	if request.Method == http.MethodPost {
-		s.posts++
-	}
 }
 
 // CloseTunnels ends every open tunnel, as a gateway does when it restarts.
@@ -172,12 +209,12 @@ func (s *Simulator) RotateToken() {
 
 // RotateCA restarts the gateway with a new CA.
 func (s *Simulator) RotateCA() error {
-	certs, err := newCertificates()
+	ca, err := newIssuer()
 	if err != nil {
 		return err
 	}
 	s.locked(func() {
-		s.certificates = certs
+		s.gatewayCA = ca
 		s.closeTunnels()
 	})
 	return nil
@@ -193,6 +230,6 @@ func (s *Simulator) SetNoGrant(noGrant bool) { s.locked(func() { s.noGrant = noG
 // Secrets lists what nobody may be shown: the API key, the Tessie key, the cars'
 // tokens, the gateway's workspace id and every proxy token so far.
 func (s *Simulator) Secrets() []string {
-	fixed := []string{s.apiKey, s.tessieKey, carToken, carSecondToken, backseatToken, workspaceID}
-	return append(fixed, read(s, &s.tokens)...)
+	fixed := []string{s.apiKey, carToken, carSecondToken, backseatToken, workspaceID}
+	return slices.Concat(fixed, read(s, &s.tessieKeys), read(s, &s.tokens))
 }

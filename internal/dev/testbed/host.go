@@ -17,6 +17,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -34,8 +35,10 @@ type Host struct {
 	AgentConn, AdminConn *grpc.ClientConn
 	Agent                pb.AuthorityServiceClient
 	Admin                pb.AdminServiceClient
+	Direct               settings.Direct
 
-	t testing.TB
+	simulator *simulator.Simulator
+	t         testing.TB
 }
 
 // New returns a host on which nothing runs yet and every power is off.
@@ -43,6 +46,7 @@ func New(t testing.TB) *Host {
 	t.Helper()
 	h := &Host{Settings: coretest.Settings(t), t: t}
 	h.Root = filepath.Dir(h.DataDir)
+	h.Direct.Proxy = coretest.DeadProxy
 	h.AgentConn, h.AdminConn = h.dial(h.AgentSocket()), h.dial(h.AdminSocket())
 	h.Agent, h.Admin = pb.NewAuthorityServiceClient(h.AgentConn), pb.NewAdminServiceClient(h.AdminConn)
 	return h
@@ -59,7 +63,7 @@ func (h *Host) dial(socket string) *grpc.ClientConn {
 
 // Environ is the whole environment of the host's programs.
 func (h *Host) Environ() []string {
-	return append(h.Settings.Environ(), "PATH="+filepath.Dir(Binary(h.t, "authority"))+":"+os.Getenv("PATH"), "HOME="+h.Root)
+	return append(h.Settings.Environ(), "HTTPS_PROXY="+string(h.Direct.Proxy), "SSL_CERT_FILE="+h.Direct.CertFile, "PATH="+filepath.Dir(Binary(h.t, "authority"))+":"+os.Getenv("PATH"), "HOME="+h.Root)
 }
 
 // Command prepares one of the two programs with the host's settings.

@@ -15,15 +15,25 @@ var Policy = fmt.Sprintf(`{"schema_version": 2, "vehicle_selection": "explicit",
 "owner_chats": ["owner@chat.test"], "control_chats": ["control@chat.test"], "read_chats": ["read@chat.test"],
 "vehicles": [{"vin": %q, "alias": "Red", "shared": false}], "default_vehicle": "Red", "low_battery_percent": null}`, simulator.OwnedVIN)
 
-// WithTessie turns Tessie on, with a new simulator behind it and Policy installed.
+// Simulator starts the host's simulator at the first call, and leads both routes
+// of the programs that start afterwards to it. Add providers with its Serve.
+func (h *Host) Simulator() *simulator.Simulator {
+	h.t.Helper()
+	if h.simulator == nil {
+		sim, err := simulator.Start()
+		expect.OK(h.t, err)
+		h.t.Cleanup(sim.Close)
+		h.simulator, h.OneCLI, h.Direct = sim, sim.OneCLI(), sim.Direct()
+	}
+	return h.simulator
+}
+
+// WithTessie turns Tessie on, with the simulator behind it and Policy installed.
 func (h *Host) WithTessie() *simulator.Simulator {
 	h.t.Helper()
-	sim, err := simulator.Start()
-	expect.OK(h.t, err)
-	h.t.Cleanup(sim.Close)
-	h.TessieEnabled, h.OneCLI = true, sim.OneCLI()
+	h.TessieEnabled = true
 	h.InstallPolicy(Policy)
-	return sim
+	return h.Simulator()
 }
 
 // InstallPolicy puts text in the protected store, unchecked.
