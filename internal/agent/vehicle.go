@@ -2,7 +2,7 @@ package agent
 
 import (
 	"context"
-	"net/http"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -335,14 +335,14 @@ func (c Client) control(ctx context.Context, op *operation.Operation, args opera
 	switch {
 	case answered && !result.Accepted:
 		err = failed.errorf("declined", "the car or Tessie declined %s", op.Name)
-	case reply.Status/100 == 4 && reply.Status != http.StatusRequestTimeout:
+	case operation.RefusesControl(reply.Status):
 		err = failed.errorf("tessie_status", "Tessie refused %s with HTTP status %d", op.Name, reply.Status)
 	case result.Accepted && op.Readback == nil: // check: readback-where-possible
 		result.Outcome = "accepted"
 	default:
 		// The state is read after any other status too, since the car may still have acted.
 		result.Outcome = "confirmed"
-		if whyNot := c.confirm(ctx, call, result.DispatchedAtEpoch); whyNot != "" {
+		if whyNot := c.confirm(ctx, call, result.DispatchedAtEpoch); whyNot != nil {
 			err = unconfirmed.errorf("not_shown",
 				"%s was sent and got HTTP status %d, but %s; do not send it again", op.Name, reply.Status, whyNot)
 		}
@@ -354,35 +354,17 @@ func (c Client) control(ctx context.Context, op *operation.Operation, args opera
 }
 
 // confirm reads the car's state until it shows the control, or else says why it does not.
-func (c Client) confirm(ctx context.Context, control *operation.Call, dispatchedAt *float64) (whyNot string) {
-	if control.Op.Readback == nil {
-		return "nothing in the car's state can show its result"
-	}
+func (c Client) confirm(ctx context.Context, control *operation.Call, dispatchedAt *float64) (whyNot error) {
 	if dispatchedAt == nil {
-		return "the time of its dispatch is unknown"
+		return errors.New("the time of its dispatch is unknown")
 	}
-	deadline := time.Now().Add(c.Settle)
-	for pause := 500 * time.Millisecond; ; pause *= 2 {
+	return control.Confirm(ctx, *dispatchedAt, c.Settle, func() ([]byte, error) {
 		state, err := c.read(ctx, operation.State, operationArgs{VIN: control.VIN})
-		switch {
-		case err != nil: // a read may fail while the car wakes
-			whyNot = "the state could not be read (" + explain(err).Code + ")"
-		case control.ConfirmedBy(*state, *dispatchedAt):
-			return ""
-		default:
-			whyNot = "no state from after the dispatch shows it"
+		if err != nil {
+			return nil, refusal.Code(explain(err).Code).Wrap(err)
 		}
-		left := time.Until(deadline)
-		if left <= 0 || err != nil && explain(err).Outcome == denied {
-			return whyNot
-		}
-		c.progress("the car's state to show the change")
-		select {
-		case <-time.After(min(pause, left)):
-		case <-ctx.Done():
-			return "the wait for the state was interrupted"
-		}
-	}
+		return *state, nil
+	})
 }
 
 func printControl(cmd *cobra.Command, r *controlResult) error {

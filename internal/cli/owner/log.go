@@ -139,6 +139,7 @@ func details(r *audit.Record) string {
 			add("", printable.Quote(arg))
 		}
 	}
+	add("workflow=", r.Workflow)
 	add("by=", r.By)
 	add("via=", r.Via)
 	if r.Status != 0 {

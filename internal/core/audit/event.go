@@ -76,6 +76,8 @@ type Event struct {
 	By      string `json:"by,omitzero"`      // who or what allowed it
 	Via     string `json:"via,omitzero"`     // the channel of the owner's answer, and who gave it there
 	Digest  string `json:"digest,omitzero"`  // the SHA-256 of the policy or registry in force
+	// Workflow is the workflow that acted for Group, if one did.
+	Workflow string `json:"workflow,omitzero"`
 
 	Code   refusal.Code `json:"code,omitzero"`
 	Reason string       `json:"reason,omitzero"`

@@ -50,6 +50,8 @@ func (g *Gate) CheckOn() error { return g.off }
 // Request is who asks, and when. Folder alone decides who the caller is.
 type Request struct {
 	Folder, ID string
+	// Workflow names the workflow that acts for the group, if one does. No agent can set it.
+	Workflow string
 	// WrittenAt is when the agent asked. It is zero for a read, which does not expire.
 	WrittenAt time.Time
 	// OnWait, if set, is called each time the request has a place in a queue or before the owner.
@@ -89,7 +91,9 @@ type Call struct {
 func (g *Gate) Begin(request Request, action string) *Call {
 	return &Call{
 		Request: request, MaxAge: MaxAge, gate: g, arrived: time.Now(),
-		Event: audit.Event{Kind: g.kind, Action: action, Group: request.Folder, Request: request.ID},
+		Event: audit.Event{
+			Kind: g.kind, Action: action, Group: request.Folder, Workflow: request.Workflow, Request: request.ID,
+		},
 	}
 }
 
@@ -113,6 +117,9 @@ func (c *Call) Identify() error {
 	c.Caller, c.Event.JID = caller, caller.JID
 	if caller.Tier == group.Untrusted { // check: untrusted-tier-denied
 		return refusal.Denied.Errorf("an untrusted group can ask for nothing")
+	}
+	if c.Workflow != "" && caller.Tier != group.Main { // check: workflow-acts-for-main
+		return refusal.Denied.Errorf("a workflow acts only for the main group")
 	}
 	return nil
 }

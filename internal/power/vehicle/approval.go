@@ -80,6 +80,10 @@ func (c *control) checkRules() error {
 // getLeave has a rule allow the control, or else the owner. It holds no turn,
 // so the vehicle's other controls go on meanwhile.
 func (c *control) getLeave(ctx context.Context) error {
+	if c.call.Workflow != "" { // check: only-workflows-skip-the-question
+		c.call.Event.By = "workflow " + c.call.Workflow
+		return nil // the owner consented by setting the workflow up
+	}
 	rule, err := c.ruleInForce()
 	if err != nil {
 		return err

@@ -32,6 +32,8 @@ type Broker struct {
 	turns    *gate.Queue[string]
 	limit    gate.Limit
 	underWay atomic.Int32
+
+	workflowSlots *gate.Queue[string]
 }
 
 // New returns the broker for an open data directory. It reads and sends nothing.
@@ -50,6 +52,8 @@ func New(c *core.Core) *Broker {
 		history:  &history{core: c, journal: commands},
 		gateway:  upstream.New(upstream.Tessie, c.Settings.OneCLI),
 		turns:    gate.NewQueue[string](1),
+
+		workflowSlots: gate.NewQueue[string](maxWorkflowCalls),
 	}
 }
 
@@ -96,8 +100,14 @@ func (b *Broker) Do(ctx context.Context, request Request) (Reply, error) {
 	if !asked.Op.IsControl() {
 		return gate.Read(call, func() (Reply, error) { return a.read(ctx, asked) })
 	}
-	return a.control(ctx, asked, request)
+	c := &control{access: a, asked: asked}
+	if request.Confirmation != nil {
+		c.confirmation = *request.Confirmation
+	}
+	return c.do(ctx)
 }
+
+var errRequestID = refusal.InvalidRequest.Errorf("the request id must be 32 lowercase hex digits")
 
 func parse(request Request) (*operation.Call, error) {
 	asked, err := operation.Parse(request.Method, request.Path, request.Query, request.Body)
@@ -105,7 +115,7 @@ func parse(request Request) (*operation.Call, error) {
 	case err != nil:
 		return nil, err
 	case (asked.Op.IsControl() || request.ID != "") && !operation.IsHex(request.ID, 32):
-		return nil, errors.New("the request id must be 32 lowercase hex digits")
+		return nil, errRequestID
 	case !asked.Op.IsControl() && request.Confirmation != nil:
 		return nil, errors.New("a read takes no confirmation")
 	}

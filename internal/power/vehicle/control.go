@@ -31,6 +31,7 @@ type control struct {
 	*access
 	asked        *operation.Call
 	confirmation string
+	extraCheck   func(Car) error // a workflow's, or nil
 
 	key       journal.Key
 	inventory *fleet.Inventory // the latest that was fetched, if any was
@@ -41,16 +42,12 @@ type control struct {
 	approvedUnder string
 }
 
-func (a *access) control(ctx context.Context, asked *operation.Call, request Request) (Reply, error) {
-	c := &control{access: a, asked: asked}
-	if request.Confirmation != nil {
-		c.confirmation = *request.Confirmation
-	}
+func (c *control) do(ctx context.Context) (Reply, error) {
 	// A lock that a restarted bridge delivers again has done some of its waiting.
-	if c.isLock() && a.turns.HasEarlier(a.vin, request.WrittenAt) {
-		a.call.MaxAge = maxLockAge
+	if c.isLock() && c.turns.HasEarlier(c.vin, c.call.WrittenAt) {
+		c.call.MaxAge = maxLockAge
 	}
-	return gate.Do(ctx, a.call, c)
+	return gate.Do(ctx, c.call, c)
 }
 
 func (c *control) isLock() bool { return c.asked.Op.Name == "lock" }
@@ -104,6 +101,9 @@ func (c *control) Prepare(ctx context.Context) (err error) {
 	if c.isLock() {
 		scope = "locks of " + c.call.Folder
 	}
+	if c.call.Workflow != "" {
+		scope = "controls by workflows"
+	}
 	err = c.enter(
 		gate.Bound{Scope: scope, Max: maxControlsPerGroup},
 		gate.Bound{Scope: scope + " for " + c.vin, Max: maxControlsPerVehicle})
@@ -131,32 +131,51 @@ func (c *control) Claim() error { return c.history.begin(c.key, c.call.Event) }
 
 // Act sends the POST. Its error is refusal.Uncertain, or else nothing was sent.
 func (c *control) Act(lastCheck func() error) (Reply, error) {
-	receipt, err := c.send(lastCheck)
+	receipt, note, err := c.send(func() error {
+		if err := c.checkForWorkflow(); err != nil { // check: workflow-last-check
+			return err
+		}
+		return lastCheck()
+	})
 	if err != nil && refusal.CodeOf(err) != refusal.Uncertain {
 		err = fmt.Errorf("nothing was sent: %w", err)
 	}
-	c.history.end(c.key.ID, err)
+	c.history.end(c.key.ID, note, err)
 	if err != nil {
 		return Reply{}, err
 	}
 	c.call.Event.Status, c.call.Event.Reason = receipt.Status, "result "+string(receipt.Data())
+	if note != "" {
+		c.call.Event.Reason += noteSeparator + note
+	}
 	return replyOf(receipt), nil
 }
 
-func (c *control) send(lastCheck func() error) (*journal.Receipt, error) {
+func (c *control) checkForWorkflow() error {
+	if c.extraCheck == nil {
+		return nil
+	}
+	vehicle, err := c.inventory.Admit(c.policy).Find(c.vin)
+	if err != nil {
+		return err
+	}
+	return refusal.Denied.Wrap(c.extraCheck(c.carOf(c.inventory, vehicle)))
+}
+
+func (c *control) send(lastCheck func() error) (receipt *journal.Receipt, note string, err error) {
 	// check: post-outlives-caller
 	response, err := c.gateway.Post(context.Background(), c.asked.Target(), c.asked.BodyJSON(), lastCheck)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	receipt, err := receiptOf(response)
-	if err != nil {
-		return nil, err
+	if receipt, err = receiptOf(response); err != nil {
+		return nil, "", err
 	}
 	if err := c.journal.Complete(c.key, *receipt); err != nil {
-		return nil, fmt.Errorf("the answer was status %d and %s, but it could not be stored: %w", receipt.Status, receipt.Data(), err)
+		return nil, "", fmt.Errorf("the answer was status %d and %s, but it could not be stored: %w",
+			receipt.Status, receipt.Data(), err)
 	}
-	return receipt, nil
+	return receipt, noteOn(c.asked, receipt, response.Body), nil
 }
 
 func receiptOf(response upstream.Response) (*journal.Receipt, error) {

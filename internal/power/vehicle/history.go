@@ -3,6 +3,7 @@ package vehicle
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,6 +33,7 @@ type Command struct {
 	ID                     string
 	Time                   time.Time
 	Folder, JID, RequestID string
+	Workflow               string
 	VIN, Action            string
 	State                  State
 	Note                   string
@@ -43,12 +45,12 @@ func (c *Command) needsFinding() bool { return c.State == Uncertain || c.State =
 
 func (c *Command) setAsker(intent audit.Event, at time.Time) {
 	c.Time, c.Folder, c.JID, c.RequestID = at, intent.Group, intent.JID, intent.Request
-	c.VIN, c.Action = intent.Subject, intent.Action
+	c.Workflow, c.VIN, c.Action = intent.Workflow, intent.Subject, intent.Action
 }
 
 func (c *Command) insert(tx *state.Tx) error {
-	_, err := tx.Exec("INSERT OR IGNORE INTO controls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-		c.ID, c.Time.UnixNano(), c.Folder, c.JID, c.RequestID, c.VIN, c.Action, c.State, c.Note)
+	_, err := tx.Exec("INSERT OR IGNORE INTO controls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+		c.ID, c.Time.UnixNano(), c.Folder, c.JID, c.RequestID, c.VIN, c.Action, c.State, c.Note, c.Workflow)
 	return err
 }
 
@@ -90,11 +92,11 @@ func (h *history) begin(key journal.Key, intent audit.Event) error {
 	return nil
 }
 
-// end stores how a control ended. If that fails, the row stays uncertain, and
-// a receipt in the journal still overrides it.
-func (h *history) end(id string, outcome error) {
+// end stores how a control ended, with a note on its receipt. If that fails, the
+// row stays uncertain, and a receipt in the journal still overrides it.
+func (h *history) end(id, note string, outcome error) {
 	defer h.sending.Delete(id)
-	ended, note := Complete, ""
+	ended := Complete
 	if outcome != nil {
 		ended, note = NotSent, outcome.Error()
 	}
@@ -121,7 +123,8 @@ func (h *history) find(clause string, args ...any) (commands []*Command, err err
 		return tx.Each(func(scan state.Scan) error {
 			c := &Command{}
 			var askedAt int64
-			err := scan(&c.ID, &askedAt, &c.Folder, &c.JID, &c.RequestID, &c.VIN, &c.Action, &c.State, &c.Note)
+			err := scan(&c.ID, &askedAt, &c.Folder, &c.JID, &c.RequestID, &c.VIN, &c.Action,
+				&c.State, &c.Note, &c.Workflow)
 			c.Time = time.Unix(0, askedAt)
 			if _, sending := h.sending.Load(c.ID); sending && c.State == Uncertain {
 				c.State = Sending
@@ -223,6 +226,8 @@ func (c *Command) learn(r *audit.Record) {
 		if c.State == NotSent { // the attempt before this one left no file
 			c.State, c.Note = Uncertain, ""
 		}
+	case r.Verdict == audit.Done && c.State == Complete:
+		_, c.Note, _ = strings.Cut(r.Reason, noteSeparator)
 	case r.Verdict == audit.Refused && c.State == Uncertain:
 		c.State, c.Note = NotSent, r.Reason
 	case r.Verdict == audit.Uncertain && c.State == Uncertain:

@@ -153,3 +153,8 @@ func (c *Call) BodyJSON() []byte {
 	encoded, _ := json.Marshal(c.Body, json.Deterministic(true)) // checked strings always encode
 	return encoded
 }
+
+// HasText reports whether the caller gave free text, which may name a place.
+func (c *Call) HasText() bool {
+	return slices.ContainsFunc(c.Op.Params, func(p Param) bool { return p.Kind == Text && c.Arg(p.Name) != "" })
+}

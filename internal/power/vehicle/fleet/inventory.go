@@ -69,6 +69,18 @@ func Parse(answer []byte) (*Inventory, error) {
 	return &Inventory{rows: slices.DeleteFunc(list.Results, unusable)}, nil
 }
 
+// State is the cached state in a vehicle's row, or nil if it has none.
+func (inv *Inventory) State(vin string) []byte {
+	var found struct {
+		State jsontext.Value `json:"last_state"`
+	}
+	i := slices.IndexFunc(inv.rows, func(r *row) bool { return r.VIN == vin })
+	if i < 0 || json.Unmarshal(inv.rows[i].raw, &found) != nil || found.State.Kind() != jsontext.KindBeginObject {
+		return nil
+	}
+	return found.State
+}
+
 type rowList []*row
 
 // UnmarshalJSONFrom reads one row at a time, to stop as soon as a limit is passed.

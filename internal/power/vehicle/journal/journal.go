@@ -36,10 +36,13 @@ type Key struct {
 
 // KeyOf hashes a control.
 func KeyOf(jid, requestID string, call *operation.Call, confirmation string) (Key, error) {
-	id, idErr := digest(jid, requestID)
+	id, idErr := IDOf(jid, requestID)
 	binding, err := digest(jid, call.Op.Method, call.Path(), call.Query, call.Body, confirmation)
 	return Key{ID: id, Binding: binding}, refusal.InvalidRequest.Wrap(errors.Join(idErr, err))
 }
+
+// IDOf is the Key.ID of a chat's request.
+func IDOf(jid, requestID string) (string, error) { return digest(jid, requestID) }
 
 // digest hashes the array as JavaScript's JSON.stringify writes it, keys sorted.
 func digest(array ...any) (string, error) {
