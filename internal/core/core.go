@@ -13,6 +13,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/notice"
 	"github.com/host-authority/host-authority/internal/core/secret"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/core/state"
@@ -55,6 +56,7 @@ type Core struct {
 	Pause    *Pause
 	Rules    *approval.Rules
 	Desk     *approval.Desk
+	Notices  *notice.Outbox
 	Secrets  secret.Store
 
 	held []io.Closer // in the order of opening
@@ -97,6 +99,7 @@ func (c *Core) open() (err error) {
 	}
 	c.Secrets, c.Rules = secret.In(c.Stores.Authority), approval.NewRules(c.DB)
 	c.Desk = approval.NewDesk(c.Log, c.Rules, c.Settings.ApprovalTTL)
+	c.Notices = notice.NewOutbox(c.DB, c.Desk, c.Logger)
 	c.Groups.Observe(c.withdrawQuestions)
 	c.Pause, err = openPause(c.DB, c.Desk)
 	return err

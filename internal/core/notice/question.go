@@ -1,0 +1,92 @@
+package notice
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/base/printable"
+	"github.com/host-authority/host-authority/internal/core/approval"
+)
+
+// endedByStop claims no more than is known: a kill can come between an answer and its ending being stored.
+const endedByStop = "Closed, because the authority stopped."
+
+// EndEarlierQuestions gives an ending to each question that an earlier run of
+// the service left open. Call it before any channel connects.
+func (o *Outbox) EndEarlierQuestions() {
+	o.warn(o.write("UPDATE notices SET ending = ? WHERE kind = 'question' AND ending = ''", endedByStop))
+}
+
+// WatchQuestions makes a notice of each question, and records how it ends, until ctx ends.
+func (o *Outbox) WatchQuestions(ctx context.Context) {
+	_ = o.desk.Watch(ctx, func(status approval.Status) error {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if status.State == approval.Pending {
+			o.queue = append(o.queue, questionDelivery(status.Question))
+		} else {
+			o.endQuestion(status)
+		}
+		o.announce()
+		return nil
+	})
+}
+
+func questionDelivery(q *approval.Question) *delivery {
+	heading := fmt.Sprintf("%s asks: %s\n\n", q.Group.Folder, note(q.Summary))
+	footing := fmt.Sprintf("\nRequest %s, until %s", q.ID, q.ExpiresAt.Local().Format("15:04:05 MST"))
+	text := heading + q.Text() + "\n" + q.AlwaysText() + footing
+	whole := len(printable.Text(text)) <= MaxTextBytes // check: question-shown-whole
+	if !whole {
+		text = heading + "It is too long to show here. Read it and answer with: authority approvals" + footing
+	}
+	d := newDelivery(Message{Kind: Question, Folder: q.Group.Folder, Ref: q.ID, Text: text})
+	d.Approvable = whole
+	return d
+}
+
+// endQuestion needs o.mu held.
+func (o *Outbox) endQuestion(status approval.Status) {
+	isIt := func(d *delivery) bool { return d != nil && d.Kind == Question && d.Ref == status.ID }
+	if i := slices.IndexFunc(o.queue, isIt); i >= 0 {
+		o.queue = slices.Delete(o.queue, i, i+1)
+		return
+	}
+	for _, c := range o.channels {
+		if isIt(c.held) {
+			c.held.over = true
+		}
+	}
+	ending := time.Now().Format("15:04:05 MST: ") + status.Ending()
+	o.warn(o.write("UPDATE notices SET ending = ? WHERE kind = 'question' AND ref = ?", note(ending), status.ID))
+}
+
+func (o *Outbox) warn(err error) {
+	if err != nil {
+		o.logger.Warn("how a question ended was not stored with its notice", "error", err)
+	}
+}
+
+// Asked returns the notice of a question, if the channel submitted it as that message.
+func (o *Outbox) Asked(question, channel, messageID string) (n Notice, found bool, err error) {
+	// check: press-bound-to-message
+	notices, err := o.read("WHERE kind = 'question' AND ref = ? AND channel = ? AND message_id = ? AND state = 'submitted'",
+		question, channel, messageID)
+	if err != nil || len(notices) == 0 {
+		return Notice{}, false, err
+	}
+	return notices[0], true, nil
+}
+
+// ToEdit returns the ended questions whose message in the channel does not show that yet.
+func (o *Outbox) ToEdit(channel string) ([]Notice, error) {
+	return o.read(`INDEXED BY notices_to_edit
+		WHERE ending != '' AND edited = 0 AND channel = ? AND state = 'submitted' ORDER BY id`, channel)
+}
+
+// Edited takes a notice off ToEdit.
+func (o *Outbox) Edited(id int64) error {
+	return o.write("UPDATE notices SET edited = 1 WHERE id = ?", id)
+}
