@@ -92,6 +92,7 @@ func TestLaterSchemaImportsLiterallyIntoARunningAuthority(t *testing.T) {
 	expect.Equal(t, result.Stderr, "")
 	expect.Says(t, result.Stdout, `script "true"`, `"90000ms", author untrusted, historical`, "to Asia/Tokyo")
 	expect.Says(t, h.Run("timezone"), "Asia/Tokyo")
+	expect.Says(t, h.Run("timezone", "--home"), "America/Chicago")
 	// The role column says owner in every row.
 	h.has(allGroups, allTasks)
 

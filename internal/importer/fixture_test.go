@@ -32,8 +32,8 @@ const laterSchema = `
 PRAGMA journal_mode = WAL;
 ALTER TABLE scheduled_tasks ADD schedule_timezone TEXT;
 ALTER TABLE scheduled_tasks ADD created_by_role TEXT DEFAULT 'owner';
-CREATE TABLE tz_state (id INTEGER, current_tz TEXT, schema_version INTEGER);
-INSERT INTO tz_state VALUES (1, 'Asia/Tokyo', 4);`
+CREATE TABLE tz_state (id INTEGER, current_tz TEXT, home_tz TEXT, schema_version INTEGER);
+INSERT INTO tz_state VALUES (1, 'Asia/Tokyo', 'America/Chicago', 4);`
 
 // store is a host's database, which stays open as the host keeps it.
 type store struct {

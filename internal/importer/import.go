@@ -4,6 +4,7 @@
 package importer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -158,18 +159,31 @@ func (p *plan) planChatsAndZone(ctx context.Context) error {
 	if len(p.Chats) > 0 {
 		lines = append(lines, "  store the name and last activity of "+counted(len(p.Chats), "chat"))
 	}
-	if p.Zone != "" {
-		switch now, err := p.admin.Timezone(ctx, &pb.TimezoneRequest{}); {
+	for _, z := range p.zones() {
+		switch now, err := p.admin.Timezone(ctx, &pb.TimezoneRequest{Home: z.isHome}); {
 		case err != nil:
 			return err
-		case now.Zone == p.Zone:
-			p.Zone = ""
+		case now.Zone == *z.zone:
+			*z.zone = ""
 		default:
-			lines = append(lines, fmt.Sprintf("  move your current time zone from %s to %s", now.Zone, p.Zone))
+			lines = append(lines, fmt.Sprintf("  move your %s time zone from %s to %s", z.name, cmp.Or(now.Zone, "none"), *z.zone))
 		}
 	}
 	p.printSection("Also", lines)
 	return nil
+}
+
+// plannedZone is one of the owner's two time zones.
+type plannedZone struct {
+	name   string
+	isHome bool
+	zone   *string
+}
+
+// zones lists the zones that the plan would set.
+func (p *plan) zones() []plannedZone {
+	both := []plannedZone{{"current", false, &p.Zone}, {"home", true, &p.Home}}
+	return slices.DeleteFunc(both, func(z plannedZone) bool { return *z.zone == "" })
 }
 
 // keepAgreed drops what needs a yes and does not get one, and the tasks that
@@ -216,8 +230,10 @@ func (p *plan) apply(ctx context.Context) (refused []string, err error) {
 		_, err = p.admin.ReportChats(ctx, &pb.ReportChatsRequest{Chats: p.Chats})
 	}
 	// The zone comes before the tasks, whose due times it would otherwise move.
-	if err == nil && p.Zone != "" {
-		_, err = p.admin.Timezone(ctx, &pb.TimezoneRequest{Zone: p.Zone})
+	for _, z := range p.zones() {
+		if err == nil {
+			_, err = p.admin.Timezone(ctx, &pb.TimezoneRequest{Zone: *z.zone, Home: z.isHome})
+		}
 	}
 	if err != nil || len(p.Tasks) == 0 {
 		return nil, err
@@ -233,14 +249,14 @@ func (p *plan) apply(ctx context.Context) (refused []string, err error) {
 
 func (p *plan) summarise(refused []string) error {
 	p.printSection("Refused", refused)
-	if len(p.changes)+len(p.Chats)+len(p.Tasks) == 0 && p.Zone == "" {
+	if len(p.changes)+len(p.Chats)+len(p.Tasks)+len(p.zones()) == 0 {
 		p.printf("Nothing changed.\n")
 	} else {
 		p.printf("Imported %s, %s and %s.\n",
 			counted(len(p.changes), "group"), counted(len(p.Chats), "chat"), counted(len(p.Tasks)-len(refused), "task"))
 	}
-	if p.Zone != "" {
-		p.printf("Your current time zone is %s.\n", p.Zone)
+	for _, z := range p.zones() {
+		p.printf("Your %s time zone is %s.\n", z.name, *z.zone)
 	}
 	if p.repeats > 0 {
 		p.printf("Left alone: %s imported before.\n", counted(p.repeats, "task"))

@@ -38,6 +38,9 @@ var groupTables = []table{{
 }, {
 	name: "chats", maxRows: 100_000, add: (*Source).addChat,
 	required: []string{"jid", "name", "last_message_time"}, optional: []string{"is_group"},
+}, {
+	name: "tz_state", maxRows: 100, add: (*Source).setHomeZone,
+	required: []string{"id"}, optional: []string{"home_tz", "schema_version"},
 }}
 
 var taskTables = []table{{
@@ -61,14 +64,15 @@ type Source struct {
 	Chats   []*pb.Chat
 	Tasks   []*pb.Task
 	Zone    string   // the owner's current zone, or empty
+	Home    string   // the owner's home zone, or empty
 	Skipped []string // each row that cannot be imported, and why
 
 	folders             map[string]bool // in lower case
 	groupJIDs, chatJIDs map[string]bool
 }
 
-// Read returns the groups and chats in the database at path, and with tasks
-// also its tasks and zone. It writes neither that file nor its directory.
+// Read returns the groups, chats and home zone in the database at path, and with
+// tasks also its tasks and current zone. It writes neither that file nor its directory.
 func Read(ctx context.Context, path string, tasks bool) (source *Source, err error) {
 	scratch, err := os.MkdirTemp("", "authority-import-")
 	if err != nil {
@@ -214,5 +218,16 @@ func (s *Source) setZone(row *row) {
 	}
 	if s.accepts("zone", zone, row, invalid) {
 		s.Zone = zone
+	}
+}
+
+func (s *Source) setHomeZone(row *row) {
+	if row.value("id") != int64(1) || row.value("schema_version") != int64(zoneSchema) || row.value("home_tz") == nil {
+		return
+	}
+	zone := row.text("home_tz")
+	_, invalid := schedule.LoadZone(zone)
+	if s.accepts("home zone", zone, row, invalid) {
+		s.Home = zone
 	}
 }

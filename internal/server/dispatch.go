@@ -38,6 +38,9 @@ func (s adminService) RemoveTask(_ context.Context, request *pb.RemoveTaskReques
 }
 
 func (s adminService) Timezone(_ context.Context, request *pb.TimezoneRequest) (*pb.TimezoneResponse, error) {
+	if request.GetHome() {
+		return s.homeZone(request.GetZone())
+	}
 	if request.GetZone() == "" {
 		zone, err := s.tasks.Zone()
 		return &pb.TimezoneResponse{Zone: zone}, err

@@ -31,29 +31,9 @@ func (a *app) taskCommands() []*cobra.Command {
 			return nil
 		}),
 	}
-	timezone := &cobra.Command{
-		Use: "timezone [ZONE]", Short: "Show or set your current zone, which local tasks follow",
-		Example: "  authority timezone Asia/Tokyo", Args: cobra.MaximumNArgs(1),
-		RunE: a.withAdmin(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
-			zone := cmp.Or(args...)
-			if len(args) == 1 && zone == "" {
-				return errors.New("the zone is empty; give an IANA name such as Europe/Berlin")
-			}
-			response, err := admin.Timezone(cmd.Context(), &pb.TimezoneRequest{Zone: zone})
-			switch {
-			case err != nil:
-				return err
-			case zone == "":
-				command.Printf(cmd, "%s\n", response.GetZone())
-			default:
-				command.Printf(cmd, "Your zone is now %s. Local tasks rescheduled: %d.\n", zone, response.Rescheduled)
-			}
-			return nil
-		}),
-	}
 	tasks := command.Heading("tasks", "See, cancel and run the tasks that agents scheduled",
 		a.tasksList(), cancel, a.tasksPreview(), a.tasksDispatch())
-	return []*cobra.Command{tasks, timezone}
+	return []*cobra.Command{tasks, a.timezoneCommand()}
 }
 
 func (a *app) tasksList() *cobra.Command {

@@ -426,7 +426,9 @@ func (*RemoveTaskResponse) Descriptor() ([]byte, []int) {
 type TimezoneRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An IANA zone to set, or empty to only ask.
-	Zone          string `protobuf:"bytes,1,opt,name=zone,proto3" json:"zone,omitempty"`
+	Zone string `protobuf:"bytes,1,opt,name=zone,proto3" json:"zone,omitempty"`
+	// Whether this is about the home zone, whose days and evenings the workflows keep.
+	Home          bool `protobuf:"varint,2,opt,name=home,proto3" json:"home,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -468,9 +470,16 @@ func (x *TimezoneRequest) GetZone() string {
 	return ""
 }
 
+func (x *TimezoneRequest) GetHome() bool {
+	if x != nil {
+		return x.Home
+	}
+	return false
+}
+
 type TimezoneResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The owner's zone, which is the host's until one is set.
+	// The owner's zone, which is the host's until one is set. The home zone is empty until then.
 	Zone string `protobuf:"bytes,1,opt,name=zone,proto3" json:"zone,omitempty"`
 	// How many local tasks got a new due time.
 	Rescheduled   int32 `protobuf:"varint,2,opt,name=rescheduled,proto3" json:"rescheduled,omitempty"`
@@ -988,9 +997,10 @@ const file_authority_v1_dispatch_proto_rawDesc = "" +
 	"\x05tasks\x18\x01 \x03(\v2\x12.authority.v1.TaskR\x05tasks\",\n" +
 	"\x11RemoveTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\"\x14\n" +
-	"\x12RemoveTaskResponse\"%\n" +
+	"\x12RemoveTaskResponse\"9\n" +
 	"\x0fTimezoneRequest\x12\x12\n" +
-	"\x04zone\x18\x01 \x01(\tR\x04zone\"H\n" +
+	"\x04zone\x18\x01 \x01(\tR\x04zone\x12\x12\n" +
+	"\x04home\x18\x02 \x01(\bR\x04home\"H\n" +
 	"\x10TimezoneResponse\x12\x12\n" +
 	"\x04zone\x18\x01 \x01(\tR\x04zone\x12 \n" +
 	"\vrescheduled\x18\x02 \x01(\x05R\vrescheduled\"Q\n" +

@@ -78,7 +78,7 @@ func (p *Policy) readMembers(members map[string]jsondoc.Node) {
 		p.LowBatteryPercent = &percent
 	}
 	if node := members["charge_automation"]; p.Version == 3 && !node.IsNull() {
-		p.checkEnrollment(node)
+		p.Enrollment = p.parseEnrollment(node)
 	}
 }
 

@@ -23,6 +23,7 @@ type Policy struct {
 	Vehicles          []Vehicle
 	DefaultVehicle    *string
 	LowBatteryPercent *int
+	Enrollment        *Enrollment // nil if there is none
 }
 
 // Vehicle is a vehicle as chats know it.
