@@ -82,7 +82,7 @@ func (s adminService) SetGroup(_ context.Context, request *pb.SetGroupRequest) (
 }
 
 func (s adminService) RemoveGroup(_ context.Context, request *pb.RemoveGroupRequest) (*pb.RemoveGroupResponse, error) {
-	err := s.core.Groups.Remove(request.GetFolder())
+	err := s.core.Groups.Remove(append(request.GetOtherFolders(), request.GetFolder())...)
 	if errors.Is(err, group.ErrFilesLeft) {
 		return &pb.RemoveGroupResponse{FilesFault: textOf(err)}, nil
 	}

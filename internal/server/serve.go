@@ -37,6 +37,9 @@ const (
 // It returns when every started effect has finished and been answered.
 func (a *Authority) Serve(ctx context.Context, ready func()) error {
 	config := a.core.Settings
+	if err := a.core.Stores.VerifyIPC(); err != nil {
+		return err
+	}
 	listening, err := openSockets(a.core.Stores, config)
 	if err != nil {
 		return err
@@ -143,9 +146,12 @@ func (a *Authority) monitor(ctx context.Context, keepListening func() error) err
 		} else if failures == maxListenFailures {
 			return fmt.Errorf("the sockets are lost and cannot be made again: %w", err)
 		}
-		if _, err := a.core.Stores.IPC().Attached(); err != nil && a.core.Stores.OpenIPC(a.core.Settings.IPCDir) == nil {
+		if err := a.core.Stores.VerifyIPC(); err != nil && a.core.Stores.OpenIPC(a.core.Settings.IPCDir) == nil {
 			a.core.Logger.Warn("the IPC directory was lost, and is made anew", "error", err)
 			a.tidy()
+		}
+		for _, folder := range a.core.Groups.RestoreDirectories() {
+			a.core.Logger.Warn("a group's directories were missing, and are made anew", "group", folder)
 		}
 		_, _ = a.core.Rules.RemoveExpired() // they no longer hold, whether or not this succeeds
 		_ = a.core.DB.StoreRevocations()    // the reserve keeps them until there is room

@@ -39,6 +39,7 @@ type Dir struct {
 	conn   syscall.RawConn
 	path   string
 	opened Info
+	fault  error // why it could not be opened
 }
 
 // Open holds the directory at a path that the owner chose.
@@ -73,6 +74,9 @@ func Ensure(path string) (*Dir, error) {
 	defer parent.Close()
 	return parent.EnsureDir(filepath.Base(path), 0o700)
 }
+
+// Unopened stands for a directory that could not be opened. Every use fails with fault.
+func Unopened(path string, fault error) *Dir { return &Dir{path: path, fault: fault} }
 
 // syncName finishes the work of an Ensure that made d and then died or failed.
 // Only the deepest directory of a path can have been left so.
@@ -172,6 +176,9 @@ func (d *Dir) Lstat(name string) (info Info, err error) {
 
 // Attached checks that the directory's path still leads to it, and describes it.
 func (d *Dir) Attached() (Info, error) {
+	if d.fault != nil {
+		return Info{}, d.fault
+	}
 	info, err := lstatat(unix.AT_FDCWD, d.path)
 	// check: directory-still-attached
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || err == nil && info.ID != d.opened.ID {
@@ -285,6 +292,9 @@ func (d *Dir) at(op, name string, use func(dirfd int) error) error {
 }
 
 func (d *Dir) control(use func(fd int) error) (err error) {
+	if d.fault != nil {
+		return d.fault
+	}
 	if closed := d.conn.Control(func(fd uintptr) { err = use(int(fd)) }); closed != nil {
 		return fs.ErrClosed
 	}

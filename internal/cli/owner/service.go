@@ -38,7 +38,7 @@ func (a *app) initCommand() *cobra.Command {
 			}
 			c, err := core.Open(a.served(), core.Changing)
 			if err == nil {
-				err = errors.Join(c.Log.Sync(), c.Close())
+				err = errors.Join(c.Stores.VerifyIPC(), c.Log.Sync(), c.Close())
 			}
 			// Whoever holds the lock has initialised the directory.
 			if err != nil && !errors.Is(err, heldfs.ErrLocked) {
@@ -53,7 +53,7 @@ func (a *app) initCommand() *cobra.Command {
 }
 
 func (a *app) acceptLoss(cmd *cobra.Command) error {
-	// Opening would make the store anew and only then fail to lock, with no pause stored.
+	// Opening would make the store anew under the service, and only then fail to lock.
 	if core.IsServing(a.DataDir) {
 		return errors.New("stop the authority before accepting a loss")
 	}
@@ -61,7 +61,11 @@ func (a *app) acceptLoss(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(c.Pause.Set(true), c.Groups.Tidy(), c.Close()); err != nil {
+	err = c.Pause.Set(true)
+	if err == nil {
+		err = c.Stores.FinishAcceptingLoss()
+	}
+	if err := errors.Join(err, c.Groups.Tidy(), c.Close()); err != nil {
 		return err
 	}
 	command.Printf(cmd, "%s is ready, and paused. Check authority group list and authority policy check, "+

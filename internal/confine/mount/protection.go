@@ -43,6 +43,10 @@ func (p Planner) Remember() error {
 
 // findProtected fills in the host's mount table and the protected paths.
 func (d *draft) findProtected() error {
+	// An unusable IPC root must not be remembered, or no removal could ever finish.
+	if err := d.Core.Stores.VerifyIPC(); err != nil {
+		return err
+	}
 	paths, err := protected.Remember(d.Core.DB, d.Core.Settings)
 	if err != nil {
 		return err

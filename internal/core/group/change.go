@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
@@ -70,32 +71,44 @@ func (r *Registry) Update(folder string, edit func(*Group)) (*Group, error) {
 // Each start tries again, and no chat gets the folder until one has succeeded.
 var ErrFilesLeft = errors.New("its files are not set aside yet")
 
-// Remove ends a registration, and its rules and tasks with it. It then sets the
-// group's files aside.
-func (r *Registry) Remove(folder string) error {
+// Remove ends the registration of each folder, and its rules and tasks with it,
+// all in one commit. It then sets the groups' files aside.
+func (r *Registry) Remove(folders ...string) error {
 	r.changing.Lock()
 	defer r.changing.Unlock()
-	g, err := r.Find(folder)
-	if err != nil {
-		return err
+	var changes []Change
+	for _, folder := range slices.Compact(slices.Sorted(slices.Values(folders))) {
+		g, err := r.Find(folder)
+		if err != nil {
+			return err
+		}
+		changes = append(changes, Change{Before: g})
 	}
-	if err := r.revoke(state.RemoveGroup, Change{Before: g}); err != nil {
+	if err := r.revoke(state.RemoveGroup, changes...); err != nil {
 		return err
 	}
 	// Without this wait, the next chat's first file could be dated before the removal.
 	time.Sleep(fileClockTick)
-	if err := r.setAside(folder); err != nil {
-		return fmt.Errorf("%w: %w", ErrFilesLeft, err)
+	var faults error
+	for _, change := range changes {
+		faults = errors.Join(faults, r.setAside(change.Before.Folder))
+	}
+	if faults != nil {
+		return fmt.Errorf("%w: %w", ErrFilesLeft, faults)
 	}
 	return nil
 }
 
-// revoke puts a change in force, and only then stores it.
-func (r *Registry) revoke(kind state.RevocationKind, change Change) error {
-	r.index(change) // check: revocation-holds-at-once
-	g := cmp.Or(change.After, change.Before)
-	err := r.db.Revoke(state.Revocation{Kind: kind, Target: int64(g.ID), Value: g.Tier.String(), Event: change.event()})
-	return errors.Join(err, r.notify(change))
+// revoke puts changes in force, and only then stores them.
+func (r *Registry) revoke(kind state.RevocationKind, changes ...Change) error {
+	r.index(changes...) // check: revocation-holds-at-once
+	revocations := make([]state.Revocation, len(changes))
+	for i, change := range changes {
+		g := cmp.Or(change.After, change.Before)
+		revocations[i] = state.Revocation{Kind: kind, Target: int64(g.ID), Value: g.Tier.String(), Event: change.event()}
+	}
+	err := r.db.Revoke(revocations...)
+	return errors.Join(err, r.notify(changes...))
 }
 
 func (c Change) event() audit.Event {

@@ -15,6 +15,10 @@ import (
 // RemovedDir keeps what removed groups left, in the IPC root and among the workspaces.
 const RemovedDir = ".removed"
 
+// rootSettleTime is how long the IPC root must be unchanged before anything is
+// put back into it, so that an owner who is deleting all of it can finish.
+const rootSettleTime = 250 * time.Millisecond
+
 // MakeDirectories makes those of the group's directories that are missing.
 func (r *Registry) MakeDirectories(g *Group) error {
 	return refusal.Storage.Wrap(errors.Join(r.makeIPCDirectory(g), makeTree(r.stores.Workspaces, g.Folder)))
@@ -41,6 +45,9 @@ func makeTree(root *heldfs.Dir, name string, children ...string) error {
 
 // prepareFolders gives each new group an IPC directory that no earlier group used.
 func (r *Registry) prepareFolders(changes []Change) error {
+	if err := r.stores.VerifyIPC(); err != nil {
+		return err
+	}
 	// A removal must find this IPC root, whatever settings it then runs with.
 	if _, err := protected.Remember(r.db, r.config); err != nil {
 		return err
@@ -89,10 +96,51 @@ func (r *Registry) Tidy() error {
 	}
 	var changes []Change
 	for _, g := range r.All() {
-		err = errors.Join(err, r.MakeDirectories(g))
+		if unmade := r.MakeDirectories(g); unmade != nil {
+			err, r.incomplete[g.Folder] = errors.Join(err, unmade), true
+		}
 		changes = append(changes, Change{Before: g, After: g})
 	}
 	return errors.Join(err, r.notify(changes...))
+}
+
+// RestoreDirectories makes anew the IPC directory of each group that lost it, and
+// tries again what it or Tidy could not make. It returns the folders that are whole
+// again. While all are whole and the IPC root is unchanged, it costs one stat.
+func (r *Registry) RestoreDirectories() (restored []string) {
+	if !r.changing.TryLock() {
+		return nil // the caller has more to watch, and comes back
+	}
+	defer r.changing.Unlock()
+	r.findMissing()
+	var changes []Change
+	for folder := range r.incomplete {
+		if g := r.ByFolder(folder); g != nil {
+			if r.MakeDirectories(g) != nil {
+				continue
+			}
+			restored, changes = append(restored, folder), append(changes, Change{Before: g, After: g})
+		}
+		delete(r.incomplete, folder)
+	}
+	if len(changes) > 0 {
+		_ = r.notify(changes...) // nobody waits for an answer
+	}
+	return restored
+}
+
+// findMissing notes the groups that have no IPC directory, if the root has changed.
+func (r *Registry) findMissing() {
+	root, err := r.stores.IPC().Attached()
+	if err != nil || root == r.checkedRoot || time.Since(root.Changed).Abs() < rootSettleTime {
+		return
+	}
+	r.checkedRoot = root
+	for _, g := range r.All() {
+		if _, err := r.stores.IPC().Lstat(g.Folder); err != nil {
+			r.incomplete[g.Folder] = true
+		}
+	}
 }
 
 // setAside moves a folder out of every IPC root that was ever used, and then

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -22,6 +23,10 @@ type Registry struct {
 
 	changing  sync.Mutex // held for the whole of a change
 	observers []func([]Change) error
+	// incomplete has the folders that lack a directory, and checkedRoot is the
+	// IPC root as it was when they were last looked for. changing guards both.
+	incomplete  map[string]bool
+	checkedRoot heldfs.Info
 
 	mu       sync.RWMutex
 	byFolder map[string]*Group // by folderKey
@@ -37,7 +42,10 @@ func folderKey(folder string) string { return strings.ToLower(folder) }
 
 // Open loads the groups.
 func Open(config *settings.Settings, stores *state.Stores, db *state.DB) (*Registry, error) {
-	r := &Registry{config: config, stores: stores, db: db, byFolder: map[string]*Group{}, byJID: map[string]*Group{}}
+	r := &Registry{
+		config: config, stores: stores, db: db,
+		incomplete: map[string]bool{}, byFolder: map[string]*Group{}, byJID: map[string]*Group{},
+	}
 	return r, db.Read(func(tx *state.Tx) error {
 		return eachGroup(tx, func(g *Group) { r.index(Change{After: g}) }, "")
 	})

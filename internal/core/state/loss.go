@@ -17,6 +17,18 @@ var ErrLost = errors.New("is missing or empty, though this data directory has be
 const LossAdvice = "put it back, or restore it from a backup; " +
 	"if it is gone for good, run authority init --accept-loss"
 
+// acceptingLossFile is in the authority's store from before a lost store is
+// made anew until the pause that goes with that is stored.
+const acceptingLossFile = "accepting-loss"
+
+// FinishAcceptingLoss lets the stores be opened again. Store the pause first.
+func (s *Stores) FinishAcceptingLoss() error {
+	if err := s.Authority.Remove(acceptingLossFile); err != nil {
+		return err
+	}
+	return s.Authority.Sync()
+}
+
 // checkForLoss looks, before anything is made, for what a used data directory
 // must hold. It reports whether there must be a database with a schema.
 func checkForLoss(data *heldfs.Dir) (expectsDatabase bool, err error) {
@@ -27,6 +39,9 @@ func checkForLoss(data *heldfs.Dir) (expectsDatabase bool, err error) {
 	files, err := sizesIn(data, AuthorityDir)
 	if err != nil {
 		return false, err
+	}
+	if _, unfinished := files[acceptingLossFile]; unfinished {
+		return false, errors.New("authority init --accept-loss did not finish; run it again")
 	}
 	hasDatabase := files[DatabaseFile] > 0
 	expectsDatabase = len(workspaces) > 0

@@ -7,7 +7,6 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"os"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -26,6 +25,8 @@ import (
 const (
 	reserveFile  = "reserve"
 	reserveBytes = 256 << 10
+	// maxReserveBytes is how far the reserve may grow while the disk has room.
+	maxReserveBytes = 16 << 20
 	// serialSetting is the serial of the last revocation that the database has.
 	serialSetting = "revocation_serial"
 )
@@ -54,7 +55,6 @@ type reserved struct {
 	Revocation
 	Serial int64     `json:"serial"`
 	Time   time.Time `json:"time"`
-	logged bool
 }
 
 func (r *reserved) apply(tx *Tx) (err error) {
@@ -79,6 +79,7 @@ func (r *reserved) apply(tx *Tx) (err error) {
 // reserve is the revocations that the database does not have yet.
 type reserve struct {
 	pending []*reserved
+	logged  int   // how many of them the event log has
 	serial  int64 // the highest that was given out
 	end     int64 // of the pending lines in the file
 }
@@ -92,17 +93,20 @@ func (r *reserve) apply(tx *Tx) error {
 	return tx.SetSetting(serialSetting, strconv.FormatInt(r.serial, 10))
 }
 
-// Revoke puts the revocation in force for every later Read and Write. An error
-// means that it could be stored nowhere, and may end with this process.
-func (db *DB) Revoke(revocation Revocation) error {
+// Revoke puts the revocations in force for every later Read and Write. An error
+// means that they could be stored nowhere, and may end with this process.
+func (db *DB) Revoke(revocations ...Revocation) error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	revocation.Event.By, revocation.Event.Effect = audit.ByOwner, true
-	db.reserve.serial++
-	entry := &reserved{Revocation: revocation, Serial: db.reserve.serial, Time: time.Now()}
-	db.reserve.pending = append(db.reserve.pending, entry)
+	var entries []*reserved
+	for _, revocation := range revocations {
+		revocation.Event.By, revocation.Event.Effect = audit.ByOwner, true
+		db.reserve.serial++
+		entries = append(entries, &reserved{Revocation: revocation, Serial: db.reserve.serial, Time: time.Now()})
+	}
+	db.reserve.pending = append(db.reserve.pending, entries...)
 
-	reserveErr := db.appendToReserve(entry) // check: revocation-kept-in-reserve
+	reserveErr := db.appendToReserve(entries) // check: revocation-kept-in-reserve
 	err := db.storeRevocations()
 	if err != nil && reserveErr != nil {
 		return refusal.Uncertain.Errorf("it is in force, but perhaps only until the authority stops: %w", err)
@@ -110,60 +114,79 @@ func (db *DB) Revoke(revocation Revocation) error {
 	return nil
 }
 
-// StoreRevocations moves the pending revocations to the event log and the
-// database, if there are any and there is room.
+// StoreRevocations moves any pending revocations to the event log and the
+// database, and allocates the reserve if it is not whole. Both need room.
 func (db *DB) StoreRevocations() error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	return db.storeRevocations()
+	return errors.Join(db.storeRevocations(), db.allocateReserve())
+}
+
+// allocateReserve brings the reserve to its full size, and keeps what it holds.
+func (db *DB) allocateReserve() error {
+	if info, err := db.dir.Lstat(reserveFile); err == nil && info.Size >= reserveBytes {
+		return nil
+	}
+	saved, _, err := db.dir.Read(reserveFile, heldfs.Rule{Private: true, MaxBytes: reserveBytes})
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return db.dir.Replace(reserveFile, append(saved, bytes.Repeat([]byte(" "), reserveBytes-len(saved))...))
 }
 
 func (db *DB) storeRevocations() error {
 	if len(db.reserve.pending) == 0 {
 		return nil
 	}
-	for _, entry := range db.reserve.pending {
-		if entry.logged || db.readOnly {
-			continue
-		}
+	var events []audit.Event
+	for _, entry := range db.reserve.pending[db.reserve.logged:] {
 		event := entry.Event
 		if time.Since(entry.Time) > time.Second {
 			event.Reason = "in force since " + entry.Time.UTC().Format(time.RFC3339)
 		}
-		if err := db.log.Intend(event); err != nil {
+		events = append(events, event)
+	}
+	if len(events) > 0 && !db.readOnly {
+		if err := db.log.Intend(events...); err != nil {
 			return err
 		}
-		entry.logged = true
+		db.reserve.logged = len(db.reserve.pending)
 	}
 	if err := db.transact(true, db.reserve.apply); err != nil {
 		return err
 	}
-	db.reserve.pending, db.reserve.end = nil, 0
+	db.reserve = reserve{serial: db.reserve.serial}
 	return nil
 }
 
 func checksum(line []byte) []byte { return fmt.Appendf(nil, "%08x ", crc32.ChecksumIEEE(line)) }
 
-func (db *DB) appendToReserve(entry *reserved) error {
-	encoded, err := json.Marshal(entry)
-	if err != nil {
-		return err
+func (db *DB) appendToReserve(entries []*reserved) error {
+	var lines []byte
+	for _, entry := range entries {
+		encoded, err := json.Marshal(entry)
+		if err != nil {
+			return err
+		}
+		lines = fmt.Appendf(lines, "%s%s\n", checksum(encoded), encoded)
+	}
+	if db.reserve.end+int64(len(lines)) > maxReserveBytes {
+		return heldfs.ErrTooLarge
 	}
 	file, _, err := db.dir.OpenFile(reserveFile, os.O_WRONLY, privateFile)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	line := slices.Concat(checksum(encoded), encoded, []byte("\n"))
-	_, err = file.WriteAt(line, db.reserve.end)
+	_, err = file.WriteAt(lines, db.reserve.end)
 	if errors.Is(err, syscall.ENOSPC) && file.Truncate(db.reserve.end) == nil {
 		// A copy-on-write file system needs free space even to overwrite.
-		_, err = file.WriteAt(line, db.reserve.end)
+		_, err = file.WriteAt(lines, db.reserve.end)
 	}
 	if err != nil {
 		return err
 	}
-	db.reserve.end += int64(len(line))
+	db.reserve.end += int64(len(lines))
 	return file.Sync() // check: sync-reserve
 }
 
@@ -175,7 +198,7 @@ func (db *DB) loadReserve() error {
 		return err
 	}
 	db.reserve.serial, _ = strconv.ParseInt(stored, 10, 64) // zero before the first
-	saved, _, err := db.dir.Read(reserveFile, heldfs.Rule{Private: true, MaxBytes: 64 * reserveBytes})
+	saved, _, err := db.dir.Read(reserveFile, heldfs.Rule{Private: true, MaxBytes: maxReserveBytes})
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -190,9 +213,6 @@ func (db *DB) loadReserve() error {
 			db.reserve = reserve{pending: append(db.reserve.pending, entry), serial: entry.Serial, end: end}
 		}
 	}
-	// Neither step can succeed on a full disk, which must not keep the owner out.
-	if db.storeRevocations() == nil && len(saved) < reserveBytes && !db.readOnly {
-		_ = db.dir.Replace(reserveFile, bytes.Repeat([]byte(" "), reserveBytes))
-	}
+	_ = db.StoreRevocations() // this fails on a full disk, which must not keep the owner out
 	return nil
 }

@@ -34,7 +34,7 @@ type Stores struct {
 
 // OpenStores makes what was never provisioned and refuses what is unsafe. It
 // repairs nothing: a loosened store may already have been read or changed. It
-// makes a lost store anew only with acceptLoss.
+// makes a lost store anew only with acceptLoss; call FinishAcceptingLoss then.
 func OpenStores(config *settings.Settings, acceptLoss bool) (*Stores, error) {
 	s := &Stores{}
 	if err := s.open(config, acceptLoss); err != nil {
@@ -62,6 +62,12 @@ func (s *Stores) open(config *settings.Settings, acceptLoss bool) (err error) {
 	if err = s.Verify(); err != nil {
 		return err
 	}
+	// A store that was just made anew is empty, and so still counts as lost until this file exists.
+	if acceptLoss {
+		if err = s.Authority.Replace(acceptingLossFile, nil); err != nil {
+			return err
+		}
+	}
 	// The mask must be born with its mode: a crash before a chmod would leave
 	// one that every later start refuses.
 	umask := syscall.Umask(0o022)
@@ -73,15 +79,24 @@ func (s *Stores) open(config *settings.Settings, acceptLoss bool) (err error) {
 	if s.Workspaces, err = s.Data.EnsureDir(WorkspacesDir, 0o700); err != nil {
 		return err
 	}
-	if err = s.OpenIPC(config.IPCDir); err != nil {
+	root, err := heldfs.Ensure(config.IPCDir)
+	if err != nil { // a revocation must be stored all the same
+		s.ipc.Store(heldfs.Unopened(config.IPCDir, fmt.Errorf("the IPC directory %s is unusable: %w", config.IPCDir, err)))
+	} else if err = s.holdIPC(root); err != nil {
 		return err
 	}
 	// An earlier start may have made these and died before it synced them.
 	return errors.Join(s.VerifyMask(), s.Data.Sync(), s.Tessie.Sync()) // check: sync-store-names, sync-mask-name
 }
 
-// IPC is the root of the groups' directories.
+// IPC is the root of the groups' directories. It may be unusable; see VerifyIPC.
 func (s *Stores) IPC() *heldfs.Dir { return s.ipc.Load() }
+
+// VerifyIPC checks that the IPC root was opened and is still in place.
+func (s *Stores) VerifyIPC() error {
+	_, err := s.IPC().Attached()
+	return refusal.Storage.Wrap(err)
+}
 
 // OpenIPC holds the directory at path as the IPC root, making it if need be.
 // Unlike a store it holds nothing that cannot be made again.
@@ -90,6 +105,10 @@ func (s *Stores) OpenIPC(path string) error {
 	if err != nil {
 		return err
 	}
+	return s.holdIPC(root)
+}
+
+func (s *Stores) holdIPC(root *heldfs.Dir) error {
 	for _, private := range []*heldfs.Dir{s.Tessie, s.Authority, s.Workspaces} {
 		if hostpath.Within(private.Path(), root.Path()) || hostpath.Within(root.Path(), private.Path()) {
 			root.Close()

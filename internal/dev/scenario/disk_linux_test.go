@@ -81,12 +81,17 @@ func TestRevocationsHoldOnAFullDisk(t *testing.T) {
 	}
 }
 
-func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
-	h := newHost(t, func(h *testbed.Host) {
+// newHostOnSmallDisk needs a namespace in which the test may mount.
+func newHostOnSmallDisk(t *testing.T) *host {
+	return newHost(t, func(h *testbed.Host) {
 		expect.OK(t, os.Mkdir(h.DataDir, 0o700))
 		expect.OK(t, syscall.Mount("tmpfs", h.DataDir, "tmpfs", 0, "size=4m,nr_inodes=200,mode=700"))
 		t.Cleanup(func() { _ = syscall.Unmount(h.DataDir, syscall.MNT_DETACH) })
 	})
+}
+
+func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
+	h := newHostOnSmallDisk(t)
 	service := h.start()
 	h.AddGroup("demoted", "trusted")
 	h.AddGroup("removed", "trusted")
@@ -149,4 +154,27 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 	h.Serve()
 	expect.OK(t, h.control(ipc.NewID(), "unlock"), h.schedule("demoted", "later", "x"))
 	h.Run("log", "verify")
+}
+
+func TestALostReserveIsAllocatedAgain(t *testing.T) {
+	t.Parallel()
+	for name, running := range map[string]bool{"by_the_service": true, "by_a_command_that_only_reads": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			inNamespace(t, asMounter, func() {
+				h := newHostOnSmallDisk(t)
+				service, reserve := h.start(), h.data("authority", "reserve")
+				if !running {
+					expect.Equal(t, service.Stop(), 0)
+				}
+				expect.OK(t, os.Remove(reserve))
+				h.Run("group", "list")
+				testbed.Eventually(t, "there is a reserve", func() bool { return exists(reserve) })
+				takeBlocks(h.data("workspaces", family))
+				h.Run("pause")
+				service.Kill()
+				expect.Equal(t, h.isPaused(), true)
+			})
+		})
+	}
 }

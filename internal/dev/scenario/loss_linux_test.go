@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -120,4 +121,28 @@ func TestADeletedJournalFileAllowsNoSecondPost(t *testing.T) {
 	h.expectRefused(h.control(id, "unlock"), refusal.Uncertain)
 	expect.Equal(t, h.sim.Posts(), 1)
 	expect.Says(t, h.Run("journal", "list"), "unlock", "unreadable")
+}
+
+func TestAnUnfinishedAcceptanceOfALossLetsNothingStart(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	expect.Equal(t, h.start().Stop(), 0)
+	expect.OK(t, h.moveAway("tessie-authority"))
+	// With the lock taken, the command ends after it has made the store and before it has paused.
+	store, err := heldfs.Open(h.data("authority"))
+	expect.OK(t, err)
+	defer store.Close()
+	lock, err := store.Lock("lock")
+	expect.OK(t, err)
+	expect.Says(t, h.Try("init", "--accept-loss").Stderr, "another authority is using")
+	expect.OK(t, lock.Close())
+
+	for _, name := range []string{"serve", "init", "resume"} {
+		command := h.Start(h.Command("authority", name))
+		expect.Equal(t, h.awaitExit(command), 1)
+		expect.Says(t, command.Output(), "init --accept-loss did not finish")
+	}
+	h.Run("init", "--accept-loss")
+	h.Serve()
+	h.expectRefused(h.echo(ipc.NewID()), refusal.Paused)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -174,4 +175,34 @@ func TestAShellWithoutTheServicesSettings(t *testing.T) {
 		h.inBareShell("group", "remove", family)
 		h.expectNextChatInheritsNothing(left)
 	})
+}
+
+func TestRevocationsAreStoredWhileTheIPCRootIsUnusable(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	service := h.start()
+	h.AddGroup("demoted", "trusted")
+	rule, left := h.grantEcho(), h.leaveFiles()
+	expect.Equal(t, service.Stop(), 0)
+	expect.OK(t, os.Rename(h.IPCDir, h.IPCDir+".away"), os.WriteFile(h.IPCDir, nil, 0o600))
+
+	h.Run("pause")
+	h.Run("rules", "revoke", rule)
+	h.Run("group", "set", "demoted", "--tier", "untrusted")
+	expect.Says(t, h.Run("group", "remove", family), "not set aside")
+	for _, line := range []string{
+		"serve", "init", "doctor", "group add next --jid next@chat.test --tier main", "mounts demoted",
+	} {
+		command := h.Start(h.Command("authority", strings.Fields(line)...))
+		expect.Equal(t, h.awaitExit(command), 1)
+		expect.Says(t, command.Output(), "the IPC directory "+h.IPCDir+" is unusable")
+	}
+
+	expect.OK(t, os.Remove(h.IPCDir), os.Rename(h.IPCDir+".away", h.IPCDir))
+	h.Serve()
+	expect.Equal(t, h.isPaused(), true)
+	expect.Equal(t, h.tiers(), map[string]string{"demoted": "untrusted"})
+	expect.Equal(t, exists(filepath.Join(h.IPCDir, "demoted", ipc.TaskSnapshot)), false)
+	expect.Equal(t, slices.ContainsFunc(left, exists), false)
+	expect.Equal(t, len(h.effects(audit.KindRule, "revoke")), 1)
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
@@ -89,6 +91,45 @@ func TestTheIPCRootIsMadeAgain(t *testing.T) {
 			expect.Says(t, h.container(family).run("ipc-bridge agent vehicles; ipc-bridge agent tasks list"), "Red", "kept")
 		})
 	}
+}
+
+// awaitDirectoryAgain waits for family's snapshot, which is written last, and then uses the directory.
+func (h *host) awaitDirectoryAgain() {
+	h.t.Helper()
+	testbed.Eventually(h.t, "the directory is made anew", func() bool {
+		return exists(filepath.Join(h.IPCDir, family, ipc.TaskSnapshot))
+	})
+	h.expectFilesAnswered()
+}
+
+func TestOneGroupsIPCDirectoryIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.start()
+	h.Bridge()
+	h.expectFilesAnswered()
+	expect.OK(t, os.RemoveAll(filepath.Join(h.IPCDir, family)))
+	h.awaitDirectoryAgain()
+}
+
+func TestADirectoryThatCouldNotBeMadeInANewIPCRootIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	service := h.start()
+	// The obstacle lies inside the group's directory, so its removal does not change the root.
+	obstacle := filepath.Join(family, ipc.TasksDir)
+	next := h.IPCDir + ".next"
+	expect.OK(t, os.MkdirAll(filepath.Join(next, family), 0o700), os.WriteFile(filepath.Join(next, obstacle), nil, 0o600))
+	expect.OK(t, unix.Renameat2(unix.AT_FDCWD, next, unix.AT_FDCWD, h.IPCDir, unix.RENAME_EXCHANGE))
+	testbed.Eventually(t, "the first attempt fails", func() bool {
+		return strings.Contains(service.Output(), "a group's directory is unusable")
+	})
+	expect.OK(t, os.Remove(filepath.Join(h.IPCDir, obstacle)))
+	testbed.Eventually(t, "the next succeeds", func() bool {
+		return strings.Contains(service.Output(), "a group's directories were missing")
+	})
+	h.Bridge()
+	h.awaitDirectoryAgain()
 }
 
 func TestAHangUpIsACleanStop(t *testing.T) {

@@ -490,8 +490,10 @@ func (x *SetGroupResponse) GetGroup() *Group {
 }
 
 type RemoveGroupRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Folder        string                 `protobuf:"bytes,1,opt,name=folder,proto3" json:"folder,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Folder string                 `protobuf:"bytes,1,opt,name=folder,proto3" json:"folder,omitempty"`
+	// More groups to remove in the same commit. If any is not registered, none is removed.
+	OtherFolders  []string `protobuf:"bytes,2,rep,name=other_folders,json=otherFolders,proto3" json:"other_folders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -531,6 +533,13 @@ func (x *RemoveGroupRequest) GetFolder() string {
 		return x.Folder
 	}
 	return ""
+}
+
+func (x *RemoveGroupRequest) GetOtherFolders() []string {
+	if x != nil {
+		return x.OtherFolders
+	}
+	return nil
 }
 
 type RemoveGroupResponse struct {
@@ -845,9 +854,10 @@ const file_authority_v1_group_proto_rawDesc = "" +
 	"\x16_container_config_jsonB\x13\n" +
 	"\x11_requires_trigger\"=\n" +
 	"\x10SetGroupResponse\x12)\n" +
-	"\x05group\x18\x01 \x01(\v2\x13.authority.v1.GroupR\x05group\",\n" +
+	"\x05group\x18\x01 \x01(\v2\x13.authority.v1.GroupR\x05group\"Q\n" +
 	"\x12RemoveGroupRequest\x12\x16\n" +
-	"\x06folder\x18\x01 \x01(\tR\x06folder\"6\n" +
+	"\x06folder\x18\x01 \x01(\tR\x06folder\x12#\n" +
+	"\rother_folders\x18\x02 \x03(\tR\fotherFolders\"6\n" +
 	"\x13RemoveGroupResponse\x12\x1f\n" +
 	"\vfiles_fault\x18\x01 \x01(\tR\n" +
 	"filesFault\"Q\n" +
