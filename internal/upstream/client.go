@@ -1,6 +1,7 @@
-// Package upstream sends HTTPS requests to a provider through a OneCLI gateway,
-// which adds the provider's key on the way. It follows no redirect and writes a
-// POST at most once.
+// Package upstream sends HTTPS requests to a provider by one of two routes:
+// through a OneCLI gateway, which adds the provider's key on the way, or
+// directly, with a stored secret. Neither falls back to the other. It follows no
+// redirect and writes a POST at most once.
 //
 // Requests go over an http.ClientConn, because http.Transport may resend by
 // itself and offers no moment between having a connection and writing to it.
@@ -14,6 +15,7 @@ import (
 	"errors"
 	"io"
 	"log"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -21,9 +23,6 @@ import (
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
-
-// Tessie is the host of Tessie's API.
-const Tessie = "api.tessie.com"
 
 const (
 	// MaxBodyBytes bounds the answer to a GET.
@@ -33,7 +32,7 @@ const (
 	MaxPostAnswerBytes = 1 << 20
 	maxHeaderBytes     = 64 << 10
 
-	// OneCLI sets no upstream timeout, so these apply even under a longer context.
+	// Nothing else on the way sets a timeout, so these apply even under a longer context.
 	// A read's two GETs end before its client's 75 s do, and a POST outlasts the
 	// 90 s after which Tessie stops waking a car.
 	getTimeout  = 35 * time.Second
@@ -61,16 +60,23 @@ type Response struct {
 
 // Client reaches one host and no other. It is safe for concurrent use.
 type Client struct {
-	host    string
-	gateway settings.OneCLI
-	pool    pool
+	provider Provider
+	pool     pool
 }
 
-// New does no I/O. Settings that are missing or wrong make each call refuse.
-func New(host string, gateway settings.OneCLI) *Client {
-	c := &Client{host: host, gateway: gateway}
-	c.pool.findRoute = c.findOneCLIRoute
-	return c
+// New returns a client on the route that the owner chose. It does no I/O.
+// Settings that are missing or wrong make each call refuse.
+func New(provider Provider, config *settings.Settings) *Client {
+	if config.Route == settings.RouteDirect { // check: route-is-the-owners-choice
+		return NewDirect(provider, config.Direct)
+	}
+	provider.Credential = nil // check: gateway-gets-no-stored-secret
+	return &Client{provider: provider, pool: pool{way: oneCLI{host: provider.Host, config: config.OneCLI}}}
+}
+
+// NewDirect is New for a provider that is on the direct route whatever the owner chose.
+func NewDirect(provider Provider, config settings.Direct) *Client {
+	return &Client{provider: provider, pool: pool{way: direct{host: provider.Host, config: config}}}
 }
 
 // Close drops the idle connections. A request under way runs to its end.
@@ -82,13 +88,23 @@ func (c *Client) Close() { c.pool.close() }
 //
 // An error is refusal.Gateway, or refusal.ReplyTooLarge past MaxBodyBytes.
 func (c *Client) Get(ctx context.Context, target string) (Response, error) {
-	request, err := c.newRequest(http.MethodGet, target, nil)
-	if err != nil {
-		return Response{}, err
-	}
+	return c.read(ctx, http.MethodGet, target, nil)
+}
+
+// Query is Get for a read that the provider takes as a POST with a body. It too
+// may be sent twice, so it must have no effect.
+func (c *Client) Query(ctx context.Context, target string, body []byte) (Response, error) {
+	return c.read(ctx, http.MethodPost, target, body)
+}
+
+func (c *Client) read(ctx context.Context, method, target string, body []byte) (Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
 	for attempt := 1; ; attempt++ {
+		request, err := c.newRequest(ctx, method, target, body)
+		if err != nil {
+			return Response{}, err
+		}
 		conn, err := c.pool.take(ctx, getMaxIdle)
 		if err != nil {
 			return Response{}, refusal.Gateway.Wrap(err)
@@ -111,7 +127,7 @@ func (c *Client) Get(ctx context.Context, target string) (Response, error) {
 // refusal.Uncertain if it may have acted. Ending ctx abandons even a POST that
 // has started, which makes it uncertain.
 func (c *Client) Post(ctx context.Context, target string, body []byte, lastCheck func() error) (Response, error) {
-	request, err := c.newRequest(http.MethodPost, target, body)
+	request, err := c.newRequest(ctx, http.MethodPost, target, body)
 	if err != nil {
 		return Response{}, err
 	}
@@ -127,7 +143,7 @@ func (c *Client) Post(ctx context.Context, target string, body []byte, lastCheck
 	// came about during lastCheck.
 	if ctx.Err() != nil || conn.Err() != nil { // check: no-post-on-dead-tunnel
 		_ = conn.Close()
-		failure := fail(HopConnect, fixRestart, "the tunnel ended before the request was written")
+		failure := fail(HopConnect, c.pool.way.fixLost(), "the connection ended before the request was written")
 		return Response{}, refusal.Gateway.Wrap(failure.because(ctx, nil))
 	}
 	ctx, cancel := context.WithTimeout(ctx, postTimeout)
@@ -139,8 +155,8 @@ func (c *Client) Post(ctx context.Context, target string, body []byte, lastCheck
 	return response, refusal.Gateway.Wrap(err)
 }
 
-// Walk looks the route up afresh, connects, and returns the proxy's address. It
-// sends the provider nothing: a Get after it tries the remaining hops.
+// Walk looks the route up afresh, connects, and returns the address of the proxy,
+// if there is one. It sends the provider nothing: a Get after it tries the remaining hops.
 func (c *Client) Walk(ctx context.Context) (proxyAddr string, err error) {
 	conn, err := c.pool.dialFreshRoute(ctx)
 	if err != nil {
@@ -150,18 +166,32 @@ func (c *Client) Walk(ctx context.Context) (proxyAddr string, err error) {
 	return conn.route.proxyAddr, nil
 }
 
-func (c *Client) newRequest(method, target string, body []byte) (*http.Request, error) {
-	unescaped := func(r rune) bool { return r <= ' ' || r > '~' || r == '#' }
+// newRequest's error is a refusal. It asks for the credential each time, so a
+// new secret needs no restart.
+func (c *Client) newRequest(ctx context.Context, method, target string, body []byte) (*http.Request, error) {
 	isPath := strings.HasPrefix(target, "/") && !strings.HasPrefix(target, "//")
-	request, err := http.NewRequest(method, "https://"+c.host+target, bytes.NewReader(body))
-	if err != nil || !isPath || strings.ContainsFunc(target, unescaped) {
+	request, err := http.NewRequest(method, "https://"+c.provider.Host+target, bytes.NewReader(body))
+	if err != nil || !isPath || !isPrintable(target) || strings.Contains(target, "#") {
 		return nil, refusal.InvalidRequest.Errorf("the target is not an escaped path and query")
 	}
 	request.Header = http.Header{"User-Agent": {"host-authority"}, "Accept": {"application/json"}}
 	if len(body) > 0 {
 		request.Header.Set("Content-Type", "application/json")
 	}
+	maps.Copy(request.Header, c.provider.Header)
+	if c.provider.Credential != nil {
+		header, value, err := c.provider.Credential(ctx)
+		if err != nil {
+			return nil, refusal.Gateway.Wrap(err)
+		}
+		request.Header.Set(header, string(value))
+	}
 	return request, nil
+}
+
+// isPrintable reports whether text is all visible ASCII, with no space.
+func isPrintable(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' })
 }
 
 // send writes request once, and gives conn back to the pool. After a failure at
@@ -173,9 +203,9 @@ func (c *Client) send(ctx context.Context, conn *conn, request *http.Request, ma
 	conn.lastHeard = time.Now()
 	if err != nil {
 		_ = conn.Close()
-		err = fail(HopUpstream, forHost(fixUpstream, c.host), "no whole answer came from %s", c.host).because(ctx, err)
+		err = fail(HopUpstream, c.pool.way.fixLost(), "no whole answer came from %s", c.provider.Host).because(ctx, err)
 	} else {
-		err = oneCLIFailure(c.host, response, header)
+		err = c.pool.way.refusal(response, header)
 	}
 	if err == nil {
 		response.SentAt = sentAt

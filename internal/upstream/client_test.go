@@ -20,42 +20,42 @@ import (
 )
 
 func TestRequestsShareOneRouteAndTunnel(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	r.count("lookups before the first call", r.sim.Lookups(), 0)
-	for range 5 {
-		r.succeeds(r.get())
-	}
-	const body = `{"drives":"900001","tag":"work"}`
-	r.succeeds(r.Post(t.Context(), "/"+simulator.OwnedVIN+"/drives/set_tag", []byte(body), pass))
-	if sent := r.sim.Requests()[5]; sent.Method != "POST" || sent.Body != body || sent.Header.Get("Content-Type") != "application/json" {
-		t.Errorf("Tessie got %+v", sent)
-	}
-	r.count("lookups", r.sim.Lookups(), 1)
-	r.count("tunnels", r.sim.Tunnels(), 1)
-	r.Close()
-	testbed.Eventually(t, "the tunnel closes", func() bool { return r.sim.OpenTunnels() == 0 })
+	onBothRoutes(t, func(t *testing.T, r *rig) {
+		r.count("lookups before the first call", r.sim.Lookups(), 0)
+		for range 5 {
+			r.succeeds(r.get())
+		}
+		const body = `{"drives":"900001","tag":"work"}`
+		r.succeeds(r.Post(t.Context(), "/"+simulator.OwnedVIN+"/drives/set_tag", []byte(body), pass))
+		if sent := r.sim.Requests()[5]; sent.Method != "POST" || sent.Body != body || sent.Header.Get("Content-Type") != "application/json" {
+			t.Errorf("Tessie got %+v", sent)
+		}
+		r.count("lookups", r.sim.Lookups(), map[bool]int{false: 1, true: 0}[r.isDirect()])
+		r.count("tunnels", r.sim.Tunnels(), 1)
+		r.Close()
+		testbed.Eventually(t, "the tunnel closes", func() bool { return r.sim.OpenTunnels() == 0 })
+	})
 }
 
 func TestLastCheckRunsOnAReadyTunnelBeforeTheFirstByte(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	revoked := errors.New("revoked")
-	_, err := r.Post(t.Context(), share, nil, func() error {
-		r.count("tunnels at the check", r.sim.Tunnels(), 1)
-		return revoked
+	onBothRoutes(t, func(t *testing.T, r *rig) {
+		revoked := errors.New("revoked")
+		_, err := r.Post(t.Context(), share, nil, func() error {
+			r.count("tunnels at the check", r.sim.Tunnels(), 1)
+			return revoked
+		})
+		if err != revoked { //nolint:errorlint // it must come back unwrapped
+			t.Errorf("got %v, want the check's own error", err)
+		}
+		var checkedAt, arrivedAt time.Time
+		r.sim.Intercept(func(simulator.Request) *simulator.Fault { arrivedAt = time.Now(); return nil })
+		response, err := r.Post(t.Context(), share, nil, func() error { checkedAt = time.Now(); return nil })
+		r.succeeds(response, err)
+		r.count("POSTs", r.sim.Posts(), 1)
+		if response.SentAt.Before(checkedAt) || response.SentAt.After(arrivedAt) {
+			t.Errorf("checked at %v, sent at %v, arrived at %v", checkedAt, response.SentAt, arrivedAt)
+		}
 	})
-	if err != revoked { //nolint:errorlint // it must come back unwrapped
-		t.Errorf("got %v, want the check's own error", err)
-	}
-	var checkedAt, arrivedAt time.Time
-	r.sim.Intercept(func(simulator.Request) *simulator.Fault { arrivedAt = time.Now(); return nil })
-	response, err := r.Post(t.Context(), share, nil, func() error { checkedAt = time.Now(); return nil })
-	r.succeeds(response, err)
-	r.count("POSTs", r.sim.Posts(), 1)
-	if response.SentAt.Before(checkedAt) || response.SentAt.After(arrivedAt) {
-		t.Errorf("checked at %v, sent at %v, arrived at %v", checkedAt, response.SentAt, arrivedAt)
-	}
 }
 
 // closeTunnels returns once the client's kernel must know of it.
@@ -65,31 +65,31 @@ func (r *rig) closeTunnels() {
 }
 
 func TestAPostIsNotWrittenToATunnelKnownToBeDead(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	r.succeeds(r.get())
-	r.closeTunnels()
-	r.succeeds(r.post())
+	onBothRoutes(t, func(t *testing.T, r *rig) {
+		r.succeeds(r.get())
+		r.closeTunnels()
+		r.succeeds(r.post())
 
-	_, err := r.Post(t.Context(), share, nil, func() error { r.closeTunnels(); return nil })
-	r.refused(err, refusal.Gateway, upstream.HopConnect)
+		_, err := r.Post(t.Context(), share, nil, func() error { r.closeTunnels(); return nil })
+		r.refused(err, refusal.Gateway, upstream.HopConnect)
 
-	ctx, cancel := context.WithCancel(t.Context())
-	_, err = r.Post(ctx, share, nil, func() error { cancel(); return nil })
-	r.refused(err, refusal.Gateway, upstream.HopConnect)
-	r.count("POSTs", r.sim.Posts(), 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		_, err = r.Post(ctx, share, nil, func() error { cancel(); return nil })
+		r.refused(err, refusal.Gateway, upstream.HopConnect)
+		r.count("POSTs", r.sim.Posts(), 1)
+	})
 }
 
 func TestAStrayAnswerIsNotTakenForTheNextOne(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	// The chunked body ends at once, and a whole second answer follows it.
-	const stray = "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstale"
-	r.sim.Intercept(once(&simulator.Fault{Header: http.Header{"Transfer-Encoding": {"chunked"}}, Body: "0\r\n\r\n" + stray}))
-	r.succeeds(r.get())
-	if response, err := r.post(); err != nil || !strings.Contains(string(response.Body), `"result":true`) {
-		t.Errorf("got %q, %v", response.Body, err)
-	}
+	onBothRoutes(t, func(t *testing.T, r *rig) {
+		// The chunked body ends at once, and a whole second answer follows it.
+		const stray = "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstale"
+		r.sim.Intercept(once(&simulator.Fault{Header: http.Header{"Transfer-Encoding": {"chunked"}}, Body: "0\r\n\r\n" + stray}))
+		r.succeeds(r.get())
+		if response, err := r.post(); err != nil || !strings.Contains(string(response.Body), `"result":true`) {
+			t.Errorf("got %q, %v", response.Body, err)
+		}
+	})
 }
 
 func TestARotatedTokenOrCAIsPickedUp(t *testing.T) {
@@ -150,20 +150,23 @@ func TestALostPostIsUncertainAndALostGetIsTriedOnceMore(t *testing.T) {
 	t.Parallel()
 	for name, fault := range losses {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r := newRig(t)
-			r.succeeds(r.get())
-			r.sim.Intercept(once(fault))
-			_, err := r.post()
-			r.refused(err, refusal.Uncertain, upstream.HopUpstream)
+			onBothRoutes(t, func(t *testing.T, r *rig) {
+				if r.isDirect() && name == "resolution_failed" {
+					return // only a gateway says that
+				}
+				r.succeeds(r.get())
+				r.sim.Intercept(once(fault))
+				_, err := r.post()
+				r.refused(err, refusal.Uncertain, upstream.HopUpstream)
 
-			r.sim.Intercept(once(fault))
-			r.succeeds(r.get())
-			r.sim.Intercept(always(fault))
-			_, err = r.get()
-			r.refused(err, refusal.Gateway, upstream.HopUpstream)
-			r.count("POSTs", r.sim.Posts(), 1)
-			r.count("requests", len(r.sim.Requests()), 6)
+				r.sim.Intercept(once(fault))
+				r.succeeds(r.get())
+				r.sim.Intercept(always(fault))
+				_, err = r.get()
+				r.refused(err, refusal.Gateway, upstream.HopUpstream)
+				r.count("POSTs", r.sim.Posts(), 1)
+				r.count("requests", len(r.sim.Requests()), 6)
+			})
 		})
 	}
 }
@@ -202,66 +205,64 @@ func TestTheGatewaysOwnRefusalIsNeverAStatus(t *testing.T) {
 }
 
 func TestTessiesOwnAnswerComesBackAsItIs(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	for _, fault := range []*simulator.Fault{
-		{Status: 503, Act: true, Body: "<html>"},
-		{Status: 401, Body: `{"error":"Unauthorized"}`},
-		{Status: 429, Body: `{"error":"rate_limited"}`},
-		{Status: 429, Body: `{"error":"quota_exceeded"}`},
-		{Status: 500, Body: `{"error":"blocked_by_policy"}`},
-		{Status: 502, Body: `{"error":{"code":"resolution_failed"}}`},
-		{Status: 200, Body: `{"error":"resolution_failed"}`},
-		{Status: 307, Header: http.Header{"Location": {"https://api.tessie.com" + share}}},
-		{Status: 200, Body: "ok", Drop: true, Raw: "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nConnection: close\r\n\r\nok"},
-	} {
-		before := len(r.sim.Requests())
-		r.sim.Intercept(always(fault))
-		for _, call := range []func() (upstream.Response, error){r.get, r.post} {
-			if response, err := call(); err != nil || response.Status != fault.Status || string(response.Body) != fault.Body {
-				t.Errorf("%+v came back as %d %q, %v", fault, response.Status, response.Body, err)
+	onBothRoutes(t, func(t *testing.T, r *rig) {
+		for _, fault := range []*simulator.Fault{
+			{Status: 503, Act: true, Body: "<html>"},
+			{Status: 401, Body: `{"error":"Unauthorized"}`},
+			{Status: 429, Body: `{"error":"rate_limited"}`},
+			{Status: 429, Body: `{"error":"quota_exceeded"}`},
+			{Status: 500, Body: `{"error":"blocked_by_policy"}`},
+			{Status: 502, Body: `{"error":{"code":"resolution_failed"}}`},
+			{Status: 200, Body: `{"error":"resolution_failed"}`},
+			{Status: 307, Header: http.Header{"Location": {"https://api.tessie.com" + share}}},
+			{Status: 200, Body: "ok", Drop: true, Raw: "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nConnection: close\r\n\r\nok"},
+		} {
+			before := len(r.sim.Requests())
+			r.sim.Intercept(always(fault))
+			for _, call := range []func() (upstream.Response, error){r.get, r.post} {
+				if response, err := call(); err != nil || response.Status != fault.Status || string(response.Body) != fault.Body {
+					t.Errorf("%+v came back as %d %q, %v", fault, response.Status, response.Body, err)
+				}
 			}
+			r.count("requests", len(r.sim.Requests())-before, 2)
 		}
-		r.count("requests", len(r.sim.Requests())-before, 2)
-	}
+	})
 }
 
 func TestABodyIsReadUpToTheLimit(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	full := strings.Repeat("x", upstream.MaxBodyBytes)
-	r.sim.Intercept(always(&simulator.Fault{Body: full}))
-	if response, err := r.get(); err != nil || len(response.Body) != len(full) {
-		t.Errorf("read %d bytes, %v", len(response.Body), err)
-	}
-	for _, raw := range []string{"Content-Length: " + strconv.Itoa(len(full)+1) + "\r\n\r\n", "\r\n" + full + "x"} {
-		r.sim.Intercept(always(&simulator.Fault{Drop: true, Raw: "HTTP/1.1 200 OK\r\n" + raw}))
-		_, err := r.get()
-		r.refused(err, refusal.ReplyTooLarge, upstream.HopUpstream)
-		_, err = r.post()
-		r.refused(err, refusal.Uncertain, upstream.HopUpstream)
-	}
-	r.count("requests", len(r.sim.Requests()), 5)
+	onBothRoutes(t, func(t *testing.T, r *rig) {
+		full := strings.Repeat("x", upstream.MaxBodyBytes)
+		r.sim.Intercept(always(&simulator.Fault{Body: full}))
+		if response, err := r.get(); err != nil || len(response.Body) != len(full) {
+			t.Errorf("read %d bytes, %v", len(response.Body), err)
+		}
+		for _, raw := range []string{"Content-Length: " + strconv.Itoa(len(full)+1) + "\r\n\r\n", "\r\n" + full + "x"} {
+			r.sim.Intercept(always(&simulator.Fault{Drop: true, Raw: "HTTP/1.1 200 OK\r\n" + raw}))
+			_, err := r.get()
+			r.refused(err, refusal.ReplyTooLarge, upstream.HopUpstream)
+			_, err = r.post()
+			r.refused(err, refusal.Uncertain, upstream.HopUpstream)
+		}
+		r.count("requests", len(r.sim.Requests()), 5)
 
-	r.sim.Intercept(always(&simulator.Fault{Body: full[:upstream.MaxPostAnswerBytes]}))
-	r.succeeds(r.post())
-	r.sim.Intercept(always(&simulator.Fault{Body: full[:upstream.MaxPostAnswerBytes+1]}))
-	_, err := r.post()
-	r.refused(err, refusal.Uncertain, upstream.HopUpstream)
+		r.sim.Intercept(always(&simulator.Fault{Body: full[:upstream.MaxPostAnswerBytes]}))
+		r.succeeds(r.post())
+		r.sim.Intercept(always(&simulator.Fault{Body: full[:upstream.MaxPostAnswerBytes+1]}))
+		_, err := r.post()
+		r.refused(err, refusal.Uncertain, upstream.HopUpstream)
+	})
 }
 
 func TestAClientAsksTheProxyForItsOwnHost(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	connects := make(chan string, 1)
-	r.sim.InterceptConnect(func(request simulator.Request) *simulator.Fault { connects <- request.Path; return nil })
-	other := upstream.New("provider.invalid", r.sim.OneCLI())
-	defer other.Close()
-	_, err := other.Get(t.Context(), "/")
-	r.refused(err, refusal.Gateway, upstream.HopConnect) // the simulator serves only Tessie
-	if got := <-connects; got != "provider.invalid:443" {
-		t.Errorf("the proxy was asked for %s", got)
-	}
+	onBothRoutes(t, func(t *testing.T, r *rig) {
+		connects := make(chan string, 1)
+		r.sim.InterceptConnect(func(request simulator.Request) *simulator.Fault { connects <- request.Path; return nil })
+		_, err := r.of(upstream.Provider{Host: "provider.invalid"}).Get(t.Context(), "/")
+		r.refused(err, refusal.Gateway, upstream.HopConnect) // the simulator serves only Tessie
+		if got := <-connects; got != "provider.invalid:443" {
+			t.Errorf("the proxy was asked for %s", got)
+		}
+	})
 }
 
 func TestLeavingAtEachWait(t *testing.T) {
@@ -274,70 +275,79 @@ func TestLeavingAtEachWait(t *testing.T) {
 		upstream.HopConnect:  {(*simulator.Simulator).InterceptConnect, refusal.Gateway},
 		upstream.HopUpstream: {(*simulator.Simulator).Intercept, refusal.Uncertain},
 	} {
-		r := newRig(t)
-		ctx, cancel := context.WithCancel(t.Context())
-		test.hold(r.sim, func(simulator.Request) *simulator.Fault { cancel(); <-t.Context().Done(); return nil })
-		_, err := r.Post(ctx, share, nil, pass)
-		if r.refused(err, test.code, hop); !errors.Is(err, context.Canceled) {
-			t.Errorf("%v does not say that the caller left", err)
-		}
+		t.Run(string(hop), func(t *testing.T) {
+			onBothRoutes(t, func(t *testing.T, r *rig) {
+				if r.isDirect() && hop == upstream.HopAPI {
+					return // there is no lookup to wait for
+				}
+				ctx, cancel := context.WithCancel(t.Context())
+				test.hold(r.sim, func(simulator.Request) *simulator.Fault { cancel(); <-t.Context().Done(); return nil })
+				_, err := r.Post(ctx, share, nil, pass)
+				if r.refused(err, test.code, hop); !errors.Is(err, context.Canceled) {
+					t.Errorf("%v does not say that the caller left", err)
+				}
+			})
+		})
 	}
 }
 
 func TestATargetCannotNameAnotherHostOrAddAHeader(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	for _, target := range []string{"", "vehicles", "https://example.invalid/", "//example.invalid/", "/a b", "/a\r\nHost: x", "/a#b", "/%zz", "@example.invalid/", ".example.invalid/", "/é", "/\xff"} {
-		_, getErr := r.Get(t.Context(), target)
-		_, postErr := r.Post(t.Context(), target, nil, pass)
-		if refusal.CodeOf(getErr) != refusal.InvalidRequest || refusal.CodeOf(postErr) != refusal.InvalidRequest {
-			t.Errorf("%q: %v, %v", target, getErr, postErr)
+	onBothRoutes(t, func(t *testing.T, r *rig) {
+		for _, target := range []string{"", "vehicles", "https://example.invalid/", "//example.invalid/", "/a b", "/a\r\nHost: x", "/a#b", "/%zz", "@example.invalid/", ".example.invalid/", "/é", "/\xff"} {
+			_, getErr := r.Get(t.Context(), target)
+			_, postErr := r.Post(t.Context(), target, nil, pass)
+			if refusal.CodeOf(getErr) != refusal.InvalidRequest || refusal.CodeOf(postErr) != refusal.InvalidRequest {
+				t.Errorf("%q: %v, %v", target, getErr, postErr)
+			}
 		}
-	}
-	r.count("lookups", r.sim.Lookups(), 0)
+		r.count("lookups", r.sim.Lookups(), 0)
+	})
 }
 
 func TestABurstLeavesBoundedTunnelsAndNoCrossedAnswers(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	const burst = 40
-	var callers, arrived sync.WaitGroup
-	arrived.Add(burst)
-	r.sim.Intercept(func(request simulator.Request) *simulator.Fault {
-		arrived.Done()
-		arrived.Wait()
-		return &simulator.Fault{Body: request.Path}
-	})
-	for i := range burst {
-		callers.Go(func() {
-			target := "/" + strconv.Itoa(i)
-			if response, err := r.Get(t.Context(), target); err != nil || string(response.Body) != target {
-				t.Errorf("%s got %q, %v", target, response.Body, err)
-			}
+	onBothRoutes(t, func(t *testing.T, r *rig) {
+		const burst = 40
+		var callers, arrived sync.WaitGroup
+		arrived.Add(burst)
+		r.sim.Intercept(func(request simulator.Request) *simulator.Fault {
+			arrived.Done()
+			arrived.Wait()
+			return &simulator.Fault{Body: request.Path}
 		})
-	}
-	callers.Wait()
-	testbed.Eventually(t, "32 tunnels remain", func() bool { return r.sim.OpenTunnels() == 32 })
+		for i := range burst {
+			callers.Go(func() {
+				target := "/" + strconv.Itoa(i)
+				if response, err := r.Get(t.Context(), target); err != nil || string(response.Body) != target {
+					t.Errorf("%s got %q, %v", target, response.Body, err)
+				}
+			})
+		}
+		callers.Wait()
+		testbed.Eventually(t, "32 tunnels remain", func() bool { return r.sim.OpenTunnels() == 32 })
+	})
 }
 
 // Whatever the gateway does, a POST arrives at most once, and one that is
 // refused as gateway had no effect.
 func TestAPostsCodeTellsTheTruth(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	faults := []*simulator.Fault{nil, nil, simulator.RateLimited(), simulator.ResolutionFailed(false), losses["hang-up"], losses["resolution_failed"], losses["torn body"]}
-	upsets := []func(){func() {}, r.sim.RotateToken, r.sim.CloseTunnels, func() { _ = r.sim.RotateCA() }, func() { _, _ = r.get() }}
-	rapid.Check(t, func(rt *rapid.T) {
-		r.sim.Intercept(once(rapid.SampledFrom(faults).Draw(rt, "fault")))
-		r.sim.InterceptConnect(once(rapid.SampledFrom([]*simulator.Fault{nil, nil, {Drop: true}, {Status: 502}}).Draw(rt, "connect")))
-		upsets[rapid.IntRange(0, len(upsets)-1).Draw(rt, "upset")]()
-		posts, effects := r.sim.Posts(), r.sim.Effects("")
-		_, err := r.post()
-		posts, effects = r.sim.Posts()-posts, r.sim.Effects("")-effects
-		truthful := map[refusal.Code]bool{"": effects == 1, refusal.Gateway: effects == 0, refusal.Uncertain: true}
-		if posts > 1 || !truthful[refusal.CodeOf(err)] {
-			rt.Fatalf("%d POSTs and %d effects, reported as %v", posts, effects, err)
+	onBothRoutes(t, func(t *testing.T, r *rig) {
+		faults := []*simulator.Fault{nil, nil, simulator.RateLimited(), simulator.ResolutionFailed(false), losses["hang-up"], losses["resolution_failed"], losses["torn body"]}
+		if r.isDirect() {
+			faults = []*simulator.Fault{nil, nil, {Drop: true}, losses["hang-up"], losses["torn body"]}
 		}
+		upsets := []func(){func() {}, r.sim.RotateToken, r.sim.CloseTunnels, func() { _ = r.sim.RotateCA() }, func() { _, _ = r.get() }}
+		rapid.Check(t, func(rt *rapid.T) {
+			r.sim.Intercept(once(rapid.SampledFrom(faults).Draw(rt, "fault")))
+			r.sim.InterceptConnect(once(rapid.SampledFrom([]*simulator.Fault{nil, nil, {Drop: true}, {Status: 502}}).Draw(rt, "connect")))
+			upsets[rapid.IntRange(0, len(upsets)-1).Draw(rt, "upset")]()
+			posts, effects := r.sim.Posts(), r.sim.Effects("")
+			_, err := r.post()
+			posts, effects = r.sim.Posts()-posts, r.sim.Effects("")-effects
+			truthful := map[refusal.Code]bool{"": effects == 1, refusal.Gateway: effects == 0, refusal.Uncertain: true}
+			if posts > 1 || !truthful[refusal.CodeOf(err)] {
+				rt.Fatalf("%d POSTs and %d effects, reported as %v", posts, effects, err)
+			}
+		})
 	})
 }
 
@@ -348,7 +358,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add("HTTP/1.1 200 OK\r\n" + simulator.Marker + "\r\n\r\n")
 	shared := newRig(f)
 	f.Fuzz(func(t *testing.T, raw string) {
-		client := upstream.New(upstream.Tessie, shared.sim.OneCLI())
+		client := upstream.New(upstream.Tessie(shared.secrets), &shared.config)
 		defer client.Close()
 		shared.sim.Intercept(always(&simulator.Fault{Drop: true, Raw: raw}))
 		before := shared.sim.Posts()

@@ -13,18 +13,19 @@ import (
 // Hop is one step on the way to a provider.
 type Hop string
 
-// The hops, in the order in which a request meets them.
+// The hops, in the order in which a request meets them. The direct route has no
+// key, api, agent, route or rule, and it reads its credential first.
 const (
-	HopSettings   Hop = "settings"   // the ONECLI_* settings
+	HopSettings   Hop = "settings"   // the route's settings
 	HopKey        Hop = "key"        // reading the API key, and OneCLI accepting it
 	HopAPI        Hop = "api"        // reaching OneCLI's API
 	HopAgent      Hop = "agent"      // OneCLI knowing our agent
 	HopRoute      Hop = "route"      // the proxy address, token and CA that it hands out
 	HopProxy      Hop = "proxy"      // reaching the proxy
-	HopConnect    Hop = "connect"    // the proxy opening a tunnel
+	HopConnect    Hop = "connect"    // the proxy opening a tunnel, or reaching the host without one
 	HopTLS        Hop = "tls"        // the handshake inside the tunnel
 	HopRule       Hop = "rule"       // the gateway's rules, limits and approvals
-	HopCredential Hop = "credential" // the gateway adding the provider's key
+	HopCredential Hop = "credential" // adding the provider's key
 	HopUpstream   Hop = "upstream"   // the provider answering; only a failure here can hide an effect
 )
 

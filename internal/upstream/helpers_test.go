@@ -8,7 +8,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/core/secret"
 	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/upstream"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -24,28 +27,55 @@ const (
 // rig is a client and the simulator that it talks to.
 type rig struct {
 	*upstream.Client
-	sim *simulator.Simulator
-	t   testing.TB
+	sim     *simulator.Simulator
+	secrets secret.Store
+	config  settings.Settings
+	t       testing.TB
 }
 
-func newRig(t testing.TB) *rig {
+func newRig(t testing.TB) *rig { return newRigOn(t, settings.RouteOneCLI) }
+
+// newRigOn stores Tessie's token, whichever the route.
+func newRigOn(t testing.TB, route settings.Route) *rig {
 	t.Helper()
 	sim, err := simulator.Start()
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	t.Cleanup(sim.Close)
-	return (&rig{sim: sim, t: t}).with(func(*settings.OneCLI) {})
+	dir, err := heldfs.Open(t.TempDir())
+	expect.OK(t, err)
+	t.Cleanup(dir.Close)
+	r := &rig{sim: sim, secrets: secret.In(dir), t: t}
+	r.config = settings.Settings{Route: route, OneCLI: sim.OneCLI(), Direct: sim.Direct()}
+	expect.OK(t, r.secrets.Set(secret.Tessie, settings.Secret(sim.TessieToken())))
+	return r.of(upstream.Tessie(r.secrets))
+}
+
+// onBothRoutes runs test in parallel, once with a rig on each route.
+func onBothRoutes(t *testing.T, test func(*testing.T, *rig)) {
+	t.Parallel()
+	for _, route := range []settings.Route{settings.RouteOneCLI, settings.RouteDirect} {
+		t.Run(route.String(), func(t *testing.T) {
+			t.Parallel()
+			test(t, newRigOn(t, route))
+		})
+	}
+}
+
+// of returns a new client with the same simulator and settings.
+func (r rig) of(provider upstream.Provider) *rig {
+	r.Client = upstream.New(provider, &r.config)
+	r.t.Cleanup(r.Close)
+	return &r
 }
 
 // with returns a new client of the same simulator, with changed settings.
-func (r *rig) with(change func(*settings.OneCLI)) *rig {
-	config := r.sim.OneCLI()
-	change(&config)
-	client := upstream.New(upstream.Tessie, config)
-	r.t.Cleanup(client.Close)
-	return &rig{Client: client, sim: r.sim, t: r.t}
+func (r rig) with(change func(*settings.OneCLI)) *rig {
+	r.config.OneCLI = r.sim.OneCLI()
+	change(&r.config.OneCLI)
+	return r.of(upstream.Tessie(r.secrets))
 }
+
+func (r *rig) isDirect() bool { return r.config.Route == settings.RouteDirect }
 
 func pass() error { return nil }
 

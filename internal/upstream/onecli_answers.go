@@ -56,9 +56,9 @@ var oneCLIAnswers = []oneCLIAnswer{
 	{"resolution_failed", []int{502}, HopUpstream, fixUpstream, false},
 }
 
-// oneCLIFailure is nil if the response is the provider's. No header marks all of
+// refusal is nil if the response is the provider's. No header marks all of
 // the gateway's own answers, so they are known by status and exact code.
-func oneCLIFailure(host string, response Response, header http.Header) error {
+func (o oneCLI) refusal(response Response, header http.Header) error {
 	var body struct {
 		Error  string         `json:"error"`
 		Limit  jsontext.Value `json:"limit"`
@@ -70,7 +70,7 @@ func oneCLIFailure(host string, response Response, header http.Header) error {
 		for _, known := range oneCLIAnswers {
 			matches := known.code == body.Error && slices.Contains(known.statuses, response.Status)
 			if matches && (marked || !known.generic) {
-				return fail(known.hop, forHost(known.fix, host), "OneCLI answered %d %s", response.Status, known.code)
+				return fail(known.hop, forHost(known.fix, o.host), "OneCLI answered %d %s", response.Status, known.code)
 			}
 		}
 	}

@@ -35,14 +35,31 @@ const (
 		"or in the file named by ONECLI_API_KEY_FILE."
 	fixAgent = "Create the agent in OneCLI, or set ONECLI_AGENT to its identifier, which is not its display name."
 	fixRoute = "Check that ONECLI_URL names OneCLI's API, and that OneCLI's GATEWAY_BASE_URL is host:port."
+	fixProxy = "Start OneCLI's gateway. If its proxy is at another address, set ONECLI_PROXY_ADDR to its host:port."
+	fixToken = "Check that the proxy belongs to the OneCLI at ONECLI_URL, and read its log; " +
+		"ONECLI_PROXY_ADDR says where it is."
+	fixTLS = "Check that this host's clock is right, " +
+		"and that the proxy belongs to the OneCLI at ONECLI_URL and shares its CA."
+	fixRestart = "Check that OneCLI's gateway is running, and read its log."
 )
+
+// oneCLI is the way to a host through a OneCLI gateway.
+type oneCLI struct {
+	host   string
+	config settings.OneCLI
+}
+
+func (oneCLI) abandoned() *Failure { return fail(HopAPI, fixURL, "no answer from OneCLI's API") }
+
+func (o oneCLI) fixLost() string { return forHost(fixUpstream, o.host) }
 
 // Keyless reports whether the gateway hands our agent's route to a caller who
 // has no key. If it does, any container that reaches it can bypass the authority.
-func (c *Client) Keyless(ctx context.Context) (bool, error) {
-	api, err := checkSettings(c.gateway)
+func Keyless(ctx context.Context, config settings.OneCLI) (bool, error) {
+	o := oneCLI{config: config}
+	api, err := checkSettings(o.config)
 	if err == nil {
-		_, err = c.lookUp(ctx, api, "")
+		_, err = o.lookUp(ctx, api, "")
 	}
 	if hopOf(err) == HopKey {
 		return false, nil
@@ -50,17 +67,17 @@ func (c *Client) Keyless(ctx context.Context) (bool, error) {
 	return err == nil, refusal.Gateway.Wrap(err)
 }
 
-// findOneCLIRoute reads the key afresh, so that a replaced key file needs no restart.
-func (c *Client) findOneCLIRoute(ctx context.Context) (*route, error) {
-	api, err := checkSettings(c.gateway)
+// findRoute reads the key afresh, so that a replaced key file needs no restart.
+func (o oneCLI) findRoute(ctx context.Context) (*route, error) {
+	api, err := checkSettings(o.config)
 	if err != nil {
 		return nil, err
 	}
-	key, err := readKey(c.gateway)
+	key, err := readKey(o.config)
 	if err != nil {
 		return nil, err
 	}
-	return c.lookUp(ctx, api, key)
+	return o.lookUp(ctx, api, key)
 }
 
 // checkSettings returns the URL of OneCLI's API. Its errors never repeat a
@@ -106,19 +123,19 @@ func readKey(config settings.OneCLI) (settings.Secret, error) {
 			return "", fail(HopKey, fixKeyText, "the file named by ONECLI_API_KEY_FILE is empty")
 		}
 	}
-	if strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	if !isPrintable(key) {
 		return "", fail(HopKey, fixKeyText, "the API key holds a space, a second line or a character outside ASCII")
 	}
 	return settings.Secret(key), nil
 }
 
 // lookUp asks OneCLI's API for our agent's route. The key goes there and nowhere else.
-func (c *Client) lookUp(ctx context.Context, api *url.URL, key settings.Secret) (*route, error) {
+func (o oneCLI) lookUp(ctx context.Context, api *url.URL, key settings.Secret) (*route, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	// Every version serves /api; only later ones serve /v1 too.
 	target := &url.URL{Scheme: api.Scheme, Host: api.Host, Path: path.Join("/", api.Path, "api/container-config")}
-	target.RawQuery = url.Values{"agent": {c.gateway.Agent}}.Encode()
+	target.RawQuery = url.Values{"agent": {o.config.Agent}}.Encode()
 	request := &http.Request{Method: http.MethodGet, URL: target, Header: http.Header{}, Close: true}
 	if key != "" {
 		request.Header.Set("Authorization", "Bearer "+string(key))
@@ -139,7 +156,7 @@ func (c *Client) lookUp(ctx context.Context, api *url.URL, key settings.Secret) 
 	unauthorized := status == http.StatusUnauthorized || status == http.StatusForbidden
 	switch {
 	case status == http.StatusOK && isJSON:
-		return c.parseRoute(api, config.Env.Proxy, config.CA)
+		return o.parseRoute(api, config.Env.Proxy, config.CA)
 	case unauthorized && key == "":
 		return nil, fail(HopKey, fixKey, "OneCLI wants an API key and none is set")
 	case unauthorized:
@@ -157,7 +174,7 @@ func (c *Client) lookUp(ctx context.Context, api *url.URL, key settings.Secret) 
 
 // parseRoute keeps the advertised port and drops the advertised host, which is
 // a name that only containers can resolve, such as host.docker.internal.
-func (c *Client) parseRoute(api *url.URL, proxyURL, caPEM string) (*route, error) {
+func (o oneCLI) parseRoute(api *url.URL, proxyURL, caPEM string) (*route, error) {
 	proxy, err := url.Parse(proxyURL)
 	if err != nil || proxy.Scheme != "http" || proxy.User.String() == "" {
 		return nil, fail(HopRoute, fixRoute, "the route has no http proxy URL with a token")
@@ -167,9 +184,10 @@ func (c *Client) parseRoute(api *url.URL, proxyURL, caPEM string) (*route, error
 		return nil, fail(HopRoute, fixRoute, "the route has no CA certificate")
 	}
 	port := proxy.Port()
-	proxy.Host = c.gateway.ProxyAddr
+	proxy.Host = o.config.ProxyAddr
 	if proxy.Host == "" {
 		proxy.Host = net.JoinHostPort(api.Hostname(), cmp.Or(port, "80"))
 	}
-	return oneCLIRoute(c.host, proxy, ca), nil
+	// Only the gateway's CA is trusted, so a tunnel that it does not inspect is never used.
+	return newRoute(o.host, proxy, ca, fixes{reach: fixProxy, connect: fixToken, tls: fixTLS}), nil
 }

@@ -25,6 +25,9 @@ func (r *rig) brokenAt(hop upstream.Hop, problem string) {
 	r.t.Helper()
 	_, getErr := r.get()
 	_, walkErr := r.Walk(r.t.Context())
+	if hop == upstream.HopCredential {
+		walkErr = getErr // a walk sends nothing, so it needs no credential
+	}
 	_, postErr := r.Post(r.t.Context(), share, nil, func() error {
 		r.t.Error("the last check ran without a tunnel")
 		return nil
@@ -66,7 +69,7 @@ func TestWrongSettingsNameTheirHop(t *testing.T) {
 		{upstream.HopAgent, "no agent", func(c *config) { c.Agent += "&x=y" }},
 		{upstream.HopProxy, "connection refused", func(c *config) { c.ProxyAddr = r.closedPort() }},
 		{upstream.HopConnect, "status 404", func(c *config) { c.ProxyAddr = strings.TrimPrefix(c.URL, "http://") }},
-		{upstream.HopConnect, "refused the agent's token", func(c *config) { c.ProxyAddr = other.sim.ProxyAddr() }},
+		{upstream.HopConnect, "refused our token", func(c *config) { c.ProxyAddr = other.sim.ProxyAddr() }},
 	} {
 		before := r.sim.Lookups()
 		if r.with(test.change).brokenAt(test.hop, test.problem); test.hop == upstream.HopSettings {
@@ -193,12 +196,12 @@ func TestKeyless(t *testing.T) {
 	r := newRig(t)
 	for _, want := range []bool{false, true} {
 		r.sim.SetKeyless(want)
-		if got, err := r.Keyless(t.Context()); got != want || err != nil {
+		if got, err := upstream.Keyless(t.Context(), r.config.OneCLI); got != want || err != nil {
 			t.Errorf("got %v, %v; want %v", got, err, want)
 		}
 	}
 	r.succeeds(r.with(func(c *settings.OneCLI) { c.APIKey = "" }).get())
-	_, err := r.with(func(c *settings.OneCLI) { c.URL = "http://" + r.closedPort() }).Keyless(t.Context())
+	_, err := upstream.Keyless(t.Context(), settings.OneCLI{URL: "http://" + r.closedPort(), Agent: simulator.Agent})
 	r.refused(err, refusal.Gateway, upstream.HopAPI)
 }
 

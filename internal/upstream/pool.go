@@ -16,13 +16,6 @@ const (
 	dialTimeout = 10 * time.Second
 )
 
-// route is one way to the client's host.
-type route struct {
-	proxyAddr string
-	// dial returns a connection that is ready for a request, or a *Failure.
-	dial func(context.Context) (*http.ClientConn, error)
-}
-
 // conn serves one request at a time.
 type conn struct {
 	*http.ClientConn
@@ -33,8 +26,8 @@ type conn struct {
 // pool holds the current route and its idle connections. A route has no
 // lifetime: it is kept until it fails.
 type pool struct {
-	findRoute func(context.Context) (*route, error)
-	lookups   singleflight.Group
+	way     way
+	lookups singleflight.Group
 
 	mu     sync.Mutex
 	route  *route
@@ -77,7 +70,7 @@ func (p *pool) takeIdle(maxIdle time.Duration) (*conn, *route) {
 // behind a silent gateway. A caller who leaves does not cancel it for the rest.
 func (p *pool) dialFreshRoute(ctx context.Context) (*conn, error) {
 	done := p.lookups.DoChan("", func() (any, error) {
-		fresh, err := p.findRoute(context.WithoutCancel(ctx))
+		fresh, err := p.way.findRoute(context.WithoutCancel(ctx))
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.setRoute(fresh)
@@ -90,7 +83,7 @@ func (p *pool) dialFreshRoute(ctx context.Context) (*conn, error) {
 		}
 		return p.dial(ctx, result.Val.(*route))
 	case <-ctx.Done():
-		return nil, fail(HopAPI, fixURL, "no answer from OneCLI's API").because(ctx, nil)
+		return nil, p.way.abandoned().because(ctx, nil)
 	}
 }
 

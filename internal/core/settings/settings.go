@@ -47,6 +47,8 @@ type Settings struct {
 	TasksEnabled    bool
 	HarnessRegistry string
 
+	Route          Route
+	Direct         Direct
 	OneCLI         OneCLI
 	MountAllowlist string
 	Zone           string
@@ -70,6 +72,7 @@ var variables = map[string]string{
 	"tasks-enabled":       "TASKS_ENABLED",
 	"harness-registry":    "TALOS_CLI_ANYTHING_REGISTRY",
 	"approval-ttl":        "AUTHORITY_APPROVAL_TTL",
+	"route":               "AUTHORITY_ROUTE",
 	"onecli-url":          "ONECLI_URL",
 	"onecli-api-key-file": "ONECLI_API_KEY_FILE",
 	"onecli-agent":        "ONECLI_AGENT",
@@ -77,6 +80,16 @@ var variables = map[string]string{
 	"mount-allowlist":     "MOUNT_ALLOWLIST_PATH",
 	"tz":                  "TZ",
 	"metrics-addr":        "AUTHORITY_METRICS_ADDR",
+}
+
+// flagless maps each variable that has no flag to its setting.
+func (s *Settings) flagless() map[string]*string {
+	return map[string]*string{
+		APIKeyVariable:  (*string)(&s.OneCLI.APIKey),
+		"HTTPS_PROXY":   (*string)(&s.Direct.Proxy),
+		"NO_PROXY":      &s.Direct.NoProxy,
+		"SSL_CERT_FILE": &s.Direct.CertFile,
+	}
 }
 
 func usage(flag, text string) string { return text + " ($" + variables[flag] + ")" }
@@ -97,6 +110,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.TasksEnabled, "tasks-enabled", false, usage("tasks-enabled", "let agents schedule tasks"))
 	text(&s.HarnessRegistry, "harness-registry", "absolute `path` of the harness registry, which turns harnesses on")
 	flags.DurationVar(&s.ApprovalTTL, "approval-ttl", 5*time.Minute, usage("approval-ttl", "how long a harness run waits for the owner"))
+	flags.TextVar(&s.Route, "route", RouteOneCLI, usage("route", "the `way` to providers: onecli, or direct with stored secrets"))
 	text(&s.OneCLI.URL, "onecli-url", "`URL` of OneCLI's API")
 	text(&s.OneCLI.APIKeyFile, "onecli-api-key-file", "`file` that holds the OneCLI key, in place of $"+APIKeyVariable)
 	text(&s.OneCLI.Agent, "onecli-agent", "`identifier` of the OneCLI agent that holds the Tessie secret")
@@ -121,7 +135,11 @@ func (s *Settings) Resolve(flags *pflag.FlagSet) error {
 			return fmt.Errorf("%s: %w", variable, err)
 		}
 	}
-	s.OneCLI.APIKey = Secret(strings.TrimSpace(os.Getenv(APIKeyVariable)))
+	for variable, value := range s.flagless() {
+		*value = strings.TrimSpace(os.Getenv(variable))
+	}
+	s.Direct.Proxy = cmp.Or(s.Direct.Proxy, Secret(os.Getenv("https_proxy")))
+	s.Direct.NoProxy = cmp.Or(s.Direct.NoProxy, os.Getenv("no_proxy"))
 	if flags.Lookup("approval-ttl") != nil && s.ApprovalTTL <= 0 {
 		return errors.New("AUTHORITY_APPROVAL_TTL must be longer than zero")
 	}
@@ -154,7 +172,11 @@ func (s *Settings) Environ() []string {
 	flags, copied := pflag.NewFlagSet("", pflag.ContinueOnError), &Settings{}
 	copied.Bind(flags)
 	*copied = *s
-	environ := []string{APIKeyVariable + "=" + string(s.OneCLI.APIKey)}
+	var environ []string
+	for variable, value := range s.flagless() {
+		environ = append(environ, variable+"="+*value)
+	}
+	slices.Sort(environ)
 	flags.VisitAll(func(flag *pflag.Flag) { environ = append(environ, variables[flag.Name]+"="+flag.Value.String()) })
 	return environ
 }

@@ -37,6 +37,7 @@ func Settings(t testing.TB) *settings.Settings {
 		IPCDir:         filepath.Join(root, "data", "ipc"),
 		RunDir:         filepath.Join(root, "run"),
 		MountAllowlist: filepath.Join(root, "mount-allowlist.json"),
+		Direct:         settings.Direct{Proxy: DeadProxy},
 		Zone:           "UTC",
 		ApprovalTTL:    time.Minute,
 		LogLevel:       slog.LevelWarn,

@@ -35,7 +35,6 @@ type Host struct {
 	AgentConn, AdminConn *grpc.ClientConn
 	Agent                pb.AuthorityServiceClient
 	Admin                pb.AdminServiceClient
-	Direct               settings.Direct
 
 	simulator *simulator.Simulator
 	t         testing.TB
@@ -46,7 +45,6 @@ func New(t testing.TB) *Host {
 	t.Helper()
 	h := &Host{Settings: coretest.Settings(t), t: t}
 	h.Root = filepath.Dir(h.DataDir)
-	h.Direct.Proxy = coretest.DeadProxy
 	h.AgentConn, h.AdminConn = h.dial(h.AgentSocket()), h.dial(h.AdminSocket())
 	h.Agent, h.Admin = pb.NewAuthorityServiceClient(h.AgentConn), pb.NewAdminServiceClient(h.AdminConn)
 	return h
@@ -63,7 +61,7 @@ func (h *Host) dial(socket string) *grpc.ClientConn {
 
 // Environ is the whole environment of the host's programs.
 func (h *Host) Environ() []string {
-	return append(h.Settings.Environ(), "HTTPS_PROXY="+string(h.Direct.Proxy), "SSL_CERT_FILE="+h.Direct.CertFile, "PATH="+filepath.Dir(Binary(h.t, "authority"))+":"+os.Getenv("PATH"), "HOME="+h.Root)
+	return append(h.Settings.Environ(), "PATH="+filepath.Dir(Binary(h.t, "authority"))+":"+os.Getenv("PATH"), "HOME="+h.Root)
 }
 
 // Command prepares one of the two programs with the host's settings.

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
+	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 )
@@ -34,6 +36,26 @@ func (h *Host) WithTessie() *simulator.Simulator {
 	h.TessieEnabled = true
 	h.InstallPolicy(Policy)
 	return h.Simulator()
+}
+
+// WithDirectTessie is WithTessie on the direct route, with the token stored and no gateway.
+func (h *Host) WithDirectTessie() *simulator.Simulator {
+	h.t.Helper()
+	sim := h.WithTessie()
+	h.Route, h.OneCLI = settings.RouteDirect, settings.OneCLI{}
+	h.SetSecret("tessie", sim.TessieToken())
+	return sim
+}
+
+// SetSecret stores a secret as the owner does.
+func (h *Host) SetSecret(name, value string) {
+	h.t.Helper()
+	h.Run("init")
+	set := h.Command("authority", "secret", "set", name)
+	set.Stdin = strings.NewReader(value)
+	if result := Finish(h.t, set); result.Code != 0 {
+		h.t.Fatal(result.Stderr)
+	}
 }
 
 // InstallPolicy puts text in the protected store, unchecked.

@@ -50,7 +50,7 @@ func New(c *core.Core) *Broker {
 		policies: policy.NewStore(c.Stores.Tessie, noteDigest),
 		journal:  commands,
 		history:  &history{core: c, journal: commands},
-		gateway:  upstream.New(upstream.Tessie, c.Settings.OneCLI),
+		gateway:  upstream.New(upstream.Tessie(c.Secrets), c.Settings),
 		turns:    gate.NewQueue[string](1),
 
 		workflowSlots: gate.NewQueue[string](maxWorkflowCalls),
@@ -65,7 +65,7 @@ func (b *Broker) Start(context.Context) error {
 	return nil
 }
 
-// Close drops the connections to the gateway.
+// Close drops the connections to Tessie.
 func (b *Broker) Close() { b.gateway.Close() }
 
 // Request is a read or a control, as an agent worded it.

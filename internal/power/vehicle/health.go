@@ -1,8 +1,6 @@
 package vehicle
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,9 +8,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
-	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
 	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
-	"github.com/host-authority/host-authority/internal/upstream"
 )
 
 // Health implements gate.Power. Uncertain controls are reported even while the power is off.
@@ -42,40 +38,6 @@ func (b *Broker) Health() gate.Health {
 		b.checkRoles(found, current)
 	}
 	return health
-}
-
-// Probe implements gate.Power. It walks a request's path afresh, as far as the vehicle list.
-func (b *Broker) Probe(ctx context.Context) (found gate.Findings) {
-	if b.gate.CheckOn() != nil {
-		return nil
-	}
-	keyless, keylessErr := b.gateway.Keyless(ctx)
-	proxy, err := b.gateway.Walk(ctx)
-	var inventory *fleet.Inventory
-	if err == nil {
-		inventory, err = b.fetchInventory(ctx)
-	}
-	if failure, ok := errors.AsType[*upstream.Failure](err); ok {
-		found.Add("gateway "+string(failure.Hop), gate.Fail, failure.Detail(), failure.Fix)
-	} else {
-		found.Judge("gateway", "route, proxy at "+proxy+", tunnel, TLS, credential and vehicle list", err,
-			"The gateway passed the request on. For 401 or 403, put a new Tessie token in OneCLI; otherwise try again later.")
-	}
-	switch {
-	case keyless:
-		found.Add("gateway bypass", gate.Fail,
-			"OneCLI hands out our agent's route to callers with no key, so agents can go round the authority",
-			"Make OneCLI demand a key, or keep its API port out of every container's reach.")
-	case keylessErr == nil:
-		found.Add("gateway bypass", gate.OK, "a caller with no key gets no route", "")
-	case err == nil:
-		found.Add("gateway bypass", gate.Warn,
-			fmt.Sprintf("could not tell whether a route needs a key: %v", keylessErr), "Run authority doctor again.")
-	}
-	if current, policyErr := b.policies.Current(); policyErr == nil && err == nil {
-		checkFleet(&found, current.Vehicles, inventory.Admit(current).Vehicles)
-	}
-	return found
 }
 
 func (b *Broker) checkRoles(found *gate.Findings, current *policy.Policy) {

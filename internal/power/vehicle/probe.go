@@ -1,0 +1,79 @@
+package vehicle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/host-authority/host-authority/internal/core/gate"
+	"github.com/host-authority/host-authority/internal/core/secret"
+	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
+	"github.com/host-authority/host-authority/internal/upstream"
+)
+
+// Probe implements gate.Power. It walks a request's path afresh, as far as the vehicle list.
+func (b *Broker) Probe(ctx context.Context) (found gate.Findings) {
+	if b.gate.CheckOn() != nil {
+		return nil
+	}
+	proxy, err := b.gateway.Walk(ctx)
+	var inventory *fleet.Inventory
+	if err == nil {
+		inventory, err = b.fetchInventory(ctx)
+	}
+	if b.core.Settings.Route == settings.RouteDirect {
+		judgeDirectRoute(&found, proxy, err)
+	} else {
+		b.judgeGateway(&found, proxy, err)
+		b.checkKeyless(ctx, &found, err == nil)
+	}
+	if current, policyErr := b.policies.Current(); policyErr == nil && err == nil {
+		checkFleet(&found, current.Vehicles, inventory.Admit(current).Vehicles)
+	}
+	return found
+}
+
+func judgeDirectRoute(found *gate.Findings, proxy string, err error) {
+	if failure, ok := errors.AsType[*upstream.Failure](err); ok {
+		found.Add("route "+string(failure.Hop), gate.Fail, failure.Detail(), failure.Fix)
+		return
+	}
+	if proxy != "" {
+		proxy = "proxy at " + proxy + ", "
+	}
+	found.Judge("route", "direct: "+proxy+"TLS, token and vehicle list", err,
+		"For 401 or 403, store a new Tessie token with authority secret set tessie; otherwise try again later.")
+}
+
+func (b *Broker) judgeGateway(found *gate.Findings, proxy string, err error) {
+	failure, ok := errors.AsType[*upstream.Failure](err)
+	if !ok {
+		found.Judge("gateway", "route, proxy at "+proxy+", tunnel, TLS, credential and vehicle list", err,
+			"The gateway passed the request on. For 401 or 403, put a new Tessie token in OneCLI; otherwise try again later.")
+		return
+	}
+	fix := failure.Fix
+	noGateway := failure.Hop == upstream.HopSettings || failure.Hop == upstream.HopAPI
+	if stored := !b.core.Secrets.SetAt(secret.Tessie).IsZero(); noGateway && stored {
+		fix = "A Tessie token is stored, and only the direct route uses it. To choose that route, run authority setup, " +
+			"or set AUTHORITY_ROUTE=direct and restart the authority.\nOr, to use OneCLI: " + fix
+	} else if b.core.Settings.OneCLI.URL == "" {
+		fix = "With a Tessie token, run authority setup, which needs no gateway.\nOr, to use OneCLI: " + fix
+	}
+	found.Add("gateway "+string(failure.Hop), gate.Fail, failure.Detail(), fix)
+}
+
+func (b *Broker) checkKeyless(ctx context.Context, found *gate.Findings, gatewayWorks bool) {
+	switch keyless, err := upstream.Keyless(ctx, b.core.Settings.OneCLI); {
+	case keyless:
+		found.Add("gateway bypass", gate.Fail,
+			"OneCLI hands out our agent's route to callers with no key, so agents can go round the authority",
+			"Make OneCLI demand a key, or keep its API port out of every container's reach.")
+	case err == nil:
+		found.Add("gateway bypass", gate.OK, "a caller with no key gets no route", "")
+	case gatewayWorks:
+		found.Add("gateway bypass", gate.Warn,
+			fmt.Sprintf("could not tell whether a route needs a key: %v", err), "Run authority doctor again.")
+	}
+}
