@@ -207,17 +207,8 @@ func (p *plan) keepAgreed(agrees func(question string) bool) {
 // apply makes the changes, and returns a line for each task that was refused after all.
 func (p *plan) apply(ctx context.Context) (refused []string, err error) {
 	// Every removal comes first, since two groups may have swapped their chats.
-	for _, g := range p.current.Groups {
-		if p.after[g.Folder].GetJid() == g.Jid {
-			continue
-		}
-		removed, err := p.admin.RemoveGroup(ctx, &pb.RemoveGroupRequest{Folder: g.Folder})
-		if err != nil {
-			return nil, err
-		}
-		if removed.FilesFault != "" {
-			p.printf("Removed %s, but %s.\n", g.Folder, removed.FilesFault)
-		}
+	if err := p.removeDisplaced(ctx); err != nil {
+		return nil, err
 	}
 	var groups []*pb.Group
 	for _, c := range p.changes {
@@ -245,6 +236,24 @@ func (p *plan) apply(ctx context.Context) (refused []string, err error) {
 		}
 	}
 	return refused, err
+}
+
+// removeDisplaced ends, in one call, each registration that loses its folder or its chat.
+func (p *plan) removeDisplaced(ctx context.Context) error {
+	var folders []string
+	for _, g := range p.current.Groups {
+		if p.after[g.Folder].GetJid() != g.Jid {
+			folders = append(folders, g.Folder)
+		}
+	}
+	if len(folders) == 0 {
+		return nil
+	}
+	removed, err := p.admin.RemoveGroup(ctx, &pb.RemoveGroupRequest{Folder: folders[0], OtherFolders: folders[1:]})
+	if removed.GetFilesFault() != "" {
+		p.printf("Removed %s, but for at least one, %s.\n", counted(len(folders), "group"), removed.FilesFault)
+	}
+	return err
 }
 
 func (p *plan) summarise(refused []string) error {

@@ -1,15 +1,28 @@
 package importer_test
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
+	"io"
+	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"google.golang.org/grpc"
+
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/importer"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -54,6 +67,64 @@ func TestALargeImportIsStoredWholeAndInOneCommit(t *testing.T) {
 		}
 	}
 	expect.Equal(t, h.imports("--tasks"), testbed.Result{Stdout: "Nothing changed.\nLeft alone: 502 tasks imported before.\n"})
+}
+
+// rebindMany gives each of manyGroups another chat.
+const rebindMany = "UPDATE registered_groups SET jid = jid || '+' WHERE jid LIKE 'many:%'"
+
+// removalCounter counts the calls that remove groups, each of which rewrites main's snapshots.
+type removalCounter struct {
+	pb.AdminServiceClient
+	calls int
+}
+
+func (c *removalCounter) RemoveGroup(
+	ctx context.Context, request *pb.RemoveGroupRequest, options ...grpc.CallOption,
+) (*pb.RemoveGroupResponse, error) {
+	c.calls++
+	return c.AdminServiceClient.RemoveGroup(ctx, request, options...)
+}
+
+func TestManyGroupsAreReboundWithOneRemoval(t *testing.T) {
+	const count, rebound = 23, 20
+	h := newHost(t, manyGroups(count))
+	service := h.Serve()
+	expect.Equal(t, h.imports("--tasks", "--yes").Code, 0)
+	_, err := h.Admin.RemoveGroup(t.Context(), &pb.RemoveGroupRequest{Folder: "home", OtherFolders: []string{"unknown"}})
+	expect.Equal(t, rpc.RefusalCode(err), refusal.UnknownGroup)
+
+	h.exec(rebindMany, "DELETE FROM scheduled_tasks")
+	admin := &removalCounter{AdminServiceClient: h.Admin}
+	expect.OK(t, importer.Import(t.Context(), admin, h.read(), io.Discard, func(string) bool { return true }))
+	expect.Equal(t, admin.calls, 1)
+	service.Kill()
+	expect.Equal(t, strings.Count(h.Run("group", "list"), "+ "), rebound)
+	tasks := h.Run("tasks", "list")
+	expect.Says(t, tasks, "wake") // of home, which the refused removal left
+	expect.Equal(t, regexp.MustCompile(`(?m)^g\d+ `).FindString(tasks), "")
+	removals := slices.DeleteFunc(coretest.Events(t, h.Settings, audit.Filter{Kind: audit.KindGroup}),
+		func(r audit.Record) bool { return r.Action != "remove" })
+	expect.Equal(t, len(removals), rebound)
+	for _, root := range []string{h.IPCDir, filepath.Join(h.DataDir, state.WorkspacesDir)} {
+		setAside, err := os.ReadDir(filepath.Join(root, group.RemovedDir))
+		expect.OK(t, err)
+		expect.Equal(t, len(setAside), rebound)
+	}
+}
+
+func BenchmarkRebind(b *testing.B) {
+	for _, count := range []int{200, 2000} {
+		b.Run(fmt.Sprintf("%d groups", count), func(b *testing.B) {
+			source, h := newStore(b, manyGroups(count)), testbed.New(b)
+			h.TasksEnabled = true
+			h.Serve()
+			h.Run("import", "nanoclaw", source.path, "--yes")
+			for b.Loop() {
+				source.exec(rebindMany)
+				h.Run("import", "nanoclaw", source.path, "--yes")
+			}
+		})
+	}
 }
 
 func BenchmarkImport(b *testing.B) {
