@@ -3,6 +3,7 @@ package core
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
@@ -18,10 +19,12 @@ type Pause struct {
 
 	changing sync.Mutex
 	onResume []func()
+	// lastPaused is no earlier than the latest pause. The stores do not say when that was.
+	lastPaused time.Time
 }
 
 func openPause(db *state.DB, desk *approval.Desk) (*Pause, error) {
-	p := &Pause{db: db, desk: desk}
+	p := &Pause{db: db, desk: desk, lastPaused: time.Now()}
 	return p, db.Read(func(tx *state.Tx) error {
 		stored, err := tx.Setting(state.PausedSetting)
 		p.paused.Store(stored == "true")
@@ -50,9 +53,25 @@ func (p *Pause) SetVia(paused bool, via string) error {
 	defer p.changing.Unlock()
 	if paused {
 		p.paused.Store(true)
+		p.lastPaused = time.Now()
 		p.desk.VoidGrants() // check: pause-voids-late-yes
 		return p.db.Revoke(state.Revocation{Kind: state.Pause, Event: audit.Event{Kind: audit.KindService, Action: "pause", Via: via}})
 	}
+	return p.resume(via)
+}
+
+// ResumeAsOf is for a resume that was queued on its way, and is dated to the
+// second. It does not end a pause that may have come after it.
+func (p *Pause) ResumeAsOf(sent time.Time, via string) error {
+	p.changing.Lock()
+	defer p.changing.Unlock()
+	if p.paused.Load() && sent.Unix() < p.lastPaused.Unix() { // check: resume-after-its-pause
+		return refusal.Expired.Errorf("it was sent before the latest pause, or before the authority started")
+	}
+	return p.resume(via)
+}
+
+func (p *Pause) resume(via string) error {
 	err := p.db.Change(func(tx *state.Tx) ([]audit.Event, error) {
 		event := audit.Event{Kind: audit.KindService, Action: "resume", Effect: true, By: audit.ByOwner, Via: via}
 		return []audit.Event{event}, tx.SetSetting(state.PausedSetting, "false")

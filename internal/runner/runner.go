@@ -1,5 +1,5 @@
-// Package runner starts a command for each task that the authority dispatches,
-// and reports how it ended.
+// Package runner starts a command for each task or notice that the authority
+// hands it, and reports how it ended.
 package runner
 
 import (
@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -49,8 +50,13 @@ func (r *Runner) Serve(ctx context.Context) error {
 	defer r.runs.Wait()
 	// The authority keeps to MaxRunning too, but a restart can make it forget a run.
 	slots := make(chan struct{}, r.MaxRunning)
+	return stayConnected(ctx, r.Logger, func() error { return r.receive(ctx, slots) })
+}
+
+// stayConnected repeats receive until ctx ends or the authority refuses.
+func stayConnected(ctx context.Context, logger *slog.Logger, receive func() error) error {
 	for logged := ""; ; time.Sleep(retryInterval) {
-		err := r.receive(ctx, slots)
+		err := receive()
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -58,9 +64,15 @@ func (r *Runner) Serve(ctx context.Context) error {
 			return err
 		}
 		if cause := status.Convert(err).Message(); cause != logged {
-			r.Logger.Warn("waiting for the authority", "error", cause)
+			logger.Warn("waiting for the authority", "error", cause)
 			logged = cause
 		}
+	}
+}
+
+func logConnected(logger *slog.Logger, stream grpc.ClientStream) {
+	if header, _ := stream.Header(); header != nil { // without one, Recv returns the cause
+		logger.Info("connected")
 	}
 }
 
@@ -74,9 +86,7 @@ func (r *Runner) receive(ctx context.Context, slots chan struct{}) error {
 	if err != nil {
 		return err
 	}
-	if header, _ := stream.Header(); header != nil { // without one, Recv returns the cause
-		r.Logger.Info("connected")
-	}
+	logConnected(r.Logger, stream)
 	for {
 		dispatch, err := stream.Recv()
 		if err != nil {
@@ -121,22 +131,27 @@ func (r *Runner) run(ctx context.Context, dispatch *pb.DispatchTasksResponse) er
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, r.Timeout, fmt.Errorf("it ran for longer than %s", r.Timeout))
+	return runCommand(ctx, r.Command, r.Timeout, line, dispatch.Env)
+}
+
+// runCommand runs argv with line on its standard input, and with env added to its environment.
+func runCommand(ctx context.Context, argv []string, timeout time.Duration, line []byte, env map[string]string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it ran for longer than %s", timeout))
 	defer cancel()
-	cmd := exec.CommandContext(ctx, r.Command[0], r.Command[1:]...)
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	// A run inherits neither a secret nor another task's context.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		return strings.HasPrefix(name, "NANOCLAW_") || protected.IsSecretVariable(name) // check: run-gets-no-secret
 	})
-	for name, value := range dispatch.Env {
+	for name, value := range env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(line, '\n')), os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return endProcessGroup(cmd.Process.Pid, min(killTimeout, r.Timeout)) }
+	cmd.Cancel = func() error { return endProcessGroup(cmd.Process.Pid, min(killTimeout, timeout)) }
 	cmd.WaitDelay = killTimeout
-	err = cmd.Run()
+	err := cmd.Run()
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("stopped (%w): %w", context.Cause(ctx), err)
 	}
@@ -160,7 +175,6 @@ func endProcessGroup(leader int, timeout time.Duration) error {
 	return nil
 }
 
-// report keeps trying while the authority restarts, and for reportTimeout after ctx ends.
 func (r *Runner) report(ctx context.Context, dispatch *pb.DispatchTasksResponse, failure error) {
 	logger := r.Logger.With("task", dispatch.Task.Id, "group", dispatch.Task.Group, "due", dispatch.ScheduledFor)
 	request := &pb.ReportDispatchRequest{DispatchId: dispatch.DispatchId, Succeeded: failure == nil}
@@ -170,19 +184,26 @@ func (r *Runner) report(ctx context.Context, dispatch *pb.DispatchTasksResponse,
 		request.Detail = strings.ToValidUTF8(failure.Error(), "\uFFFD")
 		logger.Warn("a run failed", "error", failure)
 	}
+	err := keepReporting(ctx, func(ctx context.Context) error {
+		_, err := r.Admin.ReportDispatch(ctx, request)
+		return err
+	})
+	if err != nil {
+		logger.Warn("a run could not be reported", "error", status.Convert(err).Message())
+	}
+}
+
+// keepReporting keeps trying while the authority restarts, and for reportTimeout after ctx ends.
+func keepReporting(ctx context.Context, report func(context.Context) error) error {
 	reportCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	unregister := context.AfterFunc(ctx, func() { time.AfterFunc(reportTimeout, cancel) })
 	defer unregister()
 	for ; ; time.Sleep(retryInterval) {
-		_, err := r.Admin.ReportDispatch(reportCtx, request)
-		if err == nil {
-			return
-		}
+		err := report(reportCtx)
 		refusedForGood := rpc.RefusalCode(err) != "" && status.Code(err) != codes.Unavailable
-		if refusedForGood || reportCtx.Err() != nil {
-			logger.Warn("a run could not be reported", "error", status.Convert(err).Message())
-			return
+		if err == nil || refusedForGood || reportCtx.Err() != nil {
+			return err
 		}
 	}
 }

@@ -42,7 +42,7 @@ func CallOffline(ctx context.Context, config *settings.Settings, method string, 
 func purposeOf(request proto.Message) core.Purpose {
 	var reads bool
 	switch request := request.(type) {
-	case *pb.StatusRequest, *pb.DiagnoseRequest:
+	case *pb.StatusRequest, *pb.DiagnoseRequest, *pb.GetTelegramPairingRequest:
 		reads = true
 	case *pb.TimezoneRequest:
 		reads = request.GetZone() == ""

@@ -123,11 +123,7 @@ The runner waits for an authority that is down, and goes on until it is stopped.
 			if r.MaxRunning < 1 || r.MaxRunning > task.MaxRunning || r.Timeout <= 0 {
 				return fmt.Errorf("--max-running must be from 1 to %d, and --timeout longer than zero", task.MaxRunning)
 			}
-			// A dispatch uses up its due time, so a mistyped command must be found before the first one.
-			if _, err := exec.LookPath(args[0]); err != nil {
-				return fmt.Errorf("the command cannot be started: %w", err)
-			}
-			if err := rpc.CheckPath(a.served().AdminSocket()); err != nil {
+			if err := a.checkRunner(args[0]); err != nil {
 				return err
 			}
 			r.Admin, r.Logger, r.Command = admin, a.Logger(), args
@@ -139,4 +135,12 @@ The runner waits for an authority that is down, and goes on until it is stopped.
 		"how many tasks may run at once; the others stay due")
 	cmd.Flags().DurationVar(&r.Timeout, "timeout", 30*time.Minute, "how long one run may take")
 	return cmd
+}
+
+// checkRunner finds a mistyped command before it has used up a dispatch or a notice.
+func (a *app) checkRunner(program string) error {
+	if _, err := exec.LookPath(program); err != nil {
+		return fmt.Errorf("the command cannot be started: %w", err)
+	}
+	return rpc.CheckPath(a.served().AdminSocket())
 }

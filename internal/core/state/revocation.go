@@ -40,6 +40,7 @@ const (
 	LowerTier   RevocationKind = "lower_tier"   // of the group Target, to Value
 	RemoveGroup RevocationKind = "remove_group" // Target, with its rules and tasks
 	RemoveRule  RevocationKind = "remove_rule"  // Target
+	Unpair      RevocationKind = "unpair"
 )
 
 // Revocation is one change that takes something away, with its record.
@@ -61,6 +62,8 @@ func (r *reserved) apply(tx *Tx) (err error) {
 	switch r.Kind {
 	case Pause:
 		err = tx.SetSetting(PausedSetting, "true")
+	case Unpair:
+		err = tx.SetSetting(PairingSetting, "")
 	case LowerTier:
 		_, err = tx.Exec("UPDATE groups SET tier = ? WHERE id = ?", r.Value, r.Target)
 	case RemoveGroup:

@@ -87,6 +87,9 @@ func (tx *Tx) script(text string) error {
 // PausedSetting is "true" while the owner has paused the authority.
 const PausedSetting = "paused"
 
+// PairingSetting names the Telegram bot and the user whom it obeys.
+const PairingSetting = "telegram_pairing"
+
 // Setting returns one of the owner's stored switches, or "" if it was never set.
 func (tx *Tx) Setting(name string) (string, error) {
 	value, _, err := Value[string](tx, "SELECT value FROM settings WHERE name = ?", name)

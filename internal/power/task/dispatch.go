@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/notice"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -318,7 +320,8 @@ func (s *Scheduler) Report(dispatchID string, succeeded bool, detail string) err
 	// The run is over even if that cannot be stored, and then shows as uncertain.
 	delete(s.running, dispatchID)
 	defer s.wakeRunners()
-	return s.transact(func(b *batch) error {
+	var ran *Task // set by the first report only
+	err := s.transact(func(b *batch) error {
 		tasks, err := find(b.Tx, "WHERE run_id = ?", dispatchID)
 		switch {
 		case err != nil:
@@ -328,11 +331,19 @@ func (s *Scheduler) Report(dispatchID string, succeeded bool, detail string) err
 		case len(tasks) == 0:
 			return refusal.TaskNotFound.Errorf("dispatch %.64q is not the last run of any task", dispatchID)
 		case tasks[0].LastRun.Outcome == Unreported:
-			b.addEffect(tasks[0], event)
+			ran = tasks[0]
+			b.addEffect(ran, event)
 			_, err = b.Exec(`UPDATE tasks SET run_outcome = ?, run_detail = ?,
 				expires_at = iif(status = 'completed', ?, NULL) WHERE run_id = ?`,
 				outcome, detail, b.now.Add(KeepCompleted).UnixMilli(), dispatchID)
 		}
 		return err
 	})
+	if err == nil && ran != nil && !succeeded {
+		s.core.Notices.Post(notice.Message{
+			Kind: notice.FailedTask, Folder: ran.Owner.Folder, Ref: dispatchID,
+			Text: fmt.Sprintf("The task %s of %s failed: %s", printable.Quote(ran.ID), ran.Owner.Folder, printable.Quote(detail)),
+		})
+	}
+	return err
 }

@@ -62,6 +62,7 @@ func New(c *core.Core) *Broker {
 func (b *Broker) Start(context.Context) error {
 	_ = b.history.index()
 	_, _ = b.policies.Current()
+	b.noticeUncertain("asked_at > ?", time.Now().Add(-noticeAfterStop).UnixNano()) // a kill may have cut one off
 	return nil
 }
 

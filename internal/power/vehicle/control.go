@@ -141,6 +141,9 @@ func (c *control) Act(lastCheck func() error) (Reply, error) {
 		err = fmt.Errorf("nothing was sent: %w", err)
 	}
 	c.history.end(c.key.ID, note, err)
+	if refusal.CodeOf(err) == refusal.Uncertain {
+		c.noticeUncertain("id = ?", c.key.ID)
+	}
 	if err != nil {
 		return Reply{}, err
 	}

@@ -19,33 +19,40 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AdminService_Status_FullMethodName         = "/authority.v1.AdminService/Status"
-	AdminService_Diagnose_FullMethodName       = "/authority.v1.AdminService/Diagnose"
-	AdminService_SetPaused_FullMethodName      = "/authority.v1.AdminService/SetPaused"
-	AdminService_ListEvents_FullMethodName     = "/authority.v1.AdminService/ListEvents"
-	AdminService_AddGroup_FullMethodName       = "/authority.v1.AdminService/AddGroup"
-	AdminService_ImportGroups_FullMethodName   = "/authority.v1.AdminService/ImportGroups"
-	AdminService_ListGroups_FullMethodName     = "/authority.v1.AdminService/ListGroups"
-	AdminService_SetGroup_FullMethodName       = "/authority.v1.AdminService/SetGroup"
-	AdminService_RemoveGroup_FullMethodName    = "/authority.v1.AdminService/RemoveGroup"
-	AdminService_ReportChats_FullMethodName    = "/authority.v1.AdminService/ReportChats"
-	AdminService_ListChats_FullMethodName      = "/authority.v1.AdminService/ListChats"
-	AdminService_PlanMounts_FullMethodName     = "/authority.v1.AdminService/PlanMounts"
-	AdminService_ListVehicles_FullMethodName   = "/authority.v1.AdminService/ListVehicles"
-	AdminService_ListJournal_FullMethodName    = "/authority.v1.AdminService/ListJournal"
-	AdminService_ResolveJournal_FullMethodName = "/authority.v1.AdminService/ResolveJournal"
-	AdminService_ListApprovals_FullMethodName  = "/authority.v1.AdminService/ListApprovals"
-	AdminService_WatchApprovals_FullMethodName = "/authority.v1.AdminService/WatchApprovals"
-	AdminService_AnswerApproval_FullMethodName = "/authority.v1.AdminService/AnswerApproval"
-	AdminService_AddRules_FullMethodName       = "/authority.v1.AdminService/AddRules"
-	AdminService_ListRules_FullMethodName      = "/authority.v1.AdminService/ListRules"
-	AdminService_RevokeRule_FullMethodName     = "/authority.v1.AdminService/RevokeRule"
-	AdminService_ListTasks_FullMethodName      = "/authority.v1.AdminService/ListTasks"
-	AdminService_RemoveTask_FullMethodName     = "/authority.v1.AdminService/RemoveTask"
-	AdminService_ImportTasks_FullMethodName    = "/authority.v1.AdminService/ImportTasks"
-	AdminService_Timezone_FullMethodName       = "/authority.v1.AdminService/Timezone"
-	AdminService_DispatchTasks_FullMethodName  = "/authority.v1.AdminService/DispatchTasks"
-	AdminService_ReportDispatch_FullMethodName = "/authority.v1.AdminService/ReportDispatch"
+	AdminService_Status_FullMethodName             = "/authority.v1.AdminService/Status"
+	AdminService_Diagnose_FullMethodName           = "/authority.v1.AdminService/Diagnose"
+	AdminService_SetPaused_FullMethodName          = "/authority.v1.AdminService/SetPaused"
+	AdminService_ListEvents_FullMethodName         = "/authority.v1.AdminService/ListEvents"
+	AdminService_AddGroup_FullMethodName           = "/authority.v1.AdminService/AddGroup"
+	AdminService_ImportGroups_FullMethodName       = "/authority.v1.AdminService/ImportGroups"
+	AdminService_ListGroups_FullMethodName         = "/authority.v1.AdminService/ListGroups"
+	AdminService_SetGroup_FullMethodName           = "/authority.v1.AdminService/SetGroup"
+	AdminService_RemoveGroup_FullMethodName        = "/authority.v1.AdminService/RemoveGroup"
+	AdminService_ReportChats_FullMethodName        = "/authority.v1.AdminService/ReportChats"
+	AdminService_ListChats_FullMethodName          = "/authority.v1.AdminService/ListChats"
+	AdminService_PlanMounts_FullMethodName         = "/authority.v1.AdminService/PlanMounts"
+	AdminService_ListVehicles_FullMethodName       = "/authority.v1.AdminService/ListVehicles"
+	AdminService_ListJournal_FullMethodName        = "/authority.v1.AdminService/ListJournal"
+	AdminService_ResolveJournal_FullMethodName     = "/authority.v1.AdminService/ResolveJournal"
+	AdminService_ListApprovals_FullMethodName      = "/authority.v1.AdminService/ListApprovals"
+	AdminService_WatchApprovals_FullMethodName     = "/authority.v1.AdminService/WatchApprovals"
+	AdminService_AnswerApproval_FullMethodName     = "/authority.v1.AdminService/AnswerApproval"
+	AdminService_AddRules_FullMethodName           = "/authority.v1.AdminService/AddRules"
+	AdminService_ListRules_FullMethodName          = "/authority.v1.AdminService/ListRules"
+	AdminService_RevokeRule_FullMethodName         = "/authority.v1.AdminService/RevokeRule"
+	AdminService_ListNotices_FullMethodName        = "/authority.v1.AdminService/ListNotices"
+	AdminService_FollowNotices_FullMethodName      = "/authority.v1.AdminService/FollowNotices"
+	AdminService_ReportNotice_FullMethodName       = "/authority.v1.AdminService/ReportNotice"
+	AdminService_GetTelegramPairing_FullMethodName = "/authority.v1.AdminService/GetTelegramPairing"
+	AdminService_PairTelegram_FullMethodName       = "/authority.v1.AdminService/PairTelegram"
+	AdminService_PairTelegramUser_FullMethodName   = "/authority.v1.AdminService/PairTelegramUser"
+	AdminService_UnpairTelegram_FullMethodName     = "/authority.v1.AdminService/UnpairTelegram"
+	AdminService_ListTasks_FullMethodName          = "/authority.v1.AdminService/ListTasks"
+	AdminService_RemoveTask_FullMethodName         = "/authority.v1.AdminService/RemoveTask"
+	AdminService_ImportTasks_FullMethodName        = "/authority.v1.AdminService/ImportTasks"
+	AdminService_Timezone_FullMethodName           = "/authority.v1.AdminService/Timezone"
+	AdminService_DispatchTasks_FullMethodName      = "/authority.v1.AdminService/DispatchTasks"
+	AdminService_ReportDispatch_FullMethodName     = "/authority.v1.AdminService/ReportDispatch"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -100,6 +107,21 @@ type AdminServiceClient interface {
 	ListRules(ctx context.Context, in *ListRulesRequest, opts ...grpc.CallOption) (*ListRulesResponse, error)
 	// RevokeRule ends a rule.
 	RevokeRule(ctx context.Context, in *RevokeRuleRequest, opts ...grpc.CallOption) (*RevokeRuleResponse, error)
+	// ListNotices returns the messages to the owner that are kept.
+	ListNotices(ctx context.Context, in *ListNoticesRequest, opts ...grpc.CallOption) (*ListNoticesResponse, error)
+	// FollowNotices makes the caller a channel to the owner. Each notice goes to one
+	// channel at most once: to Telegram, or else to the one connected longest.
+	FollowNotices(ctx context.Context, in *FollowNoticesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowNoticesResponse], error)
+	// ReportNotice records what a channel did with a notice. It is safe to repeat.
+	ReportNotice(ctx context.Context, in *ReportNoticeRequest, opts ...grpc.CallOption) (*ReportNoticeResponse, error)
+	// GetTelegramPairing returns whom the bot obeys.
+	GetTelegramPairing(ctx context.Context, in *GetTelegramPairingRequest, opts ...grpc.CallOption) (*GetTelegramPairingResponse, error)
+	// PairTelegram pairs whoever sends the bot a one-time code while the call lasts.
+	PairTelegram(ctx context.Context, in *PairTelegramRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PairTelegramResponse], error)
+	// PairTelegramUser pairs a user without a code.
+	PairTelegramUser(ctx context.Context, in *PairTelegramUserRequest, opts ...grpc.CallOption) (*PairTelegramUserResponse, error)
+	// UnpairTelegram leaves the bot obeying nobody.
+	UnpairTelegram(ctx context.Context, in *UnpairTelegramRequest, opts ...grpc.CallOption) (*UnpairTelegramResponse, error)
 	// ListTasks returns the tasks, each with how its last run ended.
 	ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (*ListTasksResponse, error)
 	// RemoveTask cancels any group's task.
@@ -350,6 +372,94 @@ func (c *adminServiceClient) RevokeRule(ctx context.Context, in *RevokeRuleReque
 	return out, nil
 }
 
+func (c *adminServiceClient) ListNotices(ctx context.Context, in *ListNoticesRequest, opts ...grpc.CallOption) (*ListNoticesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListNoticesResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListNotices_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) FollowNotices(ctx context.Context, in *FollowNoticesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowNoticesResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[2], AdminService_FollowNotices_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[FollowNoticesRequest, FollowNoticesResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_FollowNoticesClient = grpc.ServerStreamingClient[FollowNoticesResponse]
+
+func (c *adminServiceClient) ReportNotice(ctx context.Context, in *ReportNoticeRequest, opts ...grpc.CallOption) (*ReportNoticeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportNoticeResponse)
+	err := c.cc.Invoke(ctx, AdminService_ReportNotice_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) GetTelegramPairing(ctx context.Context, in *GetTelegramPairingRequest, opts ...grpc.CallOption) (*GetTelegramPairingResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetTelegramPairingResponse)
+	err := c.cc.Invoke(ctx, AdminService_GetTelegramPairing_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) PairTelegram(ctx context.Context, in *PairTelegramRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[PairTelegramResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[3], AdminService_PairTelegram_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[PairTelegramRequest, PairTelegramResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_PairTelegramClient = grpc.ServerStreamingClient[PairTelegramResponse]
+
+func (c *adminServiceClient) PairTelegramUser(ctx context.Context, in *PairTelegramUserRequest, opts ...grpc.CallOption) (*PairTelegramUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PairTelegramUserResponse)
+	err := c.cc.Invoke(ctx, AdminService_PairTelegramUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) UnpairTelegram(ctx context.Context, in *UnpairTelegramRequest, opts ...grpc.CallOption) (*UnpairTelegramResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnpairTelegramResponse)
+	err := c.cc.Invoke(ctx, AdminService_UnpairTelegram_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (*ListTasksResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListTasksResponse)
@@ -392,7 +502,7 @@ func (c *adminServiceClient) Timezone(ctx context.Context, in *TimezoneRequest, 
 
 func (c *adminServiceClient) DispatchTasks(ctx context.Context, in *DispatchTasksRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DispatchTasksResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[2], AdminService_DispatchTasks_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[4], AdminService_DispatchTasks_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -471,6 +581,21 @@ type AdminServiceServer interface {
 	ListRules(context.Context, *ListRulesRequest) (*ListRulesResponse, error)
 	// RevokeRule ends a rule.
 	RevokeRule(context.Context, *RevokeRuleRequest) (*RevokeRuleResponse, error)
+	// ListNotices returns the messages to the owner that are kept.
+	ListNotices(context.Context, *ListNoticesRequest) (*ListNoticesResponse, error)
+	// FollowNotices makes the caller a channel to the owner. Each notice goes to one
+	// channel at most once: to Telegram, or else to the one connected longest.
+	FollowNotices(*FollowNoticesRequest, grpc.ServerStreamingServer[FollowNoticesResponse]) error
+	// ReportNotice records what a channel did with a notice. It is safe to repeat.
+	ReportNotice(context.Context, *ReportNoticeRequest) (*ReportNoticeResponse, error)
+	// GetTelegramPairing returns whom the bot obeys.
+	GetTelegramPairing(context.Context, *GetTelegramPairingRequest) (*GetTelegramPairingResponse, error)
+	// PairTelegram pairs whoever sends the bot a one-time code while the call lasts.
+	PairTelegram(*PairTelegramRequest, grpc.ServerStreamingServer[PairTelegramResponse]) error
+	// PairTelegramUser pairs a user without a code.
+	PairTelegramUser(context.Context, *PairTelegramUserRequest) (*PairTelegramUserResponse, error)
+	// UnpairTelegram leaves the bot obeying nobody.
+	UnpairTelegram(context.Context, *UnpairTelegramRequest) (*UnpairTelegramResponse, error)
 	// ListTasks returns the tasks, each with how its last run ended.
 	ListTasks(context.Context, *ListTasksRequest) (*ListTasksResponse, error)
 	// RemoveTask cancels any group's task.
@@ -555,6 +680,27 @@ func (UnimplementedAdminServiceServer) ListRules(context.Context, *ListRulesRequ
 }
 func (UnimplementedAdminServiceServer) RevokeRule(context.Context, *RevokeRuleRequest) (*RevokeRuleResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeRule not implemented")
+}
+func (UnimplementedAdminServiceServer) ListNotices(context.Context, *ListNoticesRequest) (*ListNoticesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListNotices not implemented")
+}
+func (UnimplementedAdminServiceServer) FollowNotices(*FollowNoticesRequest, grpc.ServerStreamingServer[FollowNoticesResponse]) error {
+	return status.Error(codes.Unimplemented, "method FollowNotices not implemented")
+}
+func (UnimplementedAdminServiceServer) ReportNotice(context.Context, *ReportNoticeRequest) (*ReportNoticeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportNotice not implemented")
+}
+func (UnimplementedAdminServiceServer) GetTelegramPairing(context.Context, *GetTelegramPairingRequest) (*GetTelegramPairingResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetTelegramPairing not implemented")
+}
+func (UnimplementedAdminServiceServer) PairTelegram(*PairTelegramRequest, grpc.ServerStreamingServer[PairTelegramResponse]) error {
+	return status.Error(codes.Unimplemented, "method PairTelegram not implemented")
+}
+func (UnimplementedAdminServiceServer) PairTelegramUser(context.Context, *PairTelegramUserRequest) (*PairTelegramUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PairTelegramUser not implemented")
+}
+func (UnimplementedAdminServiceServer) UnpairTelegram(context.Context, *UnpairTelegramRequest) (*UnpairTelegramResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UnpairTelegram not implemented")
 }
 func (UnimplementedAdminServiceServer) ListTasks(context.Context, *ListTasksRequest) (*ListTasksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTasks not implemented")
@@ -959,6 +1105,118 @@ func _AdminService_RevokeRule_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ListNotices_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListNoticesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListNotices(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListNotices_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListNotices(ctx, req.(*ListNoticesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_FollowNotices_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(FollowNoticesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServiceServer).FollowNotices(m, &grpc.GenericServerStream[FollowNoticesRequest, FollowNoticesResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_FollowNoticesServer = grpc.ServerStreamingServer[FollowNoticesResponse]
+
+func _AdminService_ReportNotice_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportNoticeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ReportNotice(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ReportNotice_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ReportNotice(ctx, req.(*ReportNoticeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_GetTelegramPairing_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetTelegramPairingRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).GetTelegramPairing(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_GetTelegramPairing_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).GetTelegramPairing(ctx, req.(*GetTelegramPairingRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_PairTelegram_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(PairTelegramRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServiceServer).PairTelegram(m, &grpc.GenericServerStream[PairTelegramRequest, PairTelegramResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_PairTelegramServer = grpc.ServerStreamingServer[PairTelegramResponse]
+
+func _AdminService_PairTelegramUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PairTelegramUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).PairTelegramUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_PairTelegramUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).PairTelegramUser(ctx, req.(*PairTelegramUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_UnpairTelegram_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnpairTelegramRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).UnpairTelegram(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_UnpairTelegram_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).UnpairTelegram(ctx, req.(*UnpairTelegramRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_ListTasks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListTasksRequest)
 	if err := dec(in); err != nil {
@@ -1144,6 +1402,26 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AdminService_RevokeRule_Handler,
 		},
 		{
+			MethodName: "ListNotices",
+			Handler:    _AdminService_ListNotices_Handler,
+		},
+		{
+			MethodName: "ReportNotice",
+			Handler:    _AdminService_ReportNotice_Handler,
+		},
+		{
+			MethodName: "GetTelegramPairing",
+			Handler:    _AdminService_GetTelegramPairing_Handler,
+		},
+		{
+			MethodName: "PairTelegramUser",
+			Handler:    _AdminService_PairTelegramUser_Handler,
+		},
+		{
+			MethodName: "UnpairTelegram",
+			Handler:    _AdminService_UnpairTelegram_Handler,
+		},
+		{
 			MethodName: "ListTasks",
 			Handler:    _AdminService_ListTasks_Handler,
 		},
@@ -1173,6 +1451,16 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchApprovals",
 			Handler:       _AdminService_WatchApprovals_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "FollowNotices",
+			Handler:       _AdminService_FollowNotices_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "PairTelegram",
+			Handler:       _AdminService_PairTelegram_Handler,
 			ServerStreams: true,
 		},
 		{
