@@ -8,80 +8,164 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
-var long = flag.Bool("long", false, "build and test each mutant, rather than only see that it still applies")
+var long = flag.Bool("long", false, "build and test each mutant, rather than only see that it can be made")
 
+const module = "github.com/host-authority/host-authority"
+
+// quickBuild leaves out optimization and debugging data, because building takes most of a mutant's time.
+const quickBuild = "-buildvcs=false -trimpath -ldflags=-s '-gcflags=" + module + "/...=-N -l -dwarf=false'"
+
+// A mutant is a line of a list, with the edit that it stands for.
 type mutant struct {
-	name, file    string
-	test          []string
-	remove, place []string
+	marker
+	removal edit
+	command
 }
 
-func parse(text string) (m mutant) {
-	for line := range strings.Lines(text) {
-		switch key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " "); key {
-		case "#":
-			m.name = value
-		case "in":
-			m.file = value
-		case "test":
-			m.test = strings.Fields(value)
-		case "-":
-			m.remove = append(m.remove, value)
-		case "+":
-			m.place = append(m.place, value)
-		}
-	}
-	return m
-}
+// A command names the tests that must notice a mutant.
+type command struct{ dir, tests string }
 
 func TestMutants(t *testing.T) {
-	root, err := filepath.Abs("../../../..")
+	began := time.Now()
+	mutants := readMutants(t)
+	if t.Failed() {
+		return
+	}
+	unmutated := &baseline{dir: t.TempDir(), passed: map[command]bool{}}
+	tried, caught := 0, 0
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) {
+			t.Logf("%s\n- %s\n+ %s", m.marker, m.text(m.removal.span), m.removal.text)
+			if *long {
+				tried++
+				unmutated.mustPass(t, m.command)
+				m.mustFail(t)
+				caught++
+			}
+		})
+	}
+	if *long {
+		fmt.Printf("%d checks removed, %d caught, in %s\n", tried, caught, time.Since(began).Round(time.Second))
+	}
+}
+
+var listLine = regexp.MustCompile(`^([a-z0-9-]+) +(\S+) +(\S+) *(.*)$`)
+
+// readMutants pairs each marker with its line in the lists, and fails unless they match one to one.
+func readMutants(t *testing.T) (mutants []mutant) {
+	internal, err := filepath.Abs("../../..")
+	markers, findErr := findMarkers(filepath.Dir(internal))
 	lists, globErr := filepath.Glob("testdata/*.txt")
-	expect.OK(t, err, globErr)
+	expect.OK(t, err, findErr, globErr)
+	unlisted := map[string]marker{}
+	for _, m := range markers {
+		if other, taken := unlisted[m.name]; taken {
+			t.Errorf("%s marks both %s and %s", m.name, other, m)
+		}
+		unlisted[m.name] = m
+	}
 	for _, list := range lists {
 		text, err := os.ReadFile(list)
 		expect.OK(t, err)
-		area, tried, caught := strings.TrimSuffix(filepath.Base(list), ".txt"), 0, 0
-		for block := range strings.SplitSeq(strings.TrimSpace(string(text)), "\n\n") {
-			m := parse(block)
-			t.Run(area+"/"+m.name, func(t *testing.T) {
-				path, remove := filepath.Join(root, m.file), strings.Join(m.remove, "\n")
-				source, err := os.ReadFile(path)
-				expect.OK(t, err)
-				if n := strings.Count(string(source), remove); n != 1 {
-					t.Fatalf("%s holds this %d times, so update %s:\n%s", m.file, n, list, remove)
-				}
-				if *long {
-					tried++
-					m.mustFail(t, root, path, strings.Replace(string(source), remove, strings.Join(m.place, "\n"), 1))
-					caught++
-				}
-			})
+		for line := range strings.Lines(string(text)) {
+			if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+				continue
+			}
+			fields := listLine.FindStringSubmatch(line)
+			if fields == nil {
+				t.Errorf("%s: %q is not NAME PACKAGE TESTS [HOW]", list, line)
+				continue
+			}
+			name, dir, tests, how := fields[1], fields[2], fields[3], fields[4]
+			m, marked := unlisted[name]
+			if !marked {
+				t.Errorf("%s: %s has no marker, or is listed twice", list, name)
+				continue
+			}
+			delete(unlisted, name)
+			removal, err := m.removal(how)
+			if err != nil {
+				t.Errorf("%s: %s: %v", m, name, err)
+			}
+			mutants = append(mutants, mutant{m, removal, command{filepath.Join(internal, dir), tests}})
 		}
-		if tried > 0 {
-			fmt.Printf("%s: %d checks removed, %d caught\n", area, tried, caught)
-		}
+	}
+	for name, m := range unlisted {
+		t.Errorf("%s: %s is in no list in testdata", m, name)
+	}
+	return mutants
+}
+
+// A baseline runs commands on the unmutated code, since only a test that
+// passes there says anything by failing on a mutant. It builds everything once.
+type baseline struct {
+	dir    string
+	passed map[command]bool
+}
+
+func (b *baseline) mustPass(t *testing.T, c command) {
+	if b.passed[c] {
+		return
+	}
+	env := []string{"GOFLAGS=" + quickBuild, "AUTHORITY_TEST_BIN=" + b.dir}
+	if _, err := os.Stat(filepath.Join(b.dir, "authority")); err != nil {
+		c.build(t, env, "build", "-o", b.dir, module+"/cmd/...")
+	}
+	binary := filepath.Join(b.dir, strings.ReplaceAll(c.dir, "/", "_")+".test")
+	if _, err := os.Stat(binary); err != nil {
+		c.build(t, env, "test", "-c", "-vet=off", "-o", binary)
+	}
+	switch output, err := c.test(env, binary); {
+	case err != nil:
+		t.Fatalf("%s fails with no check removed: %v\n%s", c.tests, err, output)
+	case strings.Contains(output, "no tests to run") || !strings.Contains(output, "--- PASS"):
+		t.Fatalf("%s runs no test in %s:\n%s", c.tests, c.dir, output)
+	}
+	b.passed[c] = true
+}
+
+func (m mutant) mustFail(t *testing.T) {
+	dir := t.TempDir()
+	source, overlay, binary := dir+"/mutant.go", dir+"/overlay.json", dir+"/mutant.test"
+	expect.OK(t,
+		os.WriteFile(source, []byte(m.apply(m.removal)), 0o600),
+		os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace":{%q:%q}}`, m.path, source), 0o600))
+	// Through GOFLAGS, so that the programs which a test builds are mutants too.
+	env := []string{"GOFLAGS=" + quickBuild + " -overlay=" + overlay, "AUTHORITY_TEST_BIN="}
+	m.build(t, env, "test", "-c", "-vet=off", "-o", binary)
+	switch output, err := m.test(env, binary); {
+	case strings.Contains(output, "building the programs"):
+		t.Fatalf("the mutant does not build:\n%s", output)
+	case err == nil || strings.Contains(output, "panic: test timed out"):
+		t.Fatalf("%s did not notice:\n%s", m.tests, output)
+	default:
+		t.Log(output)
 	}
 }
 
-func (m mutant) mustFail(t *testing.T, root, path, mutated string) {
-	source, overlay := filepath.Join(t.TempDir(), "mutant.go"), filepath.Join(t.TempDir(), "overlay.json")
-	expect.OK(t, os.WriteFile(source, []byte(mutated), 0o600), os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace":{%q:%q}}`, path, source), 0o600))
-	cmd := exec.Command("go", slices.Concat([]string{"test", "-count=1", "-failfast", "-vet=off", "-timeout=3m"}, m.test)...)
-	// Through GOFLAGS, so that the programs which a test builds are mutants too.
-	cmd.Dir, cmd.Env = root, append(os.Environ(), "GOFLAGS=-buildvcs=false -overlay="+overlay, "AUTHORITY_TEST_BIN=")
-	output, err := cmd.CombinedOutput()
-	switch said := string(output); {
-	case strings.Contains(said, "[build failed]"), strings.Contains(said, "building the programs"):
-		t.Fatalf("the mutant does not build:\n%s", said)
-	case err == nil || !strings.Contains(said, "--- FAIL"):
-		t.Fatalf("no test noticed:\n%s", said)
+func (c command) build(t *testing.T, env []string, args ...string) {
+	if output, err := c.run(env, "go", args...); err != nil {
+		t.Fatalf("go %s: %v\n%s", strings.Join(args, " "), err, output)
 	}
+}
+
+func (c command) test(env []string, binary string) (string, error) {
+	return c.run(env, binary, "-test.run="+c.tests, "-test.v", "-test.failfast", "-test.timeout=3m")
+}
+
+func (c command) run(env []string, program string, args ...string) (string, error) {
+	cmd := exec.Command(program, args...)
+	cmd.Dir = c.dir
+	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
+	cmd.Env = append(cmd.Env, env...)
+	output, err := cmd.CombinedOutput()
+	return string(output), err
 }
