@@ -24,6 +24,8 @@ const (
 	claimTimeout = 45 * time.Second
 	// hostTimeout is for a request that needs neither a car nor the owner.
 	hostTimeout = 40 * time.Second
+	// withdrawTimeout is how long the host has to say that a withdrawal came in time.
+	withdrawTimeout = 5 * time.Second
 
 	minPoll, maxPoll                = 100 * time.Microsecond, 100 * time.Millisecond
 	firstProgress, progressInterval = time.Second, 5 * time.Second
@@ -56,6 +58,7 @@ type request struct {
 	hasEffect  bool
 	timeout    time.Duration
 	waitingFor string
+	waitFile   *waitFile // set by ask
 }
 
 func (r request) fileName() string { return "agent-" + r.id + ipc.RequestSuffix }
@@ -73,10 +76,16 @@ func (c Client) ask(ctx context.Context, r request) (*ipc.RawReply, error) {
 	defer m.tasks.Close()
 	defer m.replies.Close()
 	if ctx.Err() != nil {
-		return nil, failed.errorf(codeWithdrawn, "interrupted before the request was sent; nothing was done")
+		return nil, failed.errorf(refusal.Withdrawn, "interrupted before the request was sent; nothing was done")
 	}
 	if r.id == "" {
 		r.id = ipc.NewID()
+	}
+	if ipc.CanWithdraw(r.body) {
+		if r.waitFile, err = newWaitFile(m.replies, r.id); err != nil {
+			return nil, failed.errorf(codeNoChannel, "%v; nothing was sent", err)
+		}
+		defer r.waitFile.withdraw()
 	}
 	if err := m.send(r); err != nil {
 		return nil, err
@@ -90,7 +99,11 @@ func (c Client) ask(ctx context.Context, r request) (*ipc.RawReply, error) {
 		return nil, r.badReply(err)
 	}
 	if refused := reply.Error; refused != nil {
-		return nil, outcomeOf(refused.Code, r.hasEffect).errorf(refused.Code, "%s", refused.Message)
+		message := refused.Message
+		if refused.Code == refusal.ApprovalPending && r.waitFile.status() == ipc.WaitsForAbsentOwner {
+			message += " As it is, " + noChannelAdvice + "."
+		}
+		return nil, outcomeOf(refused.Code, r.hasEffect).errorf(refused.Code, "%s", message)
 	}
 	return &reply, nil
 }
@@ -111,44 +124,80 @@ func askFor[T any](ctx context.Context, c Client, r request) (*T, error) {
 	return data, nil
 }
 
-// await returns the reply's bytes and removes its file. It polls, because a
-// mount in a virtual machine may deliver no file events.
+// await returns the reply's bytes. If ctx or the time ends first, it withdraws the request.
 func (c Client) await(ctx context.Context, m *mailbox, r request) ([]byte, error) {
-	name := ipc.ReplyName(r.id)
 	sent := time.Now()
-	nextProgress := firstProgress
+	nextProgress, reported := firstProgress, r.waitingFor
 	for {
-		// Sleeping for a tenth of the time so far keeps a quick reply quick and a long wait cheap.
-		select {
-		case <-time.After(min(max(time.Since(sent)/10, minPoll), maxPoll)):
-		case <-ctx.Done():
+		if file, answered, err := m.poll(ctx, r, sent); answered {
+			return file, err
 		}
-		file, _, err := m.replies.Read(name, heldfs.Rule{MaxBytes: ipc.MaxReplyBytes})
-		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, heldfs.ErrChanged) {
-			_ = m.replies.Remove(name) // the bridge clears away a reply that stays
-			if err != nil {
-				return nil, r.badReply(err)
-			}
-			return file, nil
-		}
-
 		waited := time.Since(sent)
 		givingUp := ctx.Err() != nil || waited >= cmp.Or(c.Timeout, r.timeout)
 		// The bridge claims a task file by moving it, so one that can be removed was never claimed.
 		// check: only-unclaimed-request-withdrawn
 		if (givingUp || waited >= claimTimeout) && m.tasks.Remove(r.fileName()) == nil {
-			return nil, failed.errorf(codeWithdrawn, "the host had not taken the request after %s, so it was "+
+			return nil, failed.errorf(refusal.Withdrawn, "the host had not taken the request after %s, so it was "+
 				"withdrawn and nothing was done; the bridge may be stopped or busy, or this power turned off",
 				waited.Round(maxPoll))
 		}
 		if givingUp {
-			return nil, r.noReply(waited.Round(maxPoll))
+			return m.withdraw(r, waited.Round(maxPoll))
 		}
-		if waited >= nextProgress {
-			c.progress(r.waitingFor)
-			nextProgress = waited + progressInterval
+		if waitingFor := r.describeWait(); waited >= nextProgress || waitingFor != reported {
+			c.progress(waitingFor)
+			nextProgress, reported = waited+progressInterval, waitingFor
 		}
 	}
+}
+
+// describeWait completes "waiting for". The host does not say when the owner has answered.
+func (r request) describeWait() string {
+	const owner = "the owner's approval, and then for "
+	switch r.waitFile.status() {
+	case ipc.WaitsForOwner:
+		return owner + r.waitingFor
+	case ipc.WaitsForAbsentOwner:
+		return owner + r.waitingFor + "; " + noChannelAdvice
+	}
+	return r.waitingFor
+}
+
+// withdraw gives up a request that the bridge has taken. Only the reply can say
+// whether that was in time.
+func (m *mailbox) withdraw(r request, waited time.Duration) ([]byte, error) {
+	if r.waitFile == nil {
+		return nil, r.noReply(waited)
+	}
+	r.waitFile.withdraw()
+	for since := time.Now(); time.Since(since) < withdrawTimeout; {
+		if file, answered, err := m.poll(context.Background(), r, since); answered {
+			return file, err
+		}
+	}
+	return nil, unconfirmed.errorf(codeNoReply, "the request %s was withdrawn after %s, but the host has not said "+
+		"that this was in time; it may have begun, so do not send it again; check the current state and tell the owner",
+		r.id, waited)
+}
+
+// poll sleeps, and then takes the reply if it is there. A mount in a virtual
+// machine may deliver no file events.
+func (m *mailbox) poll(ctx context.Context, r request, since time.Time) (file []byte, answered bool, err error) {
+	// Sleeping for a tenth of the time so far keeps a quick reply quick and a long wait cheap.
+	select {
+	case <-time.After(min(max(time.Since(since)/10, minPoll), maxPoll)):
+	case <-ctx.Done():
+	}
+	name := ipc.ReplyName(r.id)
+	file, _, err = m.replies.Read(name, heldfs.Rule{MaxBytes: ipc.MaxReplyBytes})
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, heldfs.ErrChanged) {
+		return nil, false, nil
+	}
+	_ = m.replies.Remove(name) // the bridge clears away a reply that stays
+	if err != nil {
+		return nil, true, r.badReply(err)
+	}
+	return file, true, nil
 }
 
 func (r request) noReply(waited time.Duration) error {
@@ -209,7 +258,11 @@ func isMountedFrom(dir, parent *heldfs.Dir, name string) bool {
 }
 
 func (m *mailbox) send(r request) error {
-	file, err := ipc.Request{ID: r.id, Session: m.session, Body: r.body}.Encode()
+	request := ipc.Request{ID: r.id, Session: m.session, Body: r.body}
+	if r.waitFile != nil {
+		request.WaitFile = &r.waitFile.WaitFile
+	}
+	file, err := request.Encode()
 	if err != nil {
 		return invalidf("the request must be text in UTF-8: %w", err)
 	}

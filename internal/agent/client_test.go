@@ -185,6 +185,8 @@ func TestRefusalsAndBadReplies(t *testing.T) {
 		refusing(refusal.UnknownGroup):                        "denied unknown_group",
 		refusing(refusal.ApprovalDenied):                      "denied approval_denied",
 		refusing(refusal.ApprovalExpired):                     "failed approval_expired",
+		refusing(refusal.ApprovalPending):                     "pending approval_pending",
+		refusing(refusal.Withdrawn):                           "failed withdrawn",
 		refusing(refusal.Expired):                             "failed expired",
 		refusing(refusal.Uncertain):                           "unconfirmed uncertain",
 		refusing(refusal.JournalVersion):                      "unconfirmed journal_version",
@@ -200,6 +202,23 @@ func TestRefusalsAndBadReplies(t *testing.T) {
 		if h.expectNoLitter(); h.asked() != "PauseTask" {
 			t.Errorf("asked %q", h.asked())
 		}
+	}
+}
+
+func TestAPendingControlSaysIfNoChannelCanAsk(t *testing.T) {
+	for status, want := range map[string]bool{ipc.WaitsForOwner: false, ipc.WaitsForAbsentOwner: true} {
+		h := newHostEnd(t)
+		h.serve(func(r ipc.Request) string {
+			if err := os.WriteFile(h.replies.Join(ipc.WaitFileName(r.ID)), []byte(status+"\n"), 0o600); err != nil {
+				t.Error(err)
+			}
+			return refusing(refusal.ApprovalPending)
+		})
+		_, err := h.client().ask(t.Context(), request{body: ipc.Vehicle{Method: "POST", Path: "/"}, timeout: hostTimeout})
+		if expect(t, err, "pending approval_pending"); strings.Contains(err.Error(), "no channel") != want {
+			t.Errorf("%s: got %v", status, err)
+		}
+		h.expectNoLitter()
 	}
 }
 

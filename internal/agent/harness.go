@@ -75,7 +75,7 @@ func bindRun(cmd *cobra.Command, run *harnessRun) {
 func (c Client) runHarness(ctx context.Context, run harnessRun) (*ipc.HarnessResult, error) {
 	result, err := askFor[ipc.HarnessResult](ctx, c, request{
 		body: ipc.RunHarness(run), hasEffect: true, timeout: runTimeout,
-		waitingFor: "the owner's approval, or for the run to end",
+		waitingFor: "the run to end",
 	})
 	switch {
 	case err != nil:

@@ -19,6 +19,7 @@ import (
 const instructions = `These tools ask the owner's host to act. An error starts with its outcome. ` +
 	`failed: it was not done, or ran and failed. denied: do not retry. ` +
 	`unconfirmed: it may have happened, so never send it again; read the state and tell the owner. ` +
+	`pending: nothing was sent; tell the owner, and ask the same again after their yes. ` +
 	`hold: the snapshot proves nothing, which does not mean that there is no task.`
 
 // NewMCPServer serves the tools of every power. When lifetime ends, so does each

@@ -16,14 +16,14 @@ const (
 	unconfirmed outcome = "unconfirmed" // it may have taken effect, and must not be sent again
 	denied      outcome = "denied"      // the owner does not allow it
 	held        outcome = "hold"        // the snapshot proves nothing either way
+	pending     outcome = "pending"     // nothing was done, and the owner has yet to answer
 )
 
-var exitCodes = map[outcome]int{failed: 1, unconfirmed: 3, denied: 4, held: 5}
+var exitCodes = map[outcome]int{failed: 1, unconfirmed: 3, denied: 4, held: 5, pending: 6}
 
 // The codes of the faults that any request can meet at the container's end.
 const (
 	codeNoChannel = "no_channel"
-	codeWithdrawn = "withdrawn"
 	codeNoReply   = "no_reply"
 	codeBadReply  = "bad_reply"
 )
@@ -65,6 +65,8 @@ func outcomeOf(code refusal.Code, hasEffect bool) outcome {
 	switch code {
 	case refusal.Denied, refusal.Disabled, refusal.Paused, refusal.UnknownGroup, refusal.ApprovalDenied:
 		return denied
+	case refusal.ApprovalPending:
+		return pending
 	case refusal.Uncertain, refusal.JournalVersion, refusal.BindingMismatch:
 		return unknown(hasEffect)
 	}

@@ -9,7 +9,8 @@
 //	submit.go  calls the authority until it has decided
 //	reply.go   removes the claim and publishes the reply
 //
-// powers.go has all that is particular to a type of request.
+// powers.go has all that is particular to a type of request, and withdraw.go
+// notices a caller that has left.
 package bridge
 
 import (

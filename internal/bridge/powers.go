@@ -12,11 +12,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/operation"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -79,7 +81,7 @@ type client struct {
 	conn  *grpc.ClientConn
 	group string
 	// placed is to be called when the authority has queued the job.
-	placed func()
+	placed func(waitingFor string)
 }
 
 // callFunc translates claims into one call, and its response into their answers.
@@ -101,26 +103,29 @@ func callPolicy(ctx context.Context, authority client, _ *claim, _ ipc.Policy) (
 	return vehicleReply(http.StatusOK, response.GetDataJson(), nil), err
 }
 
-// callVehicle makes the unary call Request as a stream, to see its headers
-// arrive: the authority sends them when a control has its place in the queue.
-func callVehicle(ctx context.Context, authority client, c *claim, body ipc.Vehicle) (any, error) {
-	stream, err := authority.conn.NewStream(ctx, &grpc.StreamDesc{}, pb.AuthorityService_Request_FullMethodName)
+// invoke makes a unary call as a stream, to see its headers arrive: the authority
+// sends them when the request has its place in a queue or before the owner.
+func (authority client) invoke(ctx context.Context, method string, request, response proto.Message) error {
+	stream, err := authority.conn.NewStream(ctx, &grpc.StreamDesc{}, method)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	err = stream.SendMsg(&pb.RequestRequest{
+	if err := stream.SendMsg(request); err != nil && !errors.Is(err, io.EOF) { // after io.EOF, RecvMsg has the cause
+		return err
+	}
+	if headers, _ := stream.Header(); len(headers[rpc.WaitHeader]) > 0 {
+		authority.placed(headers[rpc.WaitHeader][0])
+	}
+	return stream.RecvMsg(response)
+}
+
+func callVehicle(ctx context.Context, authority client, c *claim, body ipc.Vehicle) (any, error) {
+	var response pb.RequestResponse
+	err := authority.invoke(ctx, pb.AuthorityService_Request_FullMethodName, &pb.RequestRequest{
 		Group: authority.group, RequestId: c.id(), WrittenAt: timestamppb.New(c.writtenAt),
 		Method: body.Method, Path: body.Path, Query: body.Query,
 		BodyJson: string(body.Body), Confirmation: body.Confirmation,
-	})
-	if err != nil && !errors.Is(err, io.EOF) { // after io.EOF, RecvMsg has the cause
-		return nil, err
-	}
-	if headers, _ := stream.Header(); headers != nil {
-		authority.placed()
-	}
-	var response pb.RequestResponse
-	err = stream.RecvMsg(&response)
+	}, &response)
 	return vehicleReply(response.GetStatus(), response.GetDataJson(), response.DispatchedAtEpoch), err
 }
 
@@ -144,10 +149,11 @@ func listHarnesses(ctx context.Context, authority client, _ *claim, _ ipc.ListHa
 }
 
 func runHarness(ctx context.Context, authority client, c *claim, body ipc.RunHarness) (any, error) {
-	run, err := authority.RunHarness(ctx, &pb.RunHarnessRequest{
+	var run pb.RunHarnessResponse
+	err := authority.invoke(ctx, pb.AuthorityService_RunHarness_FullMethodName, &pb.RunHarnessRequest{
 		Group: authority.group, RequestId: c.id(), WrittenAt: timestamppb.New(c.writtenAt),
 		Name: body.Name, Subcommand: body.Subcommand, Args: body.Args, GlobalFlags: body.GlobalFlags,
-	})
+	}, &run)
 	return ipc.Answered(ipc.HarnessResult{
 		Harness: run.GetHarness(), Subcommand: run.GetSubcommand(), RC: int(run.GetRc()),
 		Stdout: run.GetStdout(), Stderr: run.GetStderr(), Truncated: run.GetTruncated(), TimedOut: run.GetTimedOut(),

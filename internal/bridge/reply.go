@@ -77,6 +77,7 @@ func (f *folder) carry(j *job) error {
 		if err := f.persist(func() error { return f.spool.dir.RemoveAll(c.name) }); err != nil {
 			return err
 		}
+		f.removeWaitFile(c)
 	}
 	if !j.key.readOnly {
 		if err := f.persist(f.spool.dir.Sync); err != nil { // check: sync-spool-before-reply

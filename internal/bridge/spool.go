@@ -50,6 +50,8 @@ type claim struct {
 	// mayHaveArrived is whether the authority may have got this request in a
 	// call whose answer was lost.
 	mayHaveArrived bool
+	// withdrawn is whether its caller was seen to have left.
+	withdrawn bool
 }
 
 // stagedReply is a reply that is written but not yet visible.

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -47,6 +48,7 @@ func (f *folder) submit(j *job) (answers []answer, err error) {
 			return j.markUncertain(slices.Repeat([]answer{a}, len(j.claims))), nil
 		case f.calls.Err() != nil:
 			return nil, context.Cause(f.calls)
+		case errors.Is(err, errWithdrawn): // the next call asks how it ended
 		case status.Code(err) == codes.Unavailable:
 			f.jobs.forgetPlaces()
 			interrupted++
@@ -100,7 +102,11 @@ func (f *folder) call(j *job) ([]answer, error) {
 	}
 	authority := client{
 		AuthorityServiceClient: pb.NewAuthorityServiceClient(f.link.conn), conn: f.link.conn,
-		group: f.name, placed: func() { f.jobs.setPlaced(j, true) },
+		group: f.name,
+		placed: func(waitingFor string) {
+			f.jobs.setPlaced(j, true)
+			f.tellWait(j.claims[0], waitingFor)
+		},
 	}
-	return j.claims[0].file.call(f.calls, authority, j.claims)
+	return f.callWhileWanted(authority, j)
 }

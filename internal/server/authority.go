@@ -81,6 +81,7 @@ func requestOf(message envelope) gate.Request {
 // response's headers, which tell the bridge that the request has its place.
 func announcing(ctx context.Context, message envelope) gate.Request {
 	request := requestOf(message)
+	request.Withdrawn = len(metadata.ValueFromIncomingContext(ctx, rpc.WithdrawnHeader)) > 0
 	request.OnWait = func(wait gate.Wait) { _ = grpc.SendHeader(ctx, metadata.Pairs(rpc.WaitHeader, string(wait))) }
 	return request
 }

@@ -31,7 +31,8 @@ Exit codes:
   2  the command line was not understood
   3  unconfirmed: it may have happened, so do not send it again
   4  denied: the owner does not allow it
-  5  hold: the snapshot proves nothing either way`
+  5  hold: the snapshot proves nothing either way
+  6  pending: nothing was sent; ask the same again after the owner's yes`
 	flags := cmd.PersistentFlags()
 	flags.Bool("json", false, "print JSON")
 	flags.DurationVar(&client.Timeout, "timeout", 0,

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core"
@@ -31,6 +32,8 @@ type Gate struct {
 	off  error
 	// deliveries has the deliveries of one request go one after another.
 	deliveries *Queue[requestKey]
+	// withdrawn holds the requestKey of each request that was lately withdrawn.
+	withdrawn sync.Map
 }
 
 type requestKey struct {
@@ -56,6 +59,8 @@ type Request struct {
 	WrittenAt time.Time
 	// OnWait, if set, is called each time the request has a place in a queue or before the owner.
 	OnWait func(Wait)
+	// Withdrawn says that the caller has left, so that only an earlier delivery's answer is wanted.
+	Withdrawn bool
 }
 
 // Wait is what a request waits for.
@@ -217,6 +222,10 @@ func do[Result any](ctx context.Context, c *Call, effect Effect[Result]) (none R
 		return result, err
 	}
 
+	if err := c.checkNotWithdrawn(); err != nil { // check: withdrawn-request-starts-nothing
+		return none, err
+	}
+
 	// 3. Check, wait, and check again.
 	// check: check-before-wait, check-after-wait, caller-still-there
 	if err := inOrder(c.Check, func() error { return effect.Prepare(ctx) }, c.Check, ctx.Err); err != nil {
@@ -270,6 +279,19 @@ func (c *Call) Await(ctx context.Context, place *Place) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, c.MaxAge-c.Age(), expired)
 	defer cancel()
 	return inOrder(func() error { return place.Wait(ctx) }, c.Check) // check: check-after-turn
+}
+
+// checkNotWithdrawn also refuses an earlier delivery that the withdrawal has
+// overtaken, such as one from a bridge that has since died.
+func (c *Call) checkNotWithdrawn() error {
+	key, withdrawn := requestKey{c.Caller.ID, c.ID}, &c.gate.withdrawn
+	if c.Withdrawn {
+		withdrawn.Store(key, nil)
+		time.AfterFunc(MaxAge, func() { withdrawn.Delete(key) })
+	} else if _, found := withdrawn.Load(key); !found {
+		return nil
+	}
+	return refusal.Withdrawn.Errorf("the caller withdrew the request")
 }
 
 func (c *Call) checkAge() error {

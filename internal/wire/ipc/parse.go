@@ -66,6 +66,9 @@ func ParseRequest(data []byte) (Type, Request, error) {
 	default:
 		request.Body, err = parsers[kind](data)
 	}
+	if err == nil && e.WaitFile != nil && CanWithdraw(request.Body) {
+		err = json.Unmarshal(e.WaitFile, &request.WaitFile)
+	}
 	if err != nil {
 		request.Body = nil
 	}
@@ -78,6 +81,7 @@ type envelope struct {
 	Session  jsontext.Value  `json:"sessionName"`
 	ID       *jsontext.Value `json:"requestId"`
 	CancelID *jsontext.Value `json:"request_id"`
+	WaitFile jsontext.Value  `json:"waitFile"`
 }
 
 // unquote is a JSON string's text, and empty for any other value.

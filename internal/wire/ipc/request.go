@@ -36,6 +36,8 @@ type Request struct {
 	ID      string
 	Session Session
 	Body    Body
+	// WaitFile, if set, lets the caller withdraw a request of which CanWithdraw holds.
+	WaitFile *WaitFile
 }
 
 // Body is what a request asks for, such as a Vehicle or a ScheduleTask.
@@ -52,11 +54,12 @@ type withPayload struct {
 func (r Request) Encode() ([]byte, error) {
 	kind, keys := r.Body.encode()
 	file := struct {
-		Type     Type    `json:"type"`
-		ID       string  `json:"requestId,omitempty"`
-		CancelID string  `json:"request_id,omitempty"`
-		Session  Session `json:"sessionName,omitempty"`
-	}{Type: kind, ID: r.ID, Session: r.Session}
+		Type     Type      `json:"type"`
+		ID       string    `json:"requestId,omitempty"`
+		CancelID string    `json:"request_id,omitempty"`
+		Session  Session   `json:"sessionName,omitempty"`
+		WaitFile *WaitFile `json:"waitFile,omitzero"`
+	}{Type: kind, ID: r.ID, Session: r.Session, WaitFile: r.WaitFile}
 	if kind == TypeCancelTask {
 		file.ID, file.CancelID = "", r.ID
 	}

@@ -22,6 +22,7 @@ const (
 	BindingMismatch    Code = "binding_mismatch"
 	Uncertain          Code = "uncertain"
 	Expired            Code = "expired"
+	Withdrawn          Code = "withdrawn"
 	Busy               Code = "busy"
 	Storage            Code = "storage"
 	Internal           Code = "internal"
@@ -55,6 +56,7 @@ var messages = map[Code]string{
 	BindingMismatch:    "This request id was already used for a different request. Use a new id.",
 	Uncertain:          "This request may or may not have taken effect. Do not send it again; check the current state and tell the owner.",
 	Expired:            "The request waited too long and was not carried out. If it is still wanted, send it with a new id.",
+	Withdrawn:          "The request was withdrawn in time, and nothing was done. If it is still wanted, send it with a new id.",
 	Busy:               "Too many requests are waiting. Nothing was done; try again shortly with a new id.",
 	Storage:            "The host cannot use its storage safely. Do not retry; ask the owner to run authority doctor.",
 	Internal:           "The host met an unexpected fault. Check the current state before retrying, and tell the owner.",

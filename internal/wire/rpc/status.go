@@ -18,6 +18,10 @@ const (
 // "turn", "owner", or "absent_owner" if no channel is there to ask them.
 const WaitHeader = "waiting-for"
 
+// WithdrawnHeader is the request header that marks a request whose caller has
+// left. It starts nothing, and is answered with how any earlier delivery ended.
+const WithdrawnHeader = "withdrawn"
+
 func canonical(code refusal.Code) codes.Code {
 	switch code {
 	case refusal.UnknownGroup, refusal.Denied, refusal.ApprovalDenied:
@@ -38,7 +42,7 @@ func canonical(code refusal.Code) codes.Code {
 		return codes.ResourceExhausted
 	case refusal.Gateway, refusal.Provider:
 		return codes.Unavailable
-	case refusal.HarnessChanged:
+	case refusal.HarnessChanged, refusal.Withdrawn:
 		return codes.Aborted
 	case refusal.Uncertain:
 		// Not Aborted or Unavailable, which invite a client to try again.

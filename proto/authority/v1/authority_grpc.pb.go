@@ -53,6 +53,9 @@ const (
 // A call that has to wait sends its response headers first. Their waiting-for is
 // "turn", "owner", or "absent_owner" if no channel is there to ask the owner.
 //
+// A control or run with the request header "withdrawn" starts nothing. It gets the
+// answer of an earlier call with its id, or else is refused as withdrawn.
+//
 // The ErrorInfo's metadata has id_looked_up = "true" if the authority had looked
 // up the request id when it refused. Any other refusal says nothing of what an
 // earlier call with that id did.
@@ -237,6 +240,9 @@ type AuthorityService_AttachBridgeClient = grpc.BidiStreamingClient[AttachBridge
 //
 // A call that has to wait sends its response headers first. Their waiting-for is
 // "turn", "owner", or "absent_owner" if no channel is there to ask the owner.
+//
+// A control or run with the request header "withdrawn" starts nothing. It gets the
+// answer of an earlier call with its id, or else is refused as withdrawn.
 //
 // The ErrorInfo's metadata has id_looked_up = "true" if the authority had looked
 // up the request id when it refused. Any other refusal says nothing of what an
