@@ -16,6 +16,7 @@ import (
 	"github.com/host-authority/host-authority/internal/power/harness"
 	"github.com/host-authority/host-authority/internal/power/task"
 	"github.com/host-authority/host-authority/internal/power/vehicle"
+	"github.com/host-authority/host-authority/internal/upstream/telegram"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -26,6 +27,7 @@ type Authority struct {
 	vehicles  *vehicle.Broker
 	harnesses *harness.Runner
 	tasks     *task.Scheduler
+	telegram  *telegram.Bot
 	powers    []gate.Power
 	bridges   bridges
 	// startedAt is zero unless the authority is serving its sockets.
@@ -49,7 +51,8 @@ func Open(config *settings.Settings, purpose core.Purpose) (*Authority, error) {
 		return nil, err
 	}
 	a := &Authority{core: c, vehicles: vehicle.New(c), harnesses: harness.New(c), tasks: task.New(c)}
-	a.powers = []gate.Power{a.vehicles, a.harnesses, a.tasks, desk{c.Desk}}
+	a.telegram = telegram.New(c, a.statusForPhone)
+	a.powers = []gate.Power{a.vehicles, a.harnesses, a.tasks, desk{c.Desk}, &notices{Outbox: c.Notices}, a.telegram}
 	return a, nil
 }
 

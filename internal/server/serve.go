@@ -153,8 +153,9 @@ func (a *Authority) monitor(ctx context.Context, keepListening func() error) err
 		for _, folder := range a.core.Groups.RestoreDirectories() {
 			a.core.Logger.Warn("a group's directories were missing, and are made anew", "group", folder)
 		}
-		_, _ = a.core.Rules.RemoveExpired() // they no longer hold, whether or not this succeeds
-		_ = a.core.DB.StoreRevocations()    // the reserve keeps them until there is room
+		a.removeExpiredRules()
+		a.telegram.Refresh()
+		_ = a.core.DB.StoreRevocations() // the reserve keeps them until there is room
 	}
 }
 
