@@ -39,13 +39,23 @@ func Text(saved []byte) ([]byte, error) {
 }
 
 // Parse returns the root of a saved file, or Faults if it is not JSON.
-func Parse(saved []byte) (Node, error) {
+func Parse(saved []byte) (Node, error) { return parse(saved) }
+
+// ParseInParts is Parse for a file whose parts stand or fall alone. A repeated
+// key or a string that is not Unicode is a fault only of the node that reads it.
+func ParseInParts(saved []byte) (Node, error) { return parse(saved, Tolerant) }
+
+// Tolerant lets through, unchanged, all that ParseInParts does.
+var Tolerant = json.JoinOptions(
+	jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true))
+
+func parse(saved []byte, options ...json.Options) (Node, error) {
 	text, err := Text(saved)
 	if err != nil {
 		return Node{}, err
 	}
 	root := Node{report: &report{text: text}}
-	if err := json.Unmarshal(text, &root.raw); err != nil {
+	if err := json.Unmarshal(text, &root.raw, options...); err != nil {
 		root.syntaxFault(err)
 		return Node{}, root.Err()
 	}
@@ -95,7 +105,12 @@ func (n Node) Members(required ...string) (map[string]Node, bool) {
 		return nil, false
 	}
 	members := map[string]Node{}
-	n.children(func(key string, child Node) { members[key] = child })
+	n.children(func(key string, child Node) {
+		if members[key].Present() {
+			child.Faultf("key %s appears twice", quote(key))
+		}
+		members[key] = child
+	})
 	for _, key := range required {
 		if !members[key].Present() {
 			n.Faultf("key %q is missing", key)
@@ -128,8 +143,14 @@ func (n Node) Array() ([]Node, bool) {
 
 // String returns a string's value.
 func (n Node) String() (value string, ok bool) {
-	ok = n.is(jsontext.KindString, "a string") && json.Unmarshal(n.raw, &value) == nil
-	return value, ok
+	if !n.is(jsontext.KindString, "a string") {
+		return "", false
+	}
+	if json.Unmarshal(n.raw, &value) != nil {
+		n.Faultf("must be valid Unicode, in UTF-8")
+		return "", false
+	}
+	return value, true
 }
 
 // Bool returns a boolean's value.
@@ -170,7 +191,7 @@ func (n Node) is(kind jsontext.Kind, name string) bool {
 
 // children walks a container. Parse checked the syntax, so reading cannot fail.
 func (n Node) children(visit func(key string, child Node)) {
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(n.raw))
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(n.raw), Tolerant)
 	_, _ = decoder.ReadToken()
 	for index := 0; !strings.ContainsRune("]}", rune(decoder.PeekKind())); index++ {
 		if index == maxChildren {

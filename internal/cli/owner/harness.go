@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -18,78 +17,9 @@ import (
 func (a *app) harnessCommands() []*cobra.Command {
 	return []*cobra.Command{
 		command.Heading("harness", "Curate the command-line tools that agents may ask to run",
-			a.harnessAdd(), a.harnessList(), a.harnessVerify()),
+			a.harnessAdd(), a.harnessSet(), a.harnessRemove(), a.harnessList(), a.harnessVerify(),
+			a.harnessAllow(), a.harnessRenew()),
 	}
-}
-
-func (a *app) harnessAdd() *cobra.Command {
-	var entry registry.Entry
-	var replace bool
-	cmd := &cobra.Command{
-		Use:   "add [NAME] --wheel FILE --command FILE --subcommand WORDS…",
-		Short: "Pin an installed harness to its wheel and list it in the registry",
-		Long: "Pin an installed harness to its wheel and list it in the registry. Nothing is installed or run.\n" +
-			"The name is by default the package's, without cli-anything-. Keep the wheel where it is.",
-		Example: `  authority harness add --wheel ~/harnesses/cli_anything_drawio-1.0.0-py3-none-any.whl \
-    --command ~/harnesses/drawio/bin/cli-anything-drawio \
-    --subcommand 'project new' --subcommand 'shape add' --global-flag=--json --global-flag=--project=`,
-		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			entry.Name = strings.Join(args, "")
-			if err := checkAddition(&entry); err != nil {
-				return err
-			}
-			if err := pin.Fill(&entry); err != nil {
-				return err
-			}
-			if err := registry.At(&a.Settings, nil).Add(&entry, replace); err != nil {
-				return err
-			}
-			command.Printf(cmd, "Added %s: %s %s, sha256 %s.\n", entry.Name, entry.Package, entry.Version, entry.SHA256)
-			return nil
-		},
-	}
-	flags := cmd.Flags()
-	flags.StringVar(&entry.Wheel, "wheel", "", "the `file` that was installed")
-	flags.StringVar(&entry.Command, "command", "", "the installed program's `file`")
-	flags.StringArrayVar(&entry.Subcommands, "subcommand", nil,
-		"one to three `words` that agents may ask for; repeat for each")
-	flags.StringArrayVar(&entry.GlobalFlags, "global-flag", nil,
-		"a `flag` allowed before the subcommand: --json, or --project= if it takes a value")
-	flags.StringArrayVar(&entry.ReadPaths, "read-path", nil,
-		"a further `path` that the harness needs to read, such as an app in /opt")
-	flags.BoolVar(&entry.Network, "network", false, "let it reach the network, this host's own ports included")
-	flags.IntVar(&entry.TimeoutSeconds, "timeout", registry.DefaultTimeout, "`seconds` after which a run is killed")
-	flags.BoolVar(&replace, "replace", false, "replace the entry of the same name")
-	for _, required := range []string{"wheel", "command", "subcommand"} {
-		_ = cmd.MarkFlagRequired(required)
-	}
-	return cmd
-}
-
-// checkAddition refuses what the registry would take but its owner cannot have
-// meant, and makes the paths absolute.
-func checkAddition(entry *registry.Entry) (err error) {
-	if entry.TimeoutSeconds < 1 || entry.TimeoutSeconds > registry.MaxTimeout {
-		return fmt.Errorf("the timeout must be 1 to %d seconds", registry.MaxTimeout)
-	}
-	if slices.Contains(entry.Subcommands, "repl") {
-		return errors.New("repl needs a terminal, which a harness never gets; list the commands themselves")
-	}
-	paths := []*string{&entry.Wheel, &entry.Command}
-	for i := range entry.ReadPaths {
-		paths = append(paths, &entry.ReadPaths[i])
-	}
-	for _, path := range paths {
-		if *path == "" {
-			return errors.New("a path is empty")
-		}
-		*path, err = filepath.Abs(*path)
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // listedHarness is one object of harness list.
@@ -98,6 +28,7 @@ type listedHarness struct {
 	Usable      bool     `json:"usable"`
 	Dropped     string   `json:"dropped,omitempty"`
 	IgnoredKeys []string `json:"ignored_keys,omitempty"`
+	LeftOut     string   `json:"left_out,omitempty"`
 }
 
 func (a *app) harnessList() *cobra.Command {
@@ -114,6 +45,7 @@ func (a *app) harnessList() *cobra.Command {
 				rows[i] = listedHarness{
 					Entry:  *cmp.Or(listing.Entry, &registry.Entry{Name: listing.Name}),
 					Usable: listing.Dropped == nil, Dropped: oneLine(listing.Dropped), IgnoredKeys: listing.Ignored,
+					LeftOut: oneLine(listing.Unusable),
 				}
 			}
 			return command.List(cmd, rows, "NAME\tPACKAGE\tVERSION\tNETWORK\tSTATE", listedHarness.cells)
@@ -131,6 +63,9 @@ func (h listedHarness) cells() []string {
 	}
 	if len(h.IgnoredKeys) > 0 {
 		state += fmt.Sprintf("; ignores the unknown keys %q", h.IgnoredKeys)
+	}
+	if h.LeftOut != "" {
+		state += "; leaves out " + h.LeftOut
 	}
 	return []string{cmp.Or(h.Name, "-"), cmp.Or(h.Package, "-"), cmp.Or(h.Version, "-"), network, state}
 }
@@ -155,12 +90,13 @@ type verifiedHarness struct {
 	Name     string `json:"name"`
 	Verified bool   `json:"verified"`
 	Problem  string `json:"problem,omitempty"`
+	pinnedTo string
 }
 
 func (a *app) harnessVerify() *cobra.Command {
 	var wheel string
 	cmd := command.WithJSON(&cobra.Command{
-		Use: "verify [NAME]", Short: "Check each wheel against its hash, and the installed files against the wheel",
+		Use: "verify [NAME]", Short: "Check that each harness is installed as it was pinned",
 		Example: "  authority harness verify", Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			listings, err := a.loadRegistry()
@@ -186,22 +122,25 @@ func (a *app) harnessVerify() *cobra.Command {
 func printVerified(cmd *cobra.Command, listings []registry.Listing, wheel string) error {
 	rows, failed := make([]verifiedHarness, len(listings)), 0
 	for i, listing := range listings {
-		err := listing.Dropped
+		err, pinnedTo := listing.Dropped, "wheel"
 		if err == nil {
 			entry := *listing.Entry
 			entry.Wheel = cmp.Or(wheel, entry.Wheel)
 			err = pin.Verify(&entry, listing.Installation)
+			if entry.Wheel == "" {
+				pinnedTo = "pinned files"
+			}
 		}
 		if errors.Is(err, pin.ErrNoWheel) {
 			err = fmt.Errorf("%w; give --wheel", err)
 		}
-		rows[i] = verifiedHarness{Name: listing.Name, Verified: err == nil, Problem: oneLine(err)}
+		rows[i] = verifiedHarness{Name: listing.Name, Verified: err == nil, Problem: oneLine(err), pinnedTo: pinnedTo}
 		if err != nil {
 			failed++
 		}
 	}
 	err := command.List(cmd, rows, "NAME\tRESULT", func(row verifiedHarness) []string {
-		return []string{row.Name, cmp.Or(row.Problem, "matches its wheel")}
+		return []string{row.Name, cmp.Or(row.Problem, "matches its "+row.pinnedTo)}
 	})
 	if err == nil && failed > 0 {
 		return fmt.Errorf("%d of %d did not verify", failed, len(rows))

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -20,50 +22,61 @@ const SystemPath = "/usr/local/bin:/usr/bin:/bin"
 const keyList = "/proc/keys"
 
 // Throwaway space is memory, so each part of it is bounded.
-const (
-	tmpBytes  = 256 << 20
-	homeBytes = 64 << 20
-	shmBytes  = 64 << 20
-)
+var throwawaySpace = []struct {
+	path  string
+	bytes int64
+}{{"/dev/shm", 64 << 20}, {"/tmp", 256 << 20}, {Home, homeBytes}}
 
 // Environment is all that a harness inherits. Bubblewrap gets the same and no
 // more, because its own environment can be read from inside, at /proc/1/environ.
-func Environment() []string { return environment(Home, "/tmp") }
+func (spec Spec) Environment() []string { return spec.environment(Home, "/tmp") }
 
-func environment(home, tmp string) []string {
-	return []string{
-		"PATH=" + SystemPath, "HOME=" + home, "TMPDIR=" + tmp, "LANG=C.UTF-8", "TERM=dumb", "NO_COLOR=1",
-		"PYTHONNOUSERSITE=1", "PYTHONDONTWRITEBYTECODE=1",
+func (spec Spec) environment(home, tmp string) []string {
+	variables := []string{
+		"PATH=" + cmp.Or(spec.Path, SystemPath), "HOME=" + home, "TMPDIR=" + tmp,
+		"LANG=C.UTF-8", "TERM=dumb", "NO_COLOR=1", "PYTHONNOUSERSITE=1", "PYTHONDONTWRITEBYTECODE=1",
 	}
+	if spec.Zone != "" {
+		variables = append(variables, "TZ="+spec.Zone)
+	}
+	return variables
 }
 
-// Arguments returns bubblewrap's arguments for spec. They expect the workspace as descriptor 3.
+// Arguments returns bubblewrap's arguments for spec. They expect the workspace
+// as descriptor 3, and the home directory, if spec has one, as descriptor 4.
 func Arguments(spec Spec) ([]string, error) {
-	args, err := BaseArguments(spec)
-	if err != nil {
-		return nil, err
-	}
+	v, err := spec.view(systemPaths())
+	return spec.arguments(v), err
+}
+
+func (spec Spec) arguments(v view) []string {
 	// check: workspace-by-descriptor, sandbox-root-read-only
 	workspace := []string{"--bind-fd", "3", WorkspacePath, "--chdir", WorkspacePath, "--remount-ro", "/", "--"}
-	return slices.Concat(args, workspace, spec.Argv), nil
+	return slices.Concat(spec.baseArguments(v), workspace, spec.Argv)
 }
 
 // BaseArguments cuts bubblewrap off from the host, and gives it throwaway space
 // and all that spec lets it read. The caller adds what is writable.
 func BaseArguments(spec Spec) ([]string, error) {
-	v, err := spec.view(systemPaths)
-	if err != nil {
-		return nil, err
-	}
+	v, err := spec.view(systemPaths())
+	return spec.baseArguments(v), err
+}
+
+func (spec Spec) baseArguments(v view) []string {
 	args := []string{
 		// check: no-nested-user-namespace, no-capabilities
 		"--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL",
 		"--die-with-parent", "--new-session", "--hostname", "sandbox", // check: dies-with-authority, own-session
 		"--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev",
-		"--size", strconv.Itoa(shmBytes), "--tmpfs", "/dev/shm", "--remount-ro", "/dev",
-		"--size", strconv.Itoa(tmpBytes), "--tmpfs", "/tmp",
-		"--size", strconv.Itoa(homeBytes), "--tmpfs", Home,
 	}
+	for _, space := range throwawaySpace {
+		if space.path == Home && spec.Home != nil {
+			args = append(args, "--bind-fd", "4", Home)
+		} else {
+			args = append(args, "--size", strconv.FormatInt(space.bytes, 10), "--tmpfs", space.path)
+		}
+	}
+	args = append(args, "--remount-ro", "/dev")
 	if _, err := os.Stat(keyList); err == nil {
 		v.masked = append(v.masked, keyList)
 	}
@@ -83,32 +96,46 @@ func BaseArguments(spec Spec) ([]string, error) {
 			args = append(args, "--ro-bind", os.DevNull, path)
 		}
 	}
-	return args, nil
+	return args
 }
 
 func runInBubblewrap(ctx context.Context, spec Spec, stdout, stderr io.Writer) (int, error) {
-	args, err := Arguments(spec)
+	v, err := spec.view(systemPaths())
 	if err != nil {
 		return 0, refusal.HarnessFailed.Wrap(err)
 	}
-	var workspace int
-	err = spec.Workspace.Control("dup", func(fd int) (err error) {
-		workspace, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-		return err
-	})
-	if err != nil {
-		return 0, refusal.HarnessFailed.Wrap(err)
+	if v.reachesInto(Home) {
+		// Bubblewrap would make its mount points among what an earlier run left, links included.
+		spec.Home = nil
 	}
-	held := os.NewFile(uintptr(workspace), spec.Workspace.Path())
-	defer held.Close()
-
 	var message outputBuffer
-	rc, err := Bubblewrap{
-		Args: args, Env: Environment(), Files: []*os.File{held}, Network: spec.Network,
+	run := Bubblewrap{
+		Args: spec.arguments(v), Env: spec.Environment(), Network: spec.Network, limits: spec.limits(),
 		Stdout: stdout, Stderr: io.MultiWriter(stderr, &message),
-	}.Run(ctx)
+	}
+	for _, dir := range []*heldfs.Dir{spec.Workspace, spec.Home} {
+		if dir == nil {
+			continue
+		}
+		file, err := duplicate(dir)
+		if err != nil {
+			return 0, refusal.HarnessFailed.Wrap(err)
+		}
+		defer file.Close()
+		run.Files = append(run.Files, file)
+	}
+	rc, err := run.Run(ctx)
 	if errors.Is(err, ErrNotStarted) {
 		return 0, diagnose(string(message.kept))
 	}
 	return rc, err
+}
+
+func duplicate(dir *heldfs.Dir) (file *os.File, err error) {
+	err = dir.Control("dup", func(fd int) error {
+		copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		file = os.NewFile(uintptr(copied), dir.Path())
+		return err
+	})
+	return file, err
 }

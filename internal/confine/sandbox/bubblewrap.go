@@ -34,6 +34,8 @@ type Bubblewrap struct {
 	Network        bool       // whether Args share the host's network
 	Stdin          io.Reader  // /dev/null if nil
 	Stdout, Stderr io.Writer
+
+	limits *limits // nil for none
 }
 
 // Run returns the program's exit status. When ctx ends it kills every process
@@ -54,47 +56,93 @@ func (b Bubblewrap) Run(ctx context.Context) (rc int, err error) {
 	return rc, err
 }
 
+// command is bubblewrap's arguments with the descriptors that they name.
+type command struct {
+	args  []string
+	files []*os.File
+	// passed is the files that only bubblewrap is to keep open.
+	passed []*os.File
+}
+
+// pass adds an option whose value is a descriptor.
+func (c *command) pass(option string, file *os.File) {
+	c.args = slices.Insert(c.args, 0, option, strconv.Itoa(3+len(c.files)))
+	c.files, c.passed = append(c.files, file), append(c.passed, file)
+}
+
+func (c *command) closePassed() {
+	for _, file := range c.passed {
+		_ = file.Close()
+	}
+}
+
 func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
 	program, err := exec.LookPath("bwrap")
 	if err != nil {
 		return 0, refusal.SandboxUnavailable.Errorf("bubblewrap is missing (%w); install the package bubblewrap", err)
 	}
-	statusReader, statusWriter, err := os.Pipe()
-	if err != nil {
+	c := command{args: slices.Clone(b.Args), files: slices.Clone(b.Files)}
+	defer c.closePassed()
+	reports, reportWriter, reportErr := os.Pipe()
+	defer reports.Close()
+	c.pass("--json-status-fd", reportWriter)
+	blocked, release, blockErr := os.Pipe()
+	defer release.Close()
+	c.pass("--block-fd", blocked)
+	if err := errors.Join(reportErr, blockErr, c.fitTo(program)); err != nil {
 		return 0, refusal.SandboxUnavailable.Wrap(err)
 	}
-	defer statusReader.Close()
-	args := slices.Concat([]string{"--json-status-fd", strconv.Itoa(3 + len(b.Files))}, b.Args)
-	cmd := exec.CommandContext(ctx, program, args...)
+	cmd := exec.CommandContext(ctx, program, c.args...)
 	cmd.Env, cmd.Dir = append([]string{}, b.Env...), "/" // a nil Env would inherit ours
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = b.Stdin, b.Stdout, b.Stderr
-	cmd.ExtraFiles = append(slices.Clone(b.Files), statusWriter)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = b.Stdin, b.Stdout, b.Stderr, c.files
 	// Only watch may kill the sandbox, so bubblewrap gets neither a terminal's Ctrl-C nor exec's signal.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return nil }
 	cmd.WaitDelay = killTimeout
 	err = cmd.Start()
-	_ = statusWriter.Close()
+	c.closePassed()
 	if err != nil && ctx.Err() != nil {
 		return killedStatus, context.Cause(ctx)
 	}
 	if err != nil {
 		return 0, refusal.SandboxUnavailable.Wrap(err)
 	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
 	watched := make(chan status, 1)
-	go func() { watched <- watch(ctx, statusReader) }()
+	go func() { watched <- watch(ctx, reports, func(pid int) { stop(b.begin(ctx, pid, release)) }) }()
 	_ = cmd.Wait() // the status below says more
-	_ = statusReader.SetReadDeadline(time.Now().Add(killTimeout))
+	_ = reports.SetReadDeadline(time.Now().Add(killTimeout))
 
 	switch s := <-watched; {
+	case s.complete && s.ExitCode == nil && cmd.ProcessState.ExitCode() == 1:
+		return 1, ErrNotStarted
 	case ctx.Err() != nil && (s.ExitCode == nil || *s.ExitCode == killedStatus):
 		return killedStatus, context.Cause(ctx)
 	case s.ExitCode != nil:
 		return *s.ExitCode, nil
-	case s.complete && (s.PID == 0 || cmd.ProcessState.ExitCode() == 1):
+	case s.complete && s.PID == 0:
 		return 1, ErrNotStarted
 	}
 	return killedStatus, refusal.Uncertain.Errorf("bubblewrap was ended from outside: %v", cmd.ProcessState)
+}
+
+// begin lets the program start once its limits hold, which bubblewrap waits for
+// until release is closed. It returns why the sandbox is to be killed.
+func (b Bubblewrap) begin(ctx context.Context, pid int, release io.Closer) error {
+	if b.limits != nil {
+		if err := b.limits.apply(pid); err != nil {
+			return refusal.SandboxUnavailable.Errorf("the sandbox cannot be given its limits: %w", err)
+		}
+	}
+	_ = release.Close()
+	if b.limits != nil {
+		if err := b.limits.monitor(ctx, pid); err != nil {
+			return limitError{err}
+		}
+	}
+	<-ctx.Done()
+	return nil
 }
 
 // status is what bubblewrap has reported.
@@ -104,10 +152,10 @@ type status struct {
 	complete bool // whether the reports were read to their end
 }
 
-// watch reads bubblewrap's reports. When ctx ends it kills the sandbox's first
-// process, and the kernel kills the rest. Killing bubblewrap instead would miss
-// a sandbox that is still starting.
-func watch(ctx context.Context, reports io.Reader) (s status) {
+// watch reads bubblewrap's reports, and starts begin once there is a sandbox.
+// When ctx ends it kills the sandbox's first process, and the kernel kills the
+// rest. Killing bubblewrap instead would miss a sandbox that is still starting.
+func watch(ctx context.Context, reports io.Reader, begin func(pid int)) (s status) {
 	decoder := jsontext.NewDecoder(reports)
 	err := json.UnmarshalDecode(decoder, &s)
 	if s.PID > 0 {
@@ -118,6 +166,7 @@ func watch(ctx context.Context, reports io.Reader) (s status) {
 		})
 		defer kill()
 		defer context.AfterFunc(ctx, kill)()
+		go begin(s.PID)
 	}
 	for err == nil && s.ExitCode == nil {
 		err = json.UnmarshalDecode(decoder, &s)

@@ -2,11 +2,12 @@ package sandbox
 
 import (
 	"context"
-	"errors"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -35,18 +36,27 @@ func Probe(ctx context.Context, spec Spec) error {
 	return nil
 }
 
-// ProbeSystem is Probe for bubblewrap with nothing but the system in it.
+// ProbeSystem is Probe with nothing but the system and an empty workspace.
 func ProbeSystem(ctx context.Context) error {
-	args, err := BaseArguments(Spec{})
+	workspace, remove, err := EmptyWorkspace()
 	if err != nil {
 		return refusal.SandboxUnavailable.Wrap(err)
 	}
-	var message outputBuffer
-	_, err = Bubblewrap{Args: slices.Concat(args, []string{"--"}, probeArgv), Stderr: &message}.Run(ctx)
-	if errors.Is(err, ErrNotStarted) {
-		return diagnose(string(message.kept))
+	defer remove()
+	return Probe(ctx, Spec{Workspace: workspace})
+}
+
+// EmptyWorkspace makes a workspace for runs that are for no group.
+func EmptyWorkspace() (workspace *heldfs.Dir, remove func(), err error) {
+	path, err := os.MkdirTemp("", "host-authority-workspace-")
+	if err != nil {
+		return nil, nil, err
 	}
-	return err
+	workspace, err = heldfs.Open(path)
+	return workspace, func() {
+		workspace.Close()
+		_ = os.RemoveAll(path) // the system clears away what stays
+	}, err
 }
 
 // The fixes for what bubblewrap says when it cannot start, most specific first.
@@ -54,7 +64,11 @@ var fixes = []struct {
 	signs []string
 	fix   string
 }{
-	{[]string{"Unknown option", "setuid"}, "install bubblewrap 0.10 or later, not setuid"},
+	{
+		[]string{"Unknown option", "setuid"},
+		"install bubblewrap 0.6.3 or later, not setuid: your distribution's updates may have it, " +
+			"and so do conda-forge and https://github.com/containers/bubblewrap/releases",
+	},
 	{
 		[]string{"RTM_NEWADDR", "uid map", "gid map"},
 		"AppArmor may be restricting user namespaces, as on Ubuntu 24.04: " +

@@ -1,5 +1,5 @@
-// Package sandbox runs a program that can write only its workspace and
-// throwaway space, and can read only the system and what was named for it.
+// Package sandbox runs a program that can write only its workspace, its home
+// and throwaway space, and can read only the system and what was named for it.
 //
 // It uses bubblewrap on Linux and sandbox-exec on macOS. Where neither can
 // confine the program, the program does not run.
@@ -37,6 +37,13 @@ type Spec struct {
 	// the links that lead to it; whatever else it needs goes in ReadPaths.
 	Argv      []string
 	Workspace *heldfs.Dir
+	// Home, unless nil, is the home directory in place of a throwaway one. The
+	// run is stopped if it fails CheckHome.
+	Home *heldfs.Dir
+	// Path is PATH, by default SystemPath. Zone is TZ, unless it is empty.
+	Path, Zone string
+	// MemoryMiB and Processes replace the defaults, unless they are zero.
+	MemoryMiB, Processes int
 	// ReadPaths are shown read-only at their own paths, with the links that lead
 	// to them. One that lies inside a hidden path is refused.
 	ReadPaths []string
@@ -56,7 +63,20 @@ type Result struct {
 	TimedOut       bool
 }
 
+// Note ends the standard error with a line from the sandbox.
+func (r *Result) Note(text string) {
+	line := "sandbox: " + text + "\n"
+	if r.Stderr != "" && !strings.HasSuffix(r.Stderr, "\n") {
+		line = "\n" + line
+	}
+	r.Truncated = r.Truncated || len(r.Stderr)+len(line) > MaxOutput
+	r.Stderr = printable.Cut(r.Stderr, MaxOutput-len(line)) + line
+}
+
 var errTimeout = errors.New("the program ran out of time")
+
+// limitError is the limit for which a run was killed.
+type limitError struct{ error }
 
 // Run runs the program to its end, or kills it with all that it started.
 //
@@ -79,6 +99,10 @@ func Run(ctx context.Context, spec Spec) (Result, error) {
 	result := Result{RC: rc, Stdout: outText, Stderr: errText, Truncated: outCut || errCut}
 	if errors.Is(err, errTimeout) {
 		result.TimedOut = true
+		return result, nil
+	}
+	if passed, ok := errors.AsType[limitError](err); ok {
+		result.Note("the run was stopped: " + passed.Error())
 		return result, nil
 	}
 	return result, err

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -40,6 +41,8 @@ func TestMain(m *testing.M) {
 			_, _, errno := unix.Syscall(unix.SYS_SOCKET, family, unix.SOCK_RAW, 0)
 			fmt.Println(unix.ErrnoName(errno))
 		}
+	case len(args) == 3 && args[0] == "use":
+		use(args[1], must(strconv.Atoi(args[2])))
 	case len(args) == 5 && args[0] == "run":
 		workspace, _ := heldfs.Open(args[1])
 		spec := sandbox.Spec{Workspace: workspace, Argv: shell(args[2]), ReadPaths: args[3:4], Hidden: args[4:]}
@@ -227,7 +230,7 @@ func TestRefusedReadPaths(t *testing.T) {
 func TestEnvironmentIsTheAllowlist(t *testing.T) {
 	t.Setenv("ONECLI_API_KEY", "marker")
 	got := run(t, newSpec(t, shell(`cat /proc/[0-9]*/environ | tr '\0' '\n'`))).Stdout
-	allowed := append(sandbox.Environment(), "PWD="+sandbox.WorkspacePath)
+	allowed := append(sandbox.Spec{}.Environment(), "PWD="+sandbox.WorkspacePath)
 	for variable := range strings.FieldsSeq(got) {
 		if !slices.Contains(allowed, variable) {
 			t.Errorf("the sandbox sees %s", variable)
@@ -241,7 +244,7 @@ func TestEnvironmentIsTheAllowlist(t *testing.T) {
 func TestNoInputPrivilegeOrSharedSession(t *testing.T) {
 	t.Parallel()
 	wantOutput(t, newSpec(t, shell(`readlink /proc/self/fd/0; grep -E 'CapEff|CapPrm|NoNewPrivs' /proc/self/status | cut -f2
-		unshare --user true && echo nested; cut -d' ' -f6 /proc/self/stat; uname -n`)),
+		unshare --user true && echo nested; bwrap --unshare-user --bind / / true && echo cloned; cut -d' ' -f6 /proc/self/stat; uname -n`)),
 		"/dev/null\n0000000000000000\n0000000000000000\n1\n1\nsandbox\n")
 }
 
@@ -450,7 +453,7 @@ func TestProbeNamesCauseAndFix(t *testing.T) {
 		"user.max_user_namespaces":       {"--disable-userns"},
 		"systempaths=unconfined":         {"--tmpfs", "/proc/fs"}, // as Docker masks parts of /proc
 		"bwrap-userns-restrict":          fake("loopback: Failed RTM_NEWADDR: Operation not permitted"),
-		"0.10 or later":                  fake("Unknown option --disable-userns"),
+		"0.6.3 or later":                 fake("Unknown option --bind-fd"),
 		"something new":                  fake("something new"),
 	} {
 		if got := within(t, outer, "echo ran", "/usr", ""); !strings.HasPrefix(got, "sandbox_unavailable: ") || !strings.Contains(got, fix) {
@@ -465,9 +468,9 @@ func TestOnlyARunThatMayHaveBegunIsUncertain(t *testing.T) {
 	for script, want := range map[string]refusal.Code{
 		"exit 127":      refusal.SandboxUnavailable,
 		"kill -KILL $$": refusal.SandboxUnavailable,
-		`sleep 5 >/dev/null 2>&1 4>&- & echo "{\"child-pid\": $!}" >&4; kill -KILL $$`: refusal.Uncertain,
+		`/bin/sleep 5 >/dev/null 2>&1 4>&- & echo "{\"child-pid\": $!}" >&4; kill -KILL $$`: refusal.Uncertain,
 	} {
-		write(t, dir+"/bwrap", "#!/bin/sh\n"+script)
+		write(t, dir+"/bwrap", "#!/bin/sh\n[ $1 = --help ] && exit 1\n"+script)
 		_, err := sandbox.Run(t.Context(), spec)
 		expect.Refused(t, err, want)
 		expect.Refused(t, sandbox.Probe(t.Context(), spec), refusal.SandboxUnavailable)

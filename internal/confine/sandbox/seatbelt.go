@@ -55,6 +55,9 @@ func seatbeltArguments(spec Spec, v view, scratch string) []string {
 	rule("allow file-read* file-map-executable", v.shown...)
 	rule("deny file-read* file-map-executable", v.masked...)
 	rule("allow file-read* file-write* file-map-executable", spec.Workspace.Path(), scratch)
+	if spec.Home != nil {
+		rule("allow file-read* file-write*", spec.Home.Path())
+	}
 	if spec.Network {
 		profile.WriteString(seatbeltNetwork)
 	}
@@ -76,7 +79,11 @@ func runInSeatbelt(ctx context.Context, spec Spec, stdout, stderr io.Writer) (in
 		return 0, refusal.SandboxUnavailable.Wrap(err)
 	}
 	cmd := exec.CommandContext(ctx, sandboxExec, seatbeltArguments(spec, v, scratch)...)
-	cmd.Env, cmd.Dir = environment(scratch, scratch), spec.Workspace.Path()
+	home := scratch
+	if spec.Home != nil {
+		home = spec.Home.Path()
+	}
+	cmd.Env, cmd.Dir = spec.environment(home, scratch), spec.Workspace.Path()
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

@@ -1,7 +1,9 @@
 package sandbox
 
 import (
+	"encoding/binary"
 	"fmt"
+	"io"
 	"runtime"
 	"unsafe"
 
@@ -54,12 +56,7 @@ func filterCalls() error {
 	if !known {
 		return fmt.Errorf("there is no filter for %s", runtime.GOARCH)
 	}
-	const (
-		numberAt, archAt, familyAt = 0, 4, 16 // in struct seccomp_data
-		firstX32Call               = 1 << 30
-		allow                      = unix.SECCOMP_RET_ALLOW
-		absent                     = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
-	)
+	const firstX32Call = 1 << 30
 	var f filter
 	f.load(archAt)
 	f.unless(arch, unix.SECCOMP_RET_KILL_PROCESS) // another architecture numbers its calls differently
@@ -69,7 +66,7 @@ func filterCalls() error {
 		f.when(unix.BPF_JEQ, call, absent)
 	}
 	f.unless(unix.SYS_SOCKET, allow)
-	f.load(familyAt)
+	f.load(firstArgumentAt)
 	for _, family := range []uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK} {
 		f.when(unix.BPF_JEQ, family, allow)
 	}
@@ -86,6 +83,26 @@ func filterCalls() error {
 	}
 	return nil
 }
+
+// writeUserNamespaceFilter writes a filter for bubblewrap to add to that of
+// filterCalls, which has checked the architecture.
+func writeUserNamespaceFilter(w io.Writer) error {
+	var f filter
+	f.load(numberAt)
+	f.when(unix.BPF_JEQ, unix.SYS_CLONE3, absent) // a filter cannot read its flags, and libc then uses clone
+	f = append(f, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: unix.SYS_CLONE, Jt: 2})
+	f.unless(unix.SYS_UNSHARE, allow) // these are the two instructions that clone skips
+	f.load(firstArgumentAt)
+	f.when(unix.BPF_JSET, unix.CLONE_NEWUSER, unix.SECCOMP_RET_ERRNO|uint32(unix.EPERM))
+	return binary.Write(w, binary.NativeEndian, append(f, verdict(allow)))
+}
+
+const (
+	numberAt, archAt, firstArgumentAt = 0, 4, 16 // in struct seccomp_data
+
+	allow  = unix.SECCOMP_RET_ALLOW
+	absent = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
+)
 
 // filter is a seccomp program. Each test is of the word that was loaded last.
 type filter []unix.SockFilter

@@ -3,29 +3,46 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/host-authority/host-authority/internal/base/hostpath"
 	"github.com/host-authority/host-authority/internal/core/protected"
 )
 
-// Home is the throwaway home directory inside bubblewrap.
+// Home is the home directory inside bubblewrap.
 const Home = "/home/sandbox"
 
 // What a program needs of the system. Whatever a host lacks is left out.
 var (
-	systemPaths = []string{
+	basePaths = []string{
 		"/usr", "/bin", "/sbin", "/lib", "/lib64",
 		"/etc/ld.so.cache", "/etc/alternatives", "/etc/localtime", "/etc/fonts",
 		"/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/hosts",
 	}
+	// Distributions move these parts of a runtime or an application out of /usr,
+	// and it does not start without them. Some have a version in their name.
+	runtimeSettings = regexp.MustCompile(`^(java(-.*)?|crypto-policies|libreoffice|gimp|ImageMagick-.*)$`)
+
 	networkPaths = []string{
 		"/etc/resolv.conf", "/etc/services", "/etc/protocols",
 		"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs",
 		"/etc/pki/ca-trust", "/etc/ca-certificates/extracted",
 	}
 )
+
+func systemPaths() []string {
+	paths := slices.Clone(basePaths)
+	entries, _ := os.ReadDir("/etc") // a host without it has no such settings
+	for _, entry := range entries {
+		if runtimeSettings.MatchString(entry.Name()) {
+			paths = append(paths, "/etc/"+entry.Name())
+		}
+	}
+	return paths
+}
 
 // kernelDirs lead to devices, and to other processes and their sockets.
 var kernelDirs = []string{"/proc", "/sys", "/dev", "/run"}
@@ -71,6 +88,12 @@ func (spec Spec) view(system []string) (view, error) {
 	v.links = slices.DeleteFunc(v.links, func(link hostpath.Link) bool { return isShown(link.Path) })
 	v.masked = slices.DeleteFunc(hostpath.Outermost(hidden), func(path string) bool { return !isShown(path) })
 	return v, nil
+}
+
+// reachesInto reports whether anything would be mounted or linked beneath dir.
+func (v *view) reachesInto(dir string) bool {
+	return slices.ContainsFunc(v.shown, func(path string) bool { return hostpath.Within(path, dir) }) ||
+		slices.ContainsFunc(v.symlinks(), func(link hostpath.Link) bool { return hostpath.Within(link.Path, dir) })
 }
 
 // symlinks returns the links to make in bubblewrap. None can be made where the

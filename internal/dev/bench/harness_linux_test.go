@@ -79,7 +79,7 @@ func (h *host) bareBubblewrap() func() {
 	h.b.Cleanup(func() { _ = workspace.Close() })
 	return func() {
 		cmd := exec.Command(bwrap, args...)
-		cmd.Env, cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = sandbox.Environment(), []*os.File{workspace}, new(bytes.Buffer), new(bytes.Buffer)
+		cmd.Env, cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = spec.Environment(), []*os.File{workspace}, new(bytes.Buffer), new(bytes.Buffer)
 		expect.OK(h.b, cmd.Run())
 	}
 }

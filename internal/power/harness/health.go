@@ -39,12 +39,14 @@ func (r *Runner) Probe(ctx context.Context) (found gate.Findings) {
 		if err == nil && sandboxErr == nil {
 			err = sandbox.Probe(ctx, Confinement(listing, empty))
 		}
-		if err != nil {
+		if err == nil && listing.Unusable != nil {
+			found.Add(check, gate.Warn, listing.Unusable, "Correct the key; until then the entry counts as without it.")
+		} else if err != nil {
 			found.Add(check, gate.Fail, err, "Correct the entry or its installation. No restart is needed.")
 		} else if err := pin.Verify(listing.Entry, listing.Installation); errors.Is(err, pin.ErrNoWheel) {
 			found.Add(check, gate.Warn, err, "Add it again with authority harness add, so that its pin can be checked.")
 		} else {
-			found.Judge(check, "installed as pinned", err, "Find out what changed it, then install it again from the pinned wheel.")
+			found.Judge(check, "installed as pinned", err, "Find out what changed it, then install it again as it was pinned.")
 		}
 	}
 	return found

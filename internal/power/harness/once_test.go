@@ -175,8 +175,8 @@ func TestRunsAreBoundedAndOneGroupLeavesRoomForOthers(t *testing.T) {
 	}
 	send("family", maxRunningPerGroup+2)
 	r.awaitLines("family", maxRunningPerGroup)
-	send("second", maxRunning-maxRunningPerGroup)
-	r.awaitLines("second", maxRunning-maxRunningPerGroup)
+	send("second", sandbox.MaxRunning-maxRunningPerGroup)
+	r.awaitLines("second", sandbox.MaxRunning-maxRunningPerGroup)
 	send("third", 1)
 	next := r.turns.Join(struct{}{}, time.Now())
 	next.Leave()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/core/approval"
@@ -14,13 +13,6 @@ import (
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
-)
-
-// Limits on a request.
-const (
-	maxArgs        = 32
-	maxGlobalFlags = 16
-	maxArgLength   = 400 // characters; also of a flag, the name and the subcommand
 )
 
 // Request is an agent's wish to run a harness.
@@ -36,18 +28,7 @@ func (r *Request) check() error {
 	if !ipc.ValidID(r.ID) {
 		return refusal.InvalidRequest.Errorf("a request id is 1 to 128 letters, digits, _ or -")
 	}
-	if len(r.Args) > maxArgs || len(r.GlobalFlags) > maxGlobalFlags {
-		return refusal.TooLarge.Errorf("a run has at most %d arguments and %d global flags", maxArgs, maxGlobalFlags)
-	}
-	for _, text := range append(r.words(), r.Name) {
-		if utf8.RuneCountInString(text) > maxArgLength {
-			return refusal.TooLarge.Errorf("an argument has at most %d characters", maxArgLength)
-		}
-		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
-			return refusal.InvalidRequest.Errorf("an argument is UTF-8 without NUL")
-		}
-	}
-	return nil
+	return ipc.RunHarness{Name: r.Name, Subcommand: r.Subcommand, Args: r.Args, GlobalFlags: r.GlobalFlags}.Check()
 }
 
 // words is the call as the event log shows it.
@@ -83,10 +64,13 @@ type Question struct {
 func (q Question) lines() (lines []approval.Line) {
 	add := func(label, value string) { lines = append(lines, approval.Line{Label: label, Value: value}) }
 	add("Harness", fmt.Sprintf("%s (%s %s)", q.Entry.Name, q.Entry.Package, q.Entry.Version))
-	if q.PinFault == "" {
-		add("Pin", "matches the wheel")
-	} else {
+	switch {
+	case q.PinFault != "":
 		add("Pin", "NOT VERIFIED: "+q.PinFault)
+	case q.Entry.Wheel == "" && q.Entry.Files != "":
+		add("Pin", "matches the digest of its files")
+	default:
+		add("Pin", "matches the wheel")
 	}
 	if q.Entry.Network {
 		add("Network", "OPEN")

@@ -226,7 +226,7 @@ func (r *rig) queue(request Request) *delivery {
 // holdEveryTurn keeps any run from starting until release.
 func (r *rig) holdEveryTurn() (release func()) {
 	var places []*gate.Place
-	for range maxRunning {
+	for range sandbox.MaxRunning {
 		places = append(places, r.turns.Join(struct{}{}, time.Now()))
 	}
 	return func() {

@@ -12,6 +12,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/gate"
+	"github.com/host-authority/host-authority/internal/core/notice"
 	"github.com/host-authority/host-authority/internal/power/harness/pin"
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -19,7 +20,6 @@ import (
 
 // Bounds on what is under way.
 const (
-	maxRunning          = 4
 	maxRunningPerGroup  = 2
 	maxRequestsPerGroup = 64
 	turnTimeout         = 5 * time.Minute
@@ -45,6 +45,7 @@ type run struct {
 	listing   registry.Listing // as it stood at the first Check
 	binding   approval.Binding
 	rule      int64 // the standing rule that allows the run; zero if the owner is asked
+	lapsed    bool  // whether a rule would, had nothing changed
 	waited    bool  // for the owner or for a turn
 	workspace *heldfs.Dir
 	number    int64 // among its group's requests, once claimed
@@ -110,9 +111,21 @@ var errProgramChanged = refusal.HarnessChanged.Errorf("the installed program cha
 func (r *run) coveringRule() (int64, error) {
 	rule, err := r.core.Rules.ForHarness(r.call.Caller.ID, r.request.Name, r.request.Subcommand)
 	if rule.Binding != r.binding { // check: rule-bound-to-entry-and-program
+		r.lapsed = rule.ID != 0
 		return 0, err
 	}
 	return rule.ID, err
+}
+
+// noticeLapse tells the owner, once for each change, why they are asked again.
+func (r *run) noticeLapse() {
+	name := r.listing.Entry.Harness()
+	r.core.Notices.Post(notice.Message{
+		Kind: notice.LapsedRule, Folder: r.call.Folder,
+		Ref: fmt.Sprintf("%s %s %x%x", r.call.Folder, r.request.Name, r.binding.Entry[:4], r.binding.Program[:4]),
+		Text: fmt.Sprintf("A rule that let %s run %s %s has lapsed, because the harness's entry or program changed. "+
+			"If that was you, run authority harness renew %s.", r.call.Folder, r.request.Name, r.request.Subcommand, name),
+	})
 }
 
 // Prepare gets the owner's leave, by a rule or a question, and then a turn to run.
@@ -134,6 +147,9 @@ func (r *run) Prepare(ctx context.Context) error {
 	}
 	if r.rule, err = r.coveringRule(); err != nil {
 		return err
+	}
+	if r.lapsed {
+		r.noticeLapse()
 	}
 	if r.rule != 0 {
 		r.call.Event.By = fmt.Sprint("rule ", r.rule)
@@ -225,17 +241,26 @@ func (r *run) Claim() (err error) {
 
 // Act starts the harness and waits for it. Only a shutdown or its timeout ends it early.
 func (r *run) Act(lastCheck func() error) (sandbox.Result, error) {
+	// The home comes before the check, so that a removal either finds it or stops the run.
+	home, homeErr := r.openHome()
 	err := lastCheck() // check: last-check-before-run
+	if homeErr == nil {
+		defer home.Close()
+	} else if err == nil {
+		err = refusal.Storage.Wrap(homeErr)
+	}
 	if err == nil && r.serving.Err() != nil {
 		err = refusal.Busy.Errorf("the authority stopped before the run began")
 	}
 	if err != nil {
 		r.warn(r.ledger.refuse(r.key(), refusal.CodeOf(err)))
+		r.logTidying(r.TidyHomes())
 		return sandbox.Result{}, err
 	}
 	spec := Confinement(r.listing, r.workspace)
-	spec.Argv = r.request.argv(r.listing.Entry.Command)
+	spec.Argv, spec.Home = r.request.argv(r.listing.Entry.Command), home
 	result, err := sandbox.Run(r.serving, spec)
+	r.boundHome(home, &result)
 	event := &r.call.Event
 	event.Stdout, event.Stderr = result.Stdout, result.Stderr
 	switch code := refusal.CodeOf(err); code {

@@ -18,6 +18,7 @@ import (
 	"github.com/host-authority/host-authority/internal/power/harness/pin"
 	"github.com/host-authority/host-authority/internal/power/harness/program"
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
+	"github.com/host-authority/host-authority/internal/power/harness/usage"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -46,40 +47,58 @@ func New(c *core.Core) *Runner {
 	noteDigest := func(digest string) error {
 		return refusal.Storage.Wrap(c.NoteDigest(audit.KindService, "registry", digest))
 	}
-	return &Runner{
+	r := &Runner{
 		core:       c,
 		gate:       gate.New(c, audit.KindHarness, off),
 		registry:   registry.At(c.Settings, noteDigest),
 		ledger:     ledger{c.DB},
-		turns:      gate.NewQueue[struct{}](maxRunning),
+		turns:      gate.NewQueue[struct{}](sandbox.MaxRunning),
 		groupTurns: gate.NewQueue[group.ID](maxRunningPerGroup),
 		probing:    gate.NewQueue[group.ID](1),
 		serving:    context.Background(),
 	}
+	c.Groups.Observe(r.groupsChanged)
+	return r
 }
 
 // Start has every run killed when ctx ends. A caller that leaves kills none.
 func (r *Runner) Start(ctx context.Context) error {
 	r.serving = ctx
 	_, _ = r.registry.Load() // records its digest; doctor reports any fault
+	r.logTidying(r.TidyHomes())
 	return nil
 }
 
 // Close implements gate.Power. The runner holds nothing between calls.
 func (r *Runner) Close() {}
 
-// List returns the harnesses that the folder's group may ask to run.
-func (r *Runner) List(folder string) ([]*registry.Entry, error) {
+// Described is what an agent may know of an entry.
+type Described struct {
+	*registry.Entry
+	// Usage covers the entry's own subcommands and flags, and is empty unless it was asked for.
+	Usage []usage.Topic
+}
+
+// List returns the harnesses that the folder's group may ask to run. Those that
+// make up the harness with the name described come with their usage.
+func (r *Runner) List(folder, described string) ([]Described, error) {
 	call := r.gate.Begin(gate.Request{Folder: folder}, "list")
-	return gate.Read(call, func() (entries []*registry.Entry, _ error) {
+	call.Event.Subject = described
+	return gate.Read(call, func() (entries []Described, _ error) {
 		listings, err := r.registry.Load()
 		if err != nil {
 			call.Event.Reason = "the registry is empty: " + err.Error()
 		}
 		for _, listing := range listings {
-			if listing.Dropped == nil {
-				entries = append(entries, listing.Entry)
+			if listing.Dropped != nil {
+				continue
 			}
+			entry := Described{Entry: listing.Entry}
+			if described == entry.Name || described == entry.Harness() {
+				saved := usage.Load(r.registry.UsageDir(), listing.Entry)
+				entry.Usage = append(usage.About(entry.GlobalFlags, saved.Flags), usage.About(entry.Subcommands, saved.Commands)...)
+			}
+			entries = append(entries, entry)
 		}
 		return entries, nil
 	})
@@ -140,5 +159,7 @@ func Confinement(listing registry.Listing, workspace *heldfs.Dir) sandbox.Spec {
 	return sandbox.Spec{
 		Workspace: workspace, ReadPaths: listing.Installation.ReadPaths, Hidden: listing.Hidden,
 		Network: listing.Entry.Network, Timeout: listing.Entry.Timeout(),
+		Path: listing.Installation.SearchPath(sandbox.SystemPath), Zone: listing.Zone,
+		MemoryMiB: listing.Entry.MemoryMiB, Processes: listing.Entry.Processes,
 	}
 }

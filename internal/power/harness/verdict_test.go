@@ -49,9 +49,9 @@ func TestRefusedWithoutAskingAndDespiteARule(t *testing.T) {
 		"from-the-future":      {func(q *Request) { q.WrittenAt = q.WrittenAt.Add(time.Minute) }, refusal.InvalidRequest},
 		"bad id":               {func(*Request) {}, refusal.InvalidRequest},
 		"nul":                  {func(q *Request) { q.Args = []string{"a\x00b"} }, refusal.InvalidRequest},
-		"many-arguments":       {func(q *Request) { q.Args = make([]string, maxArgs+1) }, refusal.TooLarge},
-		"many-flags":           {func(q *Request) { q.GlobalFlags = slices.Repeat([]string{"--json"}, maxGlobalFlags+1) }, refusal.TooLarge},
-		"long-argument":        {func(q *Request) { q.Args = []string{strings.Repeat("a", maxArgLength+1)} }, refusal.TooLarge},
+		"many-arguments":       {func(q *Request) { q.Args = make([]string, 32+1) }, refusal.TooLarge},
+		"many-flags":           {func(q *Request) { q.GlobalFlags = slices.Repeat([]string{"--json"}, 16+1) }, refusal.TooLarge},
+		"long-argument":        {func(q *Request) { q.Args = []string{strings.Repeat("a", 4000+1)} }, refusal.TooLarge},
 	} {
 		request := call(name, "add", "x")
 		test.change(&request)
@@ -72,14 +72,14 @@ func TestRefusedWithoutAskingAndDespiteARule(t *testing.T) {
 	r.wantBook("")
 
 	r.ok(r.notes.WriteRegistry())
-	r.send(call("at-the-limits", "add", slices.Repeat([]string{strings.Repeat("é", maxArgLength)}, maxArgs)...)).ends("")
+	r.send(call("at-the-limits", "add", slices.Repeat([]string{strings.Repeat("é", 4000)}, 32)...)).ends("")
 }
 
 func TestOffWithoutARegistryPath(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, func(s *settings.Settings) { s.HarnessRegistry = "" })
 	r.send(call("a", "add")).ends(refusal.Disabled)
-	if _, err := r.List("family"); refusal.CodeOf(err) != refusal.Disabled {
+	if _, err := r.List("family", ""); refusal.CodeOf(err) != refusal.Disabled {
 		t.Errorf("listing: %v", err)
 	}
 }
@@ -88,14 +88,14 @@ func TestListShowsUsableEntriesToTrustedGroups(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	coretest.AddGroup(t, r.core, "strangers", group.Untrusted)
-	if entries := must(r.List("family")); len(entries) != 1 || entries[0].Name != sample.Name {
+	if entries := must(r.List("family", "")); len(entries) != 1 || entries[0].Name != sample.Name {
 		t.Errorf("listed %v", entries)
 	}
-	if _, err := r.List("strangers"); refusal.CodeOf(err) != refusal.Denied {
+	if _, err := r.List("strangers", ""); refusal.CodeOf(err) != refusal.Denied {
 		t.Errorf("an untrusted group got %v", err)
 	}
 	r.ok(os.Remove(r.notes.Entry.Command))
-	if entries := must(r.List("family")); len(entries) != 0 {
+	if entries := must(r.List("family", "")); len(entries) != 0 {
 		t.Errorf("listed %v without its program", entries)
 	}
 }
@@ -387,7 +387,7 @@ func TestSandboxThatCannotStartIsFoundBeforeAnyoneIsAsked(t *testing.T) {
 
 func TestGroupProbesOneSandboxAtATime(t *testing.T) {
 	r, dir := newRig(t), t.TempDir()
-	r.ok(os.WriteFile(dir+"/bwrap", fmt.Appendf(nil, "#!/bin/sh\ncd %s; echo in >>trace; sleep 0.03; echo out >>trace", dir), 0o700))
+	r.ok(os.WriteFile(dir+"/bwrap", fmt.Appendf(nil, "#!/bin/sh\n[ $1 = --help ] && exit\ncd %s; echo in >>trace; sleep 0.03; echo out >>trace", dir), 0o700))
 	t.Setenv("PATH", dir)
 	for _, d := range []*delivery{r.send(call("a", "add")), r.send(call("b", "add")), r.send(call("c", "add"))} {
 		d.ends(refusal.SandboxUnavailable)

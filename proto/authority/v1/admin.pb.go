@@ -24,7 +24,7 @@ var File_authority_v1_admin_proto protoreflect.FileDescriptor
 
 const file_authority_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x18authority/v1/admin.proto\x12\fauthority.v1\x1a\x1bauthority/v1/approval.proto\x1a\x1bauthority/v1/dispatch.proto\x1a\x18authority/v1/event.proto\x1a\x18authority/v1/group.proto\x1a\x18authority/v1/mount.proto\x1a\x19authority/v1/notice.proto\x1a\x19authority/v1/status.proto\x1a\x19authority/v1/tessie.proto2\xcc\x16\n" +
+	"\x18authority/v1/admin.proto\x12\fauthority.v1\x1a\x1bauthority/v1/approval.proto\x1a\x1bauthority/v1/dispatch.proto\x1a\x18authority/v1/event.proto\x1a\x18authority/v1/group.proto\x1a\x1aauthority/v1/harness.proto\x1a\x18authority/v1/mount.proto\x1a\x19authority/v1/notice.proto\x1a\x19authority/v1/status.proto\x1a\x19authority/v1/tessie.proto2\xa6\x17\n" +
 	"\fAdminService\x12C\n" +
 	"\x06Status\x12\x1b.authority.v1.StatusRequest\x1a\x1c.authority.v1.StatusResponse\x12I\n" +
 	"\bDiagnose\x12\x1d.authority.v1.DiagnoseRequest\x1a\x1e.authority.v1.DiagnoseResponse\x12L\n" +
@@ -50,7 +50,8 @@ const file_authority_v1_admin_proto_rawDesc = "" +
 	"\bAddRules\x12\x1d.authority.v1.AddRulesRequest\x1a\x1e.authority.v1.AddRulesResponse\x12L\n" +
 	"\tListRules\x12\x1e.authority.v1.ListRulesRequest\x1a\x1f.authority.v1.ListRulesResponse\x12O\n" +
 	"\n" +
-	"RevokeRule\x12\x1f.authority.v1.RevokeRuleRequest\x1a .authority.v1.RevokeRuleResponse\x12R\n" +
+	"RevokeRule\x12\x1f.authority.v1.RevokeRuleRequest\x1a .authority.v1.RevokeRuleResponse\x12X\n" +
+	"\rTidyHarnesses\x12\".authority.v1.TidyHarnessesRequest\x1a#.authority.v1.TidyHarnessesResponse\x12R\n" +
 	"\vListNotices\x12 .authority.v1.ListNoticesRequest\x1a!.authority.v1.ListNoticesResponse\x12Z\n" +
 	"\rFollowNotices\x12\".authority.v1.FollowNoticesRequest\x1a#.authority.v1.FollowNoticesResponse0\x01\x12U\n" +
 	"\fReportNotice\x12!.authority.v1.ReportNoticeRequest\x1a\".authority.v1.ReportNoticeResponse\x12g\n" +
@@ -88,53 +89,55 @@ var file_authority_v1_admin_proto_goTypes = []any{
 	(*AddRulesRequest)(nil),            // 18: authority.v1.AddRulesRequest
 	(*ListRulesRequest)(nil),           // 19: authority.v1.ListRulesRequest
 	(*RevokeRuleRequest)(nil),          // 20: authority.v1.RevokeRuleRequest
-	(*ListNoticesRequest)(nil),         // 21: authority.v1.ListNoticesRequest
-	(*FollowNoticesRequest)(nil),       // 22: authority.v1.FollowNoticesRequest
-	(*ReportNoticeRequest)(nil),        // 23: authority.v1.ReportNoticeRequest
-	(*GetTelegramPairingRequest)(nil),  // 24: authority.v1.GetTelegramPairingRequest
-	(*PairTelegramRequest)(nil),        // 25: authority.v1.PairTelegramRequest
-	(*PairTelegramUserRequest)(nil),    // 26: authority.v1.PairTelegramUserRequest
-	(*UnpairTelegramRequest)(nil),      // 27: authority.v1.UnpairTelegramRequest
-	(*ListTasksRequest)(nil),           // 28: authority.v1.ListTasksRequest
-	(*RemoveTaskRequest)(nil),          // 29: authority.v1.RemoveTaskRequest
-	(*ImportTasksRequest)(nil),         // 30: authority.v1.ImportTasksRequest
-	(*TimezoneRequest)(nil),            // 31: authority.v1.TimezoneRequest
-	(*DispatchTasksRequest)(nil),       // 32: authority.v1.DispatchTasksRequest
-	(*ReportDispatchRequest)(nil),      // 33: authority.v1.ReportDispatchRequest
-	(*StatusResponse)(nil),             // 34: authority.v1.StatusResponse
-	(*DiagnoseResponse)(nil),           // 35: authority.v1.DiagnoseResponse
-	(*SetPausedResponse)(nil),          // 36: authority.v1.SetPausedResponse
-	(*ListEventsResponse)(nil),         // 37: authority.v1.ListEventsResponse
-	(*AddGroupResponse)(nil),           // 38: authority.v1.AddGroupResponse
-	(*ImportGroupsResponse)(nil),       // 39: authority.v1.ImportGroupsResponse
-	(*ListGroupsResponse)(nil),         // 40: authority.v1.ListGroupsResponse
-	(*SetGroupResponse)(nil),           // 41: authority.v1.SetGroupResponse
-	(*RemoveGroupResponse)(nil),        // 42: authority.v1.RemoveGroupResponse
-	(*ReportChatsResponse)(nil),        // 43: authority.v1.ReportChatsResponse
-	(*ListChatsResponse)(nil),          // 44: authority.v1.ListChatsResponse
-	(*PlanMountsResponse)(nil),         // 45: authority.v1.PlanMountsResponse
-	(*ListVehiclesResponse)(nil),       // 46: authority.v1.ListVehiclesResponse
-	(*ListJournalResponse)(nil),        // 47: authority.v1.ListJournalResponse
-	(*ResolveJournalResponse)(nil),     // 48: authority.v1.ResolveJournalResponse
-	(*ListApprovalsResponse)(nil),      // 49: authority.v1.ListApprovalsResponse
-	(*WatchApprovalsResponse)(nil),     // 50: authority.v1.WatchApprovalsResponse
-	(*AnswerApprovalResponse)(nil),     // 51: authority.v1.AnswerApprovalResponse
-	(*AddRulesResponse)(nil),           // 52: authority.v1.AddRulesResponse
-	(*ListRulesResponse)(nil),          // 53: authority.v1.ListRulesResponse
-	(*RevokeRuleResponse)(nil),         // 54: authority.v1.RevokeRuleResponse
-	(*ListNoticesResponse)(nil),        // 55: authority.v1.ListNoticesResponse
-	(*FollowNoticesResponse)(nil),      // 56: authority.v1.FollowNoticesResponse
-	(*ReportNoticeResponse)(nil),       // 57: authority.v1.ReportNoticeResponse
-	(*GetTelegramPairingResponse)(nil), // 58: authority.v1.GetTelegramPairingResponse
-	(*PairTelegramResponse)(nil),       // 59: authority.v1.PairTelegramResponse
-	(*PairTelegramUserResponse)(nil),   // 60: authority.v1.PairTelegramUserResponse
-	(*UnpairTelegramResponse)(nil),     // 61: authority.v1.UnpairTelegramResponse
-	(*ListTasksResponse)(nil),          // 62: authority.v1.ListTasksResponse
-	(*RemoveTaskResponse)(nil),         // 63: authority.v1.RemoveTaskResponse
-	(*ImportTasksResponse)(nil),        // 64: authority.v1.ImportTasksResponse
-	(*TimezoneResponse)(nil),           // 65: authority.v1.TimezoneResponse
-	(*DispatchTasksResponse)(nil),      // 66: authority.v1.DispatchTasksResponse
-	(*ReportDispatchResponse)(nil),     // 67: authority.v1.ReportDispatchResponse
+	(*TidyHarnessesRequest)(nil),       // 21: authority.v1.TidyHarnessesRequest
+	(*ListNoticesRequest)(nil),         // 22: authority.v1.ListNoticesRequest
+	(*FollowNoticesRequest)(nil),       // 23: authority.v1.FollowNoticesRequest
+	(*ReportNoticeRequest)(nil),        // 24: authority.v1.ReportNoticeRequest
+	(*GetTelegramPairingRequest)(nil),  // 25: authority.v1.GetTelegramPairingRequest
+	(*PairTelegramRequest)(nil),        // 26: authority.v1.PairTelegramRequest
+	(*PairTelegramUserRequest)(nil),    // 27: authority.v1.PairTelegramUserRequest
+	(*UnpairTelegramRequest)(nil),      // 28: authority.v1.UnpairTelegramRequest
+	(*ListTasksRequest)(nil),           // 29: authority.v1.ListTasksRequest
+	(*RemoveTaskRequest)(nil),          // 30: authority.v1.RemoveTaskRequest
+	(*ImportTasksRequest)(nil),         // 31: authority.v1.ImportTasksRequest
+	(*TimezoneRequest)(nil),            // 32: authority.v1.TimezoneRequest
+	(*DispatchTasksRequest)(nil),       // 33: authority.v1.DispatchTasksRequest
+	(*ReportDispatchRequest)(nil),      // 34: authority.v1.ReportDispatchRequest
+	(*StatusResponse)(nil),             // 35: authority.v1.StatusResponse
+	(*DiagnoseResponse)(nil),           // 36: authority.v1.DiagnoseResponse
+	(*SetPausedResponse)(nil),          // 37: authority.v1.SetPausedResponse
+	(*ListEventsResponse)(nil),         // 38: authority.v1.ListEventsResponse
+	(*AddGroupResponse)(nil),           // 39: authority.v1.AddGroupResponse
+	(*ImportGroupsResponse)(nil),       // 40: authority.v1.ImportGroupsResponse
+	(*ListGroupsResponse)(nil),         // 41: authority.v1.ListGroupsResponse
+	(*SetGroupResponse)(nil),           // 42: authority.v1.SetGroupResponse
+	(*RemoveGroupResponse)(nil),        // 43: authority.v1.RemoveGroupResponse
+	(*ReportChatsResponse)(nil),        // 44: authority.v1.ReportChatsResponse
+	(*ListChatsResponse)(nil),          // 45: authority.v1.ListChatsResponse
+	(*PlanMountsResponse)(nil),         // 46: authority.v1.PlanMountsResponse
+	(*ListVehiclesResponse)(nil),       // 47: authority.v1.ListVehiclesResponse
+	(*ListJournalResponse)(nil),        // 48: authority.v1.ListJournalResponse
+	(*ResolveJournalResponse)(nil),     // 49: authority.v1.ResolveJournalResponse
+	(*ListApprovalsResponse)(nil),      // 50: authority.v1.ListApprovalsResponse
+	(*WatchApprovalsResponse)(nil),     // 51: authority.v1.WatchApprovalsResponse
+	(*AnswerApprovalResponse)(nil),     // 52: authority.v1.AnswerApprovalResponse
+	(*AddRulesResponse)(nil),           // 53: authority.v1.AddRulesResponse
+	(*ListRulesResponse)(nil),          // 54: authority.v1.ListRulesResponse
+	(*RevokeRuleResponse)(nil),         // 55: authority.v1.RevokeRuleResponse
+	(*TidyHarnessesResponse)(nil),      // 56: authority.v1.TidyHarnessesResponse
+	(*ListNoticesResponse)(nil),        // 57: authority.v1.ListNoticesResponse
+	(*FollowNoticesResponse)(nil),      // 58: authority.v1.FollowNoticesResponse
+	(*ReportNoticeResponse)(nil),       // 59: authority.v1.ReportNoticeResponse
+	(*GetTelegramPairingResponse)(nil), // 60: authority.v1.GetTelegramPairingResponse
+	(*PairTelegramResponse)(nil),       // 61: authority.v1.PairTelegramResponse
+	(*PairTelegramUserResponse)(nil),   // 62: authority.v1.PairTelegramUserResponse
+	(*UnpairTelegramResponse)(nil),     // 63: authority.v1.UnpairTelegramResponse
+	(*ListTasksResponse)(nil),          // 64: authority.v1.ListTasksResponse
+	(*RemoveTaskResponse)(nil),         // 65: authority.v1.RemoveTaskResponse
+	(*ImportTasksResponse)(nil),        // 66: authority.v1.ImportTasksResponse
+	(*TimezoneResponse)(nil),           // 67: authority.v1.TimezoneResponse
+	(*DispatchTasksResponse)(nil),      // 68: authority.v1.DispatchTasksResponse
+	(*ReportDispatchResponse)(nil),     // 69: authority.v1.ReportDispatchResponse
 }
 var file_authority_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: authority.v1.AdminService.Status:input_type -> authority.v1.StatusRequest
@@ -158,55 +161,57 @@ var file_authority_v1_admin_proto_depIdxs = []int32{
 	18, // 18: authority.v1.AdminService.AddRules:input_type -> authority.v1.AddRulesRequest
 	19, // 19: authority.v1.AdminService.ListRules:input_type -> authority.v1.ListRulesRequest
 	20, // 20: authority.v1.AdminService.RevokeRule:input_type -> authority.v1.RevokeRuleRequest
-	21, // 21: authority.v1.AdminService.ListNotices:input_type -> authority.v1.ListNoticesRequest
-	22, // 22: authority.v1.AdminService.FollowNotices:input_type -> authority.v1.FollowNoticesRequest
-	23, // 23: authority.v1.AdminService.ReportNotice:input_type -> authority.v1.ReportNoticeRequest
-	24, // 24: authority.v1.AdminService.GetTelegramPairing:input_type -> authority.v1.GetTelegramPairingRequest
-	25, // 25: authority.v1.AdminService.PairTelegram:input_type -> authority.v1.PairTelegramRequest
-	26, // 26: authority.v1.AdminService.PairTelegramUser:input_type -> authority.v1.PairTelegramUserRequest
-	27, // 27: authority.v1.AdminService.UnpairTelegram:input_type -> authority.v1.UnpairTelegramRequest
-	28, // 28: authority.v1.AdminService.ListTasks:input_type -> authority.v1.ListTasksRequest
-	29, // 29: authority.v1.AdminService.RemoveTask:input_type -> authority.v1.RemoveTaskRequest
-	30, // 30: authority.v1.AdminService.ImportTasks:input_type -> authority.v1.ImportTasksRequest
-	31, // 31: authority.v1.AdminService.Timezone:input_type -> authority.v1.TimezoneRequest
-	32, // 32: authority.v1.AdminService.DispatchTasks:input_type -> authority.v1.DispatchTasksRequest
-	33, // 33: authority.v1.AdminService.ReportDispatch:input_type -> authority.v1.ReportDispatchRequest
-	34, // 34: authority.v1.AdminService.Status:output_type -> authority.v1.StatusResponse
-	35, // 35: authority.v1.AdminService.Diagnose:output_type -> authority.v1.DiagnoseResponse
-	36, // 36: authority.v1.AdminService.SetPaused:output_type -> authority.v1.SetPausedResponse
-	37, // 37: authority.v1.AdminService.ListEvents:output_type -> authority.v1.ListEventsResponse
-	38, // 38: authority.v1.AdminService.AddGroup:output_type -> authority.v1.AddGroupResponse
-	39, // 39: authority.v1.AdminService.ImportGroups:output_type -> authority.v1.ImportGroupsResponse
-	40, // 40: authority.v1.AdminService.ListGroups:output_type -> authority.v1.ListGroupsResponse
-	41, // 41: authority.v1.AdminService.SetGroup:output_type -> authority.v1.SetGroupResponse
-	42, // 42: authority.v1.AdminService.RemoveGroup:output_type -> authority.v1.RemoveGroupResponse
-	43, // 43: authority.v1.AdminService.ReportChats:output_type -> authority.v1.ReportChatsResponse
-	44, // 44: authority.v1.AdminService.ListChats:output_type -> authority.v1.ListChatsResponse
-	45, // 45: authority.v1.AdminService.PlanMounts:output_type -> authority.v1.PlanMountsResponse
-	46, // 46: authority.v1.AdminService.ListVehicles:output_type -> authority.v1.ListVehiclesResponse
-	47, // 47: authority.v1.AdminService.ListJournal:output_type -> authority.v1.ListJournalResponse
-	48, // 48: authority.v1.AdminService.ResolveJournal:output_type -> authority.v1.ResolveJournalResponse
-	49, // 49: authority.v1.AdminService.ListApprovals:output_type -> authority.v1.ListApprovalsResponse
-	50, // 50: authority.v1.AdminService.WatchApprovals:output_type -> authority.v1.WatchApprovalsResponse
-	51, // 51: authority.v1.AdminService.AnswerApproval:output_type -> authority.v1.AnswerApprovalResponse
-	52, // 52: authority.v1.AdminService.AddRules:output_type -> authority.v1.AddRulesResponse
-	53, // 53: authority.v1.AdminService.ListRules:output_type -> authority.v1.ListRulesResponse
-	54, // 54: authority.v1.AdminService.RevokeRule:output_type -> authority.v1.RevokeRuleResponse
-	55, // 55: authority.v1.AdminService.ListNotices:output_type -> authority.v1.ListNoticesResponse
-	56, // 56: authority.v1.AdminService.FollowNotices:output_type -> authority.v1.FollowNoticesResponse
-	57, // 57: authority.v1.AdminService.ReportNotice:output_type -> authority.v1.ReportNoticeResponse
-	58, // 58: authority.v1.AdminService.GetTelegramPairing:output_type -> authority.v1.GetTelegramPairingResponse
-	59, // 59: authority.v1.AdminService.PairTelegram:output_type -> authority.v1.PairTelegramResponse
-	60, // 60: authority.v1.AdminService.PairTelegramUser:output_type -> authority.v1.PairTelegramUserResponse
-	61, // 61: authority.v1.AdminService.UnpairTelegram:output_type -> authority.v1.UnpairTelegramResponse
-	62, // 62: authority.v1.AdminService.ListTasks:output_type -> authority.v1.ListTasksResponse
-	63, // 63: authority.v1.AdminService.RemoveTask:output_type -> authority.v1.RemoveTaskResponse
-	64, // 64: authority.v1.AdminService.ImportTasks:output_type -> authority.v1.ImportTasksResponse
-	65, // 65: authority.v1.AdminService.Timezone:output_type -> authority.v1.TimezoneResponse
-	66, // 66: authority.v1.AdminService.DispatchTasks:output_type -> authority.v1.DispatchTasksResponse
-	67, // 67: authority.v1.AdminService.ReportDispatch:output_type -> authority.v1.ReportDispatchResponse
-	34, // [34:68] is the sub-list for method output_type
-	0,  // [0:34] is the sub-list for method input_type
+	21, // 21: authority.v1.AdminService.TidyHarnesses:input_type -> authority.v1.TidyHarnessesRequest
+	22, // 22: authority.v1.AdminService.ListNotices:input_type -> authority.v1.ListNoticesRequest
+	23, // 23: authority.v1.AdminService.FollowNotices:input_type -> authority.v1.FollowNoticesRequest
+	24, // 24: authority.v1.AdminService.ReportNotice:input_type -> authority.v1.ReportNoticeRequest
+	25, // 25: authority.v1.AdminService.GetTelegramPairing:input_type -> authority.v1.GetTelegramPairingRequest
+	26, // 26: authority.v1.AdminService.PairTelegram:input_type -> authority.v1.PairTelegramRequest
+	27, // 27: authority.v1.AdminService.PairTelegramUser:input_type -> authority.v1.PairTelegramUserRequest
+	28, // 28: authority.v1.AdminService.UnpairTelegram:input_type -> authority.v1.UnpairTelegramRequest
+	29, // 29: authority.v1.AdminService.ListTasks:input_type -> authority.v1.ListTasksRequest
+	30, // 30: authority.v1.AdminService.RemoveTask:input_type -> authority.v1.RemoveTaskRequest
+	31, // 31: authority.v1.AdminService.ImportTasks:input_type -> authority.v1.ImportTasksRequest
+	32, // 32: authority.v1.AdminService.Timezone:input_type -> authority.v1.TimezoneRequest
+	33, // 33: authority.v1.AdminService.DispatchTasks:input_type -> authority.v1.DispatchTasksRequest
+	34, // 34: authority.v1.AdminService.ReportDispatch:input_type -> authority.v1.ReportDispatchRequest
+	35, // 35: authority.v1.AdminService.Status:output_type -> authority.v1.StatusResponse
+	36, // 36: authority.v1.AdminService.Diagnose:output_type -> authority.v1.DiagnoseResponse
+	37, // 37: authority.v1.AdminService.SetPaused:output_type -> authority.v1.SetPausedResponse
+	38, // 38: authority.v1.AdminService.ListEvents:output_type -> authority.v1.ListEventsResponse
+	39, // 39: authority.v1.AdminService.AddGroup:output_type -> authority.v1.AddGroupResponse
+	40, // 40: authority.v1.AdminService.ImportGroups:output_type -> authority.v1.ImportGroupsResponse
+	41, // 41: authority.v1.AdminService.ListGroups:output_type -> authority.v1.ListGroupsResponse
+	42, // 42: authority.v1.AdminService.SetGroup:output_type -> authority.v1.SetGroupResponse
+	43, // 43: authority.v1.AdminService.RemoveGroup:output_type -> authority.v1.RemoveGroupResponse
+	44, // 44: authority.v1.AdminService.ReportChats:output_type -> authority.v1.ReportChatsResponse
+	45, // 45: authority.v1.AdminService.ListChats:output_type -> authority.v1.ListChatsResponse
+	46, // 46: authority.v1.AdminService.PlanMounts:output_type -> authority.v1.PlanMountsResponse
+	47, // 47: authority.v1.AdminService.ListVehicles:output_type -> authority.v1.ListVehiclesResponse
+	48, // 48: authority.v1.AdminService.ListJournal:output_type -> authority.v1.ListJournalResponse
+	49, // 49: authority.v1.AdminService.ResolveJournal:output_type -> authority.v1.ResolveJournalResponse
+	50, // 50: authority.v1.AdminService.ListApprovals:output_type -> authority.v1.ListApprovalsResponse
+	51, // 51: authority.v1.AdminService.WatchApprovals:output_type -> authority.v1.WatchApprovalsResponse
+	52, // 52: authority.v1.AdminService.AnswerApproval:output_type -> authority.v1.AnswerApprovalResponse
+	53, // 53: authority.v1.AdminService.AddRules:output_type -> authority.v1.AddRulesResponse
+	54, // 54: authority.v1.AdminService.ListRules:output_type -> authority.v1.ListRulesResponse
+	55, // 55: authority.v1.AdminService.RevokeRule:output_type -> authority.v1.RevokeRuleResponse
+	56, // 56: authority.v1.AdminService.TidyHarnesses:output_type -> authority.v1.TidyHarnessesResponse
+	57, // 57: authority.v1.AdminService.ListNotices:output_type -> authority.v1.ListNoticesResponse
+	58, // 58: authority.v1.AdminService.FollowNotices:output_type -> authority.v1.FollowNoticesResponse
+	59, // 59: authority.v1.AdminService.ReportNotice:output_type -> authority.v1.ReportNoticeResponse
+	60, // 60: authority.v1.AdminService.GetTelegramPairing:output_type -> authority.v1.GetTelegramPairingResponse
+	61, // 61: authority.v1.AdminService.PairTelegram:output_type -> authority.v1.PairTelegramResponse
+	62, // 62: authority.v1.AdminService.PairTelegramUser:output_type -> authority.v1.PairTelegramUserResponse
+	63, // 63: authority.v1.AdminService.UnpairTelegram:output_type -> authority.v1.UnpairTelegramResponse
+	64, // 64: authority.v1.AdminService.ListTasks:output_type -> authority.v1.ListTasksResponse
+	65, // 65: authority.v1.AdminService.RemoveTask:output_type -> authority.v1.RemoveTaskResponse
+	66, // 66: authority.v1.AdminService.ImportTasks:output_type -> authority.v1.ImportTasksResponse
+	67, // 67: authority.v1.AdminService.Timezone:output_type -> authority.v1.TimezoneResponse
+	68, // 68: authority.v1.AdminService.DispatchTasks:output_type -> authority.v1.DispatchTasksResponse
+	69, // 69: authority.v1.AdminService.ReportDispatch:output_type -> authority.v1.ReportDispatchResponse
+	35, // [35:70] is the sub-list for method output_type
+	0,  // [0:35] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -221,6 +226,7 @@ func file_authority_v1_admin_proto_init() {
 	file_authority_v1_dispatch_proto_init()
 	file_authority_v1_event_proto_init()
 	file_authority_v1_group_proto_init()
+	file_authority_v1_harness_proto_init()
 	file_authority_v1_mount_proto_init()
 	file_authority_v1_notice_proto_init()
 	file_authority_v1_status_proto_init()

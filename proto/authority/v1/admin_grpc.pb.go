@@ -40,6 +40,7 @@ const (
 	AdminService_AddRules_FullMethodName           = "/authority.v1.AdminService/AddRules"
 	AdminService_ListRules_FullMethodName          = "/authority.v1.AdminService/ListRules"
 	AdminService_RevokeRule_FullMethodName         = "/authority.v1.AdminService/RevokeRule"
+	AdminService_TidyHarnesses_FullMethodName      = "/authority.v1.AdminService/TidyHarnesses"
 	AdminService_ListNotices_FullMethodName        = "/authority.v1.AdminService/ListNotices"
 	AdminService_FollowNotices_FullMethodName      = "/authority.v1.AdminService/FollowNotices"
 	AdminService_ReportNotice_FullMethodName       = "/authority.v1.AdminService/ReportNotice"
@@ -107,6 +108,8 @@ type AdminServiceClient interface {
 	ListRules(ctx context.Context, in *ListRulesRequest, opts ...grpc.CallOption) (*ListRulesResponse, error)
 	// RevokeRule ends a rule.
 	RevokeRule(ctx context.Context, in *RevokeRuleRequest, opts ...grpc.CallOption) (*RevokeRuleResponse, error)
+	// TidyHarnesses deletes the home directories of harnesses that have left the registry.
+	TidyHarnesses(ctx context.Context, in *TidyHarnessesRequest, opts ...grpc.CallOption) (*TidyHarnessesResponse, error)
 	// ListNotices returns the messages to the owner that are kept.
 	ListNotices(ctx context.Context, in *ListNoticesRequest, opts ...grpc.CallOption) (*ListNoticesResponse, error)
 	// FollowNotices makes the caller a channel to the owner. Each notice goes to one
@@ -372,6 +375,16 @@ func (c *adminServiceClient) RevokeRule(ctx context.Context, in *RevokeRuleReque
 	return out, nil
 }
 
+func (c *adminServiceClient) TidyHarnesses(ctx context.Context, in *TidyHarnessesRequest, opts ...grpc.CallOption) (*TidyHarnessesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TidyHarnessesResponse)
+	err := c.cc.Invoke(ctx, AdminService_TidyHarnesses_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) ListNotices(ctx context.Context, in *ListNoticesRequest, opts ...grpc.CallOption) (*ListNoticesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListNoticesResponse)
@@ -581,6 +594,8 @@ type AdminServiceServer interface {
 	ListRules(context.Context, *ListRulesRequest) (*ListRulesResponse, error)
 	// RevokeRule ends a rule.
 	RevokeRule(context.Context, *RevokeRuleRequest) (*RevokeRuleResponse, error)
+	// TidyHarnesses deletes the home directories of harnesses that have left the registry.
+	TidyHarnesses(context.Context, *TidyHarnessesRequest) (*TidyHarnessesResponse, error)
 	// ListNotices returns the messages to the owner that are kept.
 	ListNotices(context.Context, *ListNoticesRequest) (*ListNoticesResponse, error)
 	// FollowNotices makes the caller a channel to the owner. Each notice goes to one
@@ -680,6 +695,9 @@ func (UnimplementedAdminServiceServer) ListRules(context.Context, *ListRulesRequ
 }
 func (UnimplementedAdminServiceServer) RevokeRule(context.Context, *RevokeRuleRequest) (*RevokeRuleResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeRule not implemented")
+}
+func (UnimplementedAdminServiceServer) TidyHarnesses(context.Context, *TidyHarnessesRequest) (*TidyHarnessesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TidyHarnesses not implemented")
 }
 func (UnimplementedAdminServiceServer) ListNotices(context.Context, *ListNoticesRequest) (*ListNoticesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListNotices not implemented")
@@ -1105,6 +1123,24 @@ func _AdminService_RevokeRule_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_TidyHarnesses_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TidyHarnessesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).TidyHarnesses(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_TidyHarnesses_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).TidyHarnesses(ctx, req.(*TidyHarnessesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_ListNotices_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListNoticesRequest)
 	if err := dec(in); err != nil {
@@ -1400,6 +1436,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeRule",
 			Handler:    _AdminService_RevokeRule_Handler,
+		},
+		{
+			MethodName: "TidyHarnesses",
+			Handler:    _AdminService_TidyHarnesses_Handler,
 		},
 		{
 			MethodName: "ListNotices",

@@ -23,8 +23,10 @@ const (
 )
 
 type ListHarnessesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// The name of a harness whose entries are to come with their usage.
+	Describe      string `protobuf:"bytes,2,opt,name=describe,proto3" json:"describe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -62,6 +64,13 @@ func (*ListHarnessesRequest) Descriptor() ([]byte, []int) {
 func (x *ListHarnessesRequest) GetGroup() string {
 	if x != nil {
 		return x.Group
+	}
+	return ""
+}
+
+func (x *ListHarnessesRequest) GetDescribe() string {
+	if x != nil {
+		return x.Describe
 	}
 	return ""
 }
@@ -121,8 +130,12 @@ type Harness struct {
 	GlobalFlags    []string `protobuf:"bytes,5,rep,name=global_flags,json=globalFlags,proto3" json:"global_flags,omitempty"`
 	Network        bool     `protobuf:"varint,6,opt,name=network,proto3" json:"network,omitempty"`
 	TimeoutSeconds int32    `protobuf:"varint,7,opt,name=timeout_seconds,json=timeoutSeconds,proto3" json:"timeout_seconds,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The entry that this one continues with more subcommands, if any.
+	PartOf string `protobuf:"bytes,8,opt,name=part_of,json=partOf,proto3" json:"part_of,omitempty"`
+	// For the harness that was asked about: each global flag, then each subcommand.
+	Usage         []*HarnessUsage `protobuf:"bytes,9,rep,name=usage,proto3" json:"usage,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Harness) Reset() {
@@ -204,6 +217,153 @@ func (x *Harness) GetTimeoutSeconds() int32 {
 	return 0
 }
 
+func (x *Harness) GetPartOf() string {
+	if x != nil {
+		return x.PartOf
+	}
+	return ""
+}
+
+func (x *Harness) GetUsage() []*HarnessUsage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+// HarnessUsage is what a harness's own help says of one flag or subcommand.
+type HarnessUsage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Summary       string                 `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
+	Text          string                 `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HarnessUsage) Reset() {
+	*x = HarnessUsage{}
+	mi := &file_authority_v1_harness_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HarnessUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HarnessUsage) ProtoMessage() {}
+
+func (x *HarnessUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_harness_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HarnessUsage.ProtoReflect.Descriptor instead.
+func (*HarnessUsage) Descriptor() ([]byte, []int) {
+	return file_authority_v1_harness_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *HarnessUsage) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HarnessUsage) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *HarnessUsage) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+type TidyHarnessesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TidyHarnessesRequest) Reset() {
+	*x = TidyHarnessesRequest{}
+	mi := &file_authority_v1_harness_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TidyHarnessesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TidyHarnessesRequest) ProtoMessage() {}
+
+func (x *TidyHarnessesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_harness_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TidyHarnessesRequest.ProtoReflect.Descriptor instead.
+func (*TidyHarnessesRequest) Descriptor() ([]byte, []int) {
+	return file_authority_v1_harness_proto_rawDescGZIP(), []int{4}
+}
+
+type TidyHarnessesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TidyHarnessesResponse) Reset() {
+	*x = TidyHarnessesResponse{}
+	mi := &file_authority_v1_harness_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TidyHarnessesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TidyHarnessesResponse) ProtoMessage() {}
+
+func (x *TidyHarnessesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_authority_v1_harness_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TidyHarnessesResponse.ProtoReflect.Descriptor instead.
+func (*TidyHarnessesResponse) Descriptor() ([]byte, []int) {
+	return file_authority_v1_harness_proto_rawDescGZIP(), []int{5}
+}
+
 type RunHarnessRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -223,7 +383,7 @@ type RunHarnessRequest struct {
 
 func (x *RunHarnessRequest) Reset() {
 	*x = RunHarnessRequest{}
-	mi := &file_authority_v1_harness_proto_msgTypes[3]
+	mi := &file_authority_v1_harness_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -235,7 +395,7 @@ func (x *RunHarnessRequest) String() string {
 func (*RunHarnessRequest) ProtoMessage() {}
 
 func (x *RunHarnessRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_harness_proto_msgTypes[3]
+	mi := &file_authority_v1_harness_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -248,7 +408,7 @@ func (x *RunHarnessRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunHarnessRequest.ProtoReflect.Descriptor instead.
 func (*RunHarnessRequest) Descriptor() ([]byte, []int) {
-	return file_authority_v1_harness_proto_rawDescGZIP(), []int{3}
+	return file_authority_v1_harness_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RunHarnessRequest) GetGroup() string {
@@ -316,7 +476,7 @@ type RunHarnessResponse struct {
 
 func (x *RunHarnessResponse) Reset() {
 	*x = RunHarnessResponse{}
-	mi := &file_authority_v1_harness_proto_msgTypes[4]
+	mi := &file_authority_v1_harness_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -328,7 +488,7 @@ func (x *RunHarnessResponse) String() string {
 func (*RunHarnessResponse) ProtoMessage() {}
 
 func (x *RunHarnessResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_authority_v1_harness_proto_msgTypes[4]
+	mi := &file_authority_v1_harness_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -341,7 +501,7 @@ func (x *RunHarnessResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunHarnessResponse.ProtoReflect.Descriptor instead.
 func (*RunHarnessResponse) Descriptor() ([]byte, []int) {
-	return file_authority_v1_harness_proto_rawDescGZIP(), []int{4}
+	return file_authority_v1_harness_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RunHarnessResponse) GetHarness() string {
@@ -397,11 +557,12 @@ var File_authority_v1_harness_proto protoreflect.FileDescriptor
 
 const file_authority_v1_harness_proto_rawDesc = "" +
 	"\n" +
-	"\x1aauthority/v1/harness.proto\x12\fauthority.v1\x1a\x1fgoogle/protobuf/timestamp.proto\",\n" +
+	"\x1aauthority/v1/harness.proto\x12\fauthority.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"H\n" +
 	"\x14ListHarnessesRequest\x12\x14\n" +
-	"\x05group\x18\x01 \x01(\tR\x05group\"L\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1a\n" +
+	"\bdescribe\x18\x02 \x01(\tR\bdescribe\"L\n" +
 	"\x15ListHarnessesResponse\x123\n" +
-	"\tharnesses\x18\x01 \x03(\v2\x15.authority.v1.HarnessR\tharnesses\"\xd9\x01\n" +
+	"\tharnesses\x18\x01 \x03(\v2\x15.authority.v1.HarnessR\tharnesses\"\xa4\x02\n" +
 	"\aHarness\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\apackage\x18\x02 \x01(\tR\apackage\x12\x18\n" +
@@ -409,7 +570,15 @@ const file_authority_v1_harness_proto_rawDesc = "" +
 	"\vsubcommands\x18\x04 \x03(\tR\vsubcommands\x12!\n" +
 	"\fglobal_flags\x18\x05 \x03(\tR\vglobalFlags\x12\x18\n" +
 	"\anetwork\x18\x06 \x01(\bR\anetwork\x12'\n" +
-	"\x0ftimeout_seconds\x18\a \x01(\x05R\x0etimeoutSeconds\"\xee\x01\n" +
+	"\x0ftimeout_seconds\x18\a \x01(\x05R\x0etimeoutSeconds\x12\x17\n" +
+	"\apart_of\x18\b \x01(\tR\x06partOf\x120\n" +
+	"\x05usage\x18\t \x03(\v2\x1a.authority.v1.HarnessUsageR\x05usage\"P\n" +
+	"\fHarnessUsage\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\asummary\x18\x02 \x01(\tR\asummary\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\"\x16\n" +
+	"\x14TidyHarnessesRequest\"\x17\n" +
+	"\x15TidyHarnessesResponse\"\xee\x01\n" +
 	"\x11RunHarnessRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1d\n" +
 	"\n" +
@@ -445,23 +614,27 @@ func file_authority_v1_harness_proto_rawDescGZIP() []byte {
 	return file_authority_v1_harness_proto_rawDescData
 }
 
-var file_authority_v1_harness_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_authority_v1_harness_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_authority_v1_harness_proto_goTypes = []any{
 	(*ListHarnessesRequest)(nil),  // 0: authority.v1.ListHarnessesRequest
 	(*ListHarnessesResponse)(nil), // 1: authority.v1.ListHarnessesResponse
 	(*Harness)(nil),               // 2: authority.v1.Harness
-	(*RunHarnessRequest)(nil),     // 3: authority.v1.RunHarnessRequest
-	(*RunHarnessResponse)(nil),    // 4: authority.v1.RunHarnessResponse
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*HarnessUsage)(nil),          // 3: authority.v1.HarnessUsage
+	(*TidyHarnessesRequest)(nil),  // 4: authority.v1.TidyHarnessesRequest
+	(*TidyHarnessesResponse)(nil), // 5: authority.v1.TidyHarnessesResponse
+	(*RunHarnessRequest)(nil),     // 6: authority.v1.RunHarnessRequest
+	(*RunHarnessResponse)(nil),    // 7: authority.v1.RunHarnessResponse
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
 }
 var file_authority_v1_harness_proto_depIdxs = []int32{
 	2, // 0: authority.v1.ListHarnessesResponse.harnesses:type_name -> authority.v1.Harness
-	5, // 1: authority.v1.RunHarnessRequest.written_at:type_name -> google.protobuf.Timestamp
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	3, // 1: authority.v1.Harness.usage:type_name -> authority.v1.HarnessUsage
+	8, // 2: authority.v1.RunHarnessRequest.written_at:type_name -> google.protobuf.Timestamp
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_authority_v1_harness_proto_init() }
@@ -475,7 +648,7 @@ func file_authority_v1_harness_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_authority_v1_harness_proto_rawDesc), len(file_authority_v1_harness_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -28,17 +28,20 @@ const maxShown = 10
 // ErrNoWheel is why an entry that does not say where its wheel is cannot be verified.
 var ErrNoWheel = errors.New("the entry names no wheel")
 
-// Fill completes an entry that has its Wheel and Command, once the installed
-// files match that wheel. A missing name is taken from the package's.
+// Fill pins an entry that has its Command: to its Wheel, once the installed files
+// match that, or else to its files. A missing name is taken from the package's.
 func Fill(entry *registry.Entry) error {
+	if entry.Wheel == "" {
+		return fillFromFiles(entry)
+	}
 	w, err := openWheel(entry.Wheel)
 	if err != nil {
 		return err
 	}
 	defer w.file.Close()
 	entry.Package, entry.Version, entry.SHA256 = w.name, w.version, w.sha256
-	entry.Name = cmp.Or(entry.Name, strings.TrimPrefix(normalizedName(w.name), "cli-anything-"))
-	installation, err := program.Locate(entry.Command, entry.ReadPaths)
+	entry.Name = cmp.Or(entry.Name, defaultName(w.name))
+	installation, err := entry.Locate()
 	if err != nil {
 		return err
 	}
@@ -54,8 +57,12 @@ func Fill(entry *registry.Entry) error {
 }
 
 // Verify checks the entry's wheel against its hash, the installed files against
-// the wheel, and the rest of the environment against its digest in the entry.
+// the wheel, and the rest of the environment against its digest in the entry. For
+// a program with no wheel, it checks the files against their digest.
 func Verify(entry *registry.Entry, installation *program.Installation) error {
+	if entry.Wheel == "" && entry.Files != "" {
+		return verifyFiles(entry, installation)
+	}
 	if entry.Wheel == "" {
 		return ErrNoWheel
 	}
@@ -76,9 +83,13 @@ func Verify(entry *registry.Entry, installation *program.Installation) error {
 	digest, err := digestOf(installation)
 	if err == nil && digest != entry.InstalledSHA256 {
 		return errors.New("the wheel's files match, but a dependency, a compiled file or something else " +
-			"in the environment has changed since it was added; if that was you, run harness add --replace")
+			"in the environment has changed since it was added; if that was you, run harness set --repin")
 	}
 	return err
+}
+
+func defaultName(packageName string) string {
+	return strings.TrimPrefix(normalizedName(filepath.Base(packageName)), "cli-anything-")
 }
 
 // digestOf is empty for a program that has no environment of its own.

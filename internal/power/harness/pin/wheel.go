@@ -1,4 +1,4 @@
-// Package pin ties a registry entry to the wheel that its owner reviewed.
+// Package pin ties a registry entry to the wheel, or the files, that its owner reviewed.
 package pin
 
 import (

@@ -33,12 +33,14 @@ type Installation struct {
 	Own []string
 	// Executable is the command with links resolved.
 	Executable string
+
+	path []string // where to look for the program that env is to start
 }
 
-// Locate finds the installation of command, which needs readPaths as well. On
-// an error it still returns what it found.
-func Locate(command string, readPaths []string) (*Installation, error) {
-	i := &Installation{}
+// Locate finds the installation of command, which needs readPaths as well, and
+// looks for programs in path first. On an error it still returns what it found.
+func Locate(command string, readPaths []string, path ...string) (*Installation, error) {
+	i := &Installation{path: path}
 	err := i.addExecutable(command, maxInterpreters)
 	for _, path := range readPaths {
 		_, pathErr := i.addOwn(path)
@@ -104,6 +106,9 @@ func (i *Installation) addExecutable(path string, interpreters int) error {
 	}
 	if err := i.addExecutable(interpreter, interpreters-1); err != nil {
 		return fmt.Errorf("the interpreter of %s: %w", path, err)
+	}
+	if started := startedByEnv(executable, i.path); started != "" {
+		return i.addExecutable(started, interpreters-1)
 	}
 	return nil
 }

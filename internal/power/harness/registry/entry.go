@@ -1,7 +1,9 @@
 package registry
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/jsondoc"
 	"github.com/host-authority/host-authority/internal/base/printable"
+	"github.com/host-authority/host-authority/internal/power/harness/program"
 )
 
 // Limits on an entry.
@@ -23,6 +26,9 @@ const (
 	DefaultTimeout = 60 // seconds
 	MaxTimeout     = 120
 	maxListed      = 32
+
+	minMemoryMiB, maxMemoryMiB = 16, 1 << 20
+	minProcesses, maxProcesses = 4, 1 << 14
 )
 
 // Entry is one curated harness. An Entry from this package is valid and is never modified.
@@ -33,6 +39,8 @@ type Entry struct {
 	SHA256  string `json:"sha256"`
 	// Wheel is where the archive with that hash is kept, if the entry says.
 	Wheel string `json:"wheel,omitempty"`
+	// Files is the file or directory with that digest, for a program that has no wheel.
+	Files string `json:"files,omitempty"`
 	// InstalledSHA256 is the digest of the whole environment when it was added.
 	InstalledSHA256 string   `json:"installed_sha256,omitempty"`
 	Command         string   `json:"command"`
@@ -41,12 +49,32 @@ type Entry struct {
 	ReadPaths       []string `json:"read_paths,omitempty"`
 	Network         bool     `json:"network"`
 	TimeoutSeconds  int      `json:"timeout"`
+	// Path is where the harness looks for programs first.
+	Path []string `json:"path,omitempty"`
+	// MemoryMiB and Processes are zero for the sandbox's defaults.
+	MemoryMiB int `json:"memory_mib,omitzero"`
+	Processes int `json:"processes,omitzero"`
+	// PartOf names the entry that this one continues with more subcommands.
+	PartOf string `json:"part_of,omitempty"`
+}
+
+// Harness is the name of the first of the entries that make up one harness.
+func (e *Entry) Harness() string { return cmp.Or(e.PartOf, e.Name) }
+
+// Locate finds the entry's installation. On an error it still returns what it found.
+func (e *Entry) Locate() (*program.Installation, error) {
+	readPaths := e.ReadPaths
+	if e.Files != "" {
+		readPaths = slices.Concat(readPaths, []string{e.Files})
+	}
+	return program.Locate(e.Command, readPaths, e.Path...)
 }
 
 // Timeout is how long a run may take.
 func (e *Entry) Timeout() time.Duration { return time.Duration(e.TimeoutSeconds) * time.Second }
 
 // Digest changes with any field of the entry, and not with how the file is laid out.
+// Rules store it, so a new field must be left out while it is empty.
 func (e *Entry) Digest() [sha256.Size]byte {
 	encoded, _ := json.Marshal(e) // it was decoded from JSON
 	return sha256.Sum256(encoded)
@@ -94,9 +122,13 @@ var (
 	digestForm = newForm(`^[0-9a-f]{64}$`, 64, "64 lowercase hexadecimal digits")
 )
 
+func (f form) fits(value string) bool {
+	return utf8.RuneCountInString(value) <= f.maxRunes && f.pattern.MatchString(value)
+}
+
 func (f form) one(node jsondoc.Node) string {
 	value, ok := node.String()
-	if ok && (utf8.RuneCountInString(value) > f.maxRunes || !f.pattern.MatchString(value)) {
+	if ok && !f.fits(value) {
 		node.Faultf("%s must be %s", printable.Quote(printable.Cut(value, 80)), f.wants)
 	}
 	return value
@@ -116,9 +148,10 @@ func (f form) list(node jsondoc.Node, least int) (values []string) {
 	return values
 }
 
+// The contract's keys. A fault in one of them costs the entry.
 var (
 	requiredKeys = []string{"name", "package", "version", "sha256", "command", "subcommands"}
-	optionalKeys = []string{"wheel", "installed_sha256", "global_flags", "read_paths", "network", "timeout"}
+	optionalKeys = []string{"network", "timeout", "env"}
 )
 
 // parseEntry reads one element of harnesses. A key that it does not know is
@@ -131,33 +164,76 @@ func parseEntry(node jsondoc.Node) Listing {
 	}
 	members["env"].Faultf("is forbidden: a harness gets the sandbox's fixed environment and no credentials")
 	entry := &Entry{
-		Name:            nameForm.one(members["name"]),
-		Package:         packageForm.one(members["package"]),
-		Version:         versionForm.one(members["version"]),
-		SHA256:          digestForm.one(members["sha256"]),
-		Wheel:           pathForm.one(members["wheel"]),
-		InstalledSHA256: digestForm.one(members["installed_sha256"]),
-		Command:         pathForm.one(members["command"]),
-		Subcommands:     subcommandForm.list(members["subcommands"], 1),
-		GlobalFlags:     flagForm.list(members["global_flags"], 0),
-		ReadPaths:       pathForm.list(members["read_paths"], 0),
-		TimeoutSeconds:  timeoutOf(members["timeout"]),
+		Name:           nameForm.one(members["name"]),
+		Package:        packageForm.one(members["package"]),
+		Version:        versionForm.one(members["version"]),
+		SHA256:         digestForm.one(members["sha256"]),
+		Command:        pathForm.one(members["command"]),
+		Subcommands:    subcommandForm.list(members["subcommands"], 1),
+		TimeoutSeconds: timeoutOf(members["timeout"]),
 	}
 	entry.Network, _ = members["network"].Bool()
-	for i, path := range entry.ReadPaths {
-		entry.ReadPaths[i] = filepath.Clean(path)
-	}
 	listing := Listing{Name: entry.Name, Dropped: node.Err()}
 	if listing.Dropped == nil {
 		listing.Entry = entry
 	}
 	for _, key := range slices.Sorted(maps.Keys(members)) {
-		if key != "env" && !slices.Contains(requiredKeys, key) && !slices.Contains(optionalKeys, key) {
-			listing.Ignored = append(listing.Ignored, key)
+		if slices.Contains(requiredKeys, key) || slices.Contains(optionalKeys, key) {
+			continue
 		}
+		// The contract knows none of our keys, so a fault in one costs only that key.
+		value, extended := members[key].Isolate(), *entry
+		if !extended.extend(key, value) {
+			listing.Ignored = append(listing.Ignored, key)
+		} else if err := value.Err(); err != nil {
+			listing.Unusable = errors.Join(listing.Unusable, err)
+		} else {
+			*entry = extended
+		}
+	}
+	if members["installed_sha256"].Present() && entry.InstalledSHA256 == "" {
+		entry.Wheel = "" // or else the pin would pass with less checked than the entry asks
 	}
 	return listing
 }
+
+// extend reads one of the keys that we add to the contract's, and reports whether key is one.
+func (e *Entry) extend(key string, value jsondoc.Node) bool {
+	switch key {
+	case "wheel":
+		e.Wheel = pathForm.one(value)
+	case "files":
+		e.Files = pathForm.one(value)
+	case "installed_sha256":
+		e.InstalledSHA256 = digestForm.one(value)
+	case "global_flags":
+		e.GlobalFlags = flagForm.list(value, 0)
+	case "read_paths":
+		e.ReadPaths = pathsOf(value)
+	case "path":
+		e.Path = pathsOf(value)
+	case "memory_mib":
+		e.MemoryMiB, _ = value.Int(minMemoryMiB, maxMemoryMiB)
+	case "processes":
+		e.Processes, _ = value.Int(minProcesses, maxProcesses)
+	case "part_of":
+		e.PartOf = nameForm.one(value)
+	default:
+		return false
+	}
+	return true
+}
+
+func pathsOf(node jsondoc.Node) []string {
+	paths := pathForm.list(node, 0)
+	for i, path := range paths {
+		paths[i] = filepath.Clean(path)
+	}
+	return paths
+}
+
+// IsSubcommand reports whether an entry could list words.
+func IsSubcommand(words string) bool { return subcommandForm.fits(words) }
 
 func timeoutOf(node jsondoc.Node) int {
 	if !node.Present() {

@@ -60,7 +60,7 @@ func TestUnsafeOrMissingPlacesAreRefused(t *testing.T) {
 		"interpreter in a workspace": {func(h *host) {
 			expect.OK(h.t, os.WriteFile(h.Entry.Command, []byte("#!"+h.link("/bin/sh", h.workspace, "sh")+"\n"), 0o700))
 		}, writable},
-		"wheel in a workspace":     {func(h *host) { h.Entry.Wheel = filepath.Join(h.workspace, "a.whl") }, writable},
+		"files in a workspace":     {func(h *host) { h.Entry.Files = h.workspace }, writable},
 		"read path in a workspace": {func(h *host) { h.Entry.ReadPaths = []string{h.workspace} }, writable},
 		"read path over the data":  {func(h *host) { h.Entry.ReadPaths = []string{h.DataDir} }, "overlaps"},
 		"read path is home": {func(h *host) {
@@ -93,6 +93,17 @@ func TestUnsafeOrMissingPlacesAreRefused(t *testing.T) {
 	if _, err := registry.At(&settings.Settings{}, nil).Load(); !errors.Is(err, registry.ErrOff) {
 		t.Errorf("with no path: %v", err)
 	}
+}
+
+func TestAWheelThatAgentsCanWriteIsLeftOut(t *testing.T) {
+	h := newHost(t)
+	h.Entry.Wheel = filepath.Join(h.workspace, "a.whl")
+	expect.OK(t, h.WriteRegistry())
+	file := registry.At(h.Settings, nil)
+	listing := must(file.Find(sample.Name))
+	expect.Equal(t, listing.Entry.Wheel, "")
+	expect.Says(t, fmt.Sprint(listing.Unusable), "agents can write")
+	expect.Says(t, fmt.Sprint(file.Add(&h.Entry, true)), "agents can write")
 }
 
 func TestEditAppliesAtOnce(t *testing.T) {
@@ -162,7 +173,7 @@ func TestProtectedHasEveryWayToTheProgram(t *testing.T) {
 	expect.OK(h.t, h.WriteRegistry())
 	h.HarnessRegistry = h.link(h.Registry, h.root, "r.json")
 	protected := registry.Protected(h.Settings)
-	for _, path := range []string{h.Entry.Command, h.Venv, h.Entry.Wheel, h.Entry.ReadPaths[0]} {
+	for _, path := range []string{h.Entry.Command, h.Venv, h.Entry.Wheel, h.Entry.ReadPaths[0], h.Registry + ".usage"} {
 		if !slices.Contains(protected, path) {
 			t.Errorf("%s is not in %q", path, protected)
 		}
@@ -172,7 +183,7 @@ func TestProtectedHasEveryWayToTheProgram(t *testing.T) {
 func TestAddKeepsWhatTheOwnerWrote(t *testing.T) {
 	h := newHost(t)
 	file := registry.At(h.Settings, nil)
-	expect.OK(h.t, os.WriteFile(h.Registry, []byte("\uFEFF"+`{"note": "mine", "version": 1, "harnesses": [{"name": "half-done"}]}`), 0o600))
+	expect.OK(h.t, os.WriteFile(h.Registry, []byte("\uFEFF"+`{"note": "mine", "version": 1, "harnesses": [{"name": "half-done", "name": "\ud83c"}]}`), 0o600))
 	var adding sync.WaitGroup
 	for i := range 8 {
 		adding.Go(func() {
@@ -186,7 +197,7 @@ func TestAddKeepsWhatTheOwnerWrote(t *testing.T) {
 	adding.Wait()
 	expect.OK(h.t, file.Add(&h.Entry, false))
 	saved := string(must(os.ReadFile(h.Registry)))
-	if len(must(file.Load())) != 10 || !strings.Contains(saved, `"note": "mine"`) || !strings.Contains(saved, "half-done") {
+	if len(must(file.Load())) != 10 || !strings.Contains(saved, `"note": "mine"`) || !strings.Contains(saved, "half-done") || !strings.Contains(saved, `"\ud83c"`) {
 		t.Errorf("wrote %s", saved)
 	}
 

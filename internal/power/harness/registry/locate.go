@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -11,37 +12,48 @@ import (
 	"github.com/host-authority/host-authority/internal/power/harness/program"
 )
 
-// Protected lists each entry's program, installation and wheel, which agents
-// must never be able to write. Links are unresolved, and a path need not exist.
+// Protected lists the usage texts and each entry's program, installation and wheel,
+// which agents must never be able to write. Links are unresolved, and a path need not exist.
 func Protected(config *settings.Settings) (paths []string) {
-	listings, _ := At(config, nil).Load() // an unusable registry runs nothing
+	file := At(config, nil)
+	listings, _ := file.Load() // an unusable registry runs nothing
 	for _, listing := range listings {
-		if listing.Entry != nil {
-			paths = append(paths, listing.files()...)
+		if listing.Entry == nil {
+			continue
 		}
+		paths = append(paths, listing.Installation.ReadPaths...)
+		if listing.Entry.Wheel != "" {
+			paths = append(paths, listing.Entry.Wheel)
+		}
+	}
+	if len(paths) > 0 {
+		paths = append(paths, file.UsageDir())
 	}
 	return paths
 }
 
-func (l *Listing) files() []string {
-	if l.Entry.Wheel == "" {
-		return l.Installation.ReadPaths
-	}
-	return slices.Concat(l.Installation.ReadPaths, []string{l.Entry.Wheel})
-}
+// UsageDir is where the harnesses' help is kept. It would not fit in the registry.
+func (f *File) UsageDir() string { return hostpath.Real(f.config.HarnessRegistry) + ".usage" }
 
 // locate finds the listing's installation, and drops the listing if that is missing or unsafe.
 func (f *File) locate(listing *Listing) {
 	if listing.Entry == nil {
 		return
 	}
+	if wheel := listing.Entry.Wheel; wheel != "" {
+		if err := f.checkAgentsCannotWrite(wheel); err != nil {
+			listing.Entry.Wheel = ""
+			listing.Unusable = errors.Join(listing.Unusable, fmt.Errorf("wheel: %w", err))
+		}
+	}
+	listing.Zone = f.config.Zone
 	for _, p := range protected.Paths(f.config) {
 		if p.Class.Hidden() {
 			listing.Hidden = append(listing.Hidden, hostpath.Real(p.Path))
 		}
 	}
-	listing.Installation, listing.Dropped = program.Locate(listing.Entry.Command, listing.Entry.ReadPaths)
-	if err := f.checkAgentsCannotWrite(listing.files()...); err != nil {
+	listing.Installation, listing.Dropped = listing.Entry.Locate()
+	if err := f.checkAgentsCannotWrite(listing.Installation.ReadPaths...); err != nil {
 		listing.Dropped = err
 	} else if err := listing.checkShowsNoSecret(); err != nil {
 		listing.Dropped = err

@@ -56,22 +56,30 @@ func many(count int, format string) string {
 
 var (
 	badValues = map[string][]string{
-		"env":              {`{}`, `null`},
-		"name":             {``, `""`, `"N8n"`, `"-a"`, `"a b"`, `"a\n"`, quoted(32), `7`, `null`},
-		"package":          {``, `""`, quoted(129), `null`},
-		"version":          {``, `""`, quoted(65), `1.2`},
-		"sha256":           {``, `"abc"`, strings.ToUpper(quoted(64)), quoted(65), `"` + hash[:30] + "xy" + hash[:32] + `"`},
-		"installed_sha256": {`""`},
-		"wheel":            {`"a.whl"`},
-		"command":          {``, `"n8n"`, `"~/n8n"`, `"/a\u0000"`, `"/` + quoted(400)[1:]},
+		"env":     {`{}`, `null`},
+		"name":    {``, `""`, `"N8n"`, `"-a"`, `"a b"`, `"a\n"`, quoted(32), `7`, `null`},
+		"package": {``, `""`, quoted(129), `null`},
+		"version": {``, `""`, quoted(65), `1.2`},
+		"sha256":  {``, `"abc"`, strings.ToUpper(quoted(64)), quoted(65), `"` + hash[:30] + "xy" + hash[:32] + `"`},
+		"command": {``, `"n8n"`, `"~/n8n"`, `"/a\u0000"`, `"/` + quoted(400)[1:]},
 		"subcommands": {
 			``, `[]`, `"start"`, `[1]`, `["*"]`, `["a;b"]`, `[" a"]`, `["a "]`, `["a  b"]`, `["a\tb"]`, `["a\n"]`, `["a b c d"]`, `["--help"]`,
 			`[` + quoted(65) + `]`, many(33, "a%d"),
 		},
-		"global_flags": {`["json"]`, `["--"]`, `["--project=x"]`, `["--a b"]`, `null`, many(33, "--a%d")},
-		"read_paths":   {`["opt"]`, `"/opt"`, many(33, "/a%d")},
-		"network":      {`"false"`, `0`, `null`},
-		"timeout":      {`"60"`, `1.5`, `true`, `null`},
+		"network": {`"false"`, `0`, `null`},
+		"timeout": {`"60"`, `1.5`, `true`, `null`},
+	}
+	// The contract knows none of these keys, so it accepts any value for them.
+	unusableValues = map[string][]string{
+		"installed_sha256": {`""`},
+		"wheel":            {`"a.whl"`, `"https://example.org/a.whl"`, `true`, `null`},
+		"files":            {`["/a"]`},
+		"global_flags":     {`["json"]`, `["--"]`, `["--json","--project=x"]`, `["--a b"]`, `null`, many(33, "--a%d")},
+		"read_paths":       {`["opt"]`, `"/opt"`, many(33, "/a%d")},
+		"path":             {`"/opt"`, `["."]`},
+		"memory_mib":       {`0`, `"2G"`},
+		"processes":        {`1e9`},
+		"part_of":          {`"../a"`},
 	}
 	goodValues = map[string][]string{
 		"name":         {`"0"`, quoted(31)},
@@ -83,6 +91,8 @@ var (
 		"read_paths":   {`["/opt/app/"]`},
 		"network":      {`true`, `false`},
 		"timeout":      {`-1`, `0`, `60.0`, `1e30`},
+		"memory_mib":   {`16`},
+		"processes":    {`1000`},
 		"description":  {`"any"`},
 	}
 )
@@ -101,15 +111,54 @@ func TestBadEntryCostsItselfAloneAndSaysWhy(t *testing.T) {
 	}
 }
 
+func TestAKeyOfOursThatCannotBeUsedCostsItselfAlone(t *testing.T) {
+	without := must(registry.Parse(file(entry())))[0].Entry
+	for key, values := range unusableValues {
+		for _, value := range values {
+			got := must(registry.Parse(file(entry(key, value))))[0]
+			if !cmp.Equal(got.Entry, without) || got.Unusable == nil || !strings.Contains(got.Unusable.Error(), key) {
+				t.Errorf("%s: %s gave %+v", key, value, got)
+			}
+		}
+	}
+	got := must(registry.Parse(file(entry("wheel", `"/a.whl"`, "installed_sha256", `"cut"`))))[0]
+	if got.Entry.Wheel != "" {
+		t.Error("the pin would be verified without the environment's digest")
+	}
+}
+
+func TestAFaultInTheTextOfAnEntryCostsItAlone(t *testing.T) {
+	for member, cause := range map[string]string{
+		`"network": false, "network": true`: `"network" appears twice`,
+		`"wheel": "/a", "wheel": "/b"`:      `"wheel" appears twice`,
+		`"package": "caf` + "\xe9" + `"`:    "valid Unicode",
+		`"package": "\ud83c"`:               "valid Unicode",
+		`"note": {"a": 1, "a": "\ud83c"}`:   "",
+	} {
+		base := entry()
+		if strings.HasPrefix(member, `"package"`) {
+			base = entry("package", "")
+		}
+		listings := must(registry.Parse(file("{"+member+","+base[1:], entry("name", `"other"`))))
+		if dropped := listings[0].Dropped; (dropped == nil) != (cause == "") || !strings.Contains(fmt.Sprint(dropped), cause) {
+			t.Errorf("%s gave %v", member, dropped)
+		}
+		if listings[1].Dropped != nil {
+			t.Errorf("%s cost its neighbour: %v", member, listings[1].Dropped)
+		}
+	}
+}
+
 func TestBadFileIsAnEmptyRegistry(t *testing.T) {
 	sound := string(file(entry()))
 	for saved, cause := range map[string]string{
-		"":                                "empty",
-		"[]":                              "must be an object",
-		sound[:40]:                        "ends before",
-		`{"harnesses": []}`:               `"version"`,
-		`{"version": 1}`:                  `"harnesses"`,
-		`{"version": 1, "harnesses": {}}`: "must be an array",
+		"":                  "empty",
+		"[]":                "must be an object",
+		sound[:40]:          "ends before",
+		`{"harnesses": []}`: `"version"`,
+		`{"version": 1, "harnesses": [], "harnesses": []}`: "appears twice",
+		`{"version": 1}`:                                            `"harnesses"`,
+		`{"version": 1, "harnesses": {}}`:                           "must be an array",
 		strings.Replace(sound, ": 1,", ": 2,", 1):                   "must be 1",
 		strings.Replace(sound, ": 1,", `: "1",`, 1):                 "must be 1",
 		sound + strings.Repeat(" ", registry.MaxBytes+1-len(sound)): "limit is 32768",
@@ -166,9 +215,10 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 			t.Fatal(err)
 		}
 		listings, err := registry.Parse(saved)
-		return err == nil && listings[0].Dropped == nil, resolved.Validate(document) == nil
+		return err == nil && listings[0].Dropped == nil && listings[0].Unusable == nil, resolved.Validate(document) == nil
 	}
-	for want, values := range map[bool]map[string][]string{false: badValues, true: goodValues} {
+	for i, values := range []map[string][]string{goodValues, badValues, unusableValues} {
+		want := i == 0
 		for key := range values {
 			for _, value := range values[key] {
 				if parser, bySchema := accepts(file(entry(key, value))); parser != want || bySchema != want {

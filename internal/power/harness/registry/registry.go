@@ -40,6 +40,10 @@ type Listing struct {
 	Dropped error
 	// Ignored lists the keys that mean nothing here.
 	Ignored []string
+	// Unusable is what is wrong with the keys that were left out for their values.
+	Unusable error
+	// Zone is the authority's time zone, if it has one of its own.
+	Zone string
 	// FileDigest is the SHA-256 of the file that Load or Find read, in lowercase hexadecimal.
 	FileDigest string
 }
@@ -72,7 +76,7 @@ func elementsOf(saved []byte) ([]jsondoc.Node, error) {
 	if len(saved) > MaxBytes {
 		return nil, fmt.Errorf("%w: %d bytes, and the limit is %d", heldfs.ErrTooLarge, len(saved), MaxBytes)
 	}
-	root, err := jsondoc.Parse(saved)
+	root, err := jsondoc.ParseInParts(saved)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +110,7 @@ func At(config *settings.Settings, seen func(digest string) error) *File {
 // Load returns every entry with its installation, or with why it was dropped.
 // An error is why the registry is empty.
 func (f *File) Load() ([]Listing, error) {
-	listings, err := f.parse()
+	listings, err := f.Parse()
 	for i := range listings {
 		f.locate(&listings[i])
 	}
@@ -115,7 +119,7 @@ func (f *File) Load() ([]Listing, error) {
 
 // Find returns the usable entry with that name, or why there is none.
 func (f *File) Find(name string) (Listing, error) {
-	listings, err := f.parse()
+	listings, err := f.Parse()
 	if err != nil {
 		return Listing{}, fmt.Errorf("the registry is empty: %w", err)
 	}
@@ -136,7 +140,8 @@ func (f *File) Find(name string) (Listing, error) {
 	return Listing{}, err
 }
 
-func (f *File) parse() ([]Listing, error) {
+// Parse is Load without a look at anything that the entries name.
+func (f *File) Parse() ([]Listing, error) {
 	if err := f.checkPath(); err != nil {
 		return nil, err
 	}

@@ -1,0 +1,157 @@
+package harness_test
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/creack/pty"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+// paint is a program with no wheel, and with help like that of a click tool.
+const paint = `#!/bin/sh
+case $* in
+--help) printf 'Options:\n  --json          As JSON\n  --project TEXT  The file\n\nCommands:\n'
+	printf '  brush  Brushes\n  layer  Layers\n  repl   Interactive\n  wipe   Destroy all\n' ;;
+'layer --help') printf 'Commands:\n  list  List layers\n  new   Make a layer\n' ;;
+'brush --help') echo Commands:; seq -f '  b%g  A brush' 33 ;;
+'layer list --help' | 'layer new --help' | 'wipe --help' | 'brush b'*' --help') printf 'Usage: %s %s %s \033[2J\n' $0 $1 $2 ;;
+*--help) exit 2 ;;
+*) echo "did $*" ;;
+esac
+`
+
+func (h *host) program(path, script string) string {
+	path = filepath.Join(h.Root, path)
+	expect.OK(h.t, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(script), 0o700))
+	return path
+}
+
+// runs makes a call that a rule must allow.
+func (h *host) runs(name, subcommand string, args ...string) string {
+	h.t.Helper()
+	response, err := h.Agent.RunHarness(h.t.Context(), &pb.RunHarnessRequest{
+		Group: "family", RequestId: ipc.NewID(), Name: name, Subcommand: subcommand, Args: args,
+	})
+	expect.OK(h.t, err)
+	return response.GetStdout() + response.GetStderr()
+}
+
+func (h *host) describe(name string) (text string) {
+	response, err := h.Agent.ListHarnesses(h.t.Context(), &pb.ListHarnessesRequest{Group: "family", Describe: name})
+	expect.OK(h.t, err)
+	for _, harness := range response.GetHarnesses() {
+		for _, usage := range harness.GetUsage() {
+			text += fmt.Sprintf("%s|%s|%s\n", usage.GetName(), usage.GetSummary(), usage.GetText())
+		}
+	}
+	return text
+}
+
+func TestAddOffersChecksAndDescribesSubcommands(t *testing.T) {
+	h := newHost(t)
+	add := []string{"harness", "add", "--command", h.program("bin/paint", paint)}
+	expect.Says(t, h.fails(add...), "layer new", "Make a layer", "brush b33", "--all")
+	expect.Says(t, h.fails(append(add, "--subcommand", "layer nwe")...), `no subcommand "layer nwe"; layer has list, new`)
+	expect.Says(t, h.fails(append(add, "--subcommand", "lyer new")...), `no subcommand "lyer"; the program has brush, layer, wipe`)
+	expect.Says(t, h.Run(append(add, "--subcommand", "layer", "--global-flag=--project=")...),
+		"Added paint", "paint runs layer list, layer new.", "global flags --json.")
+	expect.Equal(t, h.describe("paint"), `--project=|The file|
+layer list|List layers|Usage: paint layer list \x1b[2J
+layer new|Make a layer|Usage: paint layer new \x1b[2J
+`)
+	h.Run("harness", "set", "paint", "--drop-subcommand", "layer list", "--drop-global-flag=--project=")
+	expect.Equal(t, h.describe("paint"), `layer new|Make a layer|Usage: paint layer new \x1b[2J`+"\n")
+	expect.Equal(t, h.describe("notes"), "--json||\n--book=||\nadd||\nshow||\necho||\nwait||\nfail||\n")
+}
+
+func TestAddAsksOnATerminal(t *testing.T) {
+	h := newHost(t)
+	cmd := h.Command("authority", "harness", "add", "--command", h.program("bin/paint", paint))
+	master, err := pty.Start(cmd)
+	expect.OK(t, err)
+	defer master.Close()
+	term := &terminal{t: t, pty: master}
+	go func() { _, _ = master.WriteTo(term) }()
+	term.until("or all: ")
+	term.press("1, 35-36\n")
+	term.until("paint runs wipe, layer list, layer new.")
+	expect.OK(t, cmd.Wait())
+}
+
+func TestHelpIsReadWithNoNetwork(t *testing.T) {
+	h := newHost(t)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	expect.OK(t, err)
+	defer listener.Close()
+	tool := h.program("bin/tool", "#!/bin/sh\necho $1 sees $(grep -c . /proc/net/tcp) line")
+	h.Run("harness", "add", "--command", tool, "--subcommand", "go", "--network")
+	expect.Equal(t, h.describe("tool"), "go||go sees 1 line\n")
+}
+
+func TestALongHarnessIsEditedAndRenewedAsOne(t *testing.T) {
+	h := newHost(t)
+	command := h.program("bin/paint", paint)
+	expect.Says(t, h.Run("harness", "add", "--command", command, "--all", "--global-flag=--json"), "paint-2 runs brush b32,")
+	expect.Says(t, h.Run("harness", "allow", "paint", "notes", "--group", "family", "--for", "1d"), "32 subcommands of paint", "4 subcommands of paint-2")
+	expect.Equal(t, h.runs("paint-2", "layer new"), "did layer new\n")
+
+	edited := h.Run("harness", "set", "paint", "--timeout", "9", "--drop-subcommand", "wipe")
+	expect.Says(t, edited, "- timeout 60", "+ timeout 9", `- subcommands "wipe"`, "has lapsed: allow paint-2 layer new by family", "harness renew paint")
+	expect.Equal(t, strings.Count(edited, "has lapsed"), 36)
+	expect.Says(t, h.Run("harness", "renew", "paint"), "allow paint brush b32 by family, until", "Revoked rule 1: allow paint wipe")
+	expect.Equal(t, strings.Count(h.Run("rules", "list"), "in force, until"), 35+5)
+	expect.Equal(t, h.runs("paint", "brush b32"), "did brush b32\n")
+	expect.Says(t, h.Run("harness", "list", "--json"), `"--json"`)
+
+	h.program("bin/paint", paint+"# upgraded\n")
+	expect.Says(t, h.fails("harness", "verify", "paint"), "has changed since it was pinned")
+	expect.Says(t, h.fails("harness", "renew", "paint"), "--repin")
+	expect.Says(t, h.Run("harness", "set", "paint", "--repin"), "harness renew paint")
+	h.authority.Stop()
+	h.Run("harness", "renew", "paint")
+	expect.Says(t, h.Run("harness", "add", "--command", command, "--subcommand", "wipe", "--replace"), `- global_flags "--json"`, "has lapsed")
+
+	homes := filepath.Join(h.DataDir, "authority", "homes", "*")
+	before, _ := filepath.Glob(homes)
+	h.Run("harness", "remove", "paint")
+	after, _ := filepath.Glob(homes)
+	expect.Equal(t, []int{len(before), len(after)}, []int{1, 0})
+	if left := h.Run("rules", "list") + h.Run("harness", "list"); strings.Contains(left, "paint") || strings.Count(left, "notes") < 6 {
+		t.Errorf("after the removal: %s", left)
+	}
+	expect.Says(t, h.fails("harness", "remove", "paint"), "no harness")
+}
+
+func TestWhatTheOwnersShellFindsIsFoundInTheSandbox(t *testing.T) {
+	h := newHost(t)
+	// An npm package, whose interpreter is known only to the owner's PATH.
+	h.program("nvm/bin/runtime", "#!/bin/sh\n. \"$1\"")
+	h.program("nvm/lib/node_modules/@us/draw/package.json", `{"name": "@us/draw", "version": "2.1.0"}`)
+	part := h.program("nvm/lib/node_modules/@us/draw/part.js", "office; linked")
+	script := h.program("nvm/lib/node_modules/@us/draw/cli.js", "#!/usr/bin/env runtime\n. "+part)
+	h.program("suite/program/office", "#!/bin/sh\necho office")
+	h.program("local/other", "")
+	expect.OK(t, os.Symlink(h.program("suite/libexec/start", "#!/bin/sh\necho linked; ls "+h.Root+"/local"), h.Root+"/local/linked"))
+
+	add := []string{"harness", "add", "--command", script, "--subcommand", "go", "--read-path", h.Root + "/suite"}
+	expect.Says(t, h.fails(add...), "does not start in the sandbox", "runtime", "--read-path")
+	cmd := h.Command("authority", add...)
+	cmd.Env = append(cmd.Env, fmt.Sprintf("PATH=%[1]s/nvm/bin:%[1]s/suite/program:%[1]s/local:%s", h.Root, os.Getenv("PATH")))
+	output, err := cmd.CombinedOutput()
+	expect.OK(t, err)
+	expect.Says(t, string(output), "Added draw: @us/draw 2.1.0", "digest of "+filepath.Dir(script))
+	h.Run("harness", "allow", "draw", "--group", "family")
+	expect.Equal(t, h.runs("draw", "go"), "office\nlinked\nlinked\n")
+
+	expect.Says(t, h.Run("harness", "verify", "draw"), "matches its pinned files")
+	expect.OK(t, os.WriteFile(part, nil, 0o600))
+	expect.Says(t, h.fails("harness", "verify", "draw"), "has changed")
+}

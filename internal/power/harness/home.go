@@ -1,0 +1,117 @@
+package harness
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/confine/sandbox"
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/power/harness/registry"
+)
+
+// homesDir lies in the private store, which no agent and no sandbox sees.
+const homesDir = "homes"
+
+// homeName is GROUP.HARNESS.PACKAGE. No later registration has the group's id,
+// and another program under the harness's name has another package.
+func homeName(g group.ID, entry *registry.Entry) string {
+	packageSum := sha256.Sum256([]byte(entry.Package))
+	return fmt.Sprintf("%d.%s.%x", g, entry.Harness(), packageSum[:8]) // check: home-of-one-group-and-harness
+}
+
+// openHome holds the directory in which the harness keeps its state for the caller.
+func (r *run) openHome() (*heldfs.Dir, error) {
+	homes, err := r.core.Stores.Authority.EnsureDir(homesDir, 0o700)
+	if err != nil {
+		return nil, err
+	}
+	defer homes.Close()
+	return homes.EnsureDir(homeName(r.call.Caller.ID, r.listing.Entry), 0o700)
+}
+
+// boundHome gives up a home that a run has left past its bounds: its cache if that is enough, or else all.
+func (r *run) boundHome(home *heldfs.Dir, result *sandbox.Result) {
+	if sandbox.CheckHome(home) == nil {
+		return
+	}
+	name := homeName(r.call.Caller.ID, r.listing.Entry)
+	_ = home.RemoveAll(".cache")                    // the check below tells
+	if err := sandbox.CheckHome(home); err != nil { // check: home-bounded-after-run
+		result.Note(fmt.Sprintf("the home directory was emptied, since %v", err))
+		r.logTidying(r.removeHomes(func(other string) bool { return other == name }))
+	}
+}
+
+func (r *Runner) groupsChanged(changes []group.Change) error {
+	for _, change := range changes {
+		if change.After == nil {
+			// A failure must not undo the removal, and each start tries again.
+			r.logTidying(r.removeHomes(func(name string) bool { return strings.HasPrefix(name, fmt.Sprint(change.Before.ID, ".")) }))
+		}
+	}
+	return nil
+}
+
+// TidyHomes removes the homes of the groups and harnesses that are gone. While
+// the registry or an entry cannot be read, its harnesses are not known to be.
+func (r *Runner) TidyHomes() error {
+	return r.removeHomes(func(name string) bool {
+		// Both are read after the home was listed, so a new group's or harness's is never taken.
+		groups := r.core.Groups.All()
+		owner := slices.IndexFunc(groups, func(g *group.Group) bool { return strings.HasPrefix(name, fmt.Sprint(g.ID, ".")) })
+		if owner < 0 {
+			return true
+		}
+		listings, err := r.registry.Parse()
+		return err == nil && !slices.ContainsFunc(listings, func(listing registry.Listing) bool {
+			if listing.Entry == nil {
+				return listing.Name == "" || strings.Contains(name, "."+listing.Name+".")
+			}
+			return homeName(groups[owner].ID, listing.Entry) == name
+		})
+	})
+}
+
+func (r *Runner) removeHomes(unwanted func(name string) bool) error {
+	homes, err := os.OpenRoot(r.core.Stores.Authority.Join(homesDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer homes.Close()
+	entries, err := fs.ReadDir(homes.FS(), ".")
+	for _, entry := range entries {
+		if unwanted(entry.Name()) {
+			err = errors.Join(err, removeTree(homes, entry.Name()))
+		}
+	}
+	return err
+}
+
+// removeTree also removes the directories that a program has made read-only.
+func removeTree(root *os.Root, name string) error {
+	if root.RemoveAll(name) == nil {
+		return nil
+	}
+	_ = fs.WalkDir(root.FS(), name, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = root.Chmod(path, 0o700) // the removal below tells
+		}
+		return nil
+	})
+	return root.RemoveAll(name)
+}
+
+func (r *Runner) logTidying(err error) {
+	if err != nil {
+		r.core.Logger.Warn("a harness's home directory could not be removed", "error", err)
+	}
+}
