@@ -149,7 +149,7 @@ func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time
 			free--
 		}
 	}
-	if free <= 0 || s.core.Pause.Check() != nil { // check: no-dispatch-while-paused
+	if free <= 0 || s.core.Pause.Check() != nil {
 		return nil, time.Time{}, nil
 	}
 	var ids []string
@@ -228,7 +228,7 @@ type Dispatch struct {
 
 func (b *batch) dispatchAll(ids []string) (dispatches []Dispatch, err error) {
 	// The owner may have paused while this batch waited for the database.
-	if err := b.core.Pause.Check(); err != nil {
+	if err := b.core.Pause.Check(); err != nil { // check: no-dispatch-while-paused
 		return nil, err
 	}
 	for _, id := range ids {
