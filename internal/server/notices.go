@@ -40,14 +40,14 @@ func (n *notices) Health() gate.Health {
 	uncertain, uncertainErr := n.CountRecent(notice.Uncertain)
 	health := gate.Health{Name: "Notices", On: len(channels) > 0, Unreadable: errors.Join(waitingErr, uncertainErr)}
 	health.Gauges = []gate.Gauge{
-		{Name: "notice_channels", Label: "connected", Help: "Channels to the owner that are connected.", Value: len(channels)},
+		{Name: "notice_channels", Label: "connected", Help: "Connected channels to the owner.", Value: len(channels)},
 		{Name: "waiting_notices", Label: "waiting", Help: "Notices that wait for a channel.", Value: waiting},
-		{Name: "uncertain_notices", Label: "uncertain", Help: "Notices of the last day with no receipt.", Value: uncertain},
+		{Name: "uncertain_notices", Label: "uncertain", Help: "Recent notices with no receipt.", Value: uncertain},
 	}
 	switch {
 	case uncertain > 0:
-		health.Findings.Add("notices", gate.Warn, fmt.Sprintf("notices of the last day that may not have reached you: %d", uncertain),
-			"Read them with authority notices list.")
+		detail := fmt.Sprint("notices of the last day that may not have reached you: ", uncertain)
+		health.Findings.Add("notices", gate.Warn, detail, "Read them with authority notices list.")
 	case health.On:
 		health.Findings.Add("notices", gate.OK, "they go to "+channels[0], "")
 	default:
@@ -64,7 +64,9 @@ func (a *Authority) removeExpiredRules() {
 		byFolder[rule.Folder] = append(byFolder[rule.Folder], rule)
 	}
 	for folder, rules := range byFolder {
-		lines := each(rules, func(rule approval.Rule) string { return fmt.Sprintf("Rule %d has lapsed: %s.", rule.ID, rule) })
+		lines := each(rules, func(rule approval.Rule) string {
+			return fmt.Sprintf("Rule %d has lapsed: %s.", rule.ID, rule)
+		})
 		a.core.Notices.Post(notice.Message{Kind: notice.LapsedRule, Folder: folder, Text: strings.Join(lines, "\n")})
 	}
 }
@@ -82,8 +84,8 @@ func (s adminService) ListNotices(context.Context, *pb.ListNoticesRequest) (*pb.
 	return &pb.ListNoticesResponse{Notices: each(all, noticeMessage)}, err
 }
 
-func (s adminService) FollowNotices(request *pb.FollowNoticesRequest, stream pb.AdminService_FollowNoticesServer) error {
-	channel := s.core.Notices.Connect("admin socket: "+cmp.Or(request.GetChannel(), "a plugin"), false)
+func (s adminService) FollowNotices(r *pb.FollowNoticesRequest, stream pb.AdminService_FollowNoticesServer) error {
+	channel := s.core.Notices.Connect("admin socket: "+cmp.Or(r.GetChannel(), "a plugin"), false)
 	defer channel.Close()
 	// The header tells the channel that it is connected, before any notice is due.
 	if err := stream.SendHeader(metadata.MD{}); err != nil {
@@ -100,7 +102,9 @@ func (s adminService) FollowNotices(request *pb.FollowNoticesRequest, stream pb.
 	}
 }
 
-func (s adminService) ReportNotice(_ context.Context, request *pb.ReportNoticeRequest) (*pb.ReportNoticeResponse, error) {
+func (s adminService) ReportNotice(
+	_ context.Context, request *pb.ReportNoticeRequest,
+) (*pb.ReportNoticeResponse, error) {
 	id, err := strconv.ParseInt(request.GetId(), 10, 64)
 	outcome := notice.Outcome{State: notice.Uncertain, Detail: request.GetDetail()}
 	switch {

@@ -45,14 +45,17 @@ func pairingMessage(p telegram.Pairing, inForce bool) *pb.TelegramPairing {
 	return &pb.TelegramPairing{BotId: p.Bot, UserId: p.User, InForce: inForce}
 }
 
-func (s adminService) GetTelegramPairing(context.Context, *pb.GetTelegramPairingRequest) (*pb.GetTelegramPairingResponse, error) {
+func (s adminService) GetTelegramPairing(
+	context.Context, *pb.GetTelegramPairingRequest,
+) (*pb.GetTelegramPairingResponse, error) {
 	pairing, inForce, err := s.telegram.Pairing()
 	return &pb.GetTelegramPairingResponse{Pairing: pairingMessage(pairing, inForce)}, err
 }
 
 func (s adminService) PairTelegram(_ *pb.PairTelegramRequest, stream pb.AdminService_PairTelegramServer) error {
 	pairing, userName, err := s.telegram.Invite(stream.Context(), func(i telegram.Invitation) error {
-		return stream.Send(&pb.PairTelegramResponse{Code: i.Code, BotName: i.BotName, ExpiresAt: timestamppb.New(i.ExpiresAt)})
+		expiresAt := timestamppb.New(i.ExpiresAt)
+		return stream.Send(&pb.PairTelegramResponse{Code: i.Code, BotName: i.BotName, ExpiresAt: expiresAt})
 	})
 	if err != nil {
 		return err
@@ -60,7 +63,9 @@ func (s adminService) PairTelegram(_ *pb.PairTelegramRequest, stream pb.AdminSer
 	return stream.Send(&pb.PairTelegramResponse{Pairing: pairingMessage(pairing, true), UserName: userName})
 }
 
-func (s adminService) PairTelegramUser(_ context.Context, request *pb.PairTelegramUserRequest) (*pb.PairTelegramUserResponse, error) {
+func (s adminService) PairTelegramUser(
+	_ context.Context, request *pb.PairTelegramUserRequest,
+) (*pb.PairTelegramUserResponse, error) {
 	pairing, err := s.telegram.PairUser(request.GetUserId())
 	return &pb.PairTelegramUserResponse{Pairing: pairingMessage(pairing, true)}, err
 }

@@ -20,7 +20,8 @@ import (
 func (a *app) approvalsCommand() *cobra.Command {
 	var always bool
 	approve := &cobra.Command{
-		Use: "approve ID", Short: "Allow a pending request", Example: "  authority approvals approve k3vq7xw2ma", Args: cobra.ExactArgs(1),
+		Use: "approve ID", Short: "Allow a pending request",
+		Example: "  authority approvals approve k3vq7xw2ma", Args: cobra.ExactArgs(1),
 		RunE: a.withServer(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
 			if always {
 				return printAnswer(cmd, admin, args[0], pb.Answer_ANSWER_ALWAYS)
@@ -28,9 +29,11 @@ func (a *app) approvalsCommand() *cobra.Command {
 			return printAnswer(cmd, admin, args[0], pb.Answer_ANSWER_ONCE)
 		}),
 	}
-	approve.Flags().BoolVar(&always, "always", false, "also allow this group the same subcommand, or the same control of the same vehicle, from now on")
+	approve.Flags().BoolVar(&always, "always", false,
+		"also allow this group the same subcommand, or the same control of the same vehicle, from now on")
 	deny := &cobra.Command{
-		Use: "deny ID", Short: "Refuse a pending request", Example: "  authority approvals deny k3vq7xw2ma", Args: cobra.ExactArgs(1),
+		Use: "deny ID", Short: "Refuse a pending request",
+		Example: "  authority approvals deny k3vq7xw2ma", Args: cobra.ExactArgs(1),
 		RunE: a.withServer(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
 			return printAnswer(cmd, admin, args[0], pb.Answer_ANSWER_DENY)
 		}),
@@ -40,7 +43,8 @@ func (a *app) approvalsCommand() *cobra.Command {
 		RunE: a.withServer(listApprovals),
 	})
 	watch := command.WithJSON(&cobra.Command{
-		Use: "watch", Short: "Print each request as it arrives and as it ends", Example: "  authority approvals watch --json", Args: cobra.NoArgs,
+		Use: "watch", Short: "Print each request as it arrives and as it ends",
+		Example: "  authority approvals watch --json", Args: cobra.NoArgs,
 		RunE: a.withServer(watchApprovals),
 	})
 	cmd := command.Heading("approvals", "Answer agents' requests, as they arrive", list, watch, approve, deny)
@@ -50,7 +54,8 @@ func (a *app) approvalsCommand() *cobra.Command {
 }
 
 func printAnswer(cmd *cobra.Command, admin pb.AdminServiceClient, id string, answer pb.Answer) error {
-	response, err := admin.AnswerApproval(cmd.Context(), &pb.AnswerApprovalRequest{Id: id, Answer: answer, Via: "authority approvals " + cmd.Name()})
+	request := &pb.AnswerApprovalRequest{Id: id, Answer: answer, Via: "authority approvals " + cmd.Name()}
+	response, err := admin.AnswerApproval(cmd.Context(), request)
 	if err == nil {
 		command.Printf(cmd, "%s\n", ending(response.GetApproval()))
 	}
@@ -65,7 +70,8 @@ func listApprovals(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) 
 	if err != nil {
 		return err
 	}
-	return command.List(cmd, response.GetApprovals(), "ID\tGROUP\tOF\tPIN\tNETWORK\tEXPIRES\tCALL", func(a *pb.Approval) []string {
+	const header = "ID\tGROUP\tOF\tPIN\tNETWORK\tEXPIRES\tCALL"
+	return command.List(cmd, response.GetApprovals(), header, func(a *pb.Approval) []string {
 		return slices.Concat([]string{a.GetId(), a.GetGroup()}, subjectCells(a),
 			[]string{command.Time(a.GetExpiresAt().AsTime()), strings.Join(callWords(a), " ")})
 	})
@@ -87,7 +93,8 @@ func subjectCells(a *pb.Approval) []string {
 }
 
 func callWords(a *pb.Approval) []string {
-	words := slices.Concat(quoteEach(a.GetGlobalFlags()), []string{a.GetSubcommand() + a.GetAction()}, quoteEach(a.GetArgs()))
+	words := append(quoteEach(a.GetGlobalFlags()), a.GetSubcommand()+a.GetAction())
+	words = append(words, quoteEach(a.GetArgs())...)
 	for _, name := range slices.Sorted(maps.Keys(a.GetParameters())) {
 		words = append(words, name+"="+printable.Quote(a.GetParameters()[name]))
 	}

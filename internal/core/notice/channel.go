@@ -160,6 +160,9 @@ func (c *Channel) GiveBack() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	d := c.held
+	if d == nil { // a plugin has reported on it meanwhile
+		return nil
+	}
 	statement := "DELETE FROM notices WHERE id = ?"
 	if d.posted {
 		statement = "UPDATE notices SET state = 'waiting', channel = '' WHERE id = ?"

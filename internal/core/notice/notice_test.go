@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"testing"
@@ -215,4 +216,43 @@ func TestAQuestionIsOfferedOnlyIfItFitsWhole(t *testing.T) {
 			expect.Equal(t, found, want)
 		}
 	}
+}
+
+func TestNoNoticeIsLostOrHandedOverTwice(t *testing.T) {
+	config, random := coretest.Settings(t), rand.New(rand.NewPCG(1, 2))
+	c, shut := coretest.Open(t, config)
+	var waiting []string // oldest first
+	states := map[string]notice.State{}
+	for step := range 120 {
+		if len(waiting) == 0 || random.IntN(2) == 0 {
+			m := failed(fmt.Sprint("g", step), "")
+			c.Notices.Post(m)
+			waiting, states[m.Ref] = append(waiting, m.Ref), notice.Waiting
+			continue
+		}
+		channel := c.Notices.Connect("test", random.IntN(2) == 0)
+		n := next(t, channel)
+		expect.Equal(t, n.Ref, waiting[0])
+		states[n.Ref] = notice.Uncertain
+		switch random.IntN(5) {
+		case 0:
+			expect.OK(t, channel.GiveBack())
+			states[n.Ref] = notice.Waiting
+		case 1:
+			shut()
+			c, shut = coretest.Open(t, config)
+		case 2, 3:
+			expect.OK(t, c.Notices.Report(n.ID, submitted), channel.GiveBack())
+			states[n.Ref] = notice.Submitted
+		}
+		channel.Close()
+		if states[n.Ref] != notice.Waiting {
+			waiting = waiting[1:]
+		}
+	}
+	stored := map[string]notice.State{}
+	for _, n := range all(t, c) {
+		stored[n.Ref] = n.State
+	}
+	expect.Equal(t, stored, states)
 }

@@ -72,7 +72,7 @@ func (o *Outbox) warn(err error) {
 // Asked returns the notice of a question, if the channel submitted it as that message.
 func (o *Outbox) Asked(question, channel, messageID string) (n Notice, found bool, err error) {
 	// check: press-bound-to-message
-	notices, err := o.read("WHERE kind = 'question' AND ref = ? AND channel = ? AND message_id = ? AND state = 'submitted'",
+	notices, err := o.read("WHERE kind = 'question' AND ref = ? AND channel = ? AND message_id = ?",
 		question, channel, messageID)
 	if err != nil || len(notices) == 0 {
 		return Notice{}, false, err

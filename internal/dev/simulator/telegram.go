@@ -215,7 +215,8 @@ func parseMessage(r *http.Request) (Message, *botError) {
 		}
 		m.Buttons[button["text"]] = data
 	}
-	isPre := len(entities) == 1 && entities[0].Type == "pre" && entities[0].Offset == 0 && entities[0].Length == utf16Length(m.Text)
+	isPre := len(entities) == 1 && entities[0].Type == "pre" && entities[0].Offset == 0 &&
+		entities[0].Length == utf16Length(m.Text)
 	m.Inert = isPre && r.FormValue("parse_mode") == "" && preview["is_disabled"] == true
 	return m, nil
 }
@@ -223,7 +224,9 @@ func parseMessage(r *http.Request) (Message, *botError) {
 func (t *Telegram) writeMessage(r *http.Request, isEdit bool) (any, *botError) {
 	m, refused := parseMessage(r)
 	mayWrite, known := t.chats[m.Chat]
-	i := slices.IndexFunc(t.messages, func(old Message) bool { return old.Chat == m.Chat && old.ID == formInt(r, "message_id") })
+	i := slices.IndexFunc(t.messages, func(old Message) bool {
+		return old.Chat == m.Chat && old.ID == formInt(r, "message_id")
+	})
 	switch {
 	case refused != nil:
 		return nil, refused

@@ -117,14 +117,15 @@ func call(ctx context.Context, wait time.Duration, request func(context.Context)
 		return refusalOf(refused)
 	}
 	cause := upstream.Cause(ctx, err) // check: telegram-errors-quote-nothing
-	if !connected.Load() {
-		return &failure{problem: fmt.Sprintf("Telegram cannot be reached: %v", cause), fix: fixNetwork}
+	problem, uncertain := "Telegram cannot be reached", connected.Load()
+	if uncertain {
+		problem = "no whole answer came from Telegram"
 	}
-	return &failure{problem: fmt.Sprintf("no whole answer came from Telegram: %v", cause), fix: fixNetwork, uncertain: true}
+	return &failure{problem: fmt.Sprint(problem, ": ", cause), fix: fixNetwork, uncertain: uncertain}
 }
 
 func refusalOf(refused *gotgbot.TelegramError) *failure {
-	f := &failure{code: refused.Code, problem: fmt.Sprintf("Telegram answered with error %d", refused.Code), fix: fixNetwork}
+	f := &failure{code: refused.Code, problem: fmt.Sprint("Telegram gave error ", refused.Code), fix: fixNetwork}
 	switch {
 	case f.code == http.StatusUnauthorized, f.code == http.StatusNotFound:
 		f.problem, f.fix = "Telegram does not accept the bot's token", fixToken
@@ -206,11 +207,13 @@ func verbatim(text string) []gotgbot.MessageEntity {
 	return []gotgbot.MessageEntity{{Type: "pre", Length: int64(len(utf16.Encode([]rune(text))))}}
 }
 
+type button = gotgbot.InlineKeyboardButton
+
 // send returns the new message's id.
-func (a *api) send(ctx context.Context, chat int64, text string, buttons []gotgbot.InlineKeyboardButton) (int64, *failure) {
+func (a *api) send(ctx context.Context, chat int64, text string, buttons []button) (int64, *failure) {
 	options := &gotgbot.SendMessageOpts{Entities: verbatim(text), LinkPreviewOptions: noPreview}
 	if len(buttons) > 0 {
-		options.ReplyMarkup = gotgbot.InlineKeyboardMarkup{InlineKeyboard: [][]gotgbot.InlineKeyboardButton{buttons}}
+		options.ReplyMarkup = gotgbot.InlineKeyboardMarkup{InlineKeyboard: [][]button{buttons}}
 	}
 	var id int64
 	failed := call(ctx, 0, func(ctx context.Context) error {
@@ -232,7 +235,7 @@ func (a *api) edit(ctx context.Context, chat, id int64, text string) *failure {
 	return call(ctx, 0, func(ctx context.Context) error {
 		_, _, err := a.bot.EditMessageTextWithContext(ctx, &gotgbot.EditMessageTextOpts{
 			ChatId: chat, MessageId: id, Text: text, Entities: verbatim(text), LinkPreviewOptions: noPreview,
-			ReplyMarkup: gotgbot.InlineKeyboardMarkup{InlineKeyboard: [][]gotgbot.InlineKeyboardButton{}},
+			ReplyMarkup: gotgbot.InlineKeyboardMarkup{InlineKeyboard: [][]button{}},
 		})
 		return err
 	})

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/PaulSonOfLars/gotgbot/v2"
-
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/notice"
@@ -87,18 +85,18 @@ func (s *session) send(ctx context.Context, channel *notice.Channel, n notice.No
 }
 
 // buttons carry an answer and the question's id.
-func buttons(n notice.Notice) []gotgbot.InlineKeyboardButton {
-	button := func(label string, answer approval.State) gotgbot.InlineKeyboardButton {
-		return gotgbot.InlineKeyboardButton{Text: label, CallbackData: string(answer) + ":" + n.Ref}
+func buttons(n notice.Notice) []button {
+	newButton := func(label string, answer approval.State) button {
+		return button{Text: label, CallbackData: string(answer) + ":" + n.Ref}
 	}
-	deny := button("Deny", approval.Denied)
+	deny := newButton("Deny", approval.Denied)
 	switch {
 	case n.Kind != notice.Question:
 		return nil
 	case !n.Approvable:
-		return []gotgbot.InlineKeyboardButton{deny}
+		return []button{deny}
 	}
-	return []gotgbot.InlineKeyboardButton{button("Once", approval.Once), button("Always", approval.Always), deny}
+	return []button{newButton("Once", approval.Once), newButton("Always", approval.Always), deny}
 }
 
 // editCards makes each card show how its question ended, until ctx ends. An edit is safe to repeat.
@@ -170,7 +168,7 @@ func (s *session) answer(p *press) (approval.Status, error) {
 	case err != nil:
 		return approval.Status{}, err
 	case !found:
-		return approval.Status{}, refusal.Denied.Errorf("the message that was pressed is not known to have asked that question")
+		return approval.Status{}, refusal.Denied.Errorf("that message is not known to have asked the question")
 	case !n.Approvable && approval.State(answer) != approval.Denied: // check: unseen-question-not-approved
 		return approval.Status{}, refusal.Denied.Errorf("the question was too long to be shown")
 	}

@@ -52,7 +52,7 @@ func (b *Bot) Pairing() (_ Pairing, inForce bool, _ error) {
 // PairUser makes the present bot obey user, and nobody else.
 func (b *Bot) PairUser(user int64) (Pairing, error) {
 	if user <= 0 {
-		return Pairing{}, refusal.InvalidRequest.Errorf("a Telegram user's id is a number above zero; a group cannot be paired")
+		return Pairing{}, refusal.InvalidRequest.Errorf("a user's id is above zero; a group cannot be paired")
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
