@@ -56,6 +56,7 @@ type request struct {
 	id         string // made by ask if empty
 	body       ipc.Body
 	hasEffect  bool
+	isTask     bool
 	timeout    time.Duration
 	waitingFor string
 	waitFile   *waitFile // set by ask
@@ -78,9 +79,15 @@ func (c Client) ask(ctx context.Context, r request) (*ipc.RawReply, error) {
 	if ctx.Err() != nil {
 		return nil, failed.errorf(refusal.Withdrawn, "interrupted before the request was sent; nothing was done")
 	}
+	if r.isTask {
+		if err := c.checkTasksOn(); err != nil {
+			return nil, err
+		}
+	}
 	if r.id == "" {
 		r.id = ipc.NewID()
 	}
+	_ = m.replies.Remove(ipc.ReplyName(r.id)) // an earlier use of the id may have left its reply unread
 	if ipc.CanWithdraw(r.body) {
 		if r.waitFile, err = newWaitFile(m.replies, r.id); err != nil {
 			return nil, failed.errorf(codeNoChannel, "%v; nothing was sent", err)

@@ -268,16 +268,19 @@ func TestBadRequestsAreNeverSent(t *testing.T) {
 	ended, end := context.WithCancel(ctx)
 	end()
 	for cause, err := range map[string]error{
-		"(invalid_schedule): cron \"0 25 * * *\": hour": schedule(func(t *newTask) { t.ScheduleValue = "0 25 * * *" }),
-		"(invalid_timezone): time zone \"Mars\"":        schedule(func(t *newTask) { t.Timezone = "Mars" }),
-		"needs a prompt":                                schedule(func(t *newTask) { t.Prompt = "" }),
-		"not group or isolated":                         schedule(func(t *newTask) { t.ContextMode = "both" }),
-		"UTF-8":                                         schedule(func(t *newTask) { t.Prompt = "\xff" }),
-		"(too_large)":                                   schedule(func(t *newTask) { t.Prompt = strings.Repeat("a", ipc.MaxRequestBytes) }),
-		"changes nothing":                               second(c.update(ctx, taskUpdate{TaskID: "t1"})),
-		"whole number of milliseconds":                  second(c.update(ctx, taskUpdate{TaskID: "t1", ScheduleType: new("interval"), ScheduleValue: new("5")})),
-		"time zone \"Venus\"":                           second(c.update(ctx, taskUpdate{TaskID: "t1", Timezone: new("Venus")})),
-		"before the request was sent":                   second(c.pause(ended, someTask)),
+		"(invalid_schedule): cron \"0 25 * * *\": hour":     schedule(func(t *newTask) { t.ScheduleValue = "0 25 * * *" }),
+		"(invalid_timezone): time zone \"Mars\"":            schedule(func(t *newTask) { t.Timezone = "Mars" }),
+		"2024-03-05T09:00:00 is in the past":                schedule(func(t *newTask) { t.ScheduleType, t.ScheduleValue = "once", "2024-03-05T09:00:00" }),
+		"the present time is " + time.Now().Format("2006-"): second(c.update(ctx, taskUpdate{TaskID: "t1", ScheduleValue: new("2024-03-05T09:00:00Z")})),
+		"request id \"../x\"":                               second(c.cancel(ctx, cancellation{TaskID: "t1", RequestID: "../x"})),
+		"needs a prompt":                                    schedule(func(t *newTask) { t.Prompt = "" }),
+		"not group or isolated":                             schedule(func(t *newTask) { t.ContextMode = "both" }),
+		"UTF-8":                                             schedule(func(t *newTask) { t.Prompt = "\xff" }),
+		"(too_large)":                                       schedule(func(t *newTask) { t.Prompt = strings.Repeat("a", ipc.MaxRequestBytes) }),
+		"changes nothing":                                   second(c.update(ctx, taskUpdate{TaskID: "t1"})),
+		"whole number of milliseconds":                      second(c.update(ctx, taskUpdate{TaskID: "t1", ScheduleType: new("interval"), ScheduleValue: new("5")})),
+		"time zone \"Venus\"":                               second(c.update(ctx, taskUpdate{TaskID: "t1", Timezone: new("Venus")})),
+		"before the request was sent":                       second(c.pause(ended, someTask)),
 	} {
 		if err == nil || explain(err).Outcome != failed || !strings.Contains(explain(err).Error(), cause) {
 			t.Errorf("got %v, want a failure with %q", err, cause)
@@ -285,6 +288,25 @@ func TestBadRequestsAreNeverSent(t *testing.T) {
 	}
 	if h.expectNoLitter(); h.asked() != "" {
 		t.Errorf("asked %q", h.asked())
+	}
+}
+
+func TestOnlyATimeThatIsSurelyLongPastIsRefused(t *testing.T) {
+	const wall = "2006-01-02T15:04:05"
+	for _, c := range []struct {
+		ago          time.Duration
+		layout, zone string
+		want         string
+	}{
+		{time.Minute, time.RFC3339, "", ""},
+		{time.Hour, time.RFC3339, "", "failed invalid_schedule"},
+		{time.Hour, wall, "UTC", "failed invalid_schedule"},
+		{time.Hour, wall, "America/Denver", ""},
+		{11 * time.Hour, wall, "local", ""},
+		{13 * time.Hour, wall, "local", "failed invalid_schedule"},
+		{13 * time.Hour, wall, "", "failed invalid_schedule"},
+	} {
+		expect(t, checkSchedule("once", time.Now().UTC().Add(-c.ago).Format(c.layout), c.zone), c.want)
 	}
 }
 
@@ -298,11 +320,11 @@ func TestCancellationOutcomes(t *testing.T) {
 	// With no snapshot to agree, a receipt alone is no success.
 	for outcome, want := range map[string]outcome{"cancelled": held, "absent": held, "denied": denied, "failed": failed, "uncertain": unconfirmed} {
 		h := newHostEnd(t).serve(receipt(outcome, "t1"))
-		if got, err := h.client().cancel(t.Context(), someTask); err == nil || explain(err).Outcome != want || got.Outcome != outcome || h.asked() != "CancelTask" {
+		if got, err := h.client().cancel(t.Context(), cancellation{TaskID: "t1"}); err == nil || explain(err).Outcome != want || got.Outcome != outcome || h.asked() != "CancelTask" {
 			t.Errorf("%s: got %+v, %v after %q", outcome, got, err, h.asked())
 		}
 	}
-	expect(t, second(newHostEnd(t).serve(receipt("cancelled", "t2")).client().cancel(t.Context(), someTask)), "unconfirmed bad_reply")
+	expect(t, second(newHostEnd(t).serve(receipt("cancelled", "t2")).client().cancel(t.Context(), cancellation{TaskID: "t1"})), "unconfirmed bad_reply")
 }
 
 func TestAHarnessThatFailsKeepsItsOutput(t *testing.T) {

@@ -3,49 +3,108 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/host-authority/host-authority/internal/base/jsondoc"
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-const instructions = `These tools ask the owner's host to act. An error starts with its outcome. ` +
+const instructions = `These tools ask the owner's host to read or control a car, to run a curated ` +
+	`command-line tool (a harness) or to schedule a task, as far as the owner allows this group. ` +
+	`An error starts with its outcome. ` +
 	`failed: it was not done, or ran and failed. denied: do not retry. ` +
 	`unconfirmed: it may have happened, so never send it again; read the state and tell the owner. ` +
 	`pending: nothing was sent; tell the owner, and ask the same again after their yes. ` +
 	`hold: the snapshot proves nothing, which does not mean that there is no task.`
 
-// NewMCPServer serves the tools of every power. When lifetime ends, so does each
-// call that still waits, and its request is withdrawn.
+// abilitiesPeriod is how often the server looks whether the list of tools has
+// changed. A mount in a virtual machine may deliver no file events.
+const abilitiesPeriod = 2 * time.Second
+
+// mcpServer is what the calls of one MCP server share.
+type mcpServer struct {
+	*mcp.Server
+	client Client
+	tools  []mcpTool
+	pages  pages
+}
+
+// NewMCPServer serves the tools of every power, and lists those that the group
+// can use. When lifetime ends, so does each call that still waits, and its
+// request is withdrawn.
 func NewMCPServer(lifetime context.Context, client Client, version string) *mcp.Server {
-	server := mcp.NewServer(&mcp.Implementation{Name: "host-authority", Version: version}, &mcp.ServerOptions{
+	s := &mcpServer{client: client, tools: heading{members: powers}.mcpTools()}
+	s.Server = mcp.NewServer(&mcp.Implementation{Name: "host-authority", Version: version}, &mcp.ServerOptions{
 		Instructions: instructions,
-		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
+		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{ListChanged: true}},
 	})
-	for _, t := range (heading{members: powers}).mcpTools() {
-		server.AddTool(t.Tool, func(ctx context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	for _, t := range s.tools {
+		s.AddTool(t.Tool, func(ctx context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			stop := context.AfterFunc(lifetime, cancel)
 			defer stop()
-			return t.handle(ctx, client, r), nil
+			return s.handle(ctx, t, r), nil
 		})
 	}
-	return server
+	s.AddTool(nextPageTool(), s.pages.next)
+	s.AddReceivingMiddleware(s.listOnlyUseful)
+	go s.announceChanges(lifetime, s.useful())
+	return s.Server
+}
+
+// useful names the tools that the group can use now.
+func (s *mcpServer) useful() (names []string) {
+	abilities := s.client.abilities()
+	for _, t := range s.tools {
+		if t.isOfUse(abilities) {
+			names = append(names, t.Name)
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	return append(names, nextPageName)
+}
+
+func (s *mcpServer) listOnlyUseful(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		result, err := next(ctx, method, request)
+		if list, ok := result.(*mcp.ListToolsResult); ok && err == nil {
+			useful := s.useful()
+			list.Tools = slices.DeleteFunc(list.Tools, func(t *mcp.Tool) bool { return !slices.Contains(useful, t.Name) })
+		}
+		return result, err
+	}
+}
+
+func (s *mcpServer) announceChanges(ctx context.Context, listed []string) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(abilitiesPeriod):
+		}
+		if useful := s.useful(); !slices.Equal(useful, listed) {
+			listed = useful
+			s.AddTool(nextPageTool(), s.pages.next) // the SDK announces a change only when a tool is added or removed
+		}
+	}
 }
 
 // mcpTool does its own decoding and encoding, because the SDK's typed tools
 // pass JSON through float64, which rounds Tesla's 16-digit ids.
 type mcpTool struct {
 	*mcp.Tool
-	call func(ctx context.Context, client Client, arguments []byte) (jsontext.Value, error)
+	needs []need
+	// textOnly is set for a provider's own JSON: it need not be an object, and clients round its ids.
+	textOnly bool
+	call     func(ctx context.Context, client Client, arguments []byte) (jsontext.Value, error)
 }
 
 func (h heading) mcpTools() []mcpTool {
@@ -69,12 +128,10 @@ func (t tool[In, Out]) mcpTools() []mcpTool {
 	if t.effect != readOnly {
 		hints.DestructiveHint = new(t.effect == destructive)
 	}
+	// No tool has an output schema, since clients would hold an error's structured content to it too.
 	listed := &mcp.Tool{Name: t.name, Description: t.description, InputSchema: input, Annotations: hints}
-	// A provider's own JSON is sent only as text: it need not be an object, and clients round its ids.
-	if _, raw := any(new(Out)).(*jsontext.Value); !raw {
-		listed.OutputSchema = schemaFor[Out]()
-	}
-	return []mcpTool{{listed, func(ctx context.Context, client Client, arguments []byte) (jsontext.Value, error) {
+	_, textOnly := any(new(Out)).(*jsontext.Value)
+	call := func(ctx context.Context, client Client, arguments []byte) (jsontext.Value, error) {
 		var in In
 		if err := decodeArguments(input, arguments, &in); err != nil {
 			return nil, refusal.InvalidRequest.Wrap(err)
@@ -85,10 +142,12 @@ func (t tool[In, Out]) mcpTools() []mcpTool {
 		}
 		encoded, encodeErr := json.Marshal(result)
 		return encoded, errors.Join(err, encodeErr)
-	}}}
+	}
+	return []mcpTool{{Tool: listed, textOnly: textOnly, call: call}}
 }
 
-func (t mcpTool) handle(ctx context.Context, client Client, r *mcp.CallToolRequest) *mcp.CallToolResult {
+func (s *mcpServer) handle(ctx context.Context, t mcpTool, r *mcp.CallToolRequest) *mcp.CallToolResult {
+	client := s.client
 	if token := r.Params.GetProgressToken(); token != nil {
 		progress := mcp.ProgressNotificationParams{ProgressToken: token}
 		client.onProgress = func(waitingFor string) {
@@ -98,56 +157,38 @@ func (t mcpTool) handle(ctx context.Context, client Client, r *mcp.CallToolReque
 		}
 	}
 	value, err := t.call(ctx, client, r.Params.Arguments)
-	result := &mcp.CallToolResult{IsError: err != nil}
+	result := &mcp.CallToolResult{StructuredContent: value}
 	if err != nil {
-		result.Content = append(result.Content, &mcp.TextContent{Text: printable.Text(explain(err).Error())})
+		result = errorResult(err, value)
 	}
-	if value != nil {
-		result.Content = append(result.Content, &mcp.TextContent{Text: string(printable.JSON(value))})
-		if t.OutputSchema != nil {
-			result.StructuredContent = value
-		}
+	if value == nil {
+		return result
+	}
+	text, size := string(printable.JSON(value)), pageSize(r.ClientInfo())
+	content := []mcp.Content{&mcp.TextContent{Text: text}}
+	if len(text) > size {
+		content = s.pages.keep(text, size)
+	}
+	result.Content = append(result.Content, content...)
+	if len(text) > size || t.textOnly {
+		result.StructuredContent = nil // a client would show it in place of the text
 	}
 	return result
 }
 
-// decodeArguments reads any tool's arguments into in, once their names and types
-// agree with the schema. Checking their values is left to the tool.
-func decodeArguments(schema *jsonschema.Schema, arguments []byte, in any) error {
-	if len(arguments) == 0 {
-		arguments = []byte("{}")
+// errorResult has the error in the structured content too, beside the members of
+// any value, since some clients show the model nothing else.
+func errorResult(err error, value jsontext.Value) *mcp.CallToolResult {
+	explained := explain(err)
+	result := &mcp.CallToolResult{
+		IsError: true, Content: []mcp.Content{&mcp.TextContent{Text: printable.Text(explained.Error())}},
 	}
-	var given map[string]*jsontext.Value // nil stands for null, which counts as not given
-	if err := json.Unmarshal(arguments, &given); err != nil {
-		return err
+	structured, err := json.Marshal(struct {
+		Error *callError     `json:"error"`
+		Value jsontext.Value `json:",embed"`
+	}{explained, value})
+	if err == nil { // otherwise the text says it all
+		result.StructuredContent = jsontext.Value(structured)
 	}
-	for name, value := range given {
-		var items []*string
-		switch property := schema.Properties[name]; {
-		case property == nil:
-			return fmt.Errorf("this tool takes no argument %.40q", name)
-		case value == nil:
-		case property.Type == "string" && value.Kind() != jsontext.KindString,
-			(property.Type == "number" || property.Type == "integer") && value.Kind() != jsontext.KindNumber:
-			return fmt.Errorf("%s must be a JSON %s", name, property.Type)
-		// Decoding would take a null in a list for an empty string.
-		case json.Unmarshal(*value, &items) == nil && slices.Contains(items, nil):
-			return fmt.Errorf("%s must hold only strings", name)
-		}
-	}
-	for _, name := range schema.Required {
-		if given[name] == nil {
-			return fmt.Errorf("%s is required", name)
-		}
-	}
-	return jsondoc.Unmarshal(arguments, in)
-}
-
-// schemaFor panics on a type that has no schema, as the SDK does.
-func schemaFor[T any]() *jsonschema.Schema {
-	schema, err := jsonschema.For[T](nil)
-	if err != nil {
-		panic(err)
-	}
-	return schema
+	return result
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -11,14 +12,29 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/host-authority/host-authority/internal/agent/taskproof"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/operation"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // connect serves a client that has no channel, so that a call whose arguments
 // are accepted fails with no_channel.
-func connect(t *testing.T) *mcp.ClientSession {
+func connect(t *testing.T) *mcp.ClientSession { return connectTo(t, Client{Dir: t.TempDir()}) }
+
+func callTool(t *testing.T, session *mcp.ClientSession, name, arguments string) *mcp.CallToolResult {
+	t.Helper()
+	result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: jsontext.Value(arguments)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return result
+}
+
+func textOf(content mcp.Content) string { return content.(*mcp.TextContent).Text }
+
+func connectTo(t *testing.T, client Client) *mcp.ClientSession {
 	serverEnd, clientEnd := mcp.NewInMemoryTransports()
-	if _, err := NewMCPServer(t.Context(), Client{Dir: t.TempDir()}, "test").Connect(t.Context(), serverEnd, nil); err != nil {
+	if _, err := NewMCPServer(t.Context(), client, "test").Connect(t.Context(), serverEnd, nil); err != nil {
 		t.Fatal(err)
 	}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), clientEnd, nil)
@@ -34,11 +50,12 @@ func TestHintsAreHonest(t *testing.T) {
 		"list_vehicles": "read-only", "list_harnesses": "read-only", "list_tasks": "read-only", "task_capabilities": "read-only",
 		"verify_task": "read-only", "schedule_task": "additive", "run_harness": "destructive", "update_task": "destructive",
 		"pause_task": "destructive", "resume_task": "destructive", "cancel_task": "destructive",
+		"next_page": "read-only",
 	}
 	for _, op := range operation.All {
 		if op.Method == "GET" {
 			want["read_"+op.Name] = "read-only"
-		} else {
+		} else if op.AllowedByDefault() {
 			want["control_"+op.Name] = "destructive"
 		}
 	}
@@ -77,13 +94,11 @@ func TestSchemasAndChecksAgree(t *testing.T) {
 		`control_lock {"alias":"Red","max_attempts":1}`:                                    true,
 		`control_lock {"max_attempts":4}`:                                                  false,
 		`control_lock {"wait_for_completion":"true"}`:                                      false,
-		`control_lock {"alias":7}`:                                                         false,
 		`control_lock {"Alias":"Red"}`:                                                     false,
 		`control_set_charge_limit {"percent":50}`:                                          true,
 		`control_set_charge_limit {"percent":1e2}`:                                         true,
 		`control_set_charge_limit {"percent":49}`:                                          false,
 		`control_set_charge_limit {"percent":80.5}`:                                        false,
-		`control_set_charge_limit {"percent":"80"}`:                                        false,
 		`control_set_charge_limit {}`:                                                      false,
 		`control_set_temperatures {"temperature":21.25}`:                                   true,
 		`control_set_temperatures {"temperature":28.1}`:                                    false,
@@ -112,14 +127,134 @@ func TestSchemasAndChecksAgree(t *testing.T) {
 		if err := schemas[name].Validate(instance); (err == nil) != valid {
 			t.Errorf("%s: the schema says %v", call, err)
 		}
-		result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: jsontext.Value(arguments)})
-		if err != nil {
-			t.Fatal(err)
-		}
+		result := callTool(t, session, name, arguments)
 		want := map[bool]string{true: "failed (no_channel)", false: "failed (invalid_request)"}[valid]
-		if text := result.Content[0].(*mcp.TextContent).Text; !result.IsError || !strings.HasPrefix(text, want) {
+		if text := textOf(result.Content[0]); !result.IsError || !strings.HasPrefix(text, want) {
 			t.Errorf("%s: got %s, want %s", call, text, want)
 		}
+	}
+}
+
+func TestSchemasSuitEveryProvider(t *testing.T) {
+	var check func(name string, schema *jsonschema.Schema)
+	check = func(name string, schema *jsonschema.Schema) {
+		if schema.Type == "" || schema.Type == "object" && schema.Properties == nil {
+			t.Errorf("%s has no single type, or no properties", name)
+		}
+		if schema.Items != nil {
+			check(name, schema.Items)
+		}
+		for key, property := range schema.Properties {
+			check(name+"."+key, property)
+		}
+	}
+	count := 0
+	for tool, err := range connect(t).Tools(t.Context(), nil) {
+		var schema jsonschema.Schema
+		encoded, _ := json.Marshal(tool.InputSchema)
+		if err != nil || json.Unmarshal(encoded, &schema) != nil {
+			t.Fatal(err, string(encoded))
+		}
+		check(tool.Name, &schema)
+		count++
+	}
+	if count > 45 {
+		t.Errorf("there are %d tools, and the limit is 45", count)
+	}
+}
+
+func TestArgumentsAsModelsSendThem(t *testing.T) {
+	type arguments struct {
+		Count   int       `json:"count,omitzero"`
+		Ratio   float64   `json:"ratio,omitzero"`
+		On      bool      `json:"on,omitzero"`
+		Text    *string   `json:"text,omitzero"`
+		Receipt string    `json:"receipt,omitzero" jsonschema:"a receipt as JSON"`
+		Args    []string  `json:"args,omitzero"`
+		Since   time.Time `json:"since,omitzero"`
+		Task    *taskRef  `json:"task,omitzero"`
+	}
+	for given, want := range map[string]string{
+		`{"count":" 80","ratio":"21.5","on":"True"}`:      `{"count":80,"ratio":21.5,"on":true}`,
+		`{"count":8.0e1,"text":3600000.0}`:                `{"count":80,"text":"3600000"}`,
+		`{"text":9007199254740993}`:                       `{"text":"9007199254740993"}`,
+		`{"args":"[\"a\"]"}`:                              `{"args":["a"]}`,
+		`{"args":["-x",1.0,true,""]}`:                     `{"args":["-x","1.0","true",""]}`,
+		`{"task":"{\"task_id\":7}"}`:                      `{"task":{"task_id":"7"}}`,
+		`{"receipt":{"a":1}}`:                             `{"receipt":"{\"a\":1}"}`,
+		`{"count":"","args":"null","since":"","on":null}`: `{}`,
+		`{"text":""}`:                                     `{"text":""}`,
+		`"{\"count\":1}"`:                                 `{"count":1}`,
+		`{"count":"80%"}`:                                 `count must be a whole number from 0 to 9007199254740991`,
+		`{"count":1e30}`:                                  `count must be a whole number from 0 to 9007199254740991`,
+		`{"ratio":"NaN"}`:                                 `ratio must be a number, with no unit`,
+		`{"on":"yes"}`:                                    `on must be true or false`,
+		`{"text":{"a":1}}`:                                `text must be a string`,
+		`{"args":"--title Groceries"}`:                    `args must be a JSON list, with one string for each item`,
+		`{"args":[null]}`:                                 `each item of args must be a string`,
+		`{"since":"today"}`:                               `since must be a time with an offset, such as 2030-01-31T09:00:00Z`,
+		`{"task":{"id":"t"}}`:                             `"id" is not among the keys of task: task_id`,
+		`{"task":{}}`:                                     `task_id is required`,
+		`{"on":true,"on":false}`:                          `the arguments repeat a name, or hold text that is not Unicode`,
+		`[]`:                                              `the arguments must be a JSON object`,
+	} {
+		var in arguments
+		err := decodeArguments(schemaFor[arguments](), []byte(given), &in)
+		got, _ := json.Marshal(in)
+		if err != nil {
+			got = []byte(err.Error())
+		}
+		if string(got) != want {
+			t.Errorf("%s: got %s, want %s", given, got, want)
+		}
+	}
+}
+
+func TestAnErrorIsInTheStructuredContentToo(t *testing.T) {
+	for reply, want := range map[string]string{
+		refusing(refusal.Paused): `{"error":{"code":"paused","message":"` + refusal.Paused.Message() + `","outcome":"denied"}}`,
+		`{"schema_version":1,"data":{"rc":3,"stderr":"no"}}`: `{"error":{"code":"harness_exit","message":"the harness exited with code 3","outcome":"failed"},` +
+			`"harness":"","rc":3,"stderr":"no","stdout":"","subcommand":"","timed_out":false,"truncated":false}`,
+	} {
+		session := connectTo(t, newHostEnd(t).serve(always(reply)).client())
+		result := callTool(t, session, "run_harness", `{"name":"n","subcommand":"s"}`)
+		if got, _ := json.Marshal(result.StructuredContent, json.Deterministic(true)); string(got) != want {
+			t.Errorf("got %s\nwant %s", got, want)
+		}
+	}
+}
+
+func TestALongResultComesInPagesFromOneRequest(t *testing.T) {
+	output := "a" + strings.Repeat("é", pageBytes)
+	h := newHostEnd(t).serve(always(`{"schema_version":1,"data":{"rc":3,"stdout":"` + output + `"}}`))
+	session := connectTo(t, h.client())
+	run := func() []mcp.Content {
+		result := callTool(t, session, "run_harness", `{"name":"n","subcommand":"s"}`)
+		if !result.IsError || result.StructuredContent != nil || !strings.HasPrefix(textOf(result.Content[0]), "failed (harness_exit)") {
+			t.Fatalf("the first page is %.200v", result)
+		}
+		return result.Content[1:]
+	}
+	var whole, cursor string
+	for page := run(); ; page = callTool(t, session, "next_page", cursor).Content {
+		if whole += textOf(page[1]); len(textOf(page[1])) > pageBytes {
+			t.Errorf("a page has %d bytes", len(textOf(page[1])))
+		}
+		_, quoted, more := strings.Cut(textOf(page[0]), "cursor ")
+		if !more {
+			break
+		}
+		cursor = `{"cursor":` + strings.TrimSuffix(quoted, ".") + `}`
+	}
+	var got ipc.HarnessResult
+	if err := json.Unmarshal([]byte(whole), &got); err != nil || got.Stdout != output || h.asked() != "RunHarness" {
+		t.Errorf("%d bytes of output after %q: %v", len(got.Stdout), h.asked(), err)
+	}
+	for range keptResults {
+		run()
+	}
+	if result := callTool(t, session, "next_page", cursor); !result.IsError {
+		t.Error("an old result is still kept")
 	}
 }
 

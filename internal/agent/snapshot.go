@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/agent/taskproof"
@@ -16,8 +17,9 @@ import (
 // snapshotTools answer from the task snapshot, and send the host nothing.
 var snapshotTools = heading{members: []toolset{
 	tool[taskQuery, taskPage]{
-		name: "list_tasks", effect: readOnly, description: "List the tasks that this group may see, a page at a time.",
-		use: "list", short: "List the tasks in this group's snapshot", example: "tasks list",
+		name: "list_tasks", effect: readOnly,
+		description: "List the tasks that this group may see. If there is a next_offset, there are more.",
+		use:         "list", short: "List the tasks in this group's snapshot", example: "tasks list",
 		bind: bindTaskQuery, call: Client.listTasks, print: printTasks,
 	},
 	tool[freshness, taskproof.Declaration]{
@@ -53,7 +55,7 @@ func bindSince(cmd *cobra.Command, since *time.Time, help string) {
 }
 
 type taskQuery struct {
-	Since  time.Time `json:"since,omitzero" jsonschema:"hold unless the snapshot is at least this new"`
+	Since  time.Time `json:"since,omitzero" jsonschema:"hold unless the snapshot is at least as new as this RFC 3339 time"`
 	Group  string    `json:"group,omitempty" jsonschema:"only this folder's tasks"`
 	TaskID string    `json:"task_id,omitempty" jsonschema:"only this task"`
 	Offset int       `json:"offset,omitzero" jsonschema:"the next_offset of the page before"`
@@ -69,12 +71,13 @@ func bindTaskQuery(cmd *cobra.Command, query *taskQuery) {
 }
 
 // MCP lists tasks in pages, because main may see more than fit in a model's context.
-const pageTasks, pageBytes = 100, 64 << 10
+// Each is whole JSON, and within pageBytes unless it is a single task.
+const pageTasks, pageEnvelopeBytes = 100, 100
 
 type taskPage struct {
 	Tasks      []taskproof.Task `json:"tasks"`
-	Total      int              `json:"total" jsonschema:"on all pages"`
-	NextOffset int              `json:"next_offset,omitzero" jsonschema:"present if there are more"`
+	Total      int              `json:"total"`                // on all pages
+	NextOffset int              `json:"next_offset,omitzero"` // present if there are more
 }
 
 func (Client) listTasks(_ context.Context, query taskQuery) (*taskPage, error) {
@@ -96,8 +99,15 @@ func pageOf(tasks []taskproof.Task, offset int) (*taskPage, error) {
 		return nil, invalidf("the offset %d is not among the %d tasks", offset, len(tasks))
 	}
 	end := offset
-	for size := 0; end < min(len(tasks), offset+pageTasks) && size < pageBytes; end++ {
-		size += len(tasks[end].Prompt) + len(tasks[end].Script)
+	for size := pageEnvelopeBytes; end < min(len(tasks), offset+pageTasks); end++ {
+		encoded, err := json.Marshal(tasks[end])
+		if err != nil {
+			return nil, err
+		}
+		size += len(printable.JSON(encoded)) + len(",")
+		if size > pageBytes && end > offset {
+			break
+		}
 	}
 	page := &taskPage{Tasks: tasks[offset:end], Total: len(tasks)}
 	if end < len(tasks) {
@@ -117,7 +127,7 @@ func printTasks(cmd *cobra.Command, page *taskPage) error {
 }
 
 type freshness struct {
-	Since time.Time `json:"since,omitzero" jsonschema:"hold unless the snapshot is at least this new; a day ago by default"`
+	Since time.Time `json:"since,omitzero" jsonschema:"hold unless the snapshot is at least as new as this RFC 3339 time; a day ago by default"`
 }
 
 func (Client) capabilities(_ context.Context, f freshness) (*taskproof.Declaration, error) {
@@ -131,7 +141,7 @@ func (Client) capabilities(_ context.Context, f freshness) (*taskproof.Declarati
 type claim struct {
 	Claim     string                `json:"claim" jsonschema:"created, watcher, absent, cancelled, cancel-again, or due for the run that was dispatched"`
 	TaskID    string                `json:"task_id"`
-	Since     time.Time             `json:"since,omitzero" jsonschema:"when the operation was requested; for created, watcher and absent"`
+	Since     time.Time             `json:"since,omitzero" jsonschema:"the operation's requested_at; for created, watcher and absent"`
 	Intended  *taskproof.Definition `json:"intended,omitzero" jsonschema:"the exact task; for all but absent and cancelled"`
 	Group     string                `json:"group,omitempty" jsonschema:"for created: the folder that main scheduled it for"`
 	Receipt   string                `json:"receipt,omitempty" jsonschema:"the cancellation's receipt as JSON; for cancelled and cancel-again"`

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -39,11 +40,11 @@ var taskPower = heading{"tasks", "Manage tasks, and prove what happened to them"
 		bind: bindTaskRef, call: Client.resume,
 		print: func(cmd *cobra.Command, t *ChangedTask) error { return printResult(cmd, t, "%s: resumed", t.TaskID) },
 	},
-	tool[taskRef, ipc.Receipt]{
+	tool[cancellation, ipc.Receipt]{
 		name: "cancel_task", effect: destructive,
 		description: "Remove a task for good, and return the host's receipt once the snapshot shows it gone.",
 		use:         "cancel ID", short: "Remove a task, and check in the snapshot that it is gone",
-		example: "tasks cancel morning", bind: bindTaskRef, call: Client.cancel,
+		example: "tasks cancel morning", bind: bindCancellation, call: Client.cancel,
 		print: func(cmd *cobra.Command, r *ipc.Receipt) error {
 			return printResult(cmd, r, "%s: %s at %s", r.TaskID, r.Outcome, r.ObservedAt)
 		},
@@ -107,7 +108,7 @@ func bindNewTask(cmd *cobra.Command, task *newTask) {
 // schedule checks the task before the host does, because the host's refusals
 // have fixed messages that cannot name the cause.
 func (c Client) schedule(ctx context.Context, task newTask) (*ChangedTask, error) {
-	if _, err := schedule.Parse(task.ScheduleType, task.ScheduleValue, task.Timezone); err != nil {
+	if err := checkSchedule(task.ScheduleType, task.ScheduleValue, task.Timezone); err != nil {
 		return nil, err
 	}
 	if task.Prompt == "" {
@@ -123,13 +124,38 @@ func (c Client) schedule(ctx context.Context, task newTask) (*ChangedTask, error
 	})
 }
 
+// justGone is how far in the past a one-time task may be. It is then due at once.
+const justGone = 15 * time.Minute
+
+// checkSchedule also refuses a time that is long past. Models often have the
+// date wrong, and the host would run the task at once.
+func checkSchedule(kind, value, zone string) error {
+	parsed, err := schedule.Parse(kind, value, zone)
+	if err != nil || parsed.Recurs() {
+		return err
+	}
+	// Only the host knows its own zone and the owner's, so the time must have passed in every zone.
+	lastZone := time.FixedZone("", -12*60*60)
+	now := time.Now()
+	if now.Sub(parsed.First(now, schedule.Zones{Host: lastZone, Owner: lastZone})) > justGone {
+		return refusal.InvalidSchedule.Errorf("%s is in the past, and nothing was stored; the present time is %s",
+			value, now.Format(time.RFC3339))
+	}
+	return nil
+}
+
+func isOnce(value string) bool {
+	_, err := schedule.Parse(schedule.Once, value, "")
+	return err == nil
+}
+
 // taskUpdate changes the fields that are not nil.
 type taskUpdate struct {
 	TaskID        string  `json:"task_id"`
 	Prompt        *string `json:"prompt,omitzero"`
 	Script        *string `json:"script,omitzero" jsonschema:"empty clears it"`
 	ScheduleType  *string `json:"schedule_type,omitzero" jsonschema:"cron, interval or once"`
-	ScheduleValue *string `json:"schedule_value,omitzero"`
+	ScheduleValue *string `json:"schedule_value,omitzero" jsonschema:"a cron expression, milliseconds from 60000, or a time such as 2030-01-31T09:00:00"`
 	Timezone      *string `json:"timezone,omitzero" jsonschema:"empty clears it"`
 }
 
@@ -164,7 +190,9 @@ func (c Client) update(ctx context.Context, update taskUpdate) (*ChangedTask, er
 	case update == taskUpdate{TaskID: update.TaskID}:
 		err = invalidf("the update changes nothing; give a prompt, script, schedule or time zone")
 	case update.ScheduleType != nil && update.ScheduleValue != nil:
-		_, err = schedule.Parse(*update.ScheduleType, *update.ScheduleValue, zone)
+		err = checkSchedule(*update.ScheduleType, *update.ScheduleValue, zone)
+	case update.ScheduleValue != nil && isOnce(*update.ScheduleValue):
+		err = checkSchedule(schedule.Once, *update.ScheduleValue, zone)
 	case zone != "" && zone != schedule.Local:
 		_, err = schedule.LoadZone(zone)
 	}
@@ -185,11 +213,25 @@ func (c Client) resume(ctx context.Context, task taskRef) (*ChangedTask, error) 
 // ChangedTask is the host's answer to a change that it has stored.
 type ChangedTask struct {
 	ipc.ChangedTask
-	RequestedAt string `json:"requested_at" jsonschema:"the since with which to verify this operation"`
+	RequestedAt string `json:"requested_at"` // the since with which to verify this operation
 }
 
 func taskRequest(body ipc.Body) request {
-	return request{id: ipc.NewID(), body: body, hasEffect: true, timeout: hostTimeout, waitingFor: "the host"}
+	return request{
+		id: ipc.NewID(), body: body, hasEffect: true, timeout: hostTimeout, waitingFor: "the host", isTask: true,
+	}
+}
+
+// checkTasksOn refuses while tasks are off. The bridge then leaves task files to
+// the host program, so no refusal would come from the host.
+func (c Client) checkTasksOn() error {
+	switch abilities := c.abilities(); {
+	case abilities == nil || abilities.Tasks:
+		return nil
+	case abilities.Tier == "untrusted":
+		return denied.errorf(refusal.Denied, "%s", refusal.Denied.Message())
+	}
+	return denied.errorf(refusal.Disabled, "%s", refusal.Disabled.Message())
 }
 
 func (c Client) change(ctx context.Context, body ipc.Body) (*ChangedTask, error) {
@@ -208,9 +250,24 @@ func printNextRun(cmd *cobra.Command, task *ChangedTask) error {
 	return printResult(cmd, task, "%s: next run %s", task.TaskID, *task.NextRun)
 }
 
+type cancellation struct {
+	TaskID    string `json:"task_id"`
+	RequestID string `json:"request_id,omitempty" jsonschema:"names this attempt, in up to 128 letters, digits, _ or -; used again, it gets the same receipt"`
+}
+
+func bindCancellation(cmd *cobra.Command, task *cancellation) {
+	bindID(cmd, &task.TaskID)
+	cmd.Flags().StringVar(&task.RequestID, "request-id", "",
+		"names this attempt; used again, it gets the same receipt (default: a new id)")
+}
+
 // cancel succeeds only if the snapshot shows the task gone. It returns the host's receipt either way.
-func (c Client) cancel(ctx context.Context, task taskRef) (*ipc.Receipt, error) {
-	r := taskRequest(ipc.CancelTask(task))
+func (c Client) cancel(ctx context.Context, task cancellation) (*ipc.Receipt, error) {
+	r := taskRequest(ipc.CancelTask{TaskID: task.TaskID})
+	r.id = cmp.Or(task.RequestID, r.id)
+	if !ipc.ValidID(r.id) {
+		return nil, invalidf("the request id %.40q is not 1 to 128 letters, digits, _ or -", r.id)
+	}
 	reply, err := c.ask(ctx, r)
 	if err != nil {
 		return nil, err

@@ -9,13 +9,14 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/wire/operation"
 )
 
 // powers is everything that an agent can ask for.
 var powers = []toolset{
-	vehiclePower,
-	harnessPower,
-	taskPower,
+	listedIf(hasRole(operation.Read), vehiclePower),
+	listedIf(hasHarnesses, harnessPower),
+	listedIf(hasTasks, taskPower),
 }
 
 // toolset is a tool or a heading. It is declared once, and offered both on the
@@ -63,7 +64,7 @@ type tool[In, Out any] struct {
 	// openWorld says that the call reaches past the host.
 	openWorld bool
 
-	// The MCP tool, unless name is empty. Its schemas come from In and Out.
+	// The MCP tool, unless name is empty. Its schema comes from In.
 	name, description string
 	inputSchema       func() *jsonschema.Schema // optional, in place of In's
 

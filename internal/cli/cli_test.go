@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/spf13/cobra"
@@ -38,6 +39,7 @@ func TestScripts(t *testing.T) {
 				return err
 			}
 			env.Vars = append(append(env.Vars, h.Environ()...),
+				"NOW="+time.Now().Format(time.RFC3339),
 				"ROOT="+h.Root, "VIN="+simulator.OwnedVIN, "WHEEL="+notes.Entry.Wheel, "HARNESS="+notes.Entry.Command)
 			return nil
 		},

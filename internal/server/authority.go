@@ -30,6 +30,7 @@ type Authority struct {
 	telegram  *telegram.Bot
 	powers    []gate.Power
 	bridges   bridges
+	abilities *abilities
 	// startedAt is zero unless the authority is serving its sockets.
 	startedAt time.Time
 }
@@ -52,6 +53,7 @@ func Open(config *settings.Settings, purpose core.Purpose) (*Authority, error) {
 	}
 	a := &Authority{core: c, vehicles: vehicle.New(c), harnesses: harness.New(c), tasks: task.New(c)}
 	a.telegram = telegram.New(c, a.statusForPhone)
+	a.abilities = newAbilities(c)
 	a.powers = []gate.Power{a.vehicles, a.harnesses, a.tasks, desk{c.Desk}, &notices{Outbox: c.Notices}, a.telegram}
 	return a, nil
 }

@@ -28,6 +28,7 @@ func (s adminService) PlanMounts(_ context.Context, request *pb.PlanMountsReques
 	if err != nil {
 		return nil, err
 	}
+	s.abilities.publish(request.GetFolder())
 	if err := s.refreshSnapshot(request.GetFolder()); err != nil {
 		plan.Notes = append(plan.Notes, "the task snapshot could not be refreshed: "+err.Error())
 	}

@@ -153,6 +153,7 @@ func (a *Authority) monitor(ctx context.Context, keepListening func() error) err
 		for _, folder := range a.core.Groups.RestoreDirectories() {
 			a.core.Logger.Warn("a group's directories were missing, and are made anew", "group", folder)
 		}
+		a.abilities.publishIfEdited()
 		a.removeExpiredRules()
 		a.telegram.Refresh()
 		_ = a.core.DB.StoreRevocations() // the reserve keeps them until there is room
