@@ -72,9 +72,19 @@ func list(config *settings.Settings) []Path {
 		{Kind{Unreachable, "the socket directory", "socket_dirs"}, filepath.Dir(config.AgentSocket())},
 		{Kind{Unreachable, "the socket directory", "socket_dirs"}, filepath.Dir(config.AdminSocket())},
 		{KeyFile, config.OneCLI.APIKeyFile},
+		// Once it exists, the settings file may hold a key or a proxy's password.
+		{Kind{ReadOnly, "the settings file", ""}, config.File},
+		{Kind{Unreachable, "the settings file", "settings_files"}, ifPresent(config.File)},
 		{Registry, config.HarnessRegistry},
 		{Kind{ReadOnly, "the mount allowlist", "allowlists"}, config.MountAllowlist},
 	}
+}
+
+func ifPresent(path string) string {
+	if isGone(path) {
+		return ""
+	}
+	return path
 }
 
 // Where other programs keep their secrets.

@@ -1,10 +1,8 @@
-// Package settings turns flags and environment variables into one checked value.
+// Package settings turns flags, environment variables and the settings file into one checked value.
 package settings
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -41,6 +39,9 @@ type OneCLI struct {
 // Settings is the configuration of both programs. After Resolve every path is
 // absolute, except HarnessRegistry, which is off unless the owner made it so.
 type Settings struct {
+	// File is where the settings file is, or would be.
+	File string
+
 	DataDir, IPCDir, RunDir string
 
 	TessieEnabled   bool
@@ -120,74 +121,32 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	text(&s.MetricsAddr, "metrics-addr", "`host:port` on which to serve Prometheus metrics")
 }
 
-// Resolve fills in what the parsed flags left unset from the environment, then
-// from the defaults, and checks the result.
-func (s *Settings) Resolve(flags *pflag.FlagSet) error {
-	for name, variable := range variables {
-		flag, value := flags.Lookup(name), strings.TrimSpace(os.Getenv(variable))
-		if flag == nil || flag.Changed || value == "" {
-			continue
-		}
-		if flag.Value.Type() == "bool" && !slices.Contains([]string{"true", "false"}, value) {
-			return fmt.Errorf("%s is %q; it must be true or false", variable, value)
-		}
-		if err := flag.Value.Set(value); err != nil {
-			return fmt.Errorf("%s: %w", variable, err)
-		}
-	}
-	for variable, value := range s.flagless() {
-		*value = strings.TrimSpace(os.Getenv(variable))
-	}
-	s.Direct.Proxy = cmp.Or(s.Direct.Proxy, Secret(os.Getenv("https_proxy")))
-	s.Direct.NoProxy = cmp.Or(s.Direct.NoProxy, os.Getenv("no_proxy"))
-	if flags.Lookup("approval-ttl") != nil && s.ApprovalTTL <= 0 {
-		return errors.New("AUTHORITY_APPROVAL_TTL must be longer than zero")
-	}
-	return s.resolvePaths()
-}
-
-func (s *Settings) resolvePaths() (err error) {
-	home, _ := os.UserHomeDir()
-	s.DataDir = cmp.Or(s.DataDir, under(os.Getenv("XDG_STATE_HOME"), "host-authority"), under(home, ".local/state/host-authority"))
-	if s.DataDir == "" {
-		return errors.New("there is no home directory to keep data in; set DATA_DIR")
-	}
-	s.IPCDir = cmp.Or(s.IPCDir, filepath.Join(s.DataDir, "ipc"))
-	// Not $TMPDIR: a service and its owner's shell must agree on this path.
-	s.RunDir = cmp.Or(s.RunDir, under(os.Getenv("XDG_RUNTIME_DIR"), "host-authority"), fmt.Sprintf("/tmp/host-authority-%d", os.Geteuid()))
-	s.MountAllowlist = cmp.Or(s.MountAllowlist, under(home, ".config/nanoclaw/mount-allowlist.json"))
-	for _, path := range []*string{&s.DataDir, &s.IPCDir, &s.RunDir, &s.MountAllowlist, &s.OneCLI.APIKeyFile} {
-		if *path == "" {
-			continue
-		}
-		if *path, err = filepath.Abs(*path); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Environ is the environment that gives a program these settings.
-func (s *Settings) Environ() []string {
+// values gives each variable the text that stands for its setting.
+func (s *Settings) values() map[string]string {
 	flags, copied := pflag.NewFlagSet("", pflag.ContinueOnError), &Settings{}
 	copied.Bind(flags)
 	*copied = *s
-	var environ []string
+	values := map[string]string{}
+	flags.VisitAll(func(flag *pflag.Flag) { values[variables[flag.Name]] = flag.Value.String() })
 	for variable, value := range s.flagless() {
-		environ = append(environ, variable+"="+*value)
+		values[variable] = *value
+	}
+	return values
+}
+
+// Environ is the environment that gives a program these settings, and no others:
+// without a File it leads to a place that has none.
+func (s *Settings) Environ() []string {
+	environ := []string{"XDG_CONFIG_HOME=" + cmp.Or(s.ConfigHome(), s.DataDir)}
+	for variable, value := range s.values() {
+		environ = append(environ, variable+"="+value)
 	}
 	slices.Sort(environ)
-	flags.VisitAll(func(flag *pflag.Flag) { environ = append(environ, variables[flag.Name]+"="+flag.Value.String()) })
 	return environ
 }
 
-// under is rest beneath base, or nothing when base is unset.
-func under(base, rest string) string {
-	if base == "" {
-		return ""
-	}
-	return filepath.Join(base, rest)
-}
+// ConfigHome is the XDG_CONFIG_HOME that leads to File.
+func (s *Settings) ConfigHome() string { return strings.TrimSuffix(s.File, "/"+fileName) }
 
 // SocketName is the name of each socket inside its own directory.
 const SocketName = "authority.sock"

@@ -13,8 +13,12 @@ import (
 
 func resolve(t *testing.T, environ string, args ...string) (*settings.Settings, error) {
 	t.Helper()
-	for _, pair := range strings.Fields("HOME=/home/o DATA_DIR= AUTHORITY_IPC_DIR= AUTHORITY_RUN_DIR= XDG_STATE_HOME= XDG_RUNTIME_DIR= " +
-		"TESSIE_ENABLED= TASKS_ENABLED= TALOS_CLI_ANYTHING_REGISTRY= AUTHORITY_APPROVAL_TTL= AUTHORITY_METRICS_ADDR= ONECLI_URL= " + environ) {
+	for _, pair := range new(settings.Settings).Environ() {
+		name, _, _ := strings.Cut(pair, "=")
+		t.Setenv(name, "")
+	}
+	const bare = "HOME=/home/o XDG_STATE_HOME= XDG_RUNTIME_DIR= https_proxy= no_proxy= XDG_CONFIG_HOME="
+	for _, pair := range strings.Fields(bare + t.TempDir() + " " + environ) {
 		name, value, _ := strings.Cut(pair, "=")
 		t.Setenv(name, value)
 	}
@@ -40,7 +44,7 @@ func TestAFlagBeatsItsVariable(t *testing.T) {
 }
 
 func TestABadValueNamesItsVariable(t *testing.T) {
-	for _, pair := range []string{"TESSIE_ENABLED=1", "TASKS_ENABLED=yes", "AUTHORITY_APPROVAL_TTL=5", "AUTHORITY_APPROVAL_TTL=0s"} {
+	for _, pair := range []string{"TESSIE_ENABLED=1", "TASKS_ENABLED=yes", "AUTHORITY_APPROVAL_TTL=5", "AUTHORITY_ROUTE=Direct", "AUTHORITY_APPROVAL_TTL=0s"} {
 		_, err := resolve(t, pair)
 		expect.Says(t, err, strings.Split(pair, "=")[0])
 	}
