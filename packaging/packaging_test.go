@@ -1,4 +1,3 @@
-// Package packaging_test runs the files that owners install.
 package packaging_test
 
 import (

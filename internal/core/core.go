@@ -133,18 +133,14 @@ func (c *Core) withdrawQuestions(changes []group.Change) error {
 }
 
 func (c *Core) lock(name string, timeout time.Duration) error {
-	for deadline := time.Now().Add(timeout); ; time.Sleep(2 * time.Millisecond) {
-		lock, err := c.Stores.Authority.Lock(name)
-		switch {
-		case err == nil:
-			c.held = append(c.held, lock)
-			return nil
-		case !errors.Is(err, heldfs.ErrLocked):
-			return err
-		case !time.Now().Before(deadline):
-			return fmt.Errorf("another authority is using %s: %w", c.Settings.DataDir, err)
-		}
+	lock, err := c.Stores.Authority.LockWithin(name, timeout)
+	if errors.Is(err, heldfs.ErrLocked) {
+		return fmt.Errorf("another authority is using %s: %w", c.Settings.DataDir, err)
 	}
+	if err == nil {
+		c.held = append(c.held, lock)
+	}
+	return err
 }
 
 // Unlock closes the database and the event log, and gives up the lock. The

@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -261,6 +262,16 @@ func (d *Dir) Lock(name string) (io.Closer, error) {
 		return nil, &fs.PathError{Op: "lock", Path: d.Join(name), Err: err}
 	}
 	return lockedFile{file}, nil
+}
+
+// LockWithin is Lock, but waits up to timeout for another holder to finish.
+func (d *Dir) LockWithin(name string, timeout time.Duration) (io.Closer, error) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(2 * time.Millisecond) {
+		lock, err := d.Lock(name)
+		if !errors.Is(err, ErrLocked) || !time.Now().Before(deadline) {
+			return lock, err
+		}
+	}
 }
 
 type lockedFile struct{ file *os.File }

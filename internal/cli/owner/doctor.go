@@ -32,7 +32,7 @@ func (a *app) doctorCommands() []*cobra.Command {
 	}), a.statusCommand()}
 }
 
-func (a *app) doctor(cmd *cobra.Command, args []string) error {
+func (a *app) diagnose(cmd *cobra.Command) []*pb.Finding {
 	sockets, examinable := a.checkSockets(cmd.Context())
 	findings := []*pb.Finding{sockets}
 	diagnose := a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
@@ -41,11 +41,17 @@ func (a *app) doctor(cmd *cobra.Command, args []string) error {
 		return err
 	})
 	if examinable {
-		if err := diagnose(cmd, args); err != nil {
+		if err := diagnose(cmd, nil); err != nil {
 			findings = append(findings, failure("stores", err, a.fixForStores(err)))
 		}
 	}
+	return findings
+}
 
+func hasFailed(f *pb.Finding) bool { return f.GetResult() == string(gate.Fail) }
+
+func (a *app) doctor(cmd *cobra.Command, _ []string) error {
+	findings := a.diagnose(cmd)
 	if command.WantsJSON(cmd) {
 		if err := command.JSON(cmd, findings); err != nil {
 			return err
@@ -53,7 +59,7 @@ func (a *app) doctor(cmd *cobra.Command, args []string) error {
 	} else {
 		printFindings(cmd, findings)
 	}
-	if slices.ContainsFunc(findings, func(f *pb.Finding) bool { return f.GetResult() == string(gate.Fail) }) {
+	if slices.ContainsFunc(findings, hasFailed) {
 		return &command.Exit{Code: 1}
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/host-authority/host-authority/internal/confine/mount"
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
 	"github.com/host-authority/host-authority/internal/core/protected"
+	"github.com/host-authority/host-authority/internal/core/secret"
 )
 
 // exitNotStarted is docker run's code for the same, and rare among commands.
@@ -84,6 +85,8 @@ func (a *app) containerVariables(variables []string, plan *mount.Plan) (environm
 			return nil, errors.New("--env needs a name")
 		case protected.IsSecretVariable(name) || protected.ContainsSecret(&a.Settings, value):
 			return nil, fmt.Errorf("--env %s would give the container the gateway key", name)
+		case a.isStoredSecret(value): // check: no-stored-secret-in-env
+			return nil, fmt.Errorf("--env %s would give the container a stored secret", name)
 		case planned && name != "TZ":
 			return nil, fmt.Errorf("--env %s: that comes from the group's registration", name)
 		case set:
@@ -91,4 +94,13 @@ func (a *app) containerVariables(variables []string, plan *mount.Plan) (environm
 		}
 	}
 	return environment, nil
+}
+
+func (a *app) isStoredSecret(value string) bool {
+	stores, err := a.openStores()
+	if err != nil {
+		return false // then none is stored, or no plan was given
+	}
+	defer stores.Close()
+	return secret.In(stores.Authority).FoundIn(value)
 }

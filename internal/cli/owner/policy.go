@@ -23,7 +23,9 @@ func (a *app) tessieCommands() []*cobra.Command {
 		Use: "install FILE", Short: "Check a policy and put it in force at once, keeping the previous file",
 		Example: "  authority policy install policy.json", Args: cobra.ExactArgs(1), RunE: a.installPolicy,
 	}
-	return []*cobra.Command{command.Heading("policy", "Say which chats may read and control which vehicles", check, install), a.journalCommand()}
+	policies := command.Heading("policy", "Say which chats may read and control which vehicles",
+		append(a.roleCommands(), check, install)...)
+	return []*cobra.Command{a.vehiclesCommand(), policies, a.journalCommand()}
 }
 
 func (a *app) checkPolicy(cmd *cobra.Command, args []string) error {

@@ -22,12 +22,14 @@ func Command(demo *cobra.Command) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "authority",
 		Short: "Decide, do at most once and record what untrusted agents ask for",
-		Example: `  authority demo
+		Example: `  authority setup
+  authority demo
   authority group add family --jid tg:-1001 --tier trusted
   authority serve`,
 	}
 	a.Bind(root.PersistentFlags())
 	root.PersistentPreRunE = func(*cobra.Command, []string) error { return a.Resolve(root.PersistentFlags()) }
+	demo.PersistentPreRunE = func(*cobra.Command, []string) error { return nil } // it reads none of the owner's settings
 
 	section := func(title string, commands ...[]*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
@@ -36,7 +38,7 @@ func Command(demo *cobra.Command) *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	section("Run", a.serviceCommands(), []*cobra.Command{demo})
+	section("Run", []*cobra.Command{a.setupCommand()}, a.serviceCommands(), []*cobra.Command{demo})
 	section("Groups and containers", a.groupCommands(), a.mountCommands(), a.importCommands())
 	section("Your decisions", []*cobra.Command{a.approvalsCommand(), a.rulesCommand(), a.secretCommand()})
 	section("Vehicles", a.tessieCommands())

@@ -1,7 +1,6 @@
 package owner
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -83,22 +82,11 @@ func readSecret(cmd *cobra.Command, name secret.Name) (settings.Secret, error) {
 		defer cmd.PrintErrln()
 		read = func() ([]byte, error) { return term.ReadPassword(keyboard) }
 	}
-	var given []byte
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		given, err = read()
-		done <- err
-	}()
-	select {
-	case <-cmd.Context().Done():
-		return "", errors.New("interrupted; no secret was stored")
-	case err := <-done:
-		if err != nil {
-			return "", err
-		}
-		return secret.Parse(name, given)
+	given, err := readUntilInterrupted(cmd, read)
+	if err != nil {
+		return "", fmt.Errorf("no secret was stored: %w", err)
 	}
+	return secret.Parse(name, given)
 }
 
 // listedSecret is one object of secret list.

@@ -36,12 +36,7 @@ func (a *app) initCommand() *cobra.Command {
 			if acceptLoss {
 				return a.acceptLoss(cmd)
 			}
-			c, err := core.Open(a.served(), core.Changing)
-			if err == nil {
-				err = errors.Join(c.Stores.VerifyIPC(), c.Log.Sync(), c.Close())
-			}
-			// Whoever holds the lock has initialised the directory.
-			if err != nil && !errors.Is(err, heldfs.ErrLocked) {
+			if err := a.initialise(); err != nil {
 				return err
 			}
 			command.Printf(cmd, "%s is ready.\n", a.DataDir)
@@ -50,6 +45,17 @@ func (a *app) initCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&acceptLoss, "accept-loss", false, "make a lost store anew, pause, and set aside the files of forgotten groups")
 	return cmd
+}
+
+func (a *app) initialise() error {
+	c, err := core.Open(a.served(), core.Changing)
+	if errors.Is(err, heldfs.ErrLocked) {
+		return nil // whoever holds the lock has initialised the directory
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(c.Stores.VerifyIPC(), c.Log.Sync(), c.Close())
 }
 
 func (a *app) acceptLoss(cmd *cobra.Command) error {

@@ -28,6 +28,8 @@ func (d *draft) checkOpaqueAllowed() error {
 		return errors.New("with a harness registry, every mount must be checked")
 	case protects(protected.KeyFile):
 		return errors.New("with a gateway key file, every mount must be checked")
+	case d.Core.Secrets.AnySet(): // check: no-opaque-mount-with-secret
+		return errors.New("with a stored secret, every mount must be checked")
 	case d.heldPrivateContent: // check: no-opaque-mount-after-private-content
 		return errPrivateContent
 	}

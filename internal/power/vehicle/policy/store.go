@@ -70,6 +70,15 @@ func (s *Store) Current() (*Policy, error) {
 // Install checks saved and atomically makes it the policy in store. The file
 // that it replaces is first copied to keep, and kept is that copy's path.
 func Install(store, keep *heldfs.Dir, saved []byte) (kept string, err error) {
+	lock, err := lockEdits(keep)
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	return install(store, keep, saved)
+}
+
+func install(store, keep *heldfs.Dir, saved []byte) (kept string, err error) {
 	if _, err := Parse(saved); err != nil {
 		return "", err
 	}

@@ -1,0 +1,189 @@
+package scenario_test
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/creack/pty"
+	"github.com/go-json-experiment/json"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+)
+
+// newOwner has an empty home, a token, and no setting but the way to the simulator.
+type newOwner struct {
+	t    *testing.T
+	sim  *simulator.Simulator
+	home string
+	env  []string
+}
+
+func arrive(t *testing.T) *newOwner {
+	t.Parallel()
+	h := testbed.New(t)
+	o := &newOwner{t: t, sim: h.Simulator(), home: h.Root}
+	o.env = []string{
+		"HOME=" + h.Root, "PATH=" + os.Getenv("PATH"), "XDG_RUNTIME_DIR=" + h.Root,
+		"HTTPS_PROXY=" + string(h.Direct.Proxy), "SSL_CERT_FILE=" + h.Direct.CertFile,
+	}
+	return o
+}
+
+func (o *newOwner) command(line string) *exec.Cmd {
+	cmd := exec.Command(testbed.Binary(o.t, "authority"), strings.Fields(line)...)
+	cmd.Env = o.env
+	return cmd
+}
+
+// run gives the token as standard input, and returns all that was printed.
+func (o *newOwner) run(wantCode int, line string) string {
+	o.t.Helper()
+	cmd := o.command(line)
+	cmd.Stdin = strings.NewReader(o.sim.TessieToken() + "\r\n")
+	result := testbed.Finish(o.t, cmd)
+	output := result.Stdout + result.Stderr
+	if pids := regexp.MustCompile(`kill (\d+) (\d+)`).FindStringSubmatch(output); pids != nil {
+		o.t.Cleanup(func() {
+			for _, text := range pids[1:] {
+				pid, _ := strconv.Atoi(text)
+				_ = syscall.Kill(pid, syscall.SIGKILL)
+			}
+		})
+	}
+	if result.Code != wantCode || strings.Contains(output, o.sim.TessieToken()) {
+		o.t.Fatalf("authority %s: exit %d, want %d and no token\n%s", line, result.Code, wantCode, output)
+	}
+	return output
+}
+
+const unattended = "setup --yes --token-stdin --no-service"
+
+// decided is all that setup decides.
+func (o *newOwner) decided() string {
+	env, _ := os.ReadFile(filepath.Join(o.home, ".config/host-authority/env"))
+	return string(env) + o.run(0, "policy show --json") + o.run(0, "rules list") + o.run(0, "group list") + o.run(0, "secret list --json")
+}
+
+func TestAnMCPClientReadsTheBatteryAfterSetupAlone(t *testing.T) {
+	o := arrive(t)
+	o.env = append(o.env, "XDG_STATE_HOME="+o.home+"/my state", "XDG_CONFIG_HOME="+o.home+"/config")
+	output := o.run(0, "setup --yes --token-stdin")
+	expect.Says(t, output, simulator.OwnedVIN, "ok    route", "ok    bridge", "ok    vehicles")
+
+	var printed struct {
+		Servers map[string]struct {
+			Command string   `json:"command"`
+			Args    []string `json:"args"`
+		} `json:"mcpServers"`
+	}
+	expect.OK(t, json.Unmarshal([]byte(regexp.MustCompile(`\{"mcpServers.*`).FindString(output)), &printed))
+	line := printed.Servers["host-authority"]
+	server := exec.Command(line.Command, line.Args...)
+	server.Env = []string{"PATH=" + os.Getenv("PATH")}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), &mcp.CommandTransport{Command: server}, nil)
+	expect.OK(t, err)
+	defer session.Close()
+	result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "READTOOL", Arguments: map[string]string{"READARG": "battery"}})
+	expect.OK(t, err)
+	expect.Says(t, result.Content[0].(*mcp.TextContent).Text, fmt.Sprintf(`"battery_level":%d`, o.sim.Car(simulator.OwnedVIN).Battery))
+
+	expect.Says(t, o.run(0, "setup --yes"), "The authority is running.")
+}
+
+func TestSetupAgainChangesNothing(t *testing.T) {
+	o := arrive(t)
+	expect.Says(t, o.run(0, unattended+" --group family --jid tg:1"), "authority serve & ")
+	first := o.decided()
+	expect.Says(t, first, "AUTHORITY_ROUTE=direct", "TESSIE_ENABLED=true", `"tg:1"`, `"default_vehicle": "Red"`, "ask", "unlock")
+	expect.Equal(t, strings.Contains(first, simulator.SharedVIN), false)
+	o.run(0, "setup --yes --no-service")
+	expect.Equal(t, o.decided(), first)
+
+	// Nor does it undo what the owner has decided since.
+	o.run(0, "rules add allow --group family --control unlock")
+	o.run(0, "rules revoke 1")
+	o.run(0, "policy grant family read")
+	since := o.decided()
+	o.run(0, "setup --yes --no-service --group family")
+	expect.Says(t, o.run(1, "setup --yes --no-service --group family --jid tg:2"), "belongs to the chat tg:1")
+	o.sim.Intercept(func(simulator.Request) *simulator.Fault { return &simulator.Fault{Status: 401} })
+	expect.Says(t, o.run(1, unattended), "the token was not stored", "401")
+	expect.Equal(t, o.decided(), since)
+}
+
+func TestSetupKeepsAGateway(t *testing.T) {
+	o := arrive(t)
+	gateway := o.sim.OneCLI()
+	o.env = append(o.env, "ONECLI_URL="+gateway.URL, "ONECLI_AGENT="+gateway.Agent, "ONECLI_API_KEY="+string(gateway.APIKey))
+	expect.Says(t, o.run(0, "setup --yes --no-service"), "ok    gateway")
+	expect.Equal(t, strings.Contains(o.decided(), "AUTHORITY_ROUTE"), false)
+}
+
+func TestSetupAsksInATerminal(t *testing.T) {
+	o := arrive(t)
+	expect.Says(t, o.run(1, "setup"), "--yes")
+	cmd := o.command("setup --no-service")
+	terminal, err := pty.Start(cmd)
+	expect.OK(t, err)
+	defer terminal.Close()
+	defer cmd.Process.Kill() //nolint:errcheck // it has ended, unless the test has failed
+	var screen strings.Builder
+	for _, step := range [][2]string{
+		{"press Enter: ", o.sim.TessieToken()}, {"own the cars? [main] ", "me"}, {"? [y/N] ", "maybe"}, {"? [y/N] ", "Y"},
+		{"names none? [Red] ", "Pink"}, {"names none? [Red] ", " red "},
+	} {
+		for seen := screen.Len(); !strings.HasSuffix(screen.String()[seen:], step[0]); {
+			if _, err := io.CopyN(&screen, terminal, 1); err != nil {
+				t.Fatalf("no %q after:\n%s", step[0], &screen)
+			}
+		}
+		_, err = terminal.WriteString(step[1] + "\n")
+		expect.OK(t, err)
+	}
+	_, _ = io.Copy(&screen, terminal) // a terminal ends with an error
+	expect.OK(t, cmd.Wait())
+	expect.Says(t, screen.String(), "claude mcp add")
+	expect.Says(t, o.run(0, "policy show"), "local:me  owner", simulator.SharedVIN+"  yes     no", simulator.OwnedVIN+"  no      yes")
+}
+
+func TestRolesAreGivenWithoutWritingJSON(t *testing.T) {
+	o := arrive(t)
+	o.env = append(o.env, "AUTHORITY_ROUTE=direct")
+	o.run(0, "init")
+	o.run(0, "secret set tessie")
+	red := regexp.MustCompile(simulator.OwnedVIN + ` +Red +owner +(.*)`)
+	expect.Equal(t, red.FindStringSubmatch(o.run(0, "vehicles"))[1], "-")
+	expect.Says(t, o.run(1, "policy show"), "no policy yet")
+	expect.Says(t, o.run(1, "policy grant kids read"), "no group")
+	o.run(0, "group add kids --jid tg:7 --tier trusted")
+	expect.Says(t, o.run(1, "policy grant kids admin"), "read, control or owner")
+	o.run(0, "policy grant kids owner")
+	o.run(0, "policy grant kids read")
+	expect.Says(t, o.run(0, "policy show"), "kids    tg:7  read")
+	expect.Equal(t, red.FindStringSubmatch(o.run(0, "vehicles"))[1], "Red")
+
+	o.run(0, "group remove kids")
+	expect.Says(t, o.run(1, "policy revoke kids"), "no group")
+	o.run(0, "policy revoke tg:7")
+	expect.Equal(t, strings.Contains(o.run(0, "policy show"), "tg:7"), false)
+}
+
+func TestAMisspeltSettingIsReported(t *testing.T) {
+	o := arrive(t)
+	dir := filepath.Join(o.home, ".config/host-authority")
+	expect.OK(t, os.MkdirAll(dir, 0o700), os.WriteFile(dir+"/env", []byte("TESSIE_ENABLE=true\nhttp_proxy=x\n"), 0o600))
+	output := o.run(0, "init")
+	expect.Says(t, output, "warning: TESSIE_ENABLE in "+dir+"/env is not a setting")
+	expect.Equal(t, strings.Count(output, "warning"), 1)
+}
