@@ -172,7 +172,10 @@ func (d *Dir) Lstat(name string) (info Info, err error) {
 		info, err = lstatat(dirfd, name)
 		return err
 	})
-	return info, err
+	if err != nil {
+		return Info{}, err // an unfilled stat would pass for a file from 1970
+	}
+	return info, nil
 }
 
 // Attached checks that the directory's path still leads to it, and describes it.

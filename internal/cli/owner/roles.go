@@ -92,7 +92,7 @@ func (a *app) grantRole(cmd *cobra.Command, args []string, admin pb.AdminService
 		command.Printf(cmd, "There was no policy, so this one admits every car that is not archived.\n")
 	}
 	command.Printf(cmd, "%s has the role %s.\n", args[0], roles[i])
-	if g.GetTier() == string(group.Untrusted) {
+	if g.GetTier() == group.Untrusted.String() {
 		command.Printf(cmd, "It is untrusted, so it can ask for nothing until authority group set %s --tier trusted.\n", args[0])
 	}
 	return nil

@@ -160,7 +160,7 @@ func (s *setup) chooseGroup() error {
 		return err
 	}
 	s.say("\nA group is one agent with its own files, named by a folder. Each group is given only what you allow it.")
-	mainGroup := groups.find((*pb.Group).GetTier, string(group.Main))
+	mainGroup := groups.find((*pb.Group).GetTier, group.Main.String())
 	folder := s.folder
 	if folder == "" {
 		known := cmp.Or(groups.find((*pb.Group).GetJid, s.jid), mainGroup)
@@ -175,7 +175,7 @@ func (s *setup) chooseGroup() error {
 		return s.addGroup(folder, mainGroup == nil)
 	case s.jid != "" && s.jid != s.group.GetJid():
 		return fmt.Errorf("%s belongs to the chat %s; give --group another folder, or leave --jid out", folder, s.group.GetJid())
-	case s.group.GetTier() == string(group.Untrusted):
+	case s.group.GetTier() == group.Untrusted.String():
 		return fmt.Errorf("%s is untrusted, so it can ask for nothing; "+
 			"choose another group, or run authority group set %[1]s --tier trusted", folder)
 	}
@@ -187,7 +187,7 @@ func (s *setup) addGroup(folder string, isMain bool) error {
 	if isMain {
 		tier, meaning = group.Main, "it may also schedule for other groups"
 	}
-	g := &pb.Group{Folder: folder, Jid: cmp.Or(s.jid, "local:"+folder), Tier: string(tier)}
+	g := &pb.Group{Folder: folder, Jid: cmp.Or(s.jid, "local:"+folder), Tier: tier.String()}
 	if _, err := s.admin.AddGroup(s.cmd.Context(), &pb.AddGroupRequest{Group: g}); err != nil {
 		return err
 	}

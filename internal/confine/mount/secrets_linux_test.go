@@ -16,7 +16,7 @@ func TestNoContainerWritesOrReadsTheSettingsFile(t *testing.T) {
 	f.want(viewing(config), groupMounts, "settings /workspace/project")
 
 	link(t, f.File, write(t, f.root+"/dotfiles/env", ""))
-	f.refuses(viewing(config), "the settings file")
+	f.refuses(rw(config), "the settings file")
 	f.refuses(viewing(f.root+"/dotfiles"), "the settings file")
 }
 

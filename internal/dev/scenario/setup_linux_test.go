@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/creack/pty"
 	"github.com/go-json-experiment/json"
@@ -94,7 +95,7 @@ func TestAnMCPClientReadsTheBatteryAfterSetupAlone(t *testing.T) {
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), &mcp.CommandTransport{Command: server}, nil)
 	expect.OK(t, err)
 	defer session.Close()
-	result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "READTOOL", Arguments: map[string]string{"READARG": "battery"}})
+	result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "read_battery"})
 	expect.OK(t, err)
 	expect.Says(t, result.Content[0].(*mcp.TextContent).Text, fmt.Sprintf(`"battery_level":%d`, o.sim.Car(simulator.OwnedVIN).Battery))
 
@@ -137,7 +138,7 @@ func TestSetupAsksInATerminal(t *testing.T) {
 	terminal, err := pty.Start(cmd)
 	expect.OK(t, err)
 	defer terminal.Close()
-	defer cmd.Process.Kill() //nolint:errcheck // it has ended, unless the test has failed
+	defer time.AfterFunc(testbed.Patience, func() { _ = cmd.Process.Kill() }).Stop()
 	var screen strings.Builder
 	for _, step := range [][2]string{
 		{"press Enter: ", o.sim.TessieToken()}, {"own the cars? [main] ", "me"}, {"? [y/N] ", "maybe"}, {"? [y/N] ", "Y"},
@@ -161,6 +162,7 @@ func TestRolesAreGivenWithoutWritingJSON(t *testing.T) {
 	o := arrive(t)
 	o.env = append(o.env, "AUTHORITY_ROUTE=direct")
 	o.run(0, "init")
+	expect.Equal(t, o.run(0, "secret list"), "NAME  SET\n")
 	o.run(0, "secret set tessie")
 	red := regexp.MustCompile(simulator.OwnedVIN + ` +Red +owner +(.*)`)
 	expect.Equal(t, red.FindStringSubmatch(o.run(0, "vehicles"))[1], "-")
