@@ -40,7 +40,9 @@ func Command(demo *cobra.Command) *cobra.Command {
 	}
 	section("Run", []*cobra.Command{a.setupCommand()}, a.serviceCommands(), []*cobra.Command{demo})
 	section("Groups and containers", a.groupCommands(), a.mountCommands(), a.importCommands())
-	section("Your decisions", []*cobra.Command{a.approvalsCommand(), a.rulesCommand(), a.secretCommand()})
+	section("Your decisions", []*cobra.Command{
+		a.approvalsCommand(), a.rulesCommand(), a.telegramCommand(), a.noticesCommand(), a.secretCommand(),
+	})
 	section("Vehicles", a.tessieCommands())
 	section("Harnesses", a.harnessCommands())
 	section("Tasks", a.taskCommands())

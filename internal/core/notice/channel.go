@@ -114,8 +114,9 @@ func (c *Channel) take() (n *Notice, wait time.Duration, err error) {
 	}
 	handed := d.Notice
 	handed.State, handed.Channel = Uncertain, c.name
+	// check: uncertain-before-hand-over
 	err = o.db.Write(func(tx *state.Tx) error { return handed.storeHandOver(tx, d.posted) })
-	if err != nil && (d.posted || d.Kind == Question) { // check: uncertain-before-hand-over
+	if err != nil && (d.posted || d.Kind == Question) {
 		return nil, 0, err
 	}
 	o.dequeue(d)

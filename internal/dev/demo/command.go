@@ -7,7 +7,7 @@ func Command() *cobra.Command {
 	var keep bool
 	cmd := &cobra.Command{
 		Use: "demo", Short: "Show all three powers against a simulated car",
-		Long: "Start both programs and a simulated car in a temporary directory, " +
+		Long: "Start both programs and a simulated car and phone in a temporary directory, " +
 			"and show all three powers through real task files.\n" +
 			"It uses none of your settings or data. The exit code is 1 if any step turns out otherwise than told.",
 		Example: "  authority demo\n  authority demo --keep", Args: cobra.NoArgs,

@@ -1,5 +1,5 @@
 // Package demo shows the three powers with the real programs and a simulated
-// car, and checks that each step turns out as narrated.
+// car and phone, and checks that each step turns out as narrated.
 package demo
 
 import (
@@ -43,7 +43,7 @@ func Run(ctx context.Context, out io.Writer, keep bool) error {
 	}
 	defer sim.Close()
 	ctx, stop := context.WithCancel(ctx)
-	s := &session{ctx: ctx, out: out, root: root, sim: sim}
+	s := &session{ctx: ctx, out: out, root: root, sim: sim, bot: sim.Telegram()}
 	defer func() {
 		stop()
 		for _, service := range s.services {
@@ -55,6 +55,7 @@ func Run(ctx context.Context, out io.Writer, keep bool) error {
 	s.car()
 	s.harness()
 	s.tasks()
+	s.phone()
 	s.say("\nThe record")
 	s.run(s.owner("log", "verify")).expect(0, "The chain holds")
 	s.say("\nEvery step turned out as told.")
@@ -87,7 +88,7 @@ func (s *session) setUp() {
 		DataDir: filepath.Join(s.root, "data"), IPCDir: filepath.Join(s.root, "data", "ipc"),
 		RunDir: filepath.Join(s.root, "run"), MountAllowlist: filepath.Join(s.root, "mount-allowlist.json"),
 		ApprovalTTL: 5 * time.Minute, TessieEnabled: true, OneCLI: s.sim.OneCLI(), TasksEnabled: true,
-		HarnessRegistry: notes.Registry,
+		HarnessRegistry: notes.Registry, Direct: s.sim.Direct(),
 	}
 
 	s.say("Starting the authority, the bridge and a simulated car in %s.", s.root)

@@ -30,6 +30,7 @@ type session struct {
 	out       io.Writer
 	root, bin string
 	sim       *simulator.Simulator
+	bot       *simulator.Telegram
 	authority *exec.Cmd
 	services  []*exec.Cmd
 	// contained is false where this system cannot start containers.

@@ -235,7 +235,6 @@ func (a *api) edit(ctx context.Context, chat, id int64, text string) *failure {
 	return call(ctx, 0, func(ctx context.Context) error {
 		_, _, err := a.bot.EditMessageTextWithContext(ctx, &gotgbot.EditMessageTextOpts{
 			ChatId: chat, MessageId: id, Text: text, Entities: verbatim(text), LinkPreviewOptions: noPreview,
-			ReplyMarkup: gotgbot.InlineKeyboardMarkup{InlineKeyboard: [][]button{}},
 		})
 		return err
 	})
