@@ -21,9 +21,12 @@ type Provider struct {
 // Credential gives the header that proves who is asking. Its error is a *Failure.
 type Credential func(context.Context) (header string, value settings.Secret, err error)
 
+// TessieHost is the host of Tessie's API.
+const TessieHost = "api.tessie.com"
+
 // Tessie is Tessie's API, with the token in secrets.
 func Tessie(secrets secret.Store) Provider {
-	return Provider{Host: "api.tessie.com", Credential: Bearer(secrets, secret.Tessie)}
+	return Provider{Host: TessieHost, Credential: Bearer(secrets, secret.Tessie)}
 }
 
 // Bearer sends a stored secret as a bearer token.

@@ -11,3 +11,6 @@ import (
 func ProxyFor(host string, config settings.Direct) (*url.URL, error) {
 	return direct{host: host, config: config}.proxy()
 }
+
+// ProxyHost is exported for the same reason.
+var ProxyHost = proxyHost

@@ -85,7 +85,7 @@ func (o oneCLI) findRoute(ctx context.Context) (*route, error) {
 func checkSettings(config settings.OneCLI) (*url.URL, error) {
 	api, err := url.Parse(config.URL)
 	isHTTP := err == nil && (api.Scheme == "http" || api.Scheme == "https") && api.Hostname() != ""
-	proxyHost, proxyPort, _ := net.SplitHostPort(config.ProxyAddr)
+	host, proxyPort, _ := net.SplitHostPort(config.ProxyAddr)
 	port, portErr := strconv.ParseUint(proxyPort, 10, 16)
 	switch {
 	case config.URL == "":
@@ -96,7 +96,7 @@ func checkSettings(config settings.OneCLI) (*url.URL, error) {
 	case config.Agent == "": // a lookup that names no agent can make OneCLI create one
 		const fix = "Set ONECLI_AGENT to the identifier of the OneCLI agent that holds the Tessie secret."
 		return nil, fail(HopSettings, fix, "ONECLI_AGENT is not set")
-	case config.ProxyAddr != "" && (proxyHost == "" || portErr != nil || port == 0):
+	case config.ProxyAddr != "" && (host == "" || portErr != nil || port == 0):
 		const fix = "Set ONECLI_PROXY_ADDR to an address such as 127.0.0.1:10255, or unset it."
 		return nil, fail(HopSettings, fix, "ONECLI_PROXY_ADDR is not host:port")
 	}
@@ -129,20 +129,29 @@ func readKey(config settings.OneCLI) (settings.Secret, error) {
 	return settings.Secret(key), nil
 }
 
-// lookUp asks OneCLI's API for our agent's route. The key goes there and nowhere else.
-func (o oneCLI) lookUp(ctx context.Context, api *url.URL, key settings.Secret) (*route, error) {
+// askAPI reads a resource of OneCLI's API. The key goes there and nowhere else.
+func askAPI(ctx context.Context, api *url.URL, key settings.Secret, resource string, query url.Values) (Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	// Every version serves /api; only later ones serve /v1 too.
-	target := &url.URL{Scheme: api.Scheme, Host: api.Host, Path: path.Join("/", api.Path, "api/container-config")}
-	target.RawQuery = url.Values{"agent": {o.config.Agent}}.Encode()
+	target := &url.URL{Scheme: api.Scheme, Host: api.Host, Path: path.Join("/", api.Path, "api", resource)}
+	target.RawQuery = query.Encode()
 	request := &http.Request{Method: http.MethodGet, URL: target, Header: http.Header{}, Close: true}
 	if key != "" {
 		request.Header.Set("Authorization", "Bearer "+string(key))
 	}
 	response, _, err := roundTrip(newTransport(), request.WithContext(ctx), maxLookupBytes)
 	if err != nil {
-		return nil, fail(HopAPI, fixURL, "no answer from OneCLI's API at %s", api.Host).because(ctx, err)
+		return Response{}, fail(HopAPI, fixURL, "no answer from OneCLI's API at %s", api.Host).because(ctx, err)
+	}
+	return response, nil
+}
+
+// lookUp asks for our agent's route.
+func (o oneCLI) lookUp(ctx context.Context, api *url.URL, key settings.Secret) (*route, error) {
+	response, err := askAPI(ctx, api, key, "container-config", url.Values{"agent": {o.config.Agent}})
+	if err != nil {
+		return nil, err
 	}
 	var config struct {
 		Env struct {
@@ -172,8 +181,19 @@ func (o oneCLI) lookUp(ctx context.Context, api *url.URL, key settings.Secret) (
 	return nil, fail(HopAPI, fixURL, "%s does not answer as OneCLI's API does (status %d)", api.Host, status)
 }
 
-// parseRoute keeps the advertised port and drops the advertised host, which is
-// a name that only containers can resolve, such as host.docker.internal.
+// proxyHost is the host that the route names, as OneCLI Cloud needs. A gateway on
+// this machine names one for its containers instead, such as host.docker.internal
+// or gateway, and then the proxy is on the API's host.
+func proxyHost(api, named string) string {
+	ip := net.ParseIP(named)
+	forContainers := !strings.Contains(named, ".") || strings.HasSuffix(strings.ToLower(named), ".internal")
+	apiIsLocal := strings.EqualFold(api, "localhost") || net.ParseIP(api).IsLoopback()
+	if ip == nil && forContainers || ip.IsUnspecified() || ip.IsLoopback() && !apiIsLocal {
+		return api
+	}
+	return named
+}
+
 func (o oneCLI) parseRoute(api *url.URL, proxyURL, caPEM string) (*route, error) {
 	proxy, err := url.Parse(proxyURL)
 	if err != nil || proxy.Scheme != "http" || proxy.User.String() == "" {
@@ -183,11 +203,8 @@ func (o oneCLI) parseRoute(api *url.URL, proxyURL, caPEM string) (*route, error)
 	if !ca.AppendCertsFromPEM([]byte(caPEM)) {
 		return nil, fail(HopRoute, fixRoute, "the route has no CA certificate")
 	}
-	port := proxy.Port()
-	proxy.Host = o.config.ProxyAddr
-	if proxy.Host == "" {
-		proxy.Host = net.JoinHostPort(api.Hostname(), cmp.Or(port, "80"))
-	}
+	named := net.JoinHostPort(proxyHost(api.Hostname(), proxy.Hostname()), cmp.Or(proxy.Port(), "80"))
+	proxy.Host = cmp.Or(o.config.ProxyAddr, named)
 	// Only the gateway's CA is trusted, so a tunnel that it does not inspect is never used.
 	return newRoute(o.host, proxy, ca, fixes{reach: fixProxy, connect: fixToken, tls: fixTLS}), nil
 }

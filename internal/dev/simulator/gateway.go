@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 )
 
 func (s *Simulator) token() string {
@@ -29,12 +30,16 @@ func apiError(message, kind string) string {
 	return fmt.Sprintf(`{"error":{"message":%q,"type":%q}}`, message, kind)
 }
 
+var unknownURL = text(http.StatusNotFound, apiError("Unrecognized request URL.", "invalid_request_error"))
+
 func (s *Simulator) lookUp(request Request) reply {
 	switch {
-	case request.Path != "/v1/container-config" && request.Path != "/api/container-config":
-		return text(http.StatusNotFound, apiError("Unrecognized request URL.", "invalid_request_error"))
+	case !strings.HasPrefix(request.Path, "/api/") && request.Path != "/v1/container-config":
+		return unknownURL
 	case request.Header.Get("Authorization") != "Bearer "+s.apiKey && !read(s, &s.keyless):
 		return text(http.StatusUnauthorized, apiError("Invalid API key or token.", "authentication_error"))
+	case request.Path != "/v1/container-config" && request.Path != "/api/container-config":
+		return s.serveAdmin(request.Path)
 	case !request.Query.Has("agent"):
 		return text(http.StatusNotFound, `{"error":"No agent specified.","code":"AGENT_REQUIRED"}`)
 	case request.Query.Get("agent") != Agent:

@@ -55,6 +55,8 @@ type Simulator struct {
 	tokens           []string // the last is current
 	gatewayCA        *issuer
 	keyless, noGrant bool
+	before143        bool
+	otherAgents      []OtherAgent
 	providers        map[string]*Provider  // by host:port
 	open             map[net.Conn]struct{} // nil once closed
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/secret"
@@ -27,6 +28,9 @@ func (b *Broker) Probe(ctx context.Context) (found gate.Findings) {
 	} else {
 		b.judgeGateway(&found, proxy, err)
 		b.checkKeyless(ctx, &found, err == nil)
+		if err == nil {
+			b.checkOtherAgents(ctx, &found)
+		}
 	}
 	if current, policyErr := b.policies.Current(); policyErr == nil && err == nil {
 		checkFleet(&found, current.Vehicles, inventory.Admit(current).Vehicles)
@@ -75,5 +79,20 @@ func (b *Broker) checkKeyless(ctx context.Context, found *gate.Findings, gateway
 	case gatewayWorks:
 		found.Add("gateway bypass", gate.Warn,
 			fmt.Sprintf("could not tell whether a route needs a key: %v", err), "Run authority doctor again.")
+	}
+}
+
+func (b *Broker) checkOtherAgents(ctx context.Context, found *gate.Findings) {
+	switch holders, err := upstream.OtherHolders(ctx, b.core.Settings.OneCLI, upstream.TessieHost); {
+	case len(holders) > 0:
+		found.Add("gateway agents", gate.Fail,
+			"these OneCLI agents can get the Tessie secret too, and so go round the authority: "+strings.Join(holders, ", "),
+			"In OneCLI, take the secret from each. Before version 1.44 every new agent gets all secrets, "+
+				"so set each to selective mode, and upgrade OneCLI or choose the direct route.")
+	case err != nil:
+		found.Add("gateway agents", gate.Warn, fmt.Sprintf("could not tell who else can get the Tessie secret: %v", err),
+			"Check in OneCLI that no other agent has it.")
+	default:
+		found.Add("gateway agents", gate.OK, "no other agent of the workspace can get the Tessie secret", "")
 	}
 }
