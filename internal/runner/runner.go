@@ -58,7 +58,7 @@ func stayConnected(ctx context.Context, logger *slog.Logger, receive func() erro
 	for logged := ""; ; time.Sleep(retryInterval) {
 		err := receive()
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // it was told to stop
 		}
 		if rpc.RefusalCode(err) != "" {
 			return err

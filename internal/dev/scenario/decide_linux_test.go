@@ -120,7 +120,7 @@ func TestTheDialogAndWatchOutlastARestart(t *testing.T) {
 	expect.Says(t, dialog.await("Always lets"), "\a", "unlock")
 	awaitWatch("Always lets", 1)
 	service.Kill()
-	<-done
+	expect.Equal(t, <-done != nil, true)
 	dialog.await("because the authority stopped")
 	dialog.await("Press Enter")
 	dialog.press("\r")

@@ -135,7 +135,7 @@ func TestOnlyThePairedUserOnTheVeryCardCounts(t *testing.T) {
 	h := newPhoneHost(t)
 	earlier, done := h.ask()
 	h.bot.Press(phoneUser, earlier, "Deny")
-	<-done
+	h.expectRefused(<-done, refusal.ApprovalDenied)
 	card, done := h.ask()
 	elsewhere, inGroup, inStrangersChat := card, card, card
 	elsewhere.ID, inGroup.Chat, inStrangersChat.Chat = earlier.ID, -phoneUser, stranger
@@ -221,7 +221,7 @@ func TestACardShowsItsEndingAfterARestart(t *testing.T) {
 	open, done := h.ask()
 	testbed.Eventually(t, "the card is submitted", func() bool { return h.notices()[1].State == "submitted" })
 	h.service.Kill()
-	<-done
+	expect.Equal(t, <-done != nil, true)
 	h.bot.Intercept(nil)
 	h.bot.Press(phoneUser, open, "Once")
 

@@ -16,11 +16,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+// The simulated bot's id and name.
 const (
-	// BotID and BotName are the simulated bot's.
 	BotID   = 7000000001
 	BotName = "simulated_authority_bot"
+)
 
+const (
 	maxMessageUnits   = 4096
 	maxCallbackBytes  = 64
 	maxAcknowledgment = 200

@@ -98,7 +98,7 @@ func (f *failure) Error() string { return f.problem }
 
 const (
 	fixNetwork  = "Check this host's network, HTTPS_PROXY and SSL_CERT_FILE. The authority reconnects by itself."
-	fixToken    = "Get the bot's token from @BotFather, and run authority secret set telegram."
+	fixRejected = "Get the bot's token from @BotFather, and run authority secret set telegram."
 	fixConflict = "Give the authority a bot of its own, which no other program uses and which has no webhook."
 	fixChat     = "Open the bot's chat in Telegram, and press Start or unblock it."
 )
@@ -128,7 +128,7 @@ func refusalOf(refused *gotgbot.TelegramError) *failure {
 	f := &failure{code: refused.Code, problem: fmt.Sprint("Telegram gave error ", refused.Code), fix: fixNetwork}
 	switch {
 	case f.code == http.StatusUnauthorized, f.code == http.StatusNotFound:
-		f.problem, f.fix = "Telegram does not accept the bot's token", fixToken
+		f.problem, f.fix = "Telegram does not accept the bot's token", fixRejected
 	case f.code == http.StatusConflict:
 		f.problem, f.fix = "another program or a webhook takes this bot's updates", fixConflict
 	case f.code == http.StatusForbidden, strings.Contains(refused.Description, "chat not found"):

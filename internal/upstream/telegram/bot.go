@@ -142,7 +142,7 @@ func (b *Bot) Health() gate.Health {
 	case isSetting:
 		fail(errors.New(setting.Detail()), setting.Fix)
 	case b.tokenErr != nil:
-		fail(b.tokenErr, fixToken)
+		fail(b.tokenErr, fixRejected)
 	case b.pairingErr != nil:
 		fail(b.pairingErr, gate.StoresFix)
 	case b.pairedUser() == 0:

@@ -133,7 +133,7 @@ func (s *session) poll(ctx context.Context, wait time.Duration) *failure {
 		}
 		s.offset = u.ID + 1
 	}
-	return nil
+	return nil //nolint:nilerr // the next poll reports that ctx has ended
 }
 
 // inBackground makes a call that nothing depends on, so that it delays no later
