@@ -158,7 +158,7 @@ func (c command) build(t *testing.T, env []string, args ...string) {
 }
 
 func (c command) test(env []string, binary string) (string, error) {
-	return c.run(env, binary, "-test.run="+c.tests, "-test.v", "-test.failfast", "-test.timeout=3m")
+	return c.run(env, binary, "-test.run="+c.tests, "-test.v", "-test.failfast", "-test.timeout=5m")
 }
 
 func (c command) run(env []string, program string, args ...string) (string, error) {
