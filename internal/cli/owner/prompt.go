@@ -21,6 +21,8 @@ type prompter struct {
 	err         error
 }
 
+var errInterrupted = errors.New("interrupted")
+
 var errStopped = errors.New("stopped; what was done so far stands, and authority setup can be run again")
 
 func (p *prompter) say(format string, args ...any) { command.Printf(p.cmd, format+"\n", args...) }
@@ -79,7 +81,7 @@ func readUntilInterrupted(cmd *cobra.Command, read func() ([]byte, error)) ([]by
 	}()
 	select {
 	case <-cmd.Context().Done():
-		return nil, errors.New("interrupted")
+		return nil, errInterrupted
 	case err := <-done:
 		return given, err
 	}

@@ -76,11 +76,22 @@ func (a *app) openStores() (*state.Stores, error) {
 func readSecret(cmd *cobra.Command, name secret.Name) (settings.Secret, error) {
 	keyboard := int(os.Stdin.Fd())
 	read := func() ([]byte, error) { return io.ReadAll(io.LimitReader(os.Stdin, secret.MaxBytes+1)) }
-	if before, err := term.GetState(keyboard); err == nil {
+	// The echo is off before the prompt shows, so not even a quick paste is echoed.
+	if before, err := term.MakeRaw(keyboard); err == nil {
 		defer term.Restore(keyboard, before) //nolint:errcheck // an interrupt must not leave the echo off
-		cmd.PrintErrf("Paste the %s token, which will not be shown, and press Enter: ", name)
-		defer cmd.PrintErrln()
-		read = func() ([]byte, error) { return term.ReadPassword(keyboard) }
+		terminal := term.NewTerminal(struct {
+			io.Reader
+			io.Writer
+		}{os.Stdin, cmd.ErrOrStderr()}, "")
+		prompt := fmt.Sprintf("Paste the %s token, which will not be shown, and press Enter: ", name)
+		read = func() ([]byte, error) {
+			line, err := terminal.ReadPassword(prompt)
+			if err != nil { // Ctrl-C arrives as a key
+				cmd.PrintErr("\r\n")
+				return nil, errInterrupted
+			}
+			return []byte(line), nil
+		}
 	}
 	given, err := readUntilInterrupted(cmd, read)
 	if err != nil {

@@ -10,10 +10,12 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/go-json-experiment/json"
+	"google.golang.org/grpc/status"
 
 	"github.com/host-authority/host-authority/internal/cli/install"
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
 	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/core/secret"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -95,14 +97,47 @@ func (s *setup) sayHowToStart() {
 
 func (s *setup) awaitBridge() {
 	for deadline := time.Now().Add(attachTimeout); time.Now().Before(deadline); time.Sleep(10 * pollInterval) {
-		status, err := s.admin.Status(s.cmd.Context(), &pb.StatusRequest{})
-		if err != nil || len(status.GetBridges()) > 0 {
+		response, err := s.admin.Status(s.cmd.Context(), &pb.StatusRequest{})
+		if err != nil || len(response.GetBridges()) > 0 {
 			return
 		}
 	}
 }
 
-func (s *setup) offerPhone() error { return nil }
+// offerPhone lets setup go on if pairing fails, since the rest works without a phone.
+func (s *setup) offerPhone() error {
+	response, err := s.admin.GetTelegramPairing(s.cmd.Context(), &pb.GetTelegramPairingRequest{})
+	if err != nil || response.GetPairing().GetInForce() {
+		return err
+	}
+	s.say("\nA Telegram bot of your own can put each question on your phone, with buttons to answer it.")
+	if core.IsServing(s.DataDir) && s.confirm("Pair a phone now?", false) {
+		if err = s.pairPhone(); err == nil {
+			return nil
+		}
+		s.say("No phone was paired: %s", status.Convert(err).Message())
+	}
+	s.say("To pair one later: authority secret set telegram, then authority telegram pair")
+	return s.cmd.Context().Err()
+}
+
+func (s *setup) pairPhone() error {
+	secrets := secret.In(s.stores.Authority)
+	if secrets.SetAt(secret.Telegram).IsZero() || !s.confirm("A bot's token is stored. Keep it?", true) && s.err == nil {
+		s.say("In Telegram, send /newbot to @BotFather, which answers with a token. Let no other program use that bot.")
+		token, err := readSecret(s.cmd, secret.Telegram)
+		if err != nil {
+			return err
+		}
+		if err := secrets.Set(secret.Telegram, token); err != nil {
+			return err
+		}
+	}
+	if s.err != nil {
+		return s.err
+	}
+	return pairByCode(s.cmd, nil, s.admin)
+}
 
 // finish runs doctor and prints the MCP lines. Its error is for a check that
 // failed, other than for services that the owner has yet to start.

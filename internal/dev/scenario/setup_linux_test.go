@@ -154,7 +154,8 @@ func TestSetupAsksInATerminal(t *testing.T) {
 	}
 	_, _ = io.Copy(&screen, terminal) // a terminal ends with an error
 	expect.OK(t, cmd.Wait())
-	expect.Says(t, screen.String(), "claude mcp add")
+	expect.Says(t, screen.String(), "claude mcp add", "authority telegram pair")
+	expect.Equal(t, strings.Contains(screen.String(), o.sim.TessieToken()), false)
 	expect.Says(t, o.run(0, "policy show"), "local:me  owner", simulator.SharedVIN+"  yes     no", simulator.OwnedVIN+"  no      yes")
 }
 
