@@ -15,6 +15,7 @@ import (
 // powers is everything that an agent can ask for.
 var powers = []toolset{
 	listedIf(hasRole(operation.Read), vehiclePower),
+	listedIf(runsWorkflows, briefTool),
 	listedIf(hasHarnesses, harnessPower),
 	listedIf(hasTasks, taskPower),
 }

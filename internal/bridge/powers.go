@@ -55,6 +55,8 @@ func route(body ipc.Body) (queueKey, callFunc) {
 		return queueKey{queue: harnessLists}, single(listHarnesses)
 	case ipc.RunHarness:
 		return queueKey{queue: harnessRuns}, single(runHarness)
+	case ipc.Workflow:
+		return queueKey{queue: workflowQueues[body.Type]}, single(runWorkflow)
 	default:
 		return queueKey{queue: taskChanges}, changeTasks
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/host-authority/host-authority/internal/power/vehicle"
 	"github.com/host-authority/host-authority/internal/upstream/telegram"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
+	"github.com/host-authority/host-authority/internal/workflow"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -27,6 +28,7 @@ type Authority struct {
 	vehicles  *vehicle.Broker
 	harnesses *harness.Runner
 	tasks     *task.Scheduler
+	workflows *workflow.Host
 	telegram  *telegram.Bot
 	powers    []gate.Power
 	bridges   bridges
@@ -54,6 +56,7 @@ func Open(config *settings.Settings, purpose core.Purpose) (*Authority, error) {
 	a := &Authority{core: c, vehicles: vehicle.New(c), harnesses: harness.New(c), tasks: task.New(c)}
 	a.telegram = telegram.New(c, a.statusForPhone)
 	a.abilities = newAbilities(c)
+	a.workflows = workflow.NewHost(c, a.vehicles)
 	a.powers = []gate.Power{a.vehicles, a.harnesses, a.tasks, desk{c.Desk}, &notices{Outbox: c.Notices}, a.telegram}
 	return a, nil
 }
@@ -63,6 +66,7 @@ func (a *Authority) Close() error {
 	for _, power := range a.powers {
 		power.Close()
 	}
+	a.workflows.Close()
 	return a.core.Close()
 }
 

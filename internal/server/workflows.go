@@ -1,9 +1,37 @@
 package server
 
 import (
+	"context"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/workflow"
+	"github.com/host-authority/host-authority/internal/workflow/brief"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
+
+func (s agentService) RunWorkflow(ctx context.Context, request *pb.RunWorkflowRequest) (*pb.RunWorkflowResponse, error) {
+	data, err := s.runWorkflow(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := json.Marshal(data)
+	return &pb.RunWorkflowResponse{DataJson: string(encoded)}, err
+}
+
+// runWorkflow has a case for each operation, which returns the reply's data.
+func (s agentService) runWorkflow(ctx context.Context, message *pb.RunWorkflowRequest) (any, error) {
+	request := requestOf(message)
+	switch message.GetOperation().(type) {
+	case *pb.RunWorkflowRequest_BriefSummary:
+		return brief.Summarize(ctx, s.workflows, request)
+	default:
+		event := audit.Event{Kind: audit.KindRequest, Action: "RunWorkflow", Group: request.Folder, Request: request.ID}
+		return nil, s.core.Log.Refuse(event, refusal.InvalidRequest.Errorf("the call names no operation that this host has"))
+	}
+}
 
 // homeZone returns the home zone, after setting it if a name is given.
 func (s adminService) homeZone(name string) (*pb.TimezoneResponse, error) {

@@ -1,4 +1,3 @@
-// Package workflow holds what the workflows share.
 package workflow
 
 import (
@@ -32,4 +31,24 @@ func SetHomeZone(db *state.DB, name string) error {
 		event := audit.Event{Kind: audit.KindService, Action: homeZoneSetting, Effect: true, Subject: name, By: audit.ByOwner}
 		return []audit.Event{event}, tx.SetSetting(homeZoneSetting, name)
 	})
+}
+
+// HourOf is the instant at which the clock in t's zone first shows hour, on the
+// day that is days after t's. If the clock skips that hour, it is the instant of the skip.
+func HourOf(t time.Time, days, hour int) time.Time {
+	year, month, day := t.Date()
+	at := time.Date(year, month, day+days, hour, 0, 0, 0, t.Location())
+	wanted := time.Date(year, month, day+days, hour, 0, 0, 0, time.UTC)
+	start, end := at.ZoneBounds()
+	_, offset := at.Zone()
+	_, earlierOffset := start.Add(-time.Second).Zone()
+	switch earlier := wanted.Add(-time.Duration(earlierOffset) * time.Second).In(t.Location()); {
+	case at.Unix()+int64(offset) < wanted.Unix():
+		return end
+	case at.Unix()+int64(offset) > wanted.Unix():
+		return start
+	case earlier.Before(start): // the clock was set back, and showed the hour before that too
+		return earlier
+	}
+	return at
 }

@@ -23,10 +23,12 @@ type Name string
 const (
 	Tessie   Name = "tessie"
 	Telegram Name = "telegram"
+	Maps     Name = "maps"
+	Calendar Name = "calendar"
 )
 
 // Names lists every Name.
-var Names = []Name{Tessie, Telegram}
+var Names = []Name{Tessie, Telegram, Maps, Calendar}
 
 // MaxBytes bounds a secret as it is given.
 const MaxBytes = 16 << 10
@@ -104,6 +106,8 @@ func Parse(name Name, given []byte) (settings.Secret, error) {
 		return "", fmt.Errorf("the secret %s is not text", name)
 	case token == "":
 		return "", fmt.Errorf("the secret %s is empty", name)
+	case name == Calendar:
+		return parseAuthorizedUser(name, text)
 	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' }):
 		return "", fmt.Errorf("the secret %s holds a space, a quote, a second line or a character outside ASCII; "+
 			"give the token alone", name)

@@ -47,6 +47,8 @@ type Settings struct {
 	TessieEnabled   bool
 	TasksEnabled    bool
 	HarnessRegistry string
+	// HomeAddress is where drives to ordinary events start. It must reach no log.
+	HomeAddress Secret
 
 	Route          Route
 	Direct         Direct
@@ -86,10 +88,11 @@ var variables = map[string]string{
 // flagless maps each variable that has no flag to its setting.
 func (s *Settings) flagless() map[string]*string {
 	return map[string]*string{
-		APIKeyVariable:  (*string)(&s.OneCLI.APIKey),
-		"HTTPS_PROXY":   (*string)(&s.Direct.Proxy),
-		"NO_PROXY":      &s.Direct.NoProxy,
-		"SSL_CERT_FILE": &s.Direct.CertFile,
+		APIKeyVariable:           (*string)(&s.OneCLI.APIKey),
+		"HTTPS_PROXY":            (*string)(&s.Direct.Proxy),
+		"NO_PROXY":               &s.Direct.NoProxy,
+		"AUTHORITY_HOME_ADDRESS": (*string)(&s.HomeAddress),
+		"SSL_CERT_FILE":          &s.Direct.CertFile,
 	}
 }
 

@@ -107,7 +107,7 @@ func (e *envelope) requestID(kind Type) (string, error) {
 		return "", fmt.Errorf("its request id is not 1 to %d letters, digits, _ or -", maxIDBytes)
 	case e.ID != nil && unquote(*e.ID) != id:
 		return id, errors.New("its request_id and requestId differ")
-	case kind == TypeTessie && (len(id) != 32 || strings.Trim(id, "0123456789abcdef") != ""):
+	case (kind == TypeTessie || kind.IsWorkflow()) && (len(id) != 32 || strings.Trim(id, "0123456789abcdef") != ""):
 		return id, errors.New("its request id is not 32 lowercase hex digits")
 	}
 	return id, nil

@@ -30,7 +30,8 @@ func canonical(code refusal.Code) codes.Code {
 		refusal.InvalidSchedule, refusal.InvalidTimezone:
 		return codes.InvalidArgument
 	case refusal.Disabled, refusal.Paused, refusal.Storage, refusal.Policy, refusal.PolicyVersion,
-		refusal.JournalVersion, refusal.SandboxUnavailable, refusal.HarnessFailed:
+		refusal.JournalVersion, refusal.SandboxUnavailable, refusal.HarnessFailed,
+		refusal.NotEnrolled, refusal.ChargeEnrollmentVersion, refusal.NoEvidence:
 		return codes.FailedPrecondition
 	case refusal.BindingMismatch, refusal.TaskExists:
 		return codes.AlreadyExists
@@ -42,7 +43,7 @@ func canonical(code refusal.Code) codes.Code {
 		return codes.ResourceExhausted
 	case refusal.Gateway, refusal.Provider:
 		return codes.Unavailable
-	case refusal.HarnessChanged, refusal.Withdrawn:
+	case refusal.HarnessChanged, refusal.Withdrawn, refusal.SourceChanged:
 		return codes.Aborted
 	case refusal.Uncertain:
 		// Not Aborted or Unavailable, which invite a client to try again.

@@ -24,10 +24,11 @@ var File_authority_v1_authority_proto protoreflect.FileDescriptor
 
 const file_authority_v1_authority_proto_rawDesc = "" +
 	"\n" +
-	"\x1cauthority/v1/authority.proto\x12\fauthority.v1\x1a\x19authority/v1/bridge.proto\x1a\x1aauthority/v1/harness.proto\x1a\x17authority/v1/task.proto\x1a\x19authority/v1/tessie.proto2\xdc\a\n" +
+	"\x1cauthority/v1/authority.proto\x12\fauthority.v1\x1a\x19authority/v1/bridge.proto\x1a\x1aauthority/v1/harness.proto\x1a\x17authority/v1/task.proto\x1a\x19authority/v1/tessie.proto\x1a\x1bauthority/v1/workflow.proto2\xb0\b\n" +
 	"\x10AuthorityService\x12C\n" +
 	"\x06Policy\x12\x1b.authority.v1.PolicyRequest\x1a\x1c.authority.v1.PolicyResponse\x12F\n" +
-	"\aRequest\x12\x1c.authority.v1.RequestRequest\x1a\x1d.authority.v1.RequestResponse\x12X\n" +
+	"\aRequest\x12\x1c.authority.v1.RequestRequest\x1a\x1d.authority.v1.RequestResponse\x12R\n" +
+	"\vRunWorkflow\x12 .authority.v1.RunWorkflowRequest\x1a!.authority.v1.RunWorkflowResponse\x12X\n" +
 	"\rListHarnesses\x12\".authority.v1.ListHarnessesRequest\x1a#.authority.v1.ListHarnessesResponse\x12O\n" +
 	"\n" +
 	"RunHarness\x12\x1f.authority.v1.RunHarnessRequest\x1a .authority.v1.RunHarnessResponse\x12I\n" +
@@ -46,56 +47,60 @@ const file_authority_v1_authority_proto_rawDesc = "" +
 var file_authority_v1_authority_proto_goTypes = []any{
 	(*PolicyRequest)(nil),         // 0: authority.v1.PolicyRequest
 	(*RequestRequest)(nil),        // 1: authority.v1.RequestRequest
-	(*ListHarnessesRequest)(nil),  // 2: authority.v1.ListHarnessesRequest
-	(*RunHarnessRequest)(nil),     // 3: authority.v1.RunHarnessRequest
-	(*SnapshotRequest)(nil),       // 4: authority.v1.SnapshotRequest
-	(*ScheduleTaskRequest)(nil),   // 5: authority.v1.ScheduleTaskRequest
-	(*UpdateTaskRequest)(nil),     // 6: authority.v1.UpdateTaskRequest
-	(*PauseTaskRequest)(nil),      // 7: authority.v1.PauseTaskRequest
-	(*ResumeTaskRequest)(nil),     // 8: authority.v1.ResumeTaskRequest
-	(*CancelTaskRequest)(nil),     // 9: authority.v1.CancelTaskRequest
-	(*ChangeTasksRequest)(nil),    // 10: authority.v1.ChangeTasksRequest
-	(*AttachBridgeRequest)(nil),   // 11: authority.v1.AttachBridgeRequest
-	(*PolicyResponse)(nil),        // 12: authority.v1.PolicyResponse
-	(*RequestResponse)(nil),       // 13: authority.v1.RequestResponse
-	(*ListHarnessesResponse)(nil), // 14: authority.v1.ListHarnessesResponse
-	(*RunHarnessResponse)(nil),    // 15: authority.v1.RunHarnessResponse
-	(*SnapshotResponse)(nil),      // 16: authority.v1.SnapshotResponse
-	(*ScheduleTaskResponse)(nil),  // 17: authority.v1.ScheduleTaskResponse
-	(*UpdateTaskResponse)(nil),    // 18: authority.v1.UpdateTaskResponse
-	(*PauseTaskResponse)(nil),     // 19: authority.v1.PauseTaskResponse
-	(*ResumeTaskResponse)(nil),    // 20: authority.v1.ResumeTaskResponse
-	(*CancelTaskResponse)(nil),    // 21: authority.v1.CancelTaskResponse
-	(*ChangeTasksResponse)(nil),   // 22: authority.v1.ChangeTasksResponse
-	(*AttachBridgeResponse)(nil),  // 23: authority.v1.AttachBridgeResponse
+	(*RunWorkflowRequest)(nil),    // 2: authority.v1.RunWorkflowRequest
+	(*ListHarnessesRequest)(nil),  // 3: authority.v1.ListHarnessesRequest
+	(*RunHarnessRequest)(nil),     // 4: authority.v1.RunHarnessRequest
+	(*SnapshotRequest)(nil),       // 5: authority.v1.SnapshotRequest
+	(*ScheduleTaskRequest)(nil),   // 6: authority.v1.ScheduleTaskRequest
+	(*UpdateTaskRequest)(nil),     // 7: authority.v1.UpdateTaskRequest
+	(*PauseTaskRequest)(nil),      // 8: authority.v1.PauseTaskRequest
+	(*ResumeTaskRequest)(nil),     // 9: authority.v1.ResumeTaskRequest
+	(*CancelTaskRequest)(nil),     // 10: authority.v1.CancelTaskRequest
+	(*ChangeTasksRequest)(nil),    // 11: authority.v1.ChangeTasksRequest
+	(*AttachBridgeRequest)(nil),   // 12: authority.v1.AttachBridgeRequest
+	(*PolicyResponse)(nil),        // 13: authority.v1.PolicyResponse
+	(*RequestResponse)(nil),       // 14: authority.v1.RequestResponse
+	(*RunWorkflowResponse)(nil),   // 15: authority.v1.RunWorkflowResponse
+	(*ListHarnessesResponse)(nil), // 16: authority.v1.ListHarnessesResponse
+	(*RunHarnessResponse)(nil),    // 17: authority.v1.RunHarnessResponse
+	(*SnapshotResponse)(nil),      // 18: authority.v1.SnapshotResponse
+	(*ScheduleTaskResponse)(nil),  // 19: authority.v1.ScheduleTaskResponse
+	(*UpdateTaskResponse)(nil),    // 20: authority.v1.UpdateTaskResponse
+	(*PauseTaskResponse)(nil),     // 21: authority.v1.PauseTaskResponse
+	(*ResumeTaskResponse)(nil),    // 22: authority.v1.ResumeTaskResponse
+	(*CancelTaskResponse)(nil),    // 23: authority.v1.CancelTaskResponse
+	(*ChangeTasksResponse)(nil),   // 24: authority.v1.ChangeTasksResponse
+	(*AttachBridgeResponse)(nil),  // 25: authority.v1.AttachBridgeResponse
 }
 var file_authority_v1_authority_proto_depIdxs = []int32{
 	0,  // 0: authority.v1.AuthorityService.Policy:input_type -> authority.v1.PolicyRequest
 	1,  // 1: authority.v1.AuthorityService.Request:input_type -> authority.v1.RequestRequest
-	2,  // 2: authority.v1.AuthorityService.ListHarnesses:input_type -> authority.v1.ListHarnessesRequest
-	3,  // 3: authority.v1.AuthorityService.RunHarness:input_type -> authority.v1.RunHarnessRequest
-	4,  // 4: authority.v1.AuthorityService.Snapshot:input_type -> authority.v1.SnapshotRequest
-	5,  // 5: authority.v1.AuthorityService.ScheduleTask:input_type -> authority.v1.ScheduleTaskRequest
-	6,  // 6: authority.v1.AuthorityService.UpdateTask:input_type -> authority.v1.UpdateTaskRequest
-	7,  // 7: authority.v1.AuthorityService.PauseTask:input_type -> authority.v1.PauseTaskRequest
-	8,  // 8: authority.v1.AuthorityService.ResumeTask:input_type -> authority.v1.ResumeTaskRequest
-	9,  // 9: authority.v1.AuthorityService.CancelTask:input_type -> authority.v1.CancelTaskRequest
-	10, // 10: authority.v1.AuthorityService.ChangeTasks:input_type -> authority.v1.ChangeTasksRequest
-	11, // 11: authority.v1.AuthorityService.AttachBridge:input_type -> authority.v1.AttachBridgeRequest
-	12, // 12: authority.v1.AuthorityService.Policy:output_type -> authority.v1.PolicyResponse
-	13, // 13: authority.v1.AuthorityService.Request:output_type -> authority.v1.RequestResponse
-	14, // 14: authority.v1.AuthorityService.ListHarnesses:output_type -> authority.v1.ListHarnessesResponse
-	15, // 15: authority.v1.AuthorityService.RunHarness:output_type -> authority.v1.RunHarnessResponse
-	16, // 16: authority.v1.AuthorityService.Snapshot:output_type -> authority.v1.SnapshotResponse
-	17, // 17: authority.v1.AuthorityService.ScheduleTask:output_type -> authority.v1.ScheduleTaskResponse
-	18, // 18: authority.v1.AuthorityService.UpdateTask:output_type -> authority.v1.UpdateTaskResponse
-	19, // 19: authority.v1.AuthorityService.PauseTask:output_type -> authority.v1.PauseTaskResponse
-	20, // 20: authority.v1.AuthorityService.ResumeTask:output_type -> authority.v1.ResumeTaskResponse
-	21, // 21: authority.v1.AuthorityService.CancelTask:output_type -> authority.v1.CancelTaskResponse
-	22, // 22: authority.v1.AuthorityService.ChangeTasks:output_type -> authority.v1.ChangeTasksResponse
-	23, // 23: authority.v1.AuthorityService.AttachBridge:output_type -> authority.v1.AttachBridgeResponse
-	12, // [12:24] is the sub-list for method output_type
-	0,  // [0:12] is the sub-list for method input_type
+	2,  // 2: authority.v1.AuthorityService.RunWorkflow:input_type -> authority.v1.RunWorkflowRequest
+	3,  // 3: authority.v1.AuthorityService.ListHarnesses:input_type -> authority.v1.ListHarnessesRequest
+	4,  // 4: authority.v1.AuthorityService.RunHarness:input_type -> authority.v1.RunHarnessRequest
+	5,  // 5: authority.v1.AuthorityService.Snapshot:input_type -> authority.v1.SnapshotRequest
+	6,  // 6: authority.v1.AuthorityService.ScheduleTask:input_type -> authority.v1.ScheduleTaskRequest
+	7,  // 7: authority.v1.AuthorityService.UpdateTask:input_type -> authority.v1.UpdateTaskRequest
+	8,  // 8: authority.v1.AuthorityService.PauseTask:input_type -> authority.v1.PauseTaskRequest
+	9,  // 9: authority.v1.AuthorityService.ResumeTask:input_type -> authority.v1.ResumeTaskRequest
+	10, // 10: authority.v1.AuthorityService.CancelTask:input_type -> authority.v1.CancelTaskRequest
+	11, // 11: authority.v1.AuthorityService.ChangeTasks:input_type -> authority.v1.ChangeTasksRequest
+	12, // 12: authority.v1.AuthorityService.AttachBridge:input_type -> authority.v1.AttachBridgeRequest
+	13, // 13: authority.v1.AuthorityService.Policy:output_type -> authority.v1.PolicyResponse
+	14, // 14: authority.v1.AuthorityService.Request:output_type -> authority.v1.RequestResponse
+	15, // 15: authority.v1.AuthorityService.RunWorkflow:output_type -> authority.v1.RunWorkflowResponse
+	16, // 16: authority.v1.AuthorityService.ListHarnesses:output_type -> authority.v1.ListHarnessesResponse
+	17, // 17: authority.v1.AuthorityService.RunHarness:output_type -> authority.v1.RunHarnessResponse
+	18, // 18: authority.v1.AuthorityService.Snapshot:output_type -> authority.v1.SnapshotResponse
+	19, // 19: authority.v1.AuthorityService.ScheduleTask:output_type -> authority.v1.ScheduleTaskResponse
+	20, // 20: authority.v1.AuthorityService.UpdateTask:output_type -> authority.v1.UpdateTaskResponse
+	21, // 21: authority.v1.AuthorityService.PauseTask:output_type -> authority.v1.PauseTaskResponse
+	22, // 22: authority.v1.AuthorityService.ResumeTask:output_type -> authority.v1.ResumeTaskResponse
+	23, // 23: authority.v1.AuthorityService.CancelTask:output_type -> authority.v1.CancelTaskResponse
+	24, // 24: authority.v1.AuthorityService.ChangeTasks:output_type -> authority.v1.ChangeTasksResponse
+	25, // 25: authority.v1.AuthorityService.AttachBridge:output_type -> authority.v1.AttachBridgeResponse
+	13, // [13:26] is the sub-list for method output_type
+	0,  // [0:13] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -110,6 +115,7 @@ func file_authority_v1_authority_proto_init() {
 	file_authority_v1_harness_proto_init()
 	file_authority_v1_task_proto_init()
 	file_authority_v1_tessie_proto_init()
+	file_authority_v1_workflow_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	AuthorityService_Policy_FullMethodName        = "/authority.v1.AuthorityService/Policy"
 	AuthorityService_Request_FullMethodName       = "/authority.v1.AuthorityService/Request"
+	AuthorityService_RunWorkflow_FullMethodName   = "/authority.v1.AuthorityService/RunWorkflow"
 	AuthorityService_ListHarnesses_FullMethodName = "/authority.v1.AuthorityService/ListHarnesses"
 	AuthorityService_RunHarness_FullMethodName    = "/authority.v1.AuthorityService/RunHarness"
 	AuthorityService_Snapshot_FullMethodName      = "/authority.v1.AuthorityService/Snapshot"
@@ -65,6 +66,8 @@ type AuthorityServiceClient interface {
 	// Request reads from or controls a vehicle. One vehicle's controls take turns,
 	// and the response's headers are sent once a control has its place among them.
 	Request(ctx context.Context, in *RequestRequest, opts ...grpc.CallOption) (*RequestResponse, error)
+	// RunWorkflow answers one operation of the morning summary, calendar charging or running late.
+	RunWorkflow(ctx context.Context, in *RunWorkflowRequest, opts ...grpc.CallOption) (*RunWorkflowResponse, error)
 	// ListHarnesses returns the harnesses that the caller may ask to run.
 	ListHarnesses(ctx context.Context, in *ListHarnessesRequest, opts ...grpc.CallOption) (*ListHarnessesResponse, error)
 	// RunHarness runs a harness in the sandbox once the owner has approved it.
@@ -112,6 +115,16 @@ func (c *authorityServiceClient) Request(ctx context.Context, in *RequestRequest
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RequestResponse)
 	err := c.cc.Invoke(ctx, AuthorityService_Request_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *authorityServiceClient) RunWorkflow(ctx context.Context, in *RunWorkflowRequest, opts ...grpc.CallOption) (*RunWorkflowResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RunWorkflowResponse)
+	err := c.cc.Invoke(ctx, AuthorityService_RunWorkflow_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -253,6 +266,8 @@ type AuthorityServiceServer interface {
 	// Request reads from or controls a vehicle. One vehicle's controls take turns,
 	// and the response's headers are sent once a control has its place among them.
 	Request(context.Context, *RequestRequest) (*RequestResponse, error)
+	// RunWorkflow answers one operation of the morning summary, calendar charging or running late.
+	RunWorkflow(context.Context, *RunWorkflowRequest) (*RunWorkflowResponse, error)
 	// ListHarnesses returns the harnesses that the caller may ask to run.
 	ListHarnesses(context.Context, *ListHarnessesRequest) (*ListHarnessesResponse, error)
 	// RunHarness runs a harness in the sandbox once the owner has approved it.
@@ -291,6 +306,9 @@ func (UnimplementedAuthorityServiceServer) Policy(context.Context, *PolicyReques
 }
 func (UnimplementedAuthorityServiceServer) Request(context.Context, *RequestRequest) (*RequestResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Request not implemented")
+}
+func (UnimplementedAuthorityServiceServer) RunWorkflow(context.Context, *RunWorkflowRequest) (*RunWorkflowResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RunWorkflow not implemented")
 }
 func (UnimplementedAuthorityServiceServer) ListHarnesses(context.Context, *ListHarnessesRequest) (*ListHarnessesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListHarnesses not implemented")
@@ -375,6 +393,24 @@ func _AuthorityService_Request_Handler(srv interface{}, ctx context.Context, dec
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AuthorityServiceServer).Request(ctx, req.(*RequestRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AuthorityService_RunWorkflow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RunWorkflowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuthorityServiceServer).RunWorkflow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuthorityService_RunWorkflow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuthorityServiceServer).RunWorkflow(ctx, req.(*RunWorkflowRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -562,6 +598,10 @@ var AuthorityService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Request",
 			Handler:    _AuthorityService_Request_Handler,
+		},
+		{
+			MethodName: "RunWorkflow",
+			Handler:    _AuthorityService_RunWorkflow_Handler,
 		},
 		{
 			MethodName: "ListHarnesses",
