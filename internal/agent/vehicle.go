@@ -1,16 +1,15 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/cli/command"
@@ -24,9 +23,6 @@ const (
 	// controlTimeout adds up the longest that the host may take: to claim the request, to keep
 	// a lock waiting behind an earlier control, to fetch the vehicle list, and to POST.
 	controlTimeout = claimTimeout + (130+35+120)*time.Second
-
-	aliasHelp = "the vehicle's alias; with no alias or VIN, the default vehicle is used"
-	vinHelp   = "the vehicle's VIN; a read that has only this, or a control that has both, needs no lookup"
 )
 
 var vehiclePower = heading{members: []toolset{
@@ -38,6 +34,7 @@ var vehiclePower = heading{members: []toolset{
 	},
 	heading{"read", "Read from a vehicle, without waking it", operationTools(false, Client.read, printRead)},
 	heading{"control", "Control a vehicle, once", operationTools(true, Client.control, printControl)},
+	listedIf(hasRole(operation.Control), sharedControlTool),
 }}
 
 type vehicle struct {
@@ -54,6 +51,10 @@ type fleet struct {
 }
 
 func (c Client) listVehicles(ctx context.Context, _ struct{}) (*fleet, error) {
+	names := ipc.Vehicle{
+		Method: operation.Vehicles.Method, Path: operation.Vehicles.Route,
+		Query: map[string]string{operation.NamesOnly.Name: operation.NamesOnly.Value},
+	}
 	// The host lists the caller's own chat under its role, and no other chat.
 	policy, err := askFor[struct {
 		Owners      []string  `json:"owner_chats"`
@@ -61,7 +62,7 @@ func (c Client) listVehicles(ctx context.Context, _ struct{}) (*fleet, error) {
 		Readers     []string  `json:"read_chats"`
 		Vehicles    []vehicle `json:"vehicles"`
 		Default     string    `json:"default_vehicle"`
-	}](ctx, c, request{body: ipc.Policy{}, timeout: hostTimeout, waitingFor: "the list of vehicles"})
+	}](ctx, c, request{body: names, timeout: readTimeout, waitingFor: "the list of vehicles"})
 	if err != nil {
 		return nil, err
 	}
@@ -102,10 +103,14 @@ type operationArgs struct {
 	Params map[string]*paramValue `json:",embed"`
 }
 
-// paramValue is a parameter as the file protocol carries it, where a number is a string too.
+// paramValue is a parameter as the file protocol carries it, where every value is a string.
 type paramValue string
 
 func (v *paramValue) UnmarshalJSON(data []byte) error {
+	if text := string(data); text == "true" || text == "false" {
+		*v = paramValue(text)
+		return nil
+	}
 	number, err := strconv.ParseFloat(string(data), 64)
 	if err != nil {
 		return json.Unmarshal(data, (*string)(v))
@@ -114,108 +119,11 @@ func (v *paramValue) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// operationTools has a tool for each control, or each read, in the table of Tessie operations.
-func operationTools[Out any](
-	controls bool,
-	call func(Client, context.Context, *operation.Operation, operationArgs) (*Out, error),
-	printOut func(*cobra.Command, *Out) error,
-) (tools []toolset) {
-	verb, effect := "read", readOnly
-	if controls {
-		verb, effect = "control", destructive
-	}
-	for _, op := range operation.All {
-		if op.IsControl() != controls {
-			continue
-		}
-		tools = append(tools, tool[operationArgs, Out]{
-			name: verb + "_" + op.Name, effect: effect, openWorld: true, description: describe(op),
-			use: op.Name, short: op.Help, long: describe(op), example: verb + " " + op.Name, print: printOut,
-			inputSchema: func() *jsonschema.Schema { return operationSchema(op) },
-			bind:        func(cmd *cobra.Command, in *operationArgs) { bindOperation(cmd, op, in) },
-			call: func(c Client, ctx context.Context, in operationArgs) (*Out, error) {
-				return call(c, ctx, op, in)
-			},
-		})
-	}
-	return tools
-}
-
-// describe says what op does, who may ask for it, and what to make of the answer.
-func describe(op *operation.Operation) string {
-	text := op.Help + ". Least role: " + op.Role.String() + ". "
-	switch {
-	case !op.IsControl():
-		return text + "Never wakes the car."
-	case op.Readback == nil:
-		return text + "Sent once. No state can show its result, so at best it is accepted, never confirmed; " +
-			"do not repeat it."
-	}
-	return text + "Sent once, and confirmed only if the car's state then shows it; do not repeat it if unconfirmed."
-}
-
-// offeredParams are those that a caller can choose.
-func offeredParams(op *operation.Operation) []operation.Param {
-	return slices.DeleteFunc(slices.Clone(op.Params), func(p operation.Param) bool { return p.Kind == operation.Fixed })
-}
-
-func operationSchema(op *operation.Operation) *jsonschema.Schema {
-	schema := schemaFor[struct{}]()
-	schema.Properties = map[string]*jsonschema.Schema{}
-	if op.NeedsVehicle() {
-		schema.Properties["alias"] = &jsonschema.Schema{Type: "string", Description: aliasHelp}
-		schema.Properties["vin"] = &jsonschema.Schema{Type: "string", Description: vinHelp}
-	}
-	for _, p := range offeredParams(op) {
-		property := &jsonschema.Schema{Type: "number", Minimum: &p.Min, Maximum: &p.Max}
-		switch p.Kind {
-		case operation.Integer:
-			property.Type = "integer"
-		case operation.Text:
-			property = &jsonschema.Schema{Type: "string", MinLength: new(int(p.Min)), MaxLength: new(int(p.Max))}
-		}
-		property.Description = p.Help
-		if p.Pattern != nil {
-			property.Pattern = p.Pattern.String()
-		}
-		schema.Properties[p.Name] = property
-		if p.Required {
-			schema.Required = append(schema.Required, p.Name)
-		}
-	}
-	return schema
-}
-
-func bindOperation(cmd *cobra.Command, op *operation.Operation, args *operationArgs) {
-	if op.NeedsVehicle() {
-		cmd.Flags().StringVar(&args.Alias, "alias", "", aliasHelp)
-		cmd.Flags().StringVar(&args.VIN, "vin", "", vinHelp)
-	}
-	args.Params = map[string]*paramValue{}
-	for _, p := range offeredParams(op) {
-		flag := strings.ReplaceAll(p.Name, "_", "-")
-		cmd.Flags().Func(flag, p.Help+": "+p.Bounds(), func(value string) error {
-			args.Params[p.Name] = new(paramValue(value))
-			return p.Check(value)
-		})
-		if p.Required {
-			requireFlags(cmd, flag)
-			sample := strconv.Itoa(int(p.Min+p.Max) / 2)
-			if p.Kind == operation.Text {
-				sample = `"$` + strings.ToUpper(p.Name) + `"`
-			}
-			cmd.Example += " --" + flag + " " + sample
-		}
-	}
-}
-
-// prepare checks the arguments, and returns the call with its vehicle's alias.
-// It asks for the policy only if the request needs a name that was not given.
-func (c Client) prepare(
-	ctx context.Context, op *operation.Operation, args operationArgs,
-) (*operation.Call, string, error) {
+// prepare checks the arguments. Unless they have all the names that the request
+// needs, the host finds the vehicle, in the list that it must fetch in any case.
+func prepare(op *operation.Operation, args operationArgs) (*operation.Call, error) {
 	if args.VIN != "" && !operation.IsVIN(args.VIN) {
-		return nil, "", invalidf("%.40q is not a VIN, which is 17 capitals and digits without I, O or Q", args.VIN)
+		return nil, invalidf("%.40q is not a VIN, which is 17 capitals and digits without I, O or Q", args.VIN)
 	}
 	params := map[string]string{}
 	for name, value := range args.Params {
@@ -223,150 +131,100 @@ func (c Client) prepare(
 			params[name] = string(*value)
 		}
 	}
-	// Bad parameters should cost no round trip, so they are checked with a placeholder for the VIN.
-	placeholder := ""
+	if err := convertFahrenheit(op, params); err != nil {
+		return nil, refusal.InvalidRequest.Wrap(err)
+	}
+	vin := ""
 	if op.NeedsVehicle() {
-		placeholder = "00000000000000000"
+		vin = cmp.Or(args.VIN, operation.UnknownVIN)
 	}
-	call, err := op.Call(placeholder, params)
-	if err != nil || !op.NeedsVehicle() {
-		return call, "", refusal.InvalidRequest.Wrap(err)
+	call, err := op.Call(vin, params)
+	if err != nil {
+		return nil, refusal.InvalidRequest.Wrap(err)
 	}
-	// A control sends its alias, which the host checks against the VIN. A read sends
-	// none, so an alias that comes with a read must be checked here.
-	chosen := vehicle{Alias: args.Alias, VIN: args.VIN}
-	if args.VIN == "" || (args.Alias != "") != op.IsControl() {
-		chosen, err = c.findVehicle(ctx, args.Alias, args.VIN)
+	// A control's confirmation has an alias for the host to check against the VIN. A read has none.
+	if vin != "" && (args.VIN == "" || (args.Alias != "") != op.IsControl()) {
+		call.Alias = &args.Alias
 	}
-	call.VIN = chosen.VIN
-	return call, chosen.Alias, err
+	return call, nil
 }
 
-func (c Client) findVehicle(ctx context.Context, alias, vin string) (vehicle, error) {
-	f, err := c.listVehicles(ctx, struct{}{})
-	if err != nil {
-		return vehicle{}, err
+// celsius is the parameter that fahrenheit may be given for. Tessie takes only the first.
+const celsius = "temperature"
+
+var fahrenheit = operation.Param{
+	Name: "fahrenheit", Help: "degrees Fahrenheit, in place of temperature", Kind: operation.Number, Min: 59, Max: 82,
+}
+
+func takesFahrenheit(op *operation.Operation) bool { return op.Name == "set_temperatures" }
+
+func convertFahrenheit(op *operation.Operation, params map[string]string) error {
+	value, given := params[fahrenheit.Name]
+	if !takesFahrenheit(op) {
+		return nil
 	}
-	var matches []vehicle
-	var names []string
-	for _, v := range f.Vehicles {
-		aliasMatches := alias == "" || strings.EqualFold(strings.Join(strings.Fields(alias), " "), v.Alias)
-		vinMatches := vin == "" || vin == v.VIN
-		isDefault := v.Default || len(f.Vehicles) == 1
-		if aliasMatches && vinMatches && (alias != "" || vin != "" || isDefault) {
-			matches = append(matches, v)
-		}
-		names = append(names, strconv.Quote(v.Alias)+" ("+v.VIN+")")
+	if _, inCelsius := params[celsius]; given == inCelsius {
+		return errors.New("give either temperature, in degrees Celsius, or fahrenheit")
 	}
-	switch {
-	case len(matches) == 1:
-		return matches[0], nil
-	case len(names) == 0:
-		return vehicle{}, failed.errorf("unknown_vehicle", "the policy admits no vehicle; ask the owner")
+	if !given {
+		return nil
 	}
-	return vehicle{}, failed.errorf("unknown_vehicle",
-		"give the alias or the VIN of one of %s", strings.Join(names, ", "))
+	if err := fahrenheit.Check(value); err != nil {
+		return err
+	}
+	degrees, _ := strconv.ParseFloat(value, 64) // it has just been checked
+	params[celsius] = strconv.FormatFloat((degrees-32)/1.8, 'f', 1, 64)
+	delete(params, fahrenheit.Name)
+	return nil
 }
 
 func vehicleBody(call *operation.Call) ipc.Vehicle {
-	return ipc.Vehicle{Method: call.Op.Method, Path: call.Path(), Query: call.Query, Body: call.BodyJSON()}
+	return ipc.Vehicle{Method: call.Op.Method, Path: call.Path(), Query: call.QueryAsAsked(), Body: call.BodyJSON()}
 }
 
-// read returns what the group's role may see of Tessie's answer.
+// askVehicle is ask, with the names to choose from if the host knows no such vehicle.
+func (c Client) askVehicle(ctx context.Context, r request) (*ipc.RawReply, error) {
+	reply, err := c.ask(ctx, r)
+	if err == nil || explain(err).Code != string(refusal.UnknownVehicle) {
+		return reply, err
+	}
+	f, listErr := c.listVehicles(ctx, struct{}{})
+	if listErr != nil {
+		return nil, err
+	}
+	if len(f.Vehicles) == 0 {
+		return nil, failed.errorf(refusal.UnknownVehicle, "the policy admits no vehicle; ask the owner")
+	}
+	var names []string
+	for _, v := range f.Vehicles {
+		names = append(names, strconv.Quote(v.Alias)+" ("+v.VIN+")")
+	}
+	return nil, failed.errorf(refusal.UnknownVehicle,
+		"give the alias or the VIN of one of %s", strings.Join(names, ", "))
+}
+
+// read returns what the group's role may see of Tessie's answer, with its units first.
 func (c Client) read(ctx context.Context, op *operation.Operation, args operationArgs) (*jsontext.Value, error) {
-	call, _, err := c.prepare(ctx, op, args)
+	call, err := prepare(op, args)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := c.ask(ctx, request{body: vehicleBody(call), timeout: readTimeout, waitingFor: "Tessie"})
+	r := request{body: vehicleBody(call), timeout: readTimeout, waitingFor: "Tessie"}
+	reply, err := c.askVehicle(ctx, r)
 	if err != nil {
 		return nil, err
 	}
 	if reply.Status/100 != 2 {
 		return nil, failed.errorf("tessie_status", "Tessie answered with HTTP status %d", reply.Status)
 	}
-	return &reply.Data, nil
+	data, err := json.Marshal(struct {
+		Units  operation.Units `json:"units,omitzero"`
+		Answer jsontext.Value  `json:",embed"`
+	}{call.Units(), reply.Data}, jsontext.AllowDuplicateNames(true))
+	if err != nil {
+		return nil, r.badReply(err)
+	}
+	return new(jsontext.Value(data)), nil
 }
 
 func printRead(cmd *cobra.Command, data *jsontext.Value) error { return command.JSON(cmd, data) }
-
-// controlResult is a control that was sent to Tessie.
-type controlResult struct {
-	Outcome   string `json:"outcome" jsonschema:"confirmed, unconfirmed or failed; or accepted, for a control that no state can show"`
-	Action    string `json:"action"`
-	Alias     string `json:"alias"`
-	VIN       string `json:"vin"`
-	RequestID string `json:"request_id"`
-	Status    int    `json:"status" jsonschema:"Tessie's HTTP status"`
-	Accepted  bool   `json:"accepted" jsonschema:"whether Tessie said yes, which does not show that the car acted"`
-	// DispatchedAtEpoch is nil if the host gave no time, or one from before the request.
-	DispatchedAtEpoch *float64 `json:"dispatched_at_epoch,omitzero"`
-}
-
-// control sends a control once. It is confirmed only if the car's state, dated at or
-// after the dispatch, shows the result. One that no state can show is at best accepted.
-func (c Client) control(ctx context.Context, op *operation.Operation, args operationArgs) (*controlResult, error) {
-	call, alias, err := c.prepare(ctx, op, args)
-	if err != nil {
-		return nil, err
-	}
-	body := vehicleBody(call)
-	body.Confirmation = new(op.Confirmation(alias))
-	result := &controlResult{Action: op.Name, Alias: alias, VIN: call.VIN, RequestID: ipc.NewID()}
-	asked := time.Now()
-	reply, err := c.ask(ctx, request{
-		id: result.RequestID, body: body, hasEffect: true, timeout: controlTimeout,
-		waitingFor: "the car, which may have to wake",
-	})
-	if err != nil {
-		return nil, err
-	}
-	result.Status = reply.Status
-	// A dispatch that is dated before the request would let older state pass as proof.
-	// check: dispatch-after-request
-	if at := reply.DispatchedAtEpoch; at != nil && *at >= float64(asked.UnixMilli())/1000 {
-		result.DispatchedAtEpoch = at
-	}
-	var answer struct {
-		Result *bool `json:"result"`
-	}
-	answered := reply.Status/100 == 2 && json.Unmarshal(reply.Data, &answer) == nil && answer.Result != nil
-	result.Accepted = answered && *answer.Result
-	switch {
-	case answered && !result.Accepted:
-		err = failed.errorf("declined", "the car or Tessie declined %s", op.Name)
-	case operation.RefusesControl(reply.Status):
-		err = failed.errorf("tessie_status", "Tessie refused %s with HTTP status %d", op.Name, reply.Status)
-	case result.Accepted && op.Readback == nil: // check: readback-where-possible
-		result.Outcome = "accepted"
-	default:
-		// The state is read after any other status too, since the car may still have acted.
-		result.Outcome = "confirmed"
-		if whyNot := c.confirm(ctx, call, result.DispatchedAtEpoch); whyNot != nil {
-			err = unconfirmed.errorf("not_shown",
-				"%s was sent and got HTTP status %d, but %s; do not send it again", op.Name, reply.Status, whyNot)
-		}
-	}
-	if err != nil {
-		result.Outcome = string(explain(err).Outcome)
-	}
-	return result, err
-}
-
-// confirm reads the car's state until it shows the control, or else says why it does not.
-func (c Client) confirm(ctx context.Context, control *operation.Call, dispatchedAt *float64) (whyNot error) {
-	if dispatchedAt == nil {
-		return errors.New("the time of its dispatch is unknown")
-	}
-	return control.Confirm(ctx, *dispatchedAt, c.Settle, func() ([]byte, error) {
-		state, err := c.read(ctx, operation.State, operationArgs{VIN: control.VIN})
-		if err != nil {
-			return nil, refusal.Code(explain(err).Code).Wrap(err)
-		}
-		return *state, nil
-	})
-}
-
-func printControl(cmd *cobra.Command, r *controlResult) error {
-	return printResult(cmd, r, "%s: %s %s", r.Alias, r.Action, r.Outcome)
-}

@@ -15,8 +15,6 @@ import (
 
 const (
 	redVIN, blueVIN = "5YJ3E1EA0RF000001", "7SAYGDEE0RF000002"
-	twoCars         = `{"schema_version":1,"status":200,"data":{"control_chats":["c"],"default_vehicle":"Red",
-		"vehicles":[{"vin":"` + redVIN + `","alias":"Red"},{"vin":"` + blueVIN + `","alias":"Blue Y","shared":true}]}}`
 )
 
 var red = operationArgs{Alias: "Red", VIN: redVIN}
@@ -44,7 +42,8 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 		"the cache catches up":  {"lock", []string{accepted, stale, fresh}, time.Minute, ""},
 		"state is refused":      {"lock", []string{accepted, refusing(refusal.Denied)}, time.Minute, notShown},
 		"no dispatch time":      {"lock", []string{`{"schema_version":1,"status":200,"data":{"result":true}}`}, 0, notShown},
-		"dispatch before ask":   {"lock", []string{receipt(200, `{"result":true}`, time.Now().Add(-time.Minute))}, 0, notShown},
+		"our clock is fast":     {"lock", []string{receipt(200, `{"result":true}`, time.Now().Add(-time.Minute)), fresh}, 0, ""},
+		"the field is missing":  {"lock", []string{accepted, `{"schema_version":1,"status":200,"data":{}}`}, 0, notShown},
 		"a read fails at first": {"lock", []string{accepted, refusing(refusal.Provider), fresh}, time.Minute, ""},
 		"nothing can show it":   {"flash", []string{accepted}, 0, ""},
 		"nor was it accepted":   {"flash", []string{receipt(503, "null", dispatch)}, 0, notShown},
@@ -91,29 +90,51 @@ func TestALockIsAwaitedAsLongAsTheHostMayTake(t *testing.T) {
 	})
 }
 
-func TestChoosingAVehicle(t *testing.T) {
-	noDefault := strings.Replace(twoCars, `:"Red",`, `:null,`, 1)
-	oneCar := strings.Replace(noDefault, `{"vin":"`+redVIN+`","alias":"Red"},`, "", 1)
-	for name, c := range map[string]struct {
-		policy, op  string
-		choice      operationArgs
-		asked, want string
+func TestWhatAToolAsksTheHost(t *testing.T) {
+	const unknown = operation.UnknownVIN
+	with := func(name, value string) operationArgs {
+		return operationArgs{Alias: "Red", VIN: redVIN, Params: map[string]*paramValue{name: new(paramValue(value))}}
+	}
+	for _, c := range []struct {
+		op   string
+		args operationArgs
+		want string
 	}{
-		"the default":         {twoCars, "status", operationArgs{}, "Policy " + redVIN + "/status", ""},
-		"the only one":        {oneCar, "status", operationArgs{}, "Policy " + blueVIN + "/status", ""},
-		"no default":          {noDefault, "status", operationArgs{}, "Policy", "failed unknown_vehicle"},
-		"an alias as typed":   {twoCars, "status", operationArgs{Alias: " blue  y"}, "Policy " + blueVIN + "/status", ""},
-		"not the only alias":  {oneCar, "status", operationArgs{Alias: "Red"}, "Policy", "failed unknown_vehicle"},
-		"a VIN needs nothing": {twoCars, "status", operationArgs{VIN: blueVIN}, blueVIN + "/status", ""},
-		"two cars at once":    {twoCars, "status", operationArgs{Alias: "Red", VIN: blueVIN}, "Policy", "failed unknown_vehicle"},
-		"no vehicle":          {twoCars, "vehicles", operationArgs{}, "vehicles", ""},
-		"not a VIN":           {twoCars, "status", operationArgs{VIN: "../vehicles"}, "", "failed invalid_request"},
-		"a bad argument":      {twoCars, "drives", operationArgs{Params: map[string]*paramValue{"from": new(paramValue("-1"))}}, "", "failed invalid_request"},
+		{"status", operationArgs{}, "/" + unknown + "/status map[alias:]"},
+		{"status", operationArgs{Alias: " blue  y"}, "/" + unknown + "/status map[alias: blue  y]"},
+		{"status", operationArgs{VIN: blueVIN}, "/" + blueVIN + "/status map[]"},
+		{"status", red, "/" + redVIN + "/status map[alias:Red]"},
+		{"lock", operationArgs{VIN: redVIN}, "/" + redVIN + "/command/lock map[alias:]"},
+		{"lock", red, "/" + redVIN + "/command/lock map[]"},
+		{"vehicles", operationArgs{}, "/vehicles map[]"},
+		{"set_temperatures", with("fahrenheit", "72"), "/" + redVIN + "/command/set_temperatures map[temperature:22.2]"},
+		{"set_temperatures", with("fahrenheit", "59"), "/" + redVIN + "/command/set_temperatures map[temperature:15.0]"},
+		{"set_temperatures", with("fahrenheit", "21"), "fahrenheit must be a number from 59 to 82"},
+		{"set_temperatures", red, "give either temperature, in degrees Celsius, or fahrenheit"},
+		{"status", operationArgs{VIN: "../vehicles"}, `"../vehicles" is not a VIN`},
+		{"drives", with("from", "-1"), "from must be a whole number"},
 	} {
-		h := newHostEnd(t).serve(always(c.policy))
-		expect(t, second(h.client().read(t.Context(), operation.Find(c.op), c.choice)), c.want)
-		if h.asked() != c.asked {
-			t.Errorf("%s: asked %q, want %q", name, h.asked(), c.asked)
+		call, err := prepare(operation.Find(c.op), c.args)
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprint(vehicleBody(call).Path, " ", vehicleBody(call).Query)
+		}
+		if !strings.HasPrefix(got, c.want) {
+			t.Errorf("%s: got %s, want %s", c.op, got, c.want)
+		}
+	}
+}
+
+func TestTheSharedToolIsCompactAndEachNameMeansOneThing(t *testing.T) {
+	if description := sharedControlTool.description; len(description) > 2048 || !strings.Contains(description, "amps 1-80") {
+		t.Errorf("%d bytes: %s", len(description), description)
+	}
+	shared := sharedControlSchema().Properties
+	for _, op := range sharedControls {
+		for name, own := range operationSchema(op).Properties {
+			if shared[name].Type != own.Type || !strings.HasPrefix(shared[name].Description, own.Description) {
+				t.Errorf("%s's %s is %q, and the tool's is %q", op.Name, name, own.Description, shared[name].Description)
+			}
 		}
 	}
 }

@@ -5,17 +5,14 @@ package agentcmd
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/agent"
 	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/wire/operation"
 )
-
-// defaultSettle is how far Tessie's cached state typically lags an awake car.
-const defaultSettle = 15 * time.Second
 
 // Command is ipc-bridge agent.
 func Command() *cobra.Command {
@@ -37,7 +34,7 @@ Exit codes:
 	flags.Bool("json", false, "print JSON")
 	flags.DurationVar(&client.Timeout, "timeout", 0,
 		"how long to wait for each reply (default: as long as the host may take)")
-	flags.DurationVar(&client.Settle, "settle", defaultSettle,
+	flags.DurationVar(&client.Settle, "settle", operation.Settle,
 		"how long to keep reading state that does not show a control yet")
 	flags.StringVar(&client.Dir, "dir", "",
 		"outside a container, the group's IPC directory; snapshots are still read only at /workspace/ipc")

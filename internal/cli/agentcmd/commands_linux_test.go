@@ -22,13 +22,19 @@ const success, failure, usage, unconfirmed, denied, hold = 0, 1, 2, 3, 4, 5
 func TestEveryOperationHasACommand(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
-	required := map[string]string{
-		"set_temperatures": "--temperature 21.5", "set_charge_limit": "--percent 70", "share": "--value Berlin",
-		"set_drive_tag": fmt.Sprint("--tag work --drives ", simulator.FirstDriveID),
+	allowAll := []string{"rules", "add", "allow", "--group", "main"}
+	for _, op := range operation.All {
+		if op.IsControl() {
+			allowAll = append(allowAll, "--control", op.Name)
+		}
 	}
+	b.Run(allowAll...)
 	controls := 0
 	for _, op := range operation.All {
-		line := op.Name + " " + required[op.Name]
+		line := op.Name
+		for name, value := range simulator.Arguments(op.Name) {
+			line += " --" + strings.ReplaceAll(name, "_", "-") + " " + value
+		}
 		switch {
 		case !op.IsControl():
 			b.expect(success, "{", "main", "read "+line)

@@ -70,12 +70,13 @@ func TestToolsInAContainer(t *testing.T) {
 		t.Errorf("%d POSTs left %+v", b.cars.Posts(), b.cars.Car(simulator.OwnedVIN))
 	}
 	b.cars.Intercept(func(r simulator.Request) *simulator.Fault {
-		if strings.HasSuffix(r.Path, "/state") {
+		if strings.HasSuffix(r.Path, "/drives") {
 			return &simulator.Fault{Body: `{"id":9007199254740993}`}
 		}
 		return nil
 	})
-	c.expect(false, `{"id":9007199254740993}`, "read_state", `{}`)
+	c.expect(false, `{"units":{"distance":"km","temperature":"c","energy":"kWh","timestamp":"Unix seconds"},"id":9007199254740993}`,
+		"read_drives", `{"distance_format":"km"}`)
 
 	c.expect(false, `"name":"notes"`, "list_harnesses", `{}`)
 	ran := make(chan string)

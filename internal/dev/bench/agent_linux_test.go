@@ -22,7 +22,7 @@ type agentCall struct {
 }
 
 var agentCalls = []agentCall{
-	{"policy", []ipc.Body{ipc.Policy{}}, []string{"vehicles"}, "list_vehicles", "{}"},
+	{"vehicles", []ipc.Body{vehicleNames}, []string{"vehicles"}, "list_vehicles", "{}"},
 	{"state read", []ipc.Body{readState}, []string{"read", "state", "--vin", simulator.OwnedVIN}, "read_state", `{"vin":"` + simulator.OwnedVIN + `"}`},
 	{"control", []ipc.Body{lock, readState}, []string{"control", "lock", "--vin", simulator.OwnedVIN, "--alias", "Red"},
 		"control_lock", `{"alias":"Red","vin":"` + simulator.OwnedVIN + `"}`},

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -106,6 +108,8 @@ func (h *host) vehicle(folder string, v ipc.Vehicle) func() {
 var (
 	readState = ipc.Vehicle{Method: "GET", Path: red + "/state"}
 	lock      = ipc.Vehicle{Method: "POST", Path: red + "/command/lock", Confirmation: new("Red:lock")}
+
+	vehicleNames = ipc.Vehicle{Method: "GET", Path: "/vehicles", Query: map[string]string{"view": "names"}}
 )
 
 func BenchmarkStateRead(b *testing.B) {
@@ -122,7 +126,7 @@ func BenchmarkStateRead(b *testing.B) {
 			h := newHost(b)
 			request := h.withCars(c.cars, c.moving)
 			h.start()
-			compareWithCall(b, "State read, "+name, h.vehicle(c.folder, readState), all(request("GET", "/vehicles"), request("GET", readState.Path)), h.healthCheck)
+			compareWithCall(b, "State read, "+name, h.vehicle(c.folder, readState), request("GET", "/vehicles"), h.healthCheck)
 		})
 	}
 }
@@ -131,7 +135,7 @@ func BenchmarkStateReadByFile(b *testing.B) {
 	h := newHost(b)
 	request := h.withCars(1, false)
 	h.start()
-	compare(b, "State read by task file", h.byFile("owner", readState), h.echo(), h.healthCheck, request("GET", "/vehicles"), request("GET", readState.Path))
+	compare(b, "State read by task file", h.byFile("owner", readState), h.echo(), h.healthCheck, request("GET", "/vehicles"))
 }
 
 // journalFiles returns the floor of an intent and its receipt, each synced with its directory.
@@ -170,6 +174,57 @@ func BenchmarkControl(b *testing.B) {
 			} else {
 				compare(b, "Control", h.vehicle("owner", lock), floor...)
 			}
+		})
+	}
+}
+
+// BenchmarkDistantTessie times what an agent waits for when it names no vehicle.
+// A new connection waits two more round trips, as TCP and TLS 1.3 would.
+func BenchmarkDistantTessie(b *testing.B) {
+	const roundTrip = 200 * time.Millisecond
+	delay := func(trips time.Duration) simulator.Interceptor {
+		return func(simulator.Request) *simulator.Fault {
+			time.Sleep(trips * roundTrip)
+			return nil
+		}
+	}
+	nonArchived := `{"schema_version":2,"vehicle_selection":"non_archived","owner_chats":["owner@chat.test"],
+		"control_chats":[],"read_chats":["read@chat.test"],"vehicles":[],"default_vehicle":null,"low_battery_percent":null}`
+	for _, c := range []struct {
+		name       string
+		withTessie func(*testbed.Host) *simulator.Simulator
+		policy     string
+	}{
+		{"onecli, explicit", (*testbed.Host).WithTessie, testbed.Policy},
+		{"onecli, non_archived", (*testbed.Host).WithTessie, nonArchived},
+		{"direct, explicit", (*testbed.Host).WithDirectTessie, testbed.Policy},
+		{"direct, non_archived", (*testbed.Host).WithDirectTessie, nonArchived},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			h := newHost(b)
+			sim := c.withTessie(h.Host)
+			sim.SetCars(1)
+			h.InstallPolicy(c.policy)
+			h.start()
+			sim.Intercept(delay(1))
+			sim.InterceptConnect(delay(2))
+			dir := filepath.Join(h.IPCDir, "owner")
+			tool := h.mcp(dir)
+			asked := []string{"read state", "read battery", "control lock"}
+			byCommand, byTool, reconnecting := make([]samples, len(asked)), make([]samples, len(asked)), samples{}
+			for b.Loop() {
+				sim.CloseTunnels()
+				reconnecting.time(tool("read_state", "{}"))
+				for i, words := range asked {
+					byCommand[i].time(h.bridgeProgram(append([]string{"agent", "--dir", dir}, strings.Fields(words)...)...))
+					byTool[i].time(tool(strings.Replace(words, " ", "_", 1), "{}"))
+				}
+			}
+			for i, words := range asked {
+				figure(fmt.Sprintf("Tessie 200 ms away (%s): %s, by command and MCP", c.name, words),
+					"%.0f and %.0f ms", byCommand[i].ms(50), byTool[i].ms(50))
+			}
+			figure(fmt.Sprintf("Tessie 200 ms away (%s): read state over a new connection", c.name), "%.0f ms", reconnecting.ms(50))
 		})
 	}
 }

@@ -27,6 +27,7 @@ const (
 	latitude       = "47.6193827"
 	longitude      = "-122.3481596"
 	address        = "4821 Quillfeather Lane, Marrowby"
+	town           = "Marrowby Vale"
 	savedPlace     = "Quillfeather Cottage"
 	routeLatitude  = "47.5372914"
 	routeLongitude = "-122.2918473"
@@ -43,7 +44,7 @@ const (
 func (*Simulator) Locations() []string {
 	return []string{
 		latitude, longitude, address, savedPlace, routeLatitude, routeLongitude,
-		routeAddress, routePlace, routeMiles, routeMinutes, station, song,
+		routeAddress, routePlace, routeMiles, routeMinutes, station, song, town,
 	}
 }
 
@@ -87,6 +88,9 @@ var readBodies = map[string]string{
 "ideal_range_used":55.4,"ideal_range_used_by_driving":48.5,"energy_used":11.9,"energy_used_by_driving":10.4}`,
 	"last_idle_state": `{"result":{"timestamp":1704075660,"battery_level":66,"usable_battery_level":65,
 "battery_range":204.6,"est_battery_range":187.2,"ideal_battery_range":228.6}}`,
+	"weather": `{"location":"` + town + `","condition":"Clouds","temperature":8.5,"feels_like":6.9,"humidity":81,
+"visibility":10000,"pressure":1017,"sunrise":1704124620,"sunset":1704155280,"cloudiness":75,"wind_speed":3.1,
+"wind_direction":200}`,
 	"drivers": `{"results":[{"my_tesla_unique_id":58213467,"user_id":9200000000000017,"user_id_s":"9200000000000017",
 "driver_first_name":"Second","driver_last_name":"Driver","granular_access":{"hide_private":false},
 "active_pubkeys":["04c1d7e95b3a"],"public_key":"04c1d7e95b3a"}]}`,
@@ -100,6 +104,16 @@ const driveRow = `{"id":$id,"started_at":$start,"ended_at":$end,"starting_locati
 "starting_battery":71,"ending_battery":66,"average_inside_temperature":20.8,"average_outside_temperature":9.4,
 "average_speed":39,"max_speed":63,"rated_range_used":14.9,"odometer_distance":13.75,"autopilot_distance":null,
 "energy_used":3.47,"tag":$tag}`
+
+const chargeRow = `{"id":$id,"started_at":$start,"ended_at":$end,"location":"` + routeAddress + `",
+"saved_location":"` + routePlace + `","latitude":` + routeLatitude + `,"longitude":` + routeLongitude + `,
+"is_supercharger":true,"odometer":28403.55,"energy_added":31.2,"energy_used":32.9,"miles_added":129,
+"miles_added_ideal":144,"starting_battery":29,"ending_battery":71,"cost":13.82}`
+
+const idleRow = `{"id":$id,"started_at":$start,"ended_at":$end,"location":"` + address + `",
+"saved_location":"` + savedPlace + `","latitude":` + latitude + `,"longitude":` + longitude + `,
+"starting_battery":66,"ending_battery":65,"rated_range_used":2.1,"climate_fraction":0,"sentry_fraction":1,
+"energy_used":0.52}`
 
 const inventoryRow = `{"vin":$vin,"is_active":$active,"is_archived_manually":$archived,"last_charge_created_at":null,
 "last_charge_updated_at":null,"last_drive_created_at":null,"last_drive_updated_at":null,"last_idle_created_at":null,
@@ -116,32 +130,37 @@ const stateBody = `{"id":$id,"id_s":$id_s,"user_id":9200000000000011,"vehicle_id
 const chargeState = `{"timestamp":$ms,"charging_state":$charging_state,"battery_level":$battery,
 "usable_battery_level":$battery,"battery_range":198.42,"est_battery_range":181.55,"ideal_battery_range":221.7,
 "battery_heater_on":false,"charge_limit_soc":$charge_limit,"charge_limit_soc_min":50,"charge_limit_soc_max":100,
-"charge_limit_soc_std":80,"charge_amps":24,"charge_current_request":24,"charge_current_request_max":48,
-"charge_enable_request":false,"user_charge_enable_request":null,"charge_energy_added":9.12,
-"charge_miles_added_ideal":42.5,"charge_miles_added_rated":38,"charge_rate":0,"minutes_to_full_charge":0,
-"time_to_full_charge":0,"max_range_charge_counter":0,"not_enough_power_to_heat":null,"charge_port_door_open":true,
-"charge_port_latch":"Engaged","charge_port_color":"Blue","charge_port_cold_weather_mode":false,
-"charger_actual_current":0,"charger_phases":1,"charger_pilot_current":48,"charger_power":0,"charger_voltage":241,
-"conn_charge_cable":"SAE","fast_charger_present":false,"fast_charger_brand":"<invalid>",
-"fast_charger_type":"<invalid>","trip_charging":false,"supercharger_session_trip_planner":false,
-"off_peak_charging_enabled":true,"off_peak_charging_times":"weekdays","off_peak_hours_end_time":360,
-"preconditioning_enabled":true,"preconditioning_times":"weekdays","scheduled_charging_mode":"DepartBy",
-"scheduled_charging_pending":true,"scheduled_charging_start_time":1704099600,"scheduled_charging_start_time_app":60,
-"scheduled_charging_start_time_minutes":60,"scheduled_departure_time":1704123900,
-"scheduled_departure_time_minutes":465}`
+"charge_limit_soc_std":80,"charge_amps":24,"charge_current_request":$charge_current_request,
+"charge_current_request_max":48,"charge_enable_request":false,"user_charge_enable_request":null,
+"charge_energy_added":9.12,"charge_miles_added_ideal":42.5,"charge_miles_added_rated":38,"charge_rate":0,
+"minutes_to_full_charge":0,"time_to_full_charge":0,"max_range_charge_counter":0,"not_enough_power_to_heat":null,
+"charge_port_door_open":$charge_port_door_open,"charge_port_latch":$charge_port_latch,"charge_port_color":"Blue",
+"charge_port_cold_weather_mode":false,"charger_actual_current":0,"charger_phases":1,"charger_pilot_current":48,
+"charger_power":0,"charger_voltage":241,"conn_charge_cable":"SAE","fast_charger_present":false,
+"fast_charger_brand":"<invalid>","fast_charger_type":"<invalid>","trip_charging":false,
+"supercharger_session_trip_planner":false,"off_peak_charging_enabled":$off_peak_charging_enabled,
+"off_peak_charging_times":$off_peak_charging_times,"off_peak_hours_end_time":$off_peak_hours_end_time,
+"preconditioning_enabled":$preconditioning_enabled,"preconditioning_times":$preconditioning_times,
+"scheduled_charging_mode":$scheduled_charging_mode,"scheduled_charging_pending":true,
+"scheduled_charging_start_time":1704099600,"scheduled_charging_start_time_app":60,
+"scheduled_charging_start_time_minutes":$scheduled_charging_start_time_minutes,"scheduled_departure_time":1704123900,
+"scheduled_departure_time_minutes":$scheduled_departure_time_minutes}`
 
 const climateState = `{"timestamp":$ms,"is_climate_on":$climate_on,"is_auto_conditioning_on":$climate_on,
 "is_preconditioning":false,"driver_temp_setting":$temperature,"passenger_temp_setting":$temperature,
 "min_avail_temp":15,"max_avail_temp":28,"inside_temp":14.2,"outside_temp":8.5,"left_temp_direction":412,
-"right_temp_direction":412,"fan_status":0,"hvac_auto_request":"On","climate_keeper_mode":"off",
-"remote_heater_control_enabled":false,"defrost_mode":0,"is_front_defroster_on":false,"is_rear_defroster_on":false,
-"side_mirror_heaters":false,"wiper_blade_heater":false,"battery_heater":false,"battery_heater_no_power":null,
-"allow_cabin_overheat_protection":true,"cabin_overheat_protection":"FanOnly",
-"cabin_overheat_protection_actively_cooling":false,"cop_activation_temperature":"Medium",
-"supports_fan_only_cabin_overheat_protection":true,"auto_seat_climate_left":false,"auto_seat_climate_right":false,
-"seat_fan_front_left":0,"seat_fan_front_right":0,"seat_heater_left":1,"seat_heater_right":0,
-"seat_heater_rear_left":0,"seat_heater_rear_center":0,"seat_heater_rear_right":0,"auto_steering_wheel_heat":false,
-"steering_wheel_heat_level":0,"steering_wheel_heater":false}`
+"right_temp_direction":412,"fan_status":0,"hvac_auto_request":"On","climate_keeper_mode":$climate_keeper_mode,
+"remote_heater_control_enabled":false,"defrost_mode":$defrost_mode,"is_front_defroster_on":false,
+"is_rear_defroster_on":false,"side_mirror_heaters":false,"wiper_blade_heater":false,"battery_heater":false,
+"battery_heater_no_power":null,"allow_cabin_overheat_protection":true,
+"cabin_overheat_protection":$cabin_overheat_protection,"cabin_overheat_protection_actively_cooling":false,
+"cop_activation_temperature":$cop_activation_temperature,"supports_fan_only_cabin_overheat_protection":true,
+"auto_seat_climate_left":false,"auto_seat_climate_right":false,"seat_fan_front_left":$seat_fan_front_left,
+"seat_fan_front_right":$seat_fan_front_right,"seat_heater_left":$seat_heater_left,
+"seat_heater_right":$seat_heater_right,"seat_heater_rear_left":$seat_heater_rear_left,
+"seat_heater_rear_center":$seat_heater_rear_center,"seat_heater_rear_right":$seat_heater_rear_right,
+"auto_steering_wheel_heat":false,"steering_wheel_heat_level":0,"bioweapon_mode":$bioweapon_mode,
+"steering_wheel_heater":$steering_wheel_heater}`
 
 const driveState = `{"timestamp":$ms,"latitude":` + latitude + `,"longitude":` + longitude + `,"heading":287,
 "gps_as_of":1704075655,"native_latitude":` + latitude + `,"native_longitude":` + longitude + `,
@@ -168,23 +187,40 @@ const vehicleConfig = `{"timestamp":$ms,"car_type":"model3","car_special_type":"
 "supports_qr_pairing":false,"webcam_supported":true,"webcam_selfie_supported":true}`
 
 const vehicleState = `{"timestamp":$ms,"vehicle_name":$name,"locked":$locked,"api_version":78,
-"car_version":"2024.44.25 6e0b3d1f72ac","odometer":28417.306219,"df":0,"dr":0,"pf":0,"pr":0,"ft":0,"rt":0,
-"fd_window":0,"fp_window":0,"rd_window":0,"rp_window":0,"homelink_nearby":true,"homelink_device_count":1,
-"is_user_present":false,"smart_summon_available":true,"connection_status":"wifi","media_info":{"audio_volume":3.6667,
-"audio_volume_increment":0.333333,"audio_volume_max":10.333333,"media_playback_status":"Paused",
-"now_playing_album":"","now_playing_artist":"","now_playing_duration":214000,"now_playing_elapsed":61000,
-"now_playing_source":"FM","now_playing_station":"` + station + `","now_playing_title":"` + song + `"},
+"car_version":"2024.44.25 6e0b3d1f72ac","odometer":28417.306219,"df":0,"dr":0,"pf":0,"pr":0,"ft":$ft,"rt":$rt,
+"fd_window":$windows,"fp_window":$windows,"rd_window":$windows,"rp_window":$windows,"sun_roof_state":$sun_roof_state,
+"homelink_nearby":true,"homelink_device_count":1,"is_user_present":false,"smart_summon_available":true,
+"connection_status":"wifi","media_info":{"audio_volume":3.6667,"audio_volume_increment":0.333333,
+"audio_volume_max":10.333333,"media_playback_status":"Paused","now_playing_album":"","now_playing_artist":"",
+"now_playing_duration":214000,"now_playing_elapsed":61000,"now_playing_source":"FM",
+"now_playing_station":"` + station + `","now_playing_title":"` + song + `"},
 "media_state":{"remote_control_enabled":true},"autopark_state_v2":"ready","calendar_supported":true,
 "parsed_calendar_supported":true,"center_display_state":0,"dashcam_clip_save_available":false,
 "dashcam_state":"Unavailable","feature_bitmask":"fbdffbff,187f","notifications_supported":true,"remote_start":false,
-"remote_start_enabled":true,"remote_start_supported":true,"santa_mode":0,"sentry_mode":false,
+"remote_start_enabled":true,"remote_start_supported":true,"santa_mode":0,"sentry_mode":$sentry_mode,
 "sentry_mode_available":true,"service_mode":false,"service_mode_plus":false,"software_update":{"download_perc":0,
-"expected_duration_sec":1500,"install_perc":1,"status":"","version":" "},"speed_limit_mode":{"active":false,
-"current_limit_mph":85,"max_limit_mph":120,"min_limit_mph":50,"pin_code_set":false},"tpms_pressure_fl":2.85,
-"tpms_pressure_fr":2.875,"tpms_pressure_rl":2.9,"tpms_pressure_rr":2.35,"tpms_rcp_front_value":2.9,
-"tpms_rcp_rear_value":2.9,"tpms_hard_warning_fl":false,"tpms_hard_warning_fr":false,"tpms_hard_warning_rl":false,
-"tpms_hard_warning_rr":false,"tpms_soft_warning_fl":false,"tpms_soft_warning_fr":false,"tpms_soft_warning_rl":false,
-"tpms_soft_warning_rr":true,"tpms_last_seen_pressure_time_fl":1704075640,
+"expected_duration_sec":1500,"install_perc":1,"status":$update,"version":" "},"speed_limit_mode":{"active":false,
+"current_limit_mph":$current_limit_mph,"max_limit_mph":120,"min_limit_mph":50,"pin_code_set":false},
+"tpms_pressure_fl":2.85,"tpms_pressure_fr":2.875,"tpms_pressure_rl":2.9,"tpms_pressure_rr":2.35,
+"tpms_rcp_front_value":2.9,"tpms_rcp_rear_value":2.9,"tpms_hard_warning_fl":false,"tpms_hard_warning_fr":false,
+"tpms_hard_warning_rl":false,"tpms_hard_warning_rr":false,"tpms_soft_warning_fl":false,"tpms_soft_warning_fr":false,
+"tpms_soft_warning_rl":false,"tpms_soft_warning_rr":true,"tpms_last_seen_pressure_time_fl":1704075640,
 "tpms_last_seen_pressure_time_fr":1704075641,"tpms_last_seen_pressure_time_rl":1704075640,
 "tpms_last_seen_pressure_time_rr":1704075643,"valet_mode":false,"valet_pin_needed":true,
 "vehicle_self_test_progress":0,"vehicle_self_test_requested":false,"webcam_available":true}`
+
+// newSettings is how the fields start that commands change and Car does not have.
+func newSettings() values {
+	return values{
+		"charge_current_request": 24, "charge_port_door_open": true, "charge_port_latch": "Engaged",
+		"off_peak_charging_enabled": true, "off_peak_charging_times": "weekdays", "off_peak_hours_end_time": 360,
+		"preconditioning_enabled": true, "preconditioning_times": "weekdays",
+		"scheduled_charging_mode": "DepartBy", "scheduled_charging_start_time_minutes": 60,
+		"scheduled_departure_time_minutes": 465, "climate_keeper_mode": "off", "defrost_mode": 0,
+		"cabin_overheat_protection": "FanOnly", "cop_activation_temperature": "Medium", "seat_fan_front_left": 0,
+		"seat_fan_front_right": 0, "seat_heater_left": 1, "seat_heater_right": 0, "seat_heater_rear_left": 0,
+		"seat_heater_rear_center": 0, "seat_heater_rear_right": 0, "steering_wheel_heater": false, "ft": 0,
+		"rt": 0, "sentry_mode": false, "current_limit_mph": 85, "windows": 0, "update": "",
+		"bioweapon_mode": false, "sun_roof_state": "closed",
+	}
+}

@@ -24,8 +24,8 @@ type Car struct {
 	Battery, ChargeLimit   int
 	// Destination is the last value shared with the car.
 	Destination string
-	// Drives is the length of the history, which has one drive an hour. Their
-	// ids count up from FirstDriveID.
+	// Drives is the length of the history, which has one drive, charge and idle
+	// an hour. Their ids count up from FirstDriveID.
 	Drives int
 	// Updated is served as each section's timestamp. A command advances it.
 	Updated time.Time
@@ -36,6 +36,8 @@ type vehicle struct {
 	vin    string
 	number int
 	tags   map[int]string // by drive id
+	// settings is the rest of what commands change, by the names in stateBody.
+	settings values
 	// state is encoded when first asked for after a change.
 	state []byte
 }
@@ -60,7 +62,7 @@ func newAccount() account {
 }
 
 func (a *account) add(vin, name string) *vehicle {
-	v := &vehicle{vin: vin, number: len(a.vehicles) + 1, tags: map[int]string{}, Car: Car{
+	v := &vehicle{vin: vin, number: len(a.vehicles) + 1, tags: map[int]string{}, settings: newSettings(), Car: Car{
 		Name: name, Access: "OWNER", Active: true, Locked: true,
 		Temperature: 20.5, ChargingState: "Stopped", Battery: 64, ChargeLimit: 80,
 		Drives: 3, Updated: time.Now().Add(-10 * time.Second),

@@ -79,7 +79,7 @@ func TestReadsAreMarkedAndLeaveACarAsleep(t *testing.T) {
 	s := start(t)
 	var all strings.Builder
 	targets := []string{"/vehicles"}
-	for route := range strings.FieldsSeq("status state states battery battery_health tire_pressure firmware_alerts consumption_since_charge last_idle_state location drivers drives") {
+	for route := range strings.FieldsSeq("status state states battery battery_health tire_pressure firmware_alerts consumption_since_charge last_idle_state location drivers drives charges idles weather") {
 		targets = append(targets, "/"+simulator.AsleepVIN+"/"+route)
 	}
 	for _, target := range targets {

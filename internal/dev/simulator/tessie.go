@@ -2,12 +2,12 @@ package simulator
 
 import (
 	"bytes"
+	"maps"
 	"math"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json"
 )
@@ -90,7 +90,11 @@ func (v *vehicle) read(route string, query url.Values) []byte {
 		}
 		return v.cachedState()
 	case "drives":
-		return v.drives(query)
+		return v.history(driveRow, query)
+	case "charges":
+		return v.history(chargeRow, query)
+	case "idles":
+		return v.history(idleRow, query)
 	}
 	if template, found := readBodies[route]; found {
 		return fill(template, values{"status": v.status("awake"), "seconds": v.Updated.Unix(), "battery": v.Battery})
@@ -110,12 +114,14 @@ func (v *vehicle) cachedState() []byte {
 	if v.state == nil {
 		// Odd and past 2^53, so that a client that reads it as a float gets it wrong.
 		id := 9_100_000_000_000_001 + 2*int64(v.number)
-		v.state = fill(stateBody, values{
+		state := values{
 			"id": id, "id_s": strconv.FormatInt(id, 10), "vehicle_id": id + 100_000_000, "vin": v.vin,
 			"name": orNull(v.Name), "access": orNull(v.Access), "state": v.status("online"),
 			"ms": v.Updated.UnixMilli(), "locked": v.Locked, "climate_on": v.ClimateOn, "temperature": v.Temperature,
 			"charging_state": v.ChargingState, "battery": v.Battery, "charge_limit": v.ChargeLimit,
-		})
+		}
+		maps.Copy(state, v.settings)
+		v.state = fill(stateBody, state)
 	}
 	return v.state
 }
@@ -127,8 +133,8 @@ func orNull(text string) *string {
 	return &text
 }
 
-// drives lists the matching drives, newest first.
-func (v *vehicle) drives(query url.Values) []byte {
+// history lists the matching drives, charges or idles, newest first.
+func (v *vehicle) history(template string, query url.Values) []byte {
 	from, _ := strconv.Atoi(query.Get("from"))
 	to, err := strconv.Atoi(query.Get("to"))
 	if err != nil {
@@ -139,48 +145,13 @@ func (v *vehicle) drives(query url.Values) []byte {
 		id, start := FirstDriveID+i, firstDriveAt+3600*i
 		if start >= from && start <= to && (!query.Has("tag") || query.Get("tag") == v.tags[id]) {
 			row := values{"id": id, "start": start, "end": start + 1260, "tag": orNull(v.tags[id])}
-			rows = append(rows, fill(driveRow, row))
+			rows = append(rows, fill(template, row))
 		}
+	}
+	if limit, err := strconv.Atoi(query.Get("limit")); err == nil && limit >= 0 {
+		rows = rows[:min(limit, len(rows))]
 	}
 	return results(rows)
-}
-
-func (v *vehicle) command(name string, query url.Values) (status int) {
-	switch name {
-	case "wake", "flash":
-	case "lock", "unlock":
-		v.Locked = name == "lock"
-	case "start_climate", "stop_climate":
-		v.ClimateOn = name == "start_climate"
-	case "start_charging":
-		v.ChargingState = "Charging"
-	case "stop_charging":
-		v.ChargingState = "Stopped"
-	case "set_temperatures":
-		degrees, err := strconv.ParseFloat(query.Get("temperature"), 64)
-		inRange := degrees >= 15 && degrees <= 28 // false for NaN
-		if err != nil || !inRange {
-			return http.StatusBadRequest
-		}
-		v.Temperature = degrees
-	case "set_charge_limit":
-		percent, err := strconv.Atoi(query.Get("percent"))
-		if err != nil || percent < 50 || percent > 100 {
-			return http.StatusBadRequest
-		}
-		v.ChargeLimit = percent
-	case "share":
-		if query.Get("value") == "" {
-			return http.StatusBadRequest
-		}
-		v.Destination = query.Get("value")
-	default:
-		return http.StatusNotFound
-	}
-	v.Asleep = false
-	// Rounded up, so that a timestamp in milliseconds is never before the dispatch.
-	v.Updated = time.Now().Truncate(time.Millisecond).Add(time.Millisecond)
-	return http.StatusOK
 }
 
 func (v *vehicle) setTag(body string) (status int) {

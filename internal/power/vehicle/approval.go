@@ -108,7 +108,7 @@ func (c *control) getLeave(ctx context.Context) error {
 	}
 	defer leave()
 	// Only Tessie can say whether such a policy admits the vehicle, and by what name.
-	if c.policy.NonArchived {
+	if c.policy.NonArchived && c.inventory == nil {
 		if c.inventory, err = c.fetchInventory(ctx); err != nil {
 			return err
 		}
@@ -133,7 +133,11 @@ func (c *control) question() *approval.Question {
 	for _, param := range c.asked.Op.Params {
 		if value := c.asked.Arg(param.Name); value != "" && param.Kind != operation.Fixed {
 			detail.Parameters[param.Name] = value
-			lines = append(lines, approval.Line{Label: param.Name, Value: printable.Quote(value)})
+			shown := printable.Quote(value)
+			if param.Kind == operation.Integer || param.Kind == operation.Number {
+				shown = fmt.Sprintf("%s (%s)", value, param.Help)
+			}
+			lines = append(lines, approval.Line{Label: param.Name, Value: shown})
 		}
 	}
 	return &approval.Question{

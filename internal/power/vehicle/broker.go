@@ -96,8 +96,11 @@ func (b *Broker) Do(ctx context.Context, request Request) (Reply, error) {
 	if invalid != nil {
 		return gate.Read(call, func() (Reply, error) { return Reply{}, refusal.InvalidRequest.Wrap(invalid) })
 	}
-	call.Event.Action, call.Event.Subject = asked.Op.Name, asked.VIN
-	a := &access{Broker: b, call: call, least: asked.Role(), vin: asked.VIN}
+	call.Event.Action = asked.Op.Name
+	a := &access{Broker: b, call: call, least: asked.Role()}
+	if asked.Alias == nil {
+		a.setVehicle(asked.VIN)
+	}
 	if !asked.Op.IsControl() {
 		return gate.Read(call, func() (Reply, error) { return a.read(ctx, asked) })
 	}
@@ -105,7 +108,11 @@ func (b *Broker) Do(ctx context.Context, request Request) (Reply, error) {
 	if request.Confirmation != nil {
 		c.confirmation = *request.Confirmation
 	}
-	return c.do(ctx)
+	reply, err := c.do(ctx)
+	if err == nil && asked.Alias != nil {
+		return c.withVehicle(reply)
+	}
+	return reply, err
 }
 
 var errRequestID = refusal.InvalidRequest.Errorf("the request id must be 32 lowercase hex digits")

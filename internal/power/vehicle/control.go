@@ -43,11 +43,17 @@ type control struct {
 }
 
 func (c *control) do(ctx context.Context) (Reply, error) {
-	// A lock that a restarted bridge delivers again has done some of its waiting.
-	if c.isLock() && c.turns.HasEarlier(c.vin, c.call.WrittenAt) {
+	c.setMaxAge()
+	return gate.Do(ctx, c.call, c)
+}
+
+// setMaxAge allows for a lock that a restarted bridge delivers again, which has
+// done some of its waiting. Until its vehicle is known, any lock may be one.
+func (c *control) setMaxAge() {
+	c.call.MaxAge = gate.MaxAge
+	if c.isLock() && (c.vin == "" || c.turns.HasEarlier(c.vin, c.call.WrittenAt)) {
 		c.call.MaxAge = maxLockAge
 	}
-	return gate.Do(ctx, c.call, c)
 }
 
 func (c *control) isLock() bool { return c.asked.Op.Name == "lock" }
@@ -76,6 +82,9 @@ func (c *control) Check() error {
 	if err := c.checkRules(); err != nil {
 		return err
 	}
+	if c.vin == "" { // Prepare will find it by its alias
+		return c.checkConfirmation(*c.asked.Alias)
+	}
 	vehicle, listed := c.policy.Listed(c.vin)
 	if c.inventory != nil {
 		var err error
@@ -86,14 +95,24 @@ func (c *control) Check() error {
 		return nil
 	}
 	c.alias = vehicle.Alias
-	if wanted := c.asked.Op.Confirmation(c.alias); c.confirmation != wanted { // check: exact-confirmation
+	return c.checkConfirmation(c.alias)
+}
+
+func (c *control) checkConfirmation(alias string) error {
+	if wanted := c.asked.Op.Confirmation(alias); c.confirmation != wanted { // check: exact-confirmation
 		return refusal.Confirmation.Errorf("the confirmation is not %q", wanted)
 	}
 	return nil
 }
 
-// Prepare gets leave, waits for the vehicle's earlier controls, and then fetches the vehicle list.
+// Prepare gets leave and waits for the vehicle's earlier controls. It ends with
+// a vehicle list that was fetched after every wait.
 func (c *control) Prepare(ctx context.Context) (err error) {
+	if c.vin == "" {
+		if err := c.findVehicle(ctx); err != nil {
+			return err
+		}
+	}
 	if err := c.getLeave(ctx); err != nil {
 		return err
 	}
@@ -122,7 +141,9 @@ func (c *control) Prepare(ctx context.Context) (err error) {
 		}
 	}
 	c.call.Event.Ref = c.key.ID
-	c.inventory, err = c.fetchInventory(ctx)
+	if waited := place.Behind || c.approvedUnder != ""; waited || c.inventory == nil { // check: list-after-every-wait
+		c.inventory, err = c.fetchInventory(ctx)
+	}
 	return err
 }
 

@@ -29,6 +29,7 @@ func (b *Broker) Health() gate.Health {
 		found.Add("vehicles", gate.Off, b.gate.CheckOn(), "")
 		return health
 	}
+	b.checkLatestControl(found)
 	current, err := b.policies.Current()
 	if err != nil {
 		health.Fault = err

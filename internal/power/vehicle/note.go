@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
 	"github.com/host-authority/host-authority/internal/wire/operation"
 )
@@ -44,4 +45,13 @@ func noteOn(asked *operation.Call, receipt *journal.Receipt, answer []byte) stri
 	}
 	reason = wordWithDigit.ReplaceAllString(reason, "#")
 	return "Tessie's reason: " + printable.Cut(printable.Line(reason), maxReasonBytes)
+}
+
+// checkLatestControl warns of a status 500 until another control has been sent.
+func (b *Broker) checkLatestControl(found *gate.Findings) {
+	latest, _ := b.history.find("ORDER BY asked_at DESC LIMIT 1") // the journal's own check reports a fault
+	if len(latest) == 1 && latest[0].Receipt != nil && latest[0].Receipt.Status == http.StatusInternalServerError {
+		found.Add("controls", gate.Warn, "Tessie answered the latest control with status 500; "+virtualKeyNote,
+			"If reads work and controls do not, add the Virtual Key to the car from Tessie's app.")
+	}
 }

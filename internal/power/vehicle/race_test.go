@@ -208,12 +208,15 @@ func TestNoChangeDuringAWaitDisclosesTheFleet(t *testing.T) {
 
 func TestAnOwnerDemotedDuringAReadGetsTheLesserView(t *testing.T) {
 	r := newRig(t, explicit)
-	held, release := r.hold("/state")
-	result := r.start(get("owner", "/"+red+"/state"))
-	<-held
-	demoted.make(r)
-	release()
-	reply, err := result()
-	expect.OK(t, err)
-	expect.Equal(t, reply, r.must(get("control", "/"+red+"/state")))
+	for route, suffix := range map[string]string{"/state": "/vehicles", "/drives": "/drives"} {
+		r.install(explicit)
+		held, release := r.hold(suffix)
+		result := r.start(get("owner", "/"+red+route))
+		<-held
+		demoted.make(r)
+		release()
+		reply, err := result()
+		expect.OK(t, err)
+		expect.Equal(t, reply, r.must(get("control", "/"+red+route)))
+	}
 }

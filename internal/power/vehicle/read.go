@@ -24,15 +24,21 @@ func (a *access) read(ctx context.Context, asked *operation.Call) (reply Reply, 
 	if err := a.Authorize(); err != nil { // check: role-before-read
 		return Reply{}, err
 	}
-	if asked.Op == operation.Vehicles {
+	switch {
+	case asked.Arg(operation.NamesOnly.Name) != "":
+		reply.Status = http.StatusOK
+		reply.Data, err = a.ownRole(ctx, true)
+	case asked.Op == operation.Vehicles:
 		reply, err = a.readVehicles(ctx)
-	} else {
+	default:
 		reply, err = a.readVehicle(ctx, asked)
 	}
 	if errors.Is(err, operation.ErrTooLarge) || len(reply.Data) > operation.MaxDataBytes {
 		return Reply{}, refusal.ReplyTooLarge.Errorf("the answer is over %d bytes, which is the limit", operation.MaxDataBytes)
 	}
-	a.call.Event.Status = reply.Status
+	if err == nil {
+		a.call.Event.Status = reply.Status
+	}
 	return reply, err
 }
 
@@ -72,12 +78,28 @@ func (a *access) readVehicles(ctx context.Context) (Reply, error) {
 }
 
 func (a *access) readVehicle(ctx context.Context, asked *operation.Call) (Reply, error) {
+	if a.vin == "" && !a.policy.NonArchived {
+		if _, err := a.choose(asked, a.policy.Vehicles); err != nil {
+			return Reply{}, err
+		}
+	}
 	inventory, err := a.readInventory(ctx)
 	if err != nil {
 		return Reply{}, err
 	}
-	if _, err := inventory.Admit(a.policy).Find(a.vin); err != nil { // check: admitted-before-read
+	admitted := inventory.Admit(a.policy)
+	if a.vin == "" {
+		if _, err := a.choose(asked, admitted.Vehicles); err != nil {
+			return Reply{}, err
+		}
+	}
+	if _, err := admitted.Find(a.vin); err != nil { // check: admitted-before-read
 		return Reply{}, err
+	}
+	if asked.Op == operation.State {
+		if state := inventory.State(a.vin); operation.IsWholeState(state) {
+			return a.project(asked, http.StatusOK, state)
+		}
 	}
 	response, err := a.get(ctx, asked.Target())
 	if err != nil {
@@ -92,6 +114,10 @@ func (a *access) readVehicle(ctx context.Context, asked *operation.Call) (Reply,
 	if !journal.Succeeded(response.Status) {
 		return Reply{Status: response.Status, Data: null}, nil
 	}
-	data, err := asked.Op.Project(nil, response.Body, a.role)
-	return Reply{Status: response.Status, Data: data}, refusal.Provider.Wrap(err)
+	return a.project(asked, response.Status, response.Body)
+}
+
+func (a *access) project(asked *operation.Call, status int, answer []byte) (Reply, error) {
+	data, err := asked.Op.Project(nil, answer, a.role)
+	return Reply{Status: status, Data: data}, refusal.Provider.Wrap(err)
 }

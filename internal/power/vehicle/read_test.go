@@ -56,16 +56,22 @@ func TestEveryReadShowsEachRoleItsShare(t *testing.T) {
 	var toOwner string
 	for _, op := range operation.All {
 		for _, role := range []operation.Role{operation.Read, operation.Control, operation.Owner} {
-			if op.IsControl() || role < op.Role {
+			if op.IsControl() {
 				continue
 			}
-			reply := r.must(get(role.String(), strings.Replace(op.Route, "{vin}", simulator.AsleepVIN, 1)))
+			request := get(role.String(), strings.Replace(op.Route, "{vin}", simulator.AsleepVIN, 1))
+			if role < op.Role {
+				r.refused(request, refusal.Denied)
+				continue
+			}
+			reply := r.must(request)
 			data := string(reply.Data)
 			hidden := append(r.sim.Secrets(), simulator.SharedVIN, simulator.ArchivedVIN)
 			if role == operation.Owner {
 				toOwner += data
 			} else {
-				hidden = append(append(hidden, r.sim.Locations()...), simulator.Marker, "homelink", "utc_offset", "active_route", "media_")
+				hidden = append(append(hidden, r.sim.Locations()...), simulator.Marker, "homelink", "utc_offset", "active_route", "media_",
+					"pack_current", "pack_voltage", "supercharger", "cost", "charge_current", "scheduled_", `"odometer"`, "outside")
 			}
 			for _, text := range hidden {
 				if strings.Contains(data, text) {
@@ -79,6 +85,31 @@ func TestEveryReadShowsEachRoleItsShare(t *testing.T) {
 	}
 	expect.Says(t, toOwner, simulator.Marker, r.sim.Locations()[0])
 	expect.Equal(t, r.sim.Car(simulator.AsleepVIN).Asleep, true)
+}
+
+func TestTheStateComesFromTheListUnlessThatLacksASection(t *testing.T) {
+	r := newRig(t, explicit)
+	for _, role := range []string{"owner", "read"} {
+		r.sim.Intercept(nil)
+		before := len(r.sim.Requests())
+		fromList := r.must(get(role, "/"+red+"/state"))
+		expect.Equal(t, len(r.sim.Requests())-before, 1)
+
+		r.answer("/vehicles", &simulator.Fault{
+			Body: `{"results":[{"vin":"` + red + `","is_active":true,"last_state":{"access_type":"OWNER","charge_state":{}}}]}`,
+		})
+		expect.Equal(t, r.must(get(role, "/"+red+"/state")), fromList)
+		expect.Equal(t, len(r.sim.Requests())-before, 3)
+	}
+}
+
+func TestOnlyAdmittedVehiclesAreOffered(t *testing.T) {
+	r := newRig(t, explicit)
+	r.sim.Edit(simulator.AsleepVIN, func(c *simulator.Car) { c.Active = false })
+	names := get("read", "/vehicles")
+	names.Query = map[string]string{"view": "names"}
+	expect.Says(t, r.must(names).Data, `"read_chats":["read@chat.test"],"vehicles":[{"vin":"`+red+`","alias":"Red","shared":false}],`)
+	expect.Equal(t, len(r.sim.Requests()[0].Query), 0)
 }
 
 func TestTheFleetFollowsTheAccountWithNoPolicyEdit(t *testing.T) {
@@ -125,12 +156,12 @@ func TestAMistakeInThePolicyIsNamedAndNeedsNoRestart(t *testing.T) {
 
 func TestWhatGoesWrongAtTessieOrTheGatewayIsToldApart(t *testing.T) {
 	r := newRig(t, explicit)
-	state, failed := get("owner", "/"+red+"/state"), &simulator.Fault{Status: 408, Body: `{"error":"detail"}`}
-	r.answer("/state", failed)
-	expect.Equal(t, r.must(state), vehicle.Reply{Status: 408, Data: []byte("null")})
+	battery, failed := get("owner", "/"+red+"/battery"), &simulator.Fault{Status: 408, Body: `{"error":"detail"}`}
+	r.answer("/battery", failed)
+	expect.Equal(t, r.must(battery), vehicle.Reply{Status: 408, Data: []byte("null")})
 	r.answer("/vehicles", failed)
 	expect.Equal(t, r.must(get("owner", "/vehicles")), vehicle.Reply{Status: 408, Data: []byte("null")})
-	r.refused(state, refusal.Provider)
+	r.refused(battery, refusal.Provider)
 	r.refused(control("owner", "lock"), refusal.Provider)
 
 	for fault, code := range map[*simulator.Fault]refusal.Code{
@@ -140,12 +171,12 @@ func TestWhatGoesWrongAtTessieOrTheGatewayIsToldApart(t *testing.T) {
 		{Status: 799}:                                        refusal.Gateway,
 		{Body: `{"a":"` + strings.Repeat("a", 2<<20) + `"}`}: refusal.ReplyTooLarge,
 	} {
-		r.answer("/state", fault)
-		r.refused(state, code)
+		r.answer("/battery", fault)
+		r.refused(battery, code)
 	}
 	r.core.Settings.OneCLI.URL = ""
 	r.restart()
-	r.refused(state, refusal.Gateway)
+	r.refused(battery, refusal.Gateway)
 }
 
 func TestNoAnswerLeavesUnrecorded(t *testing.T) {

@@ -27,15 +27,17 @@ type ownRole struct {
 // Policy returns, as JSON, the caller's own role and the vehicles it may name.
 func (b *Broker) Policy(ctx context.Context, folder string) ([]byte, error) {
 	a := &access{Broker: b, call: b.gate.Begin(gate.Request{Folder: folder}, "policy"), least: operation.Read}
-	return gate.Read(a.call, func() ([]byte, error) { return a.ownRole(ctx) })
+	return gate.Read(a.call, func() ([]byte, error) { return a.ownRole(ctx, false) })
 }
 
-func (a *access) ownRole(ctx context.Context) ([]byte, error) {
+// ownRole names the vehicles that the policy lists, unless only Tessie can say
+// which it admits or onlyAdmitted is set.
+func (a *access) ownRole(ctx context.Context, onlyAdmitted bool) ([]byte, error) {
 	if err := a.Authorize(); err != nil {
 		return nil, err
 	}
 	view := ownRole{Version: 1, Vehicles: a.policy.Vehicles}
-	if a.policy.NonArchived {
+	if a.policy.NonArchived || onlyAdmitted {
 		inventory, err := a.readInventory(ctx)
 		if err != nil {
 			return nil, err

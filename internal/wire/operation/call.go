@@ -3,6 +3,7 @@ package operation
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"regexp"
 	"slices"
@@ -19,7 +20,18 @@ type Call struct {
 	// Query and Body are as the caller gave them. Query is never nil, and Body
 	// is nil unless the operation has one.
 	Query, Body map[string]string
+	// Alias, unless it is nil, leaves it to the authority to find the vehicle. It
+	// is empty for the default one, and VIN is UnknownVIN unless that must match too.
+	Alias *string
 }
+
+// A request whose query has AliasKey names its vehicle by that, so that one
+// vehicle list serves both to find the vehicle and to admit it.
+const (
+	AliasKey = "alias"
+	// UnknownVIN stands in the path of such a request, and is no car's.
+	UnknownVIN = "00000000000000000"
+)
 
 // Parse checks a request in its HTTP form. body is a JSON object, or empty.
 func Parse(method, path string, query map[string]string, body string) (*Call, error) {
@@ -33,9 +45,11 @@ func Parse(method, path string, query map[string]string, body string) (*Call, er
 		withoutQuery, _, _ := strings.Cut(route, "?")
 		return nil, fmt.Errorf("%s %s is not a supported operation", loggable(method), loggable(withoutQuery))
 	}
-	call := &Call{Op: All[i], VIN: vin, Query: query}
-	if query == nil {
-		call.Query = map[string]string{}
+	call := &Call{Op: All[i], VIN: vin, Query: map[string]string{}}
+	maps.Copy(call.Query, query)
+	if alias, given := query[AliasKey]; given && vin != "" {
+		call.Alias = &alias
+		delete(call.Query, AliasKey)
 	}
 	if body != "" && json.Unmarshal([]byte(body), &call.Body) != nil {
 		return nil, errors.New("the body must be a JSON object of strings")
@@ -92,7 +106,7 @@ func (c *Call) validate() (*Call, error) {
 		return nil, err
 	}
 	for _, p := range c.Op.Params {
-		if p.Required && c.Arg(p.Name) == "" {
+		if (p.Required || c.isSet(p.RequiredBy)) && c.Arg(p.Name) == "" {
 			return nil, fmt.Errorf("%s needs %s", c.Op.Name, p.Name)
 		}
 	}
@@ -114,6 +128,17 @@ func (c *Call) checkArgs(given map[string]string, inBody bool) error {
 
 // Arg is the value that the caller gave for a parameter, or empty.
 func (c *Call) Arg(name string) string { return c.Query[name] + c.Body[name] }
+
+func (c *Call) isSet(flag string) bool { return c.Arg(flag) == "true" }
+
+// QueryAsAsked is Query with any Alias: what the authority is sent, and never Tessie.
+func (c *Call) QueryAsAsked() map[string]string {
+	query := maps.Clone(c.Query)
+	if c.Alias != nil {
+		query[AliasKey] = *c.Alias
+	}
+	return query
+}
 
 // Role is the least role that may make the call.
 func (c *Call) Role() Role {

@@ -37,6 +37,10 @@ type Operation struct {
 	Visible Shape
 	// Readback is how the car's state confirms a control. It is nil if the state cannot.
 	Readback *Readback
+	// Toggles is set if sending the control again does something else, such as undo it.
+	Toggles bool
+
+	units Units
 }
 
 const vinPlaceholder = "{vin}"

@@ -29,8 +29,8 @@ func parse(line string) (*operation.Call, error) {
 
 const waits = "max_attempts=3&wait_for_completion=true"
 
-// allowed has, for each operation, a request as the existing client words it
-// and the least role that may make it.
+// allowed has requests as the existing client words them, each operation that is
+// for owners, and the least role that may make each.
 var allowed = map[string]operation.Role{
 	"GET /vehicles":                      operation.Read,
 	"GET /V/status":                      operation.Read,
@@ -44,8 +44,15 @@ var allowed = map[string]operation.Role{
 	"GET /V/drives?from=0&to=4102444800": operation.Read,
 	"GET /V/states?condense=false&from=1&interval=120&to=2": operation.Read,
 	"GET /V/drives?tag=Business":                            operation.Owner,
-	"GET /V/location":                                       operation.Owner,
-	"GET /V/drivers":                                        operation.Owner,
+	"GET /V/charges?distance_format=km&limit=5":             operation.Read,
+	"GET /V/idles?limit=10000":                              operation.Read,
+	"GET /V/tire_pressure?pressure_format=psi":              operation.Read,
+	"GET /V/weather":                                        operation.Owner,
+	"POST /V/command/trigger_homelink?" + waits:             operation.Owner,
+	"POST /V/command/add_precondition_schedule?days_of_week=All&enabled=true&lat=-33.9&lon=-0.1&max_attempts=3&precondition_time=0&wait_for_completion=true":                                    operation.Owner,
+	"POST /V/command/add_charge_schedule?days_of_week=Monday%2CSunday&enabled=true&end_enabled=false&lat=90&lon=180&max_attempts=3&start_enabled=true&start_time=1439&wait_for_completion=true": operation.Owner,
+	"GET /V/location": operation.Owner,
+	"GET /V/drivers":  operation.Owner,
 
 	"POST /V/command/lock?" + waits:           operation.Control,
 	"POST /V/command/unlock?" + waits:         operation.Control,
@@ -71,11 +78,13 @@ func TestEveryOperationGoesOutAsItCameIn(t *testing.T) {
 		expect.Equal(t, call.Role(), role)
 		covered[call.Op.Name] = true
 	}
-	expect.Equal(t, len(covered), len(operation.All))
+	for _, op := range operation.All {
+		expect.Equal(t, covered[op.Name] || !op.AllowedByDefault() && op.Role < operation.Owner, true)
+	}
 }
 
 var refused = []string{
-	"POST /V/wake", "GET /V/wake", "POST /V/command/honk", "GET /V/command/unlock", "POST /V/state", "get /V/state", "DELETE /vehicles",
+	"POST /V/wake", "GET /V/wake", "GET /V/command/unlock", "POST /V/state", "get /V/state", "DELETE /vehicles",
 	"GET /battery_health", "GET /{vin}/state", "GET /V/state/", "GET //V/state", "GET /V/../V/state", "GET " + vin + "/state",
 	"GET /5YJ3E1EA7KF00000I/state", "GET /5yj3e1ea7kf000001/state", "GET https://elsewhere.test/V/state", "GET /api/1/vehicles",
 	"GET /V/state?use_cache=false", "GET /V/state?access_token=x", "GET /vehicles?only_active=true", "GET /V/state {}",
@@ -89,6 +98,42 @@ var refused = []string{
 	"POST /V/command/share?value=%FF", "POST /V/command/share?value=a&locale=en_US", "POST /V/command/share?value=" + strings.Repeat("é", 501),
 	"POST /V/drives/set_tag", "POST /V/drives/set_tag?drives=1", `POST /V/drives/set_tag {"drives":"1,"}`, `POST /V/drives/set_tag {"drives":1}`,
 	`POST /V/drives/set_tag {"drives":"1","tag":null}`, `POST /V/drives/set_tag {"drives":"1","drives":"2"}`, `POST /V/drives/set_tag {"drives":"1","x":"y"}`,
+	"GET /V/drives?from=-0", "GET /V/drives?limit=0", "GET /V/charges?distance_format=KM", "GET /V/charges?origin_latitude=1",
+	"GET /V/charges?superchargers_only=true", "GET /V/idles?format=csv", "GET /vehicles?alias=Red",
+	"POST /V/command/set_bioweapon_mode?on=1", "POST /V/command/set_seat_heat?seat=driver&level=1", "POST /V/command/set_cop_temp?cop_temp=0",
+	"POST /V/command/set_climate_keeper_mode?mode=4", "POST /V/command/set_scheduled_charging?enable=true&time=1440",
+	"POST /V/command/add_precondition_schedule?days_of_week=All&enabled=true&lat=-90.1&lon=0&precondition_time=0",
+	"POST /V/command/add_precondition_schedule?days_of_week=All,Monday&enabled=true&lat=0&lon=0&precondition_time=0",
+	"POST /V/command/add_charge_schedule?days_of_week=All&enabled=true&lat=0&lon=0&start_enabled=true&end_enabled=false",
+}
+
+func TestWhatMustNeverExistDoesNot(t *testing.T) {
+	for route := range strings.FieldsSeq(`wake command/wake command/remote_start state?use_cache=false state?use_cache=true
+		command/enable_speed_limit?pin=1234 command/disable_speed_limit?pin=1234 command/clear_speed_limit_pin?pin=1234
+		command/set_speed_limit?mph=70&pin=1234 command/set_pin_to_drive command/reset_pin_to_drive_pin
+		command/enable_valet command/disable_valet command/enable_guest command/disable_guest
+		drivers/1/delete invitations invitations/1/revoke roles plate fleet_telemetry_config`) {
+		for _, method := range []string{"GET", "POST", "DELETE"} {
+			if _, err := parse(method + " /V/" + route); err == nil {
+				t.Errorf("allowed: %s %s", method, route)
+			}
+		}
+	}
+}
+
+func TestAToggleIsTriedOnceUnlessAskedOtherwise(t *testing.T) {
+	for _, name := range []string{"activate_rear_trunk", "open_charge_port", "trigger_homelink"} {
+		call, err := operation.Find(name).Call(vin, nil)
+		expect.OK(t, err)
+		expect.Says(t, call.Target(), "max_attempts=1&")
+	}
+}
+
+func TestTessieIsNeverSentAnAlias(t *testing.T) {
+	call, err := parse("GET /V/drives?alias=Red&limit=1")
+	expect.OK(t, err)
+	expect.Equal(t, call.Target(), "/"+vin+"/drives?limit=1")
+	expect.Equal(t, call.QueryAsAsked(), map[string]string{"alias": "Red", "limit": "1"})
 }
 
 func TestAllElseIsRefused(t *testing.T) {
@@ -101,8 +146,8 @@ func TestAllElseIsRefused(t *testing.T) {
 
 func TestARefusalNamesWhatWasAskedButNoPlace(t *testing.T) {
 	const car = "/5YJ3E1EA0RF000001"
-	_, err := operation.Parse("POST", car+"/command/honk?value=1 Home Street", nil, "")
-	expect.Equal(t, err.Error(), "POST /{vin}/command/honk is not a supported operation")
+	_, err := operation.Parse("POST", car+"/command/remote_start?value=1 Home Street", nil, "")
+	expect.Equal(t, err.Error(), "POST /{vin}/command/remote_start is not a supported operation")
 	_, err = operation.Parse("POST", car+"/command/share/51.5,0.1", nil, "")
 	expect.Equal(t, err.Error(), "POST (not shown) is not a supported operation")
 	_, err = operation.Parse("POST", car+"/command/share", map[string]string{"1 Home Street": ""}, "")
@@ -183,6 +228,9 @@ func FuzzProjection(f *testing.F) {
 }
 
 func TestReadbackNeedsMatchingStateNoOlderThanTheDispatch(t *testing.T) {
+	dated := func(section, members string) string {
+		return `{"` + section + `_state":{` + members + `,"timestamp":2000000}}`
+	}
 	for _, c := range []struct {
 		line, state string
 		want        bool
@@ -196,6 +244,25 @@ func TestReadbackNeedsMatchingStateNoOlderThanTheDispatch(t *testing.T) {
 		{"set_temperatures?temperature=21.25", `{"climate_state":{"driver_temp_setting":21.5,"timestamp":2000000}}`, true},
 		{"set_charge_limit?percent=80", `{"charge_state":{"charge_limit_soc":81,"timestamp":2000000}}`, false},
 		{"flash", `{}`, false},
+		{"start_charging", dated("charge", `"charging_state":true`), true},
+		{"start_charging", dated("charge", `"charging_state":false`), false},
+		{"stop_charging", dated("charge", `"charging_state":false`), true},
+		{"stop_charging", dated("charge", `"charging_state":true`), false},
+		{"stop_charging", dated("charge", `"charging_state":"Complete"`), true},
+		{"stop_charging", dated("charge", `"charging_state":"Disconnected"`), true},
+		{"stop_charging", dated("charge", `"charging_state":"NoPower"`), true},
+		{"stop_charging", dated("charge", `"charging_state":null`), false},
+		{"set_temperatures?temperature=21", dated("climate", `"driver_temp_setting":20.5`), false},
+		{"set_temperatures?temperature=21", dated("climate", `"driver_temp_setting":21.5`), false},
+		{"set_temperatures?temperature=22.22", dated("climate", `"driver_temp_setting":22.0`), true},
+		{"close_windows", dated("vehicle", `"fd_window":0,"fp_window":0,"rd_window":0,"rp_window":1`), false},
+		{"vent_windows", dated("vehicle", `"fd_window":1,"fp_window":1,"rd_window":1,"rp_window":null`), false},
+		{"open_charge_port", dated("charge", `"charge_port_door_open":true,"charging_state":"Stopped","charge_port_latch":"Engaged"`), false},
+		{"open_charge_port", dated("charge", `"charge_port_door_open":true,"charging_state":"Disconnected","charge_port_latch":"Engaged"`), true},
+		{"set_seat_heat?seat=all&level=1", dated("climate", `"seat_heater_left":1`), false},
+		{"set_cabin_overheat_protection?on=true&fan_only=true", dated("climate", `"cabin_overheat_protection":"On"`), false},
+		{"set_climate_keeper_mode?mode=1", dated("climate", `"climate_keeper_mode":"keep"`), true},
+		{"set_scheduled_charging?enable=true&time=5", dated("charge", `"scheduled_charging_mode":"StartAt","scheduled_charging_start_time_minutes":6`), false},
 	} {
 		call, err := parse("POST /V/command/" + c.line)
 		expect.OK(t, err)

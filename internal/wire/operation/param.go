@@ -3,6 +3,7 @@ package operation
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -16,6 +17,8 @@ const (
 	Integer Kind = iota // decimal digits, from Min to Max
 	Number              // digits with an optional fraction, from Min to Max
 	Text                // Min to Max code points, trimmed, with no control characters
+	Boolean             // true or false
+	Choice              // one of Choices
 	Fixed               // exactly Value; tools need not offer it
 )
 
@@ -25,8 +28,11 @@ type Param struct {
 	Kind       Kind
 	Min, Max   float64
 	Pattern    *regexp.Regexp // that Text must also match
+	Choices    []string
 	Value      string
 	Required   bool
+	// RequiredBy names a Boolean parameter that, if true, makes this one required.
+	RequiredBy string
 	// Default is what Tessie is sent when the caller gives nothing.
 	Default string
 	// InBody puts it in the JSON body rather than the query.
@@ -52,13 +58,18 @@ func (p *Param) allows(value string) bool {
 	switch p.Kind {
 	case Fixed:
 		return value == p.Value
+	case Boolean:
+		return value == "true" || value == "false"
+	case Choice:
+		return slices.Contains(p.Choices, value)
 	case Text:
 		isControl := func(r rune) bool { return r < ' ' || r == 0x7f }
 		plain := utf8.ValidString(value) && value == strings.TrimSpace(value) && !strings.ContainsFunc(value, isControl)
 		matches := p.Pattern == nil || p.Pattern.MatchString(value)
 		return plain && matches && within(float64(utf8.RuneCountInString(value)))
 	default:
-		if len(value) > maxNumberBytes || !decimal.MatchString(value) {
+		digits, negative := strings.CutPrefix(value, "-")
+		if len(value) > maxNumberBytes || !decimal.MatchString(digits) || negative && p.Min >= 0 {
 			return false
 		}
 		n, err := strconv.ParseFloat(value, 64)
@@ -71,6 +82,10 @@ func (p *Param) Bounds() string {
 	switch {
 	case p.Kind == Fixed:
 		return p.Value
+	case p.Kind == Boolean:
+		return "true or false"
+	case p.Kind == Choice:
+		return "one of " + strings.Join(p.Choices, ", ")
 	case p.Kind == Integer:
 		return fmt.Sprintf("a whole number from %.0f to %.0f", p.Min, p.Max)
 	case p.Kind == Number:

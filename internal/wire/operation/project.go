@@ -27,6 +27,13 @@ func (s Shape) with(name string, member Shape) Shape {
 	return s
 }
 
+// has reports whether the shape names a path of members joined by dots.
+func (s Shape) has(path string) bool {
+	name, rest, nested := strings.Cut(path, ".")
+	inner, named := s[name]
+	return named && (!nested || inner.has(rest))
+}
+
 // errMalformed quotes nothing, because the cause of a refusal is logged.
 var errMalformed = errors.New("the answer is not one well-formed JSON object")
 

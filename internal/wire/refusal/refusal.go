@@ -27,6 +27,7 @@ const (
 	Storage            Code = "storage"
 	Internal           Code = "internal"
 	Confirmation       Code = "confirmation"
+	UnknownVehicle     Code = "unknown_vehicle"
 	Policy             Code = "policy"
 	PolicyVersion      Code = "policy_version"
 	JournalVersion     Code = "journal_version"
@@ -61,6 +62,7 @@ var messages = map[Code]string{
 	Storage:            "The host cannot use its storage safely. Do not retry; ask the owner to run authority doctor.",
 	Internal:           "The host met an unexpected fault. Check the current state before retrying, and tell the owner.",
 	Confirmation:       "The confirmation must be exactly <alias>:<action>, with the vehicle's current alias. Nothing was sent.",
+	UnknownVehicle:     "No vehicle has that alias, or there is no default. List the vehicles and name one.",
 	Policy:             "The vehicle policy is missing or invalid. Ask the owner to run authority policy check.",
 	PolicyVersion:      "The vehicle policy has an unsupported version. Ask the owner to keep the old file and install a version 2 or 3 policy.",
 	JournalVersion:     "This command's journal has an unsupported version. Ask the owner to update the host and keep the journal. Check the cached vehicle state; never delete the journal or resend the command.",

@@ -26,7 +26,7 @@ func canonical(code refusal.Code) codes.Code {
 	switch code {
 	case refusal.UnknownGroup, refusal.Denied, refusal.ApprovalDenied:
 		return codes.PermissionDenied
-	case refusal.InvalidRequest, refusal.TooLarge, refusal.Confirmation,
+	case refusal.InvalidRequest, refusal.TooLarge, refusal.Confirmation, refusal.UnknownVehicle,
 		refusal.InvalidSchedule, refusal.InvalidTimezone:
 		return codes.InvalidArgument
 	case refusal.Disabled, refusal.Paused, refusal.Storage, refusal.Policy, refusal.PolicyVersion,

@@ -262,7 +262,7 @@ func TestNothingLeaks(t *testing.T) {
 		s.condition = c.name
 		end := c.begin(s.rig)
 		s.throughCommand("doctor") // which also has the route looked up anew
-		if read, control := s.byCall("owner", vehicle("state")), s.byCall("owner", vehicle("lock")); read.outcome != c.read || control.outcome != c.control {
+		if read, control := s.byCall("owner", vehicle("battery")), s.byCall("owner", vehicle("lock")); read.outcome != c.read || control.outcome != c.control {
 			t.Errorf("%s: a read ends %s and a control %s; want %s and %s", c.name, read.outcome, control.outcome, c.read, c.control)
 		}
 		if *long || i == 0 {

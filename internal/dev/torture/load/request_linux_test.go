@@ -27,12 +27,11 @@ func vehicle(name string) ipc.Vehicle {
 	if op.NeedsVehicle() {
 		vin = simulator.OwnedVIN
 	}
-	call, err := op.Call(vin, map[string]map[string]string{
-		"set_temperatures": {"temperature": "21"},
-		"set_charge_limit": {"percent": "70"},
-		"share":            {"value": destination},
-		"set_drive_tag":    {"drives": strconv.Itoa(simulator.FirstDriveID), "tag": "errand"},
-	}[name])
+	arguments := simulator.Arguments(name)
+	if name == "share" {
+		arguments["value"] = destination
+	}
+	call, err := op.Call(vin, arguments)
 	if err != nil {
 		panic(err)
 	}

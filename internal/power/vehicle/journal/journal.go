@@ -37,7 +37,7 @@ type Key struct {
 // KeyOf hashes a control.
 func KeyOf(jid, requestID string, call *operation.Call, confirmation string) (Key, error) {
 	id, idErr := IDOf(jid, requestID)
-	binding, err := digest(jid, call.Op.Method, call.Path(), call.Query, call.Body, confirmation)
+	binding, err := digest(jid, call.Op.Method, call.Path(), call.QueryAsAsked(), call.Body, confirmation)
 	return Key{ID: id, Binding: binding}, refusal.InvalidRequest.Wrap(errors.Join(idErr, err))
 }
 

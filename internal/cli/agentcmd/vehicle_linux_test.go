@@ -1,0 +1,113 @@
+package agentcmd_test
+
+import (
+	"fmt"
+	"path"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+)
+
+const everyActiveCar = `{"schema_version": 2, "vehicle_selection": "non_archived", "owner_chats": ["owner@chat.test"],
+	"control_chats": [], "read_chats": [], "vehicles": [], "default_vehicle": null, "low_battery_percent": null}`
+
+func TestRoundTripsToTessie(t *testing.T) {
+	t.Parallel()
+	routes := map[string]func(*testbed.Host) *simulator.Simulator{
+		"onecli": (*testbed.Host).WithTessie, "direct": (*testbed.Host).WithDirectTessie,
+	}
+	for route, withTessie := range routes {
+		t.Run(route, func(t *testing.T) {
+			t.Parallel()
+			h := testbed.New(t)
+			cars := withTessie(h)
+			cars.SetCars(1)
+			h.Serve()
+			h.AddGroup("owner", "main")
+			h.Bridge()
+			agent := []string{"agent", "--dir", filepath.Join(h.IPCDir, "owner")}
+			tools := connect(t, h.Command("ipc-bridge", append(agent, "mcp")...))
+			calls := 0
+			check := func(what, want string, call func()) {
+				before := len(cars.Requests())
+				call()
+				calls++
+				var got []string
+				for _, request := range cars.Requests()[before:] {
+					got = append(got, path.Base(request.Path))
+				}
+				expect.Equal(t, what+": "+strings.Join(got, " "), what+": "+want)
+			}
+			for _, policy := range []string{testbed.Policy, everyActiveCar} {
+				h.InstallPolicy(policy)
+				for flag, arguments := range map[string]string{
+					"": "{}", "--alias red": `{"alias":"red"}`, "--vin " + simulator.OwnedVIN: `{"vin":"` + simulator.OwnedVIN + `"}`,
+				} {
+					for words, want := range map[string]string{
+						"read state": "vehicles", "read battery": "vehicles battery", "control lock": "vehicles lock vehicles",
+					} {
+						check(words+" "+flag, want, func() {
+							result := testbed.Finish(t, h.Command("ipc-bridge", append(agent, strings.Fields(words+" "+flag)...)...))
+							expect.Equal(t, fmt.Sprint(result.Code), "0")
+						})
+						check(words+" "+arguments, want, func() { tools.expect(false, "", strings.Replace(words, " ", "_", 1), arguments) })
+					}
+				}
+				check("vehicles", "vehicles", func() { tools.expect(false, "Red", "list_vehicles", "{}") })
+			}
+			// One connection serves all, but a POST takes another if the disk stalls for a second before it.
+			if tunnels := cars.Tunnels(); tunnels > 4 || cars.Lookups() > 1 {
+				t.Errorf("%d calls took %d connections and %d lookups", calls, tunnels, cars.Lookups())
+			}
+		})
+	}
+}
+
+func TestTheNewerControlsShareATool(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	b.Run("rules", "add", "allow", "--group", "family", "--control", "set_cabin_overheat_protection", "--control", "set_charging_amps")
+	c := connect(t, b.inside("family", "mcp"))
+	c.expect(false, `"outcome":"confirmed","action":"set_cabin_overheat_protection","alias":"Blue"`,
+		"control_vehicle", `{"action":"set_cabin_overheat_protection","alias":"blue","on":true,"fan_only":false}`)
+	// Only an owner sees the current.
+	c.expect(false, `"outcome":"accepted"`, "control_vehicle", `{"action":"set_charging_amps","amps":16}`)
+	c.expect(false, `"outcome":"confirmed"`, "control_set_temperatures", `{"fahrenheit":72}`)
+	expect.Equal(t, b.cars.Car(simulator.OwnedVIN).Temperature, 22.2)
+
+	c.expect(true, "set_seat_heat needs level", "control_vehicle", `{"action":"set_seat_heat","seat":"all"}`)
+	c.expect(true, "honk takes no parameter amps", "control_vehicle", `{"action":"honk","amps":16}`)
+	c.expect(true, "invalid_request", "control_vehicle", `{"action":"remote_start"}`)
+	c.expect(true, "denied", "control_vehicle", `{"action":"trigger_homelink"}`)
+	expect.Equal(t, b.cars.Posts(), 3)
+
+	honk := b.Start(b.inside("family", "control", "honk"))
+	b.answer("approve")
+	expect.Equal(t, honk.Exit(), success)
+	expect.Equal(t, b.cars.Effects("honk"), 1)
+}
+
+func TestTheOwnerIsToldWhyAControlFailed(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	answer := func(fault *simulator.Fault) {
+		b.cars.Intercept(func(r simulator.Request) *simulator.Fault {
+			return map[string]*simulator.Fault{"POST": fault}[r.Method]
+		})
+	}
+	doctor := func() string { return testbed.Finish(t, b.Command("authority", "doctor")).Stdout }
+	answer(&simulator.Fault{Body: `{"result":false,"reason":"no cable"}`})
+	b.expect(failure, "declined", "family", "control start_charging")
+	id := decode[[]map[string]any](t, b.Run("journal", "list", "--json"))[0]["id"]
+	expect.Says(t, b.Run("journal", "show", fmt.Sprint(id)), "no cable")
+	expect.Says(t, b.Run("log"), "no cable")
+	expect.Equal(t, strings.Contains(doctor(), "Virtual Key"), false)
+
+	answer(&simulator.Fault{Status: 500})
+	b.expect(unconfirmed, "status 500", "family", "control lock --settle 0s")
+	expect.Says(t, doctor(), "Virtual Key")
+}
