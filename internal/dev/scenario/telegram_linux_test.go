@@ -345,12 +345,21 @@ func TestPairingTakesTheCodeOnce(t *testing.T) {
 	expect.Says(t, h.Try("doctor").Stdout, "Run authority telegram pair")
 	expect.Says(t, h.Try("telegram", "pair", "--user", "-5").Stderr, "a group cannot be paired")
 
-	pairing, code := h.startPairing()
+	// The wrong codes stay unconfirmed and are dated ahead, yet must not count against the next code.
+	var polls atomic.Int32
+	h.bot.Intercept(func(request simulator.Request) *simulator.Fault {
+		if strings.HasSuffix(request.Path, "/getUpdates") && polls.Add(1) > 1 {
+			return &simulator.Fault{Drop: true}
+		}
+		return nil
+	})
 	for range telegram.MaxWrongCodes {
-		h.bot.Say(stranger, "AAAAAAAA")
+		h.bot.Write(simulator.Written{User: stranger, Text: "AAAAAAAA", Age: -time.Minute})
 	}
+	pairing, code := h.startPairing()
 	h.bot.Say(stranger, code)
 	expect.Equal(t, h.awaitExit(pairing), 1)
+	h.bot.Intercept(nil)
 	expect.Says(t, pairing.Output(), "5 wrong codes")
 
 	pairing, code = h.startPairing()

@@ -41,8 +41,10 @@ type Bot struct {
 	pairing    Pairing
 	pairingErr error
 	invitation *invitation
-	session    *session
 	conflictAt time.Time
+	// session is nil while none runs. latest outlasts it, so that the next one does
+	// not handle again the updates that it left unconfirmed.
+	session, latest *session
 }
 
 // New returns the bot of an open data directory. It reads and sends nothing.
@@ -102,7 +104,7 @@ func (b *Bot) pairedUser() int64 {
 // restart ends the session, and begins one for the present token and pairing if
 // there is anyone to listen for. It needs b.mu held.
 func (b *Bot) restart() {
-	earlier := b.session
+	earlier := b.latest
 	if earlier != nil {
 		earlier.stop()
 	}
@@ -112,7 +114,7 @@ func (b *Bot) restart() {
 	}
 	ctx, stop := context.WithCancel(b.serving)
 	s := &session{Bot: b, api: b.api, owner: b.pairedUser(), stop: stop, ended: make(chan struct{})}
-	b.session = s
+	b.session, b.latest = s, s
 	b.running.Go(func() {
 		defer close(s.ended)
 		if earlier != nil {
