@@ -77,7 +77,8 @@ func (s *mcpServer) listOnlyUseful(next mcp.MethodHandler) mcp.MethodHandler {
 		result, err := next(ctx, method, request)
 		if list, ok := result.(*mcp.ListToolsResult); ok && err == nil {
 			useful := s.useful()
-			list.Tools = slices.DeleteFunc(list.Tools, func(t *mcp.Tool) bool { return !slices.Contains(useful, t.Name) })
+			isUseless := func(t *mcp.Tool) bool { return !slices.Contains(useful, t.Name) }
+			list.Tools = slices.DeleteFunc(list.Tools, isUseless)
 		}
 		return result, err
 	}

@@ -31,7 +31,9 @@ const (
 // schemaFor panics on a type that has no schema, as the SDK does.
 func schemaFor[T any]() *jsonschema.Schema {
 	schema, err := jsonschema.For[T](&jsonschema.ForOptions{
-		TypeSchemas: map[reflect.Type]*jsonschema.Schema{reflect.TypeFor[time.Time](): {Type: "string", Format: dateTime}},
+		TypeSchemas: map[reflect.Type]*jsonschema.Schema{
+			reflect.TypeFor[time.Time](): {Type: "string", Format: dateTime},
+		},
 	})
 	if err != nil {
 		panic(err)
@@ -141,7 +143,8 @@ func respellList(schema *jsonschema.Schema, name string, value jsontext.Value) (
 		return nil, fmt.Errorf("%s must be a JSON list, with one %s for each item", name, schema.Items.Type)
 	}
 	for i, item := range items {
-		isWord := slices.Contains([]jsontext.Kind{jsontext.KindNumber, jsontext.KindTrue, jsontext.KindFalse}, item.Kind())
+		kind := item.Kind()
+		isWord := kind == jsontext.KindNumber || kind == jsontext.KindTrue || kind == jsontext.KindFalse
 		if schema.Items.Type == "string" && isWord {
 			items[i], err = json.Marshal(string(item)) // a program's argument 1.0 is not 1
 		} else {

@@ -77,7 +77,8 @@ type pageRequest struct {
 func nextPageTool() *mcp.Tool {
 	return &mcp.Tool{
 		Name: nextPageName, Description: "Get the next page of a long result. The request is not sent again.",
-		InputSchema: schemaFor[pageRequest](), Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)},
+		InputSchema: schemaFor[pageRequest](),
+		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)},
 	}
 }
 

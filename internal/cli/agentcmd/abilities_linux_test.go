@@ -90,6 +90,8 @@ func TestTheListOfToolsFollowsTheOwnersChanges(t *testing.T) {
 	if _, size := listTools(t, session); size >= 8000 {
 		t.Errorf("with harnesses alone, the list is %d bytes", size)
 	}
+	grant("read")
+	expectAnnounced("read_battery run_harness")
 	grant("owner")
 	expectAnnounced("control_lock control_share read_battery read_location run_harness")
 	expect.OK(t, os.Remove(notes.Registry))
