@@ -48,8 +48,8 @@ const sampleSize = 2
 
 // sweep runs trial from the disk's present state: once with no fault, to learn
 // the steps, and then with each fault at each step. Without -long it tries a
-// sample, and a power cut, a kill and an error at each operation that matches
-// a delicate pattern.
+// sample, and a power cut, a kill, an error and a lasting error at each operation
+// that matches a delicate pattern.
 func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...string) {
 	t, saved := r.t, r.save()
 	r.disk.Report()
@@ -97,7 +97,8 @@ func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...str
 					plans = append(plans,
 						plan{disk.Fault{Step: i + 1, Halt: true}, cutPower},
 						plan{disk.Fault{Step: i + 1, Halt: true}, killThenCut},
-						plan{disk.Fault{Step: i + 1, Errno: syscall.EIO}, cutPower})
+						plan{disk.Fault{Step: i + 1, Errno: syscall.EIO}, cutPower},
+						plan{disk.Fault{Step: i + 1, Errno: syscall.EIO, Lasting: true}, killThenCut})
 				}
 			}
 			if len(plans) == before {

@@ -88,6 +88,8 @@ func TestTaskOperations(t *testing.T) {
 		inForce: func(r *rig) bool { return r.task() != nil },
 		undo:    func(r *rig) error { return r.cancel("undo") },
 		record:  record("schedule"),
+		// A commit whose sync fails can still be in force after a restart.
+		delicate: []string{"sync " + dataDir + "/authority/state.db-wal"},
 	}, {
 		name:    "task update",
 		setUp:   withTask,

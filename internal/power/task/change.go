@@ -125,7 +125,6 @@ func (s *Scheduler) decideAll(changes []*change) {
 	s.core.Logger.Error("task changes could not be stored", "error", fault)
 	callers := map[string]bool{}
 	for _, c := range changes {
-		c.call.Event.Effect, c.call.Event.Verdict = false, ""
 		c.call.Record(s.answerAfterFault(c, fault))
 		callers[c.call.Folder] = true
 	}
@@ -185,10 +184,13 @@ func (c *change) receipt(outcome Outcome, now time.Time) Answer {
 }
 
 // answerAfterFault answers a request whose batch was not stored, and returns
-// the cause to log. A request that an earlier delivery carried out, or may
-// have, must not now be said to have failed.
+// the cause to log. A request that this or an earlier delivery carried out, or
+// may have, must not now be said to have failed.
 func (s *Scheduler) answerAfterFault(c *change, fault error) error {
-	if err := c.call.Identify(); err != nil {
+	// A commit that failed may reappear after a crash, whatever the gate would say now.
+	mayReappear := c.call.Event.Effect && refusal.CodeOf(fault) == refusal.Uncertain
+	c.call.Event.Effect, c.call.Event.Verdict = false, ""
+	if err := c.call.Identify(); err != nil && !mayReappear {
 		// Unsafe stores stop the gate, but a cancellation is owed its receipt even then.
 		g := s.core.Groups.ByFolder(c.call.Folder)
 		known := g != nil && g.Tier != group.Untrusted && g.WasRegisteredAt(c.call.WrittenAt)
