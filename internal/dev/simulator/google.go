@@ -30,7 +30,7 @@ type Google struct {
 	mapsKey, clientSecret, refreshToken, gatewayToken string
 
 	mu           sync.Mutex
-	accessTokens []string // those in force
+	accessTokens []string
 	places       map[string]float64
 	calendar     calendar
 }
@@ -101,13 +101,6 @@ func (g *Google) Secrets() []string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return append([]string{g.mapsKey, g.clientSecret, g.refreshToken, g.gatewayToken}, g.accessTokens...)
-}
-
-// RevokeAccessTokens ends the access tokens given so far, before they expire.
-func (g *Google) RevokeAccessTokens() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.accessTokens = nil
 }
 
 func (g *Google) refresh(r *http.Request) (int, object) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/host-authority/host-authority/internal/base/geo"
 	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
@@ -207,19 +208,22 @@ func ownerAttends(event google.Event) bool {
 // Routed returns the drive with its distance and its two ends. A RoundTrip then
 // starts when the car must leave home, and ends when it can be back.
 func (d Drive) Routed(ctx context.Context, run *workflow.Run) (Drive, error) {
-	var back google.Route
-	backErr := make(chan error, 1)
-	go func() {
-		var err error
-		if d.Kind == RoundTrip {
+	var there, back google.Route
+	var routing errgroup.Group
+	routing.Go(func() (err error) {
+		there, err = run.Route(ctx, d.From, d.To)
+		return err
+	})
+	if d.Kind == RoundTrip {
+		routing.Go(func() (err error) {
 			back, err = run.Route(ctx, d.To, d.From)
-		}
-		backErr <- err
-	}()
-	there, err := run.Route(ctx, d.From, d.To)
-	if err = cmp.Or(err, <-backErr); workflow.IsUnknown(err) {
+			return err
+		})
+	}
+	switch err := routing.Wait(); {
+	case workflow.IsUnknown(err):
 		return d, d.unknownf("has no distance: %w", err)
-	} else if err != nil {
+	case err != nil:
 		return d, err
 	}
 	d.Km, d.Origin, d.Destination = there.Km+back.Km, there.Start, there.End
