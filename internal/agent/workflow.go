@@ -53,7 +53,8 @@ func (c Client) brief(ctx context.Context, _ struct{}) (*briefResult, error) {
 	if len(summary.Vehicles) == 0 {
 		result.Lines = append(result.Lines, "No vehicle is admitted.")
 	}
-	result.Lines = append(result.Lines, "Firmware alerts are not checked, since Tessie does not say which are still open.")
+	result.Lines = append(result.Lines,
+		"Firmware alerts are not checked, since Tessie does not say which are still open.")
 	return result, nil
 }
 

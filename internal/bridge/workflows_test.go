@@ -12,7 +12,8 @@ import (
 
 func parseWorkflow(name, id, payload string) (ipc.Request, error) {
 	_, request, err := ipc.ParseRequest([]byte(
-		`{"type":"tessie_` + name + `_request","requestId":"` + id + `","sessionName":"default","payload":` + payload + `}`))
+		`{"type":"tessie_` + name + `_request","requestId":"` + id + `","sessionName":"default","payload":` + payload + `}`,
+	))
 	return request, err
 }
 

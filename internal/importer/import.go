@@ -166,7 +166,8 @@ func (p *plan) planChatsAndZone(ctx context.Context) error {
 		case now.Zone == *z.zone:
 			*z.zone = ""
 		default:
-			lines = append(lines, fmt.Sprintf("  move your %s time zone from %s to %s", z.name, cmp.Or(now.Zone, "none"), *z.zone))
+			from := cmp.Or(now.Zone, "none")
+			lines = append(lines, fmt.Sprintf("  move your %s time zone from %s to %s", z.name, from, *z.zone))
 		}
 	}
 	p.printSection("Also", lines)

@@ -12,7 +12,9 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-func (s agentService) RunWorkflow(ctx context.Context, request *pb.RunWorkflowRequest) (*pb.RunWorkflowResponse, error) {
+func (s agentService) RunWorkflow(
+	ctx context.Context, request *pb.RunWorkflowRequest,
+) (*pb.RunWorkflowResponse, error) {
 	data, err := s.runWorkflow(ctx, request)
 	if err != nil {
 		return nil, err
@@ -29,7 +31,7 @@ func (s agentService) runWorkflow(ctx context.Context, message *pb.RunWorkflowRe
 		return brief.Summarize(ctx, s.workflows, request)
 	default:
 		event := audit.Event{Kind: audit.KindRequest, Action: "RunWorkflow", Group: request.Folder, Request: request.ID}
-		return nil, s.core.Log.Refuse(event, refusal.InvalidRequest.Errorf("the call names no operation that this host has"))
+		return nil, s.core.Log.Refuse(event, refusal.InvalidRequest.Errorf("the call names no known operation"))
 	}
 }
 

@@ -70,7 +70,9 @@ func Observe(listed vehicle.Car, now time.Time) Car {
 		level, limit := charge.Level.Value, charge.Limit.Value
 		car.CannotHeat = charge.CannotHeat
 		if charge.Level.Known && charge.State.Known && level >= 0 && level <= 100 && limit >= 50 && limit <= 100 {
-			battery := energy.Battery{Percent: level, LimitPercent: limit, State: charge.State.Value, PowerKW: charge.PowerKW.Value}
+			battery := energy.Battery{
+				Percent: level, LimitPercent: limit, State: charge.State.Value, PowerKW: charge.PowerKW.Value,
+			}
 			car.Battery = Maybe[energy.Battery]{battery, true}
 		}
 	}

@@ -28,7 +28,9 @@ func SetHomeZone(db *state.DB, name string) error {
 		return err
 	}
 	return db.Change(func(tx *state.Tx) ([]audit.Event, error) {
-		event := audit.Event{Kind: audit.KindService, Action: homeZoneSetting, Effect: true, Subject: name, By: audit.ByOwner}
+		event := audit.Event{
+			Kind: audit.KindService, Action: homeZoneSetting, Effect: true, Subject: name, By: audit.ByOwner,
+		}
 		return []audit.Event{event}, tx.SetSetting(homeZoneSetting, name)
 	})
 }

@@ -16,7 +16,8 @@ func TestHourOfIsTheFirstInstantAtOrAfterThatHour(t *testing.T) {
 	wall := func(t time.Time) string { return t.Format(time.DateTime) }
 	rapid.Check(t, func(t *rapid.T) {
 		zone, _ := time.LoadLocation(rapid.SampledFrom(zones).Draw(t, "zone"))
-		_, change := time.Date(2025, time.Month(rapid.IntRange(1, 24).Draw(t, "month")), 1, 0, 0, 0, 0, zone).ZoneBounds()
+		_, change := time.Date(2025, time.Month(rapid.IntRange(1, 24).Draw(t, "month")), 1, 0, 0, 0, 0, zone).
+			ZoneBounds()
 		for hour := range 2 * 24 {
 			days := hour/24 - 1
 			got := HourOf(change, days, hour%24)

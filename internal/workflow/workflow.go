@@ -76,7 +76,8 @@ type Run struct {
 // it. The caller must be the main group, with the owner role. No result leaves if
 // the caller, the policy or the home zone changed meanwhile.
 func Do[Result any](
-	ctx context.Context, h *Host, request gate.Request, operation string, work func(context.Context, *Run) (Result, error),
+	ctx context.Context, h *Host, request gate.Request, operation string,
+	work func(context.Context, *Run) (Result, error),
 ) (none Result, err error) {
 	vehicles, err := h.vehicles.Workflow(request.Workflow, request.Folder)
 	if err != nil {
@@ -157,7 +158,7 @@ func checkEnrollment(enrollment *policy.Enrollment, home *time.Location) error {
 	case home == nil:
 		return refusal.NotEnrolled.Errorf("no home zone is set")
 	case enrollment.HomeZone != home.String(): // check: enrollment-has-the-home-zone
-		return refusal.NotEnrolled.Errorf("the enrollment is for %s, and the home zone is %s", enrollment.HomeZone, home)
+		return refusal.NotEnrolled.Errorf("the enrollment is for %s, and home is in %s", enrollment.HomeZone, home)
 	}
 	return nil
 }

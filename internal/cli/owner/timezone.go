@@ -13,8 +13,9 @@ import (
 func (a *app) timezoneCommand() *cobra.Command {
 	var home bool
 	cmd := &cobra.Command{
-		Use: "timezone [--home] [ZONE]", Short: "Show or set your current zone, which local tasks follow, or your home zone",
-		Example: "  authority timezone Asia/Tokyo\n  authority timezone --home Europe/Berlin", Args: cobra.MaximumNArgs(1),
+		Use: "timezone [--home] [ZONE]", Args: cobra.MaximumNArgs(1),
+		Short:   "Show or set your current zone, which local tasks follow, or your home zone",
+		Example: "  authority timezone Asia/Tokyo\n  authority timezone --home Europe/Berlin",
 		RunE: a.withAdmin(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
 			zone := cmp.Or(args...)
 			if len(args) == 1 && zone == "" {

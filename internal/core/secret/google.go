@@ -18,12 +18,13 @@ func parseAuthorizedUser(name Name, file []byte) (settings.Secret, error) {
 		RefreshToken string `json:"refresh_token"`
 	}
 	if json.Unmarshal(file, &user) != nil {
-		return "", fmt.Errorf("the secret %s is not one JSON object; give Google's authorized_user file on standard input", name)
+		return "", fmt.Errorf("the secret %s is not one JSON object; "+
+			"give Google's authorized_user file on standard input", name)
 	}
 	isUser := user.Type == "" || user.Type == "authorized_user"
 	if !isUser || user.ClientID == "" || user.ClientSecret == "" || user.RefreshToken == "" {
-		return "", fmt.Errorf("the secret %s is not Google's authorized_user file, which has a client_id, a client_secret "+
-			"and a refresh_token; an OAuth client's own file or a service account's key does not work", name)
+		return "", fmt.Errorf("the secret %s is not Google's authorized_user file, which has a client_id, "+
+			"a client_secret and a refresh_token; an OAuth client's own file or a service account's key will not do", name)
 	}
 	kept, err := json.Marshal(user)
 	return settings.Secret(kept), err

@@ -31,13 +31,35 @@ func BenchmarkSummary(b *testing.B) {
 				garage.DriveTo(vin, 0)
 				google.AddPlace(vin, 100)
 				google.Put(
-					simulator.DriveBlock(vin+"a", "meeting_outbound", vin, simulator.HomeAddress, vin, start, start.Add(time.Hour)),
-					simulator.DriveBlock(vin+"b", "meeting_return", vin, vin, simulator.HomeAddress, start.Add(2*time.Hour), start.Add(3*time.Hour)))
+					simulator.DriveBlock(
+						vin+"a",
+						"meeting_outbound",
+						vin,
+						simulator.HomeAddress,
+						vin,
+						start,
+						start.Add(time.Hour),
+					),
+					simulator.DriveBlock(
+						vin+"b",
+						"meeting_return",
+						vin,
+						vin,
+						simulator.HomeAddress,
+						start.Add(2*time.Hour),
+						start.Add(3*time.Hour),
+					),
+				)
 				vehicles[vin] = vin
 			}
 			mapping, err := json.Marshal(vehicles)
 			expect.OK(b, err)
-			enroll := strings.NewReplacer(workflowtest.Zone, home.String(), `"event_vehicles":{}`, `"event_vehicles":`+string(mapping))
+			enroll := strings.NewReplacer(
+				workflowtest.Zone,
+				home.String(),
+				`"event_vehicles":{}`,
+				`"event_vehicles":`+string(mapping),
+			)
 			h.InstallPolicy(enroll.Replace(workflowtest.Policy))
 			for _, provider := range []*simulator.Provider{sim.Provider, google.Calendar, google.Routes, google.Tokens} {
 				provider.SetDelay(delay)

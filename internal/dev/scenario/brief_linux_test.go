@@ -28,9 +28,19 @@ func TestAnAgentGetsTheSummaryOnTheDirectRoute(t *testing.T) {
 	h.HomeAddress, h.LogLevel = simulator.HomeAddress, slog.LevelDebug
 	const venue = "9 Mill Rd, \x1b[2JElgin"
 	google.AddPlace(venue, 100)
-	google.Put(simulator.Event{ID: "m", Location: venue, Start: time.Now().Add(3 * time.Hour), End: time.Now().Add(4 * time.Hour)})
+	google.Put(
+		simulator.Event{
+			ID:       "m",
+			Location: venue,
+			Start:    time.Now().Add(3 * time.Hour),
+			End:      time.Now().Add(4 * time.Hour),
+		},
+	)
 	garage.DriveTo(simulator.OwnedVIN, 0)
-	garage.Edit(simulator.SharedVIN, func(_ *simulator.Car, life *simulator.Life) { life.Tires[3], life.CannotHeat = "low", nil })
+	garage.Edit(
+		simulator.SharedVIN,
+		func(_ *simulator.Car, life *simulator.Life) { life.Tires[3], life.CannotHeat = "low", nil },
+	)
 	authority, bridge := h.Serve(), h.Bridge()
 	h.AddGroup("family", "trusted")
 
@@ -44,7 +54,13 @@ func TestAnAgentGetsTheSummaryOnTheDirectRoute(t *testing.T) {
 		ipc.Summary
 		Lines []string `json:"lines"`
 	}
-	expect.OK(t, json.Unmarshal([]byte(h.Run("exec", workflowtest.Main, "--", "ipc-bridge", "agent", "brief", "--json")), &printed))
+	expect.OK(
+		t,
+		json.Unmarshal(
+			[]byte(h.Run("exec", workflowtest.Main, "--", "ipc-bridge", "agent", "brief", "--json")),
+			&printed,
+		),
+	)
 	expect.Equal(t, []int{printed.CheckedVehicles, len(printed.Lines)}, []int{3, 4})
 	expect.Equal(t, h.Ask(workflowtest.Main, askSummary).Status, 200)
 	expect.Equal(t, h.Ask("family", askSummary).Error.Code, refusal.Denied)
@@ -74,7 +90,11 @@ func TestNothingWaitsBehindASummary(t *testing.T) {
 	}
 	testbed.Eventually(t, "four summaries wait for the calendar", func() bool { return google.Calendar.Count() == 4 })
 	expect.Equal(t, h.Ask(workflowtest.Main, ipc.Policy{}).Status, 200)
-	expect.Equal(t, h.Ask(workflowtest.Main, ipc.Vehicle{Method: "GET", Path: "/" + simulator.OwnedVIN + "/battery"}).Status, 200)
+	expect.Equal(
+		t,
+		h.Ask(workflowtest.Main, ipc.Vehicle{Method: "GET", Path: "/" + simulator.OwnedVIN + "/battery"}).Status,
+		200,
+	)
 	close(release)
 	for _, id := range waiting {
 		expect.Equal(t, h.Reply(workflowtest.Main, id).Status, 200)
@@ -100,7 +120,13 @@ func TestDoctorChecksTheWorkflowsOnlyForThoseWhoUseThem(t *testing.T) {
 	expect.Equal(t, findings(), "")
 
 	h.SetSecret("maps", "wrong")
-	expect.Says(t, findings(), "home zone fail: Run authority timezone --home", "calendar fail: Give Google's", "maps fail")
+	expect.Says(
+		t,
+		findings(),
+		"home zone fail: Run authority timezone --home",
+		"calendar fail: Give Google's",
+		"maps fail",
+	)
 
 	google, _, _ := h.WithWorkflows(7)
 	expect.Says(t, findings(), "home zone ok", "enrollment ok", "calendar ok")

@@ -34,8 +34,9 @@ const Policy = `{"schema_version":3,"vehicle_selection":"non_archived","vehicles
 	Enrollment + `}`
 
 // Enrollment is the charge_automation of Policy.
-const Enrollment = `{"schema_version":2,"enrollment_id":"0123456789abcdef0123456789abcdef","home_timezone":"` + Zone + `",
-"owner_chat":"owner@chat.test","default_vehicle":"Red","daily_limit_percent":80,"evening_hour":20,
+const Enrollment = `{"schema_version":2,"enrollment_id":"0123456789abcdef0123456789abcdef",
+"home_timezone":"` + Zone + `","owner_chat":"owner@chat.test","default_vehicle":"Red",
+"daily_limit_percent":80,"evening_hour":20,
 "home_saved_locations":["` + simulator.HomeLabel + `"],"event_vehicles":{},"person_vehicles":{},
 "cold_buffer_fraction":0.25,"highway_buffer_fraction":0.2,"reserve_percent":10,"charge_rate_kw":null}`
 
@@ -122,9 +123,8 @@ func (r *Rig) Until(hour int) {
 // Run calls work as a workflow's operation for Main.
 func (r *Rig) Run(work func(context.Context, *workflow.Run) error) error {
 	request := gate.Request{Folder: Main, Workflow: "test"}
-	_, err := workflow.Do(r.t.Context(), r.Host, request, "test", func(ctx context.Context, run *workflow.Run) (bool, error) {
-		return true, work(ctx, run)
-	})
+	operation := func(ctx context.Context, run *workflow.Run) (bool, error) { return true, work(ctx, run) }
+	_, err := workflow.Do(r.t.Context(), r.Host, request, "test", operation)
 	return err
 }
 

@@ -48,8 +48,8 @@ type Calendar struct{ client *upstream.Client }
 func NewCalendar(config *settings.Settings, secrets secret.Store) *Calendar {
 	const fix = "Give Google's authorized_user file to authority secret set calendar, on standard input."
 	read := func() (settings.Secret, error) { return secrets.Get(secret.Calendar) }
-	provider := upstream.Provider{Host: "www.googleapis.com", Credential: upstream.AuthorizedUser(read, fix, config.Direct)}
-	return &Calendar{upstream.New(provider, config)}
+	credential := upstream.AuthorizedUser(read, fix, config.Direct)
+	return &Calendar{upstream.New(upstream.Provider{Host: "www.googleapis.com", Credential: credential}, config)}
 }
 
 // Close drops the idle connections.
@@ -150,7 +150,8 @@ func soleReason(response upstream.Response) string {
 			} `json:"errors"`
 		} `json:"error"`
 	}
-	if json.Unmarshal(response.Body, &body) != nil || body.Error.Code != response.Status || len(body.Error.Errors) != 1 {
+	err := json.Unmarshal(response.Body, &body)
+	if err != nil || body.Error.Code != response.Status || len(body.Error.Errors) != 1 {
 		return ""
 	}
 	return body.Error.Errors[0].Domain + "/" + body.Error.Errors[0].Reason

@@ -36,7 +36,13 @@ func newRig(t *testing.T, route settings.Route) *rig {
 	config := coretest.Settings(t)
 	config.Route, config.OneCLI, config.Direct = route, sim.OneCLI(), sim.Direct()
 	c, _ := coretest.Open(t, config)
-	r := &rig{sim.ServeGoogle(), t, google.NewCalendar(config, c.Secrets), google.NewRoutes(config, c.Secrets), c.Secrets}
+	r := &rig{
+		sim.ServeGoogle(),
+		t,
+		google.NewCalendar(config, c.Secrets),
+		google.NewRoutes(config, c.Secrets),
+		c.Secrets,
+	}
 	r.set(secret.Calendar, r.AuthorizedUser())
 	r.set(secret.Maps, r.MapsKey())
 	return r
@@ -71,14 +77,32 @@ func TestBothRoutesReachTheCalendarAndRoutes(t *testing.T) {
 		t.Run(route.String(), func(t *testing.T) {
 			r := newRig(t, route)
 			r.Put(simulator.Event{
-				ID: "m_20270302T130000Z", SeriesID: "m", Title: "Review", Location: "Mill", Description: "Notes",
-				Start: noon.Add(time.Hour), End: noon.Add(2 * time.Hour), Organizer: "host@example.org",
-				Guests:  []simulator.Guest{{Email: simulator.OwnerEmail, Response: "accepted"}, {Name: "Oak", IsRoom: true}},
+				ID:          "m_20270302T130000Z",
+				SeriesID:    "m",
+				Title:       "Review",
+				Location:    "Mill",
+				Description: "Notes",
+				Start:       noon.Add(time.Hour),
+				End:         noon.Add(2 * time.Hour),
+				Organizer:   "host@example.org",
+				Guests: []simulator.Guest{
+					{Email: simulator.OwnerEmail, Response: "accepted"},
+					{Name: "Oak", IsRoom: true},
+				},
 				Private: map[string]string{"a": "b"},
 			})
 			want := google.Event{
-				ID: "m_20270302T130000Z", SeriesID: "m", ETag: `"1"`, Title: "Review", Location: "Mill", Description: "Notes",
-				Start: noon.Add(time.Hour), End: noon.Add(2 * time.Hour), Organizer: google.Person{Email: "host@example.org"},
+				ID:          "m_20270302T130000Z",
+				SeriesID:    "m",
+				ETag:        `"1"`,
+				Title:       "Review",
+				Location:    "Mill",
+				Description: "Notes",
+				Start: noon.Add(
+					time.Hour,
+				),
+				End:       noon.Add(2 * time.Hour),
+				Organizer: google.Person{Email: "host@example.org"},
 				Attendees: []google.Person{
 					{Email: simulator.OwnerEmail, Self: true, Response: google.Accepted},
 					{Name: "Oak", Resource: true, Response: "needsAction"},
@@ -109,7 +133,12 @@ func at(km float64) (p geo.Position) {
 
 func TestTheCredentialFile(t *testing.T) {
 	r := newRig(t, settings.RouteDirect)
-	saved := strings.Replace(r.AuthorizedUser(), `"type": "authorized_user"`, `"token_uri": "https://tokens.invalid/"`, 1)
+	saved := strings.Replace(
+		r.AuthorizedUser(),
+		`"type": "authorized_user"`,
+		`"token_uri": "https://tokens.invalid/"`,
+		1,
+	)
 	r.set(secret.Calendar, "\ufeff"+strings.ReplaceAll(saved, "\n", "\r\n"))
 	_, err := r.list()
 	expect.OK(t, err)

@@ -62,7 +62,8 @@ func waypointAt(place string) waypoint {
 	north, east, _ := strings.Cut(place, ",")
 	latitude, northErr := strconv.ParseFloat(strings.TrimSpace(north), 64)
 	longitude, eastErr := strconv.ParseFloat(strings.TrimSpace(east), 64)
-	if at := (geo.Position{Latitude: latitude, Longitude: longitude}); northErr == nil && eastErr == nil && at.IsValid() {
+	at := geo.Position{Latitude: latitude, Longitude: longitude}
+	if northErr == nil && eastErr == nil && at.IsValid() {
 		return waypoint{Location: location{at}}
 	}
 	return waypoint{Address: place}

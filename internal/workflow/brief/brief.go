@@ -60,7 +60,7 @@ func summarize(ctx context.Context, run *workflow.Run) (*ipc.Summary, error) {
 		return nil, err
 	}
 	if len(cars) > maxCars {
-		return nil, refusal.NoEvidence.Errorf("%d vehicles are admitted, and a summary has room for %d", len(cars), maxCars)
+		return nil, refusal.NoEvidence.Errorf("%d vehicles are admitted, and the limit is %d", len(cars), maxCars)
 	}
 	rows, err := c.checkAll(ctx, cars, today)
 	if err != nil {

@@ -140,7 +140,9 @@ func TestItHasNoEffectAndLeaksNothing(t *testing.T) {
 	expect.OK(t, r.Core.Pause.Set(true))
 	before := len(r.Events())
 	shown := encode(t, r.summary())
-	r.Google.Put(simulator.DriveBlock("odd", "meeting_outbound", "x", mill, "Mill of Atlantis", r.Today(15), r.Today(16)))
+	r.Google.Put(
+		simulator.DriveBlock("odd", "meeting_outbound", "x", mill, "Mill of Atlantis", r.Today(15), r.Today(16)),
+	)
 	shown += encode(t, r.summary())
 	logged := encode(t, r.Events())
 	expect.Says(t, logged, "insufficient_charge is unknown: the drive at", "no driving route", `"workflow":"brief"`)
@@ -168,7 +170,12 @@ func TestOnlyMainWithTheOwnerRoleMayAsk(t *testing.T) {
 	r := newMorning(t)
 	coretest.AddGroup(t, r.Core, "trusted", group.Trusted)
 	coretest.AddGroup(t, r.Core, "second", group.Main)
-	r.Install(`"owner@chat.test"]`, `"owner@chat.test","trusted@chat.test"]`, `"control_chats":[`, `"control_chats":["second@chat.test"`)
+	r.Install(
+		`"owner@chat.test"]`,
+		`"owner@chat.test","trusted@chat.test"]`,
+		`"control_chats":[`,
+		`"control_chats":["second@chat.test"`,
+	)
 	for folder, code := range map[string]refusal.Code{"trusted": refusal.Denied, "second": refusal.Denied, "nobody": refusal.UnknownGroup} {
 		_, err := r.ask(folder)
 		expect.Refused(t, err, code)
@@ -247,11 +254,18 @@ func TestWarningsNeedNoHomeZoneOrEnrollment(t *testing.T) {
 			r.edit(warn)
 			c.spoil(r)
 			expect.Equal(t, r.verdicts(), map[ipc.Check]string{
-				ipc.OvernightUnplugged: unknown, ipc.InsufficientCharge: unknown, ipc.TireWarning: alert, ipc.OpenVehicleAlert: alert,
+				ipc.OvernightUnplugged: unknown,
+				ipc.InsufficientCharge: unknown,
+				ipc.TireWarning:        alert,
+				ipc.OpenVehicleAlert:   alert,
 			})
 			summary := r.summary()
 			expect.Equal(t, []bool{summary.Day != nil, summary.HomeTimezone != nil}, []bool{c.hasZone, c.hasZone})
-			expect.Equal(t, summary.Vehicles[1].UnknownChecks, []ipc.Check{ipc.OvernightUnplugged, ipc.InsufficientCharge})
+			expect.Equal(
+				t,
+				summary.Vehicles[1].UnknownChecks,
+				[]ipc.Check{ipc.OvernightUnplugged, ipc.InsufficientCharge},
+			)
 			expect.Equal(t, r.Google.Calendar.Count(), 0)
 		})
 	}
@@ -262,7 +276,15 @@ func TestAliasesHoldNoVIN(t *testing.T) {
 	r.Tessie.SetCars(0)
 	vins := r.Tessie.AddCars(9)
 	names := []string{
-		"", "vehicle 1", "Twin", "twin", "not " + strings.ToLower(vins[0]), "Vehicle 3", "👨\u200d👩\u200d👧", strings.Repeat("x", 101), "Zoë 🚗",
+		"",
+		"vehicle 1",
+		"Twin",
+		"twin",
+		"not " + strings.ToLower(vins[0]),
+		"Vehicle 3",
+		"👨\u200d👩\u200d👧",
+		strings.Repeat("x", 101),
+		"Zoë 🚗",
 	}
 	for i, name := range names {
 		r.Tessie.Edit(vins[i], func(c *car) { c.Name = name })
@@ -292,11 +314,25 @@ func TestFromNoCarToAHundred(t *testing.T) {
 	for i, vin := range r.Tessie.AddCars(100) {
 		r.Garage.DriveTo(vin, 0)
 		r.Garage.Edit(vin, func(c *car, l *life) {
-			c.Name, l.Tires, l.CannotHeat = strings.Repeat("車", 82)+strconv.Itoa(i), [4]string{"low", "low", "low", "low"}, new(true)
+			c.Name, l.Tires, l.CannotHeat = strings.Repeat(
+				"車",
+				82,
+			)+strconv.Itoa(
+				i,
+			), [4]string{
+				"low",
+				"low",
+				"low",
+				"low",
+			}, new(
+				true,
+			)
 		})
 		id := "drive" + strconv.Itoa(i)
 		cars[id] = vin
-		r.Google.Put(simulator.DriveBlock(id, "meeting_outbound", id, simulator.HomeAddress, mill, r.Today(33), r.Today(34)))
+		r.Google.Put(
+			simulator.DriveBlock(id, "meeting_outbound", id, simulator.HomeAddress, mill, r.Today(33), r.Today(34)),
+		)
 	}
 	r.Google.AddPlace(mill, 300)
 	r.Install(`"event_vehicles":{}`, `"event_vehicles":`+encode(t, cars), `hour":20`, `hour":23`)

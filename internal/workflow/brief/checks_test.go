@@ -22,7 +22,10 @@ func TestTires(t *testing.T) {
 		"old":             {unknown, func(r rig) { r.edit(warn); r.stale(25*time.Hour, false) }},
 		"old and asleep":  {alert, func(r rig) { r.edit(warn); r.stale(100*time.Hour, true) }},
 		"dated ahead":     {unknown, func(r rig) { r.edit(warn); r.stale(-time.Hour, true) }},
-		"undated":         {unknown, func(r rig) { r.stale(0, true); r.answer("tire_pressure", 200, `{"front_left_status":"low"}`) }},
+		"undated": {
+			unknown,
+			func(r rig) { r.stale(0, true); r.answer("tire_pressure", 200, `{"front_left_status":"low"}`) },
+		},
 		"Tessie has none": {unknown, func(r rig) { r.answer("tire_pressure", 404, "") }},
 		"a pressure alone": {unknown, func(r rig) {
 			r.answer("tire_pressure", 200, fmt.Sprintf(`{"timestamp":%d,"front_left":0.4}`, r.Now().Unix()))
@@ -53,24 +56,36 @@ func TestChargeForToday(t *testing.T) {
 		p.Intercept(func(simulator.Request) *simulator.Fault { return fault })
 	}
 	judge(t, ipc.InsufficientCharge, newMorning, map[string]evidence{
-		"short":                      {alert, func(rig) {}},
-		"just enough":                editing(fine, plugged("Disconnected", 90, 0)),
-		"will charge in time":        editing(fine, plugged("Charging", 64, 11)),
-		"charges too slowly":         editing(alert, plugged("Charging", 64, 3)),
-		"stops at its limit":         editing(alert, func(c *car, l *life) { c.ChargingState, l.ChargerKW = "Charging", 50 }),
-		"no power measured":          editing(unknown, plugged("Charging", 64, 0)),
-		"the owner's rate":           {fine, withRate(plugged("Charging", 64, 0))},
-		"stopped":                    {unknown, withRate(plugged("Stopped", 64, 0))},
-		"stopped with enough":        editing(fine, plugged("Stopped", 95, 0)),
-		"in gear":                    editing(unknown, func(c *car, l *life) { c.Battery, l.Gear = 95, "D" }),
-		"old state":                  {unknown, func(r rig) { r.stale(time.Hour, false) }},
-		"only a rated range":         editing(unknown, func(_ *car, l *life) { l.CapacityKWh = 0 }),
-		"a drive under way":          {unknown, func(r rig) { r.Until(10) }},
-		"only the return is left":    {fine, func(r rig) { r.Until(11) }},
-		"the drives are tomorrow":    {fine, func(r rig) { r.Now = func() time.Time { return r.Garage.Now().Add(-8 * time.Hour) } }},
-		"unknown mapping":            {unknown, func(r rig) { r.Install(`"Red"`, `"Rose"`) }},
-		"no calendar":                {unknown, func(r rig) { failing(r.Google.Calendar, simulator.GatewayAnswer(403, "app_not_connected")) }},
-		"no distances":               {unknown, func(r rig) { failing(r.Google.Routes, &simulator.Fault{Status: 403}) }},
+		"short":               {alert, func(rig) {}},
+		"just enough":         editing(fine, plugged("Disconnected", 90, 0)),
+		"will charge in time": editing(fine, plugged("Charging", 64, 11)),
+		"charges too slowly":  editing(alert, plugged("Charging", 64, 3)),
+		"stops at its limit": editing(
+			alert,
+			func(c *car, l *life) { c.ChargingState, l.ChargerKW = "Charging", 50 },
+		),
+		"no power measured":       editing(unknown, plugged("Charging", 64, 0)),
+		"the owner's rate":        {fine, withRate(plugged("Charging", 64, 0))},
+		"stopped":                 {unknown, withRate(plugged("Stopped", 64, 0))},
+		"stopped with enough":     editing(fine, plugged("Stopped", 95, 0)),
+		"in gear":                 editing(unknown, func(c *car, l *life) { c.Battery, l.Gear = 95, "D" }),
+		"old state":               {unknown, func(r rig) { r.stale(time.Hour, false) }},
+		"only a rated range":      editing(unknown, func(_ *car, l *life) { l.CapacityKWh = 0 }),
+		"a drive under way":       {unknown, func(r rig) { r.Until(10) }},
+		"only the return is left": {fine, func(r rig) { r.Until(11) }},
+		"the drives are tomorrow": {
+			fine,
+			func(r rig) { r.Now = func() time.Time { return r.Garage.Now().Add(-8 * time.Hour) } },
+		},
+		"unknown mapping": {unknown, func(r rig) { r.Install(`"Red"`, `"Rose"`) }},
+		"no calendar": {
+			unknown,
+			func(r rig) { failing(r.Google.Calendar, simulator.GatewayAnswer(403, "app_not_connected")) },
+		},
+		"no distances": {
+			unknown,
+			func(r rig) { failing(r.Google.Routes, &simulator.Fault{Status: 403}) },
+		},
 		"a calendar that never ends": {unknown, func(r rig) { r.Google.SetPageSizes(make([]int, 50)...) }},
 	})
 }
@@ -154,9 +169,13 @@ func TestTheHistory(t *testing.T) {
 		"over 8 MiB":         history(unknown, 120, replacing("{", "{"+strings.Repeat(" ", 8<<20))),
 		"an undated row":     history(unknown, 120, replacing("timestamp", "time")),
 		"no position":        history(unknown, 120, replacing("latitude", "altitude")),
-		"a moving car":       history(unknown, 120, func(rows []string) []string { rows[200] = `{"speed":4,` + rows[200][1:]; return rows }),
-		"a malformed row":    history(unknown, 120, replacing("null", "7")),
-		"not a list":         {unknown, func(r rig) { r.answer("states", 200, `{"result":{}}`) }},
+		"a moving car": history(
+			unknown,
+			120,
+			func(rows []string) []string { rows[200] = `{"speed":4,` + rows[200][1:]; return rows },
+		),
+		"a malformed row": history(unknown, 120, replacing("null", "7")),
+		"not a list":      {unknown, func(r rig) { r.answer("states", 200, `{"result":{}}`) }},
 	})
 }
 
@@ -169,6 +188,10 @@ func TestTheHistoryAskedForIsFixedAndAtMost18Hours(t *testing.T) {
 		var asked url.Values
 		r.on("states", func(request simulator.Request) *simulator.Fault { asked = request.Query; return nil })
 		expect.Equal(t, r.verdicts()[ipc.OvernightUnplugged], alert)
-		expect.Equal(t, asked.Encode(), fmt.Sprintf("condense=false&from=%d&interval=120&to=%d", r.Today(float64(c.fromHour)).Unix(), now.Unix()))
+		expect.Equal(
+			t,
+			asked.Encode(),
+			fmt.Sprintf("condense=false&from=%d&interval=120&to=%d", r.Today(float64(c.fromHour)).Unix(), now.Unix()),
+		)
 	}
 }

@@ -87,7 +87,8 @@ func (c *checker) readNight(ctx context.Context, car workflow.Car, eveningHour i
 	}
 	defer c.histories.Release(1)
 	samples, err := workflow.ReadHistory[sample](ctx, c.Run, car, workflow.History{
-		Name: "states", From: from, To: to, Args: map[string]string{"interval": "120", "condense": "false"}, MaxRows: maxSamples,
+		Name: "states", From: from, To: to, MaxRows: maxSamples,
+		Args: map[string]string{"interval": "120", "condense": "false"},
 	})
 	if err != nil {
 		return nil, err
@@ -133,7 +134,7 @@ func judgeNight(samples []sample, car workflow.Car, midnight time.Time) (*ipc.Al
 	}
 	stay := samples[arrival:]
 	if len(stay) == 0 || stay[0].at().After(midnight) || stay[len(stay)-1].at().Sub(stay[0].at()) < minNight {
-		return nil, unknownf("the stored states do not show the car parked at home since before midnight, and for %s", minNight)
+		return nil, unknownf("the stored states do not show the car at home from before midnight, for %s", minNight)
 	}
 	return &ipc.AlertDetail{
 		Samples: len(stay), Start: schedule.Format(stay[0].at()), End: schedule.Format(stay[len(stay)-1].at()),

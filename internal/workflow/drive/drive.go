@@ -7,6 +7,7 @@ package drive
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -65,7 +66,8 @@ type Drive struct {
 func (d Drive) Key() string { return d.Kind + ":" + d.Leg }
 
 func (d Drive) unknownf(format string, args ...any) error {
-	return refusal.NoEvidence.Errorf("the drive at %s "+format, append([]any{d.Event.Start.Format(time.RFC3339)}, args...)...)
+	start := d.Event.Start.Format(time.RFC3339)
+	return refusal.NoEvidence.Errorf("the drive at %s %w", start, fmt.Errorf(format, args...))
 }
 
 // Period is the time from From until just before To.
@@ -138,7 +140,7 @@ func scheduleOf(events []google.Event, period Period, homeAddress string) (Sched
 		}
 	}
 	if len(s.Drives) > maxDrives {
-		return Schedule{}, refusal.NoEvidence.Errorf("the calendar has more than %d drives, which is the limit", maxDrives)
+		return Schedule{}, refusal.NoEvidence.Errorf("the calendar is past the limit of %d drives", maxDrives)
 	}
 	sortByStart(s.Drives)
 	return s, nil
@@ -149,7 +151,9 @@ func (d Drive) isSameJourney(other Drive) bool {
 }
 
 func sortByStart(drives []Drive) {
-	slices.SortFunc(drives, func(a, b Drive) int { return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(a.Key(), b.Key())) })
+	slices.SortFunc(drives, func(a, b Drive) int {
+		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(a.Key(), b.Key()))
+	})
 }
 
 // Of returns the drive that one event stands for, if any. With no homeAddress,

@@ -41,11 +41,20 @@ func (r rig) block(id, kind, leg, from, to string, hour float64) simulator.Event
 }
 
 func (r rig) putTrip() {
-	r.Google.Put(r.block("out", "meeting_outbound", "mtg", home, mill, 9), r.block("back", "meeting_return", "mtg", mill, home, 11))
+	r.Google.Put(
+		r.block("out", "meeting_outbound", "mtg", home, mill, 9),
+		r.block("back", "meeting_return", "mtg", mill, home, 11),
+	)
 }
 
 func (r rig) meeting(id string, hour float64) simulator.Event {
-	return simulator.Event{ID: id, Title: "Drive: Review", Location: mill, Start: r.Today(24 + hour), End: r.Today(25 + hour)}
+	return simulator.Event{
+		ID:       id,
+		Title:    "Drive: Review",
+		Location: mill,
+		Start:    r.Today(24 + hour),
+		End:      r.Today(25 + hour),
+	}
 }
 
 // plan returns the forecasts of the cars that have drives or an error, by alias.
@@ -95,14 +104,29 @@ func TestBlocksBecomeAForecast(t *testing.T) {
 	r := newRig(t)
 	r.putTrip()
 	r.Google.Put(
-		r.block("twin", "meeting_outbound", "mtg", home, mill, 9), r.meeting("mtg", 10), r.meeting("titled", 15),
-		r.block("today", "meeting_outbound", "a", home, mill, -3), r.block("later", "meeting_outbound", "b", home, mill, 24))
+		r.block("twin", "meeting_outbound", "mtg", home, mill, 9),
+		r.meeting("mtg", 10),
+		r.meeting("titled", 15),
+		r.block(
+			"today",
+			"meeting_outbound",
+			"a",
+			home,
+			mill,
+			-3,
+		),
+		r.block("later", "meeting_outbound", "b", home, mill, 24),
+	)
 	r.Google.SetPageSizes(1, 0)
 	f := r.red()
 	shortfall, known := f.ShortfallKWh()
 	expect.OK(t, f.Err)
 	expect.Equal(t, keys(f), []string{"meeting_outbound:mtg", "meeting_return:mtg"})
-	expect.Equal(t, fmt.Sprint(f.Km, f.Need.Percent(), f.ExpectedPercent, shortfall, known), "200 90 {64 true} 19.5 true")
+	expect.Equal(
+		t,
+		fmt.Sprint(f.Km, f.Need.Percent(), f.ExpectedPercent, shortfall, known),
+		"200 90 {64 true} 19.5 true",
+	)
 	expect.Equal(t, f.Departure, r.Today(33))
 	expect.Equal(t, f.Drives[0].Anchor, r.Today(34))
 	// The list, and three reads of the one car that has drives.
@@ -188,9 +212,21 @@ func TestDrivesAfterAFlightAreNotTheCars(t *testing.T) {
 		r.Google.AddPlace(place, km)
 	}
 	r.Google.Put(
-		r.block("a", "airport_departure", "f", home, "AUS airport", 6), r.block("b", "airport_arrival", "f", "LGA airport", "Hotel", 12))
+		r.block(
+			"a",
+			"airport_departure",
+			"f",
+			home,
+			"AUS airport",
+			6,
+		),
+		r.block("b", "airport_arrival", "f", "LGA airport", "Hotel", 12),
+	)
 	expect.Equal(t, r.red().Km, 20)
-	r.Google.Put(r.block("a", "lodging_outbound", "l", home, "Lodge", 6), r.block("b", "meeting_outbound", "m", "Lodge", "Lake", 18))
+	r.Google.Put(
+		r.block("a", "lodging_outbound", "l", home, "Lodge", 6),
+		r.block("b", "meeting_outbound", "m", "Lodge", "Lake", 18),
+	)
 	expect.Equal(t, r.red().Km, 610)
 }
 
@@ -216,9 +252,16 @@ func TestOrdinaryEventsCountOnlyWithAHomeAddress(t *testing.T) {
 	// The drive to the event at 01:00 on the day after starts at 23:20.
 	expect.Equal(t, keys(f), []string{"round_trip:own", "round_trip:accepted", "round_trip:earlybird"})
 	expect.Equal(t, f.Km, 600)
-	expect.Equal(t, []time.Time{f.Departure, f.Drives[0].End}, []time.Time{r.Today(34).Add(-100 * time.Minute), r.Today(35).Add(100 * time.Minute)})
+	expect.Equal(
+		t,
+		[]time.Time{f.Departure, f.Drives[0].End},
+		[]time.Time{r.Today(34).Add(-100 * time.Minute), r.Today(35).Add(100 * time.Minute)},
+	)
 
-	r.Google.Put(r.block("a", "meeting_outbound", "own", home, mill, 9), r.block("b", "attendance_outbound", `["accepted","2027-03-09"]`, home, mill, 14))
+	r.Google.Put(
+		r.block("a", "meeting_outbound", "own", home, mill, 9),
+		r.block("b", "attendance_outbound", `["accepted","2027-03-09"]`, home, mill, 14),
+	)
 	r.Google.Cancel("earlybird")
 	expect.Equal(t, keys(r.red()), []string{"meeting_outbound:own", `attendance_outbound:["accepted","2027-03-09"]`})
 
@@ -276,7 +319,16 @@ func TestAnEstimateReadsNoCalendar(t *testing.T) {
 		i, _ := drive.Find(cars, "Red")
 		f := drive.Estimate(ctx, run, cars[i], 500, run.Now())
 		expect.OK(t, err, f.Err)
-		expect.Equal(t, fmt.Sprintf("%v %.3f %v", f.Measured.CapacityKWh, f.Measured.KWhPerKm, f.Need.Stops(f.ExpectedPercent.Value)), "75 0.200 2")
+		expect.Equal(
+			t,
+			fmt.Sprintf(
+				"%v %.3f %v",
+				f.Measured.CapacityKWh,
+				f.Measured.KWhPerKm,
+				f.Need.Stops(f.ExpectedPercent.Value),
+			),
+			"75 0.200 2",
+		)
 		return nil
 	}))
 	expect.Equal(t, r.Google.Calendar.Count()+r.Google.Routes.Count(), 0)

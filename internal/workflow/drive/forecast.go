@@ -191,7 +191,9 @@ func withinReach(drives []Drive, car workflow.Car) (own []Drive) {
 	}
 	reached := []geo.Position{car.Position.Value}
 	for _, d := range drives {
-		isNear := func(p geo.Position) bool { return min(p.MetersTo(d.Origin), p.MetersTo(d.Destination)) <= awayMeters }
+		isNear := func(p geo.Position) bool {
+			return min(p.MetersTo(d.Origin), p.MetersTo(d.Destination)) <= awayMeters
+		}
 		if slices.ContainsFunc(reached, isNear) {
 			own = append(own, d)
 			reached = append(reached, d.Origin, d.Destination)

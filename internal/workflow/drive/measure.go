@@ -41,7 +41,9 @@ type number = workflow.Maybe[float64]
 func fromSeconds(seconds number) time.Time { return time.Unix(int64(seconds.Value), 0) }
 
 // readCapacities gives a period, because only then does Tessie date its measurements.
-func readCapacities(ctx context.Context, run *workflow.Run, car workflow.Car, now time.Time) ([]energy.Capacity, error) {
+func readCapacities(
+	ctx context.Context, run *workflow.Run, car workflow.Car, now time.Time,
+) ([]energy.Capacity, error) {
 	rows, err := workflow.ReadHistory[struct {
 		At  number `json:"timestamp"`
 		KWh number `json:"capacity"`

@@ -13,11 +13,13 @@ const maxLocationBytes = 8 << 10
 var (
 	partSeparator = regexp.MustCompile(`[,;|\r\n]|\s[/-]\s`)
 	// remote matches a link, a mailbox, a telephone number, or a service for calls.
-	remote = regexp.MustCompile(`(?i)://|\bwww\.|\w\.[a-z]{2,}/|\w@\w|\b(tel|sip):|\+\d|\d{3}[ .-]\d{3}[ .-]\d{3}|#$|` +
+	remote = regexp.MustCompile(`(?i)://|\bwww\.|\w\.[a-z]{2,}/|\w@\w|\b(tel|sip):|\+\d|#$|` +
+		`\d{3}[ .-]\d{3}[ .-]\d{3}|` +
 		`\b(zoom|webex|skype|facetime|hangouts?|teams|meet|online|virtual|dial|passcode|pin|meeting id)\b`)
 	// room matches a place inside a building, such as "Room 4.12", "Board room" or "3rd floor".
 	room = regexp.MustCompile(`(?i)\b(\w*room|floor|raum|salle|sala)$|\(\d+\)|` +
-		`^(\w+ )?(room|rm|floor|level|building|bldg|suite|desk|raum|salle|sala)\.? ?#?(\S*\d\S*|\w)$|^(room|raum|salle|sala) `)
+		`^(\w+ )?(room|rm|floor|level|building|bldg|suite|desk|raum|salle|sala)\.? ?#?(\S*\d\S*|\w)$|` +
+		`^(room|raum|salle|sala) `)
 	hasWord  = regexp.MustCompile(`\pL{3}`)
 	hasDigit = regexp.MustCompile(`\d`)
 	// unspaced matches an address in a script that puts no space between its parts.

@@ -32,7 +32,10 @@ func TestALinkOrARoomIsNoLocation(t *testing.T) {
 		if want == same {
 			want = location
 		}
-		event := google.Event{Location: location, Attendees: []google.Person{{Name: "Everest, east wing 2", Resource: true}}}
+		event := google.Event{
+			Location:  location,
+			Attendees: []google.Person{{Name: "Everest, east wing 2", Resource: true}},
+		}
 		if got := streetLocation(event); got != want {
 			t.Errorf("%q: got %q, want %q", location, got, want)
 		}

@@ -99,7 +99,10 @@ func TestAnyHistoryGivesValuesInRangeOrNone(t *testing.T) {
 	capacity := rapid.Custom(func(t *rapid.T) Capacity { return Capacity{date.Draw(t, "at"), number.Draw(t, "kWh")} })
 	rapid.Check(t, func(t *rapid.T) {
 		h := History{
-			rapid.SliceOf(capacity).Draw(t, "capacities"), rapid.SliceOf(usage).Draw(t, "drives"), usage.Draw(t, "since"),
+			rapid.SliceOf(capacity).
+				Draw(t, "capacities"),
+			rapid.SliceOf(usage).Draw(t, "drives"),
+			usage.Draw(t, "since"),
 		}
 		m, err := Measure(h, now)
 		if err != nil {
@@ -127,7 +130,11 @@ func drawCar(t *rapid.T) Measured {
 func TestPercentShortfallAndStopsAgree(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		car, fraction := drawCar(t), rapid.Float64Range(0, 2)
-		margins := Allowances{fraction.Draw(t, "cold"), fraction.Draw(t, "highway"), rapid.Float64Range(0, 50).Draw(t, "reserve")}
+		margins := Allowances{
+			fraction.Draw(t, "cold"),
+			fraction.Draw(t, "highway"),
+			rapid.Float64Range(0, 50).Draw(t, "reserve"),
+		}
 		km, level := rapid.Float64Range(0, 100_000).Draw(t, "km"), rapid.Float64Range(0, 100).Draw(t, "level")
 		need := car.Need(km, margins)
 		percent, stops := float64(need.Percent()), float64(need.Stops(level))
