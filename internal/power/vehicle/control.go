@@ -187,7 +187,6 @@ func (c *control) checkForWorkflow() error {
 }
 
 func (c *control) send(lastCheck func() error) (receipt *journal.Receipt, note string, err error) {
-	// check: post-outlives-caller
 	response, err := c.gateway.Post(context.Background(), c.asked.Target(), c.asked.BodyJSON(), lastCheck)
 	if err != nil {
 		return nil, "", err
