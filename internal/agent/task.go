@@ -114,6 +114,9 @@ func (c Client) schedule(ctx context.Context, task newTask) (*ChangedTask, error
 	if task.Prompt == "" {
 		return nil, invalidf("a task needs a prompt")
 	}
+	if err := ipc.CheckTaskText(task.Prompt, task.Script); err != nil {
+		return nil, err
+	}
 	if mode := task.ContextMode; mode != "" && mode != "group" && mode != "isolated" {
 		return nil, invalidf("the context mode %.40q is not group or isolated", mode)
 	}
@@ -197,6 +200,9 @@ func (c Client) update(ctx context.Context, update taskUpdate) (*ChangedTask, er
 		_, err = schedule.LoadZone(zone)
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := ipc.CheckTaskText(*cmp.Or(update.Prompt, new("")), *cmp.Or(update.Script, new(""))); err != nil {
 		return nil, err
 	}
 	return c.change(ctx, ipc.UpdateTask(update))

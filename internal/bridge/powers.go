@@ -138,13 +138,18 @@ func vehicleReply(status int32, data string, dispatchedAt *float64) ipc.RawReply
 	}
 }
 
-func listHarnesses(ctx context.Context, authority client, _ *claim, _ ipc.ListHarnesses) (any, error) {
-	response, err := authority.ListHarnesses(ctx, &pb.ListHarnessesRequest{Group: authority.group})
+func listHarnesses(ctx context.Context, authority client, _ *claim, body ipc.ListHarnesses) (any, error) {
+	response, err := authority.ListHarnesses(ctx, &pb.ListHarnessesRequest{Group: authority.group, Describe: body.Describe})
 	var list ipc.HarnessList
 	for _, h := range response.GetHarnesses() {
+		var usage []ipc.HarnessUsage
+		for _, u := range h.GetUsage() {
+			usage = append(usage, ipc.HarnessUsage{Name: u.GetName(), Summary: u.GetSummary(), Text: u.GetText()})
+		}
 		list.Harnesses = append(list.Harnesses, ipc.Harness{
 			Name: h.GetName(), Package: h.GetPackage(), Version: h.GetVersion(), Subcommands: h.GetSubcommands(),
 			GlobalFlags: h.GetGlobalFlags(), Network: h.GetNetwork(), TimeoutSeconds: int(h.GetTimeoutSeconds()),
+			PartOf: h.GetPartOf(), Usage: usage,
 		})
 	}
 	return ipc.Answered(list), err

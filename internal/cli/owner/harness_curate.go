@@ -110,6 +110,10 @@ func appendNew(list []string, values ...string) []string {
 	return list
 }
 
+func without(list, unwanted []string) []string {
+	return slices.DeleteFunc(slices.Clone(list), func(value string) bool { return slices.Contains(unwanted, value) })
+}
+
 // readHelp settles the entry's subcommands. It returns nil if the program has no help to read.
 func (c *curation) readHelp(cmd *cobra.Command, file *registry.File) (*usage.Usage, error) {
 	entry := &c.entry
@@ -196,9 +200,10 @@ func printCurated(cmd *cobra.Command, old registry.Listing, entry *registry.Entr
 		command.Printf(cmd, "%s runs %s.\n", part.Name, strings.Join(part.Subcommands, ", "))
 	}
 	if help != nil {
-		others := slices.DeleteFunc(usage.Names(help.Flags), func(f string) bool { return slices.Contains(entry.GlobalFlags, f) })
+		others := without(usage.Names(help.Flags), entry.GlobalFlags)
 		if len(others) > 0 {
-			command.Printf(cmd, "It also has the global flags %s. Allow one with harness set %s --add-global-flag=FLAG.\n",
+			command.Printf(cmd,
+				"It also has the global flags %s.\nAllow one with harness set %s --add-global-flag=FLAG.\n",
 				strings.Join(others, " "), entry.Name)
 		}
 	}
@@ -207,15 +212,11 @@ func printCurated(cmd *cobra.Command, old registry.Listing, entry *registry.Entr
 // printChanges names each field that differs, so that nothing is dropped unseen.
 func printChanges(cmd *cobra.Command, old registry.Listing, entry *registry.Entry) {
 	before, after := valuesOf(old.Entry), valuesOf(entry)
-	for _, change := range []struct {
-		sign     string
-		in, only []string
-	}{{"-", after, before}, {"+", before, after}} {
-		for _, value := range change.only {
-			if !slices.Contains(change.in, value) {
-				command.Printf(cmd, "  %s %s\n", change.sign, printable.Line(value))
-			}
-		}
+	for _, value := range without(before, after) {
+		command.Printf(cmd, "  - %s\n", printable.Line(value))
+	}
+	for _, value := range without(after, before) {
+		command.Printf(cmd, "  + %s\n", printable.Line(value))
 	}
 	if old.Unusable != nil {
 		command.Printf(cmd, "  - what could not be used: %s\n", oneLine(old.Unusable))

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/host-authority/host-authority/internal/base/hostpath"
 	"github.com/host-authority/host-authority/internal/cli/command"
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
@@ -30,7 +31,8 @@ func bindEntry(cmd *cobra.Command, entry *registry.Entry) {
 		"a further `path` that the harness needs to read, such as an app in /opt")
 	flags.BoolVar(&entry.Network, "network", false, "let it reach the network, this host's own ports included")
 	flags.IntVar(&entry.TimeoutSeconds, "timeout", registry.DefaultTimeout, "`seconds` after which a run is killed")
-	flags.IntVar(&entry.MemoryMiB, "memory", 0, fmt.Sprintf("`MiB` that a run may use (default %d)", sandbox.DefaultMemoryMiB))
+	flags.IntVar(&entry.MemoryMiB, "memory", 0,
+		fmt.Sprintf("`MiB` that a run may use (default %d)", sandbox.DefaultMemoryMiB))
 	flags.IntVar(&entry.Processes, "processes", 0,
 		fmt.Sprintf("the `number` of processes and threads that a run may have (default %d)", sandbox.DefaultProcesses))
 	cmd.MarkFlagsMutuallyExclusive("wheel", "files")
@@ -55,7 +57,7 @@ The name is by default the package's, without cli-anything-. Keep the wheel wher
 	}
 	bindEntry(cmd, &c.entry)
 	cmd.Flags().BoolVar(&c.all, "all", false, "list every subcommand that its help offers")
-	cmd.Flags().BoolVar(&c.replace, "replace", false, "replace the whole harness of the same name; see also harness set")
+	cmd.Flags().BoolVar(&c.replace, "replace", false, "replace the whole harness of the same name")
 	cmd.MarkFlagsMutuallyExclusive("all", "subcommand")
 	_ = cmd.MarkFlagRequired("command")
 	return cmd
@@ -85,6 +87,10 @@ func (a *app) harnessSet() *cobra.Command {
 			}
 			given := func(names ...string) bool { return slices.ContainsFunc(names, cmd.Flags().Changed) }
 			c.pins = c.pins || given("wheel", "files", "command")
+			moved := !hostpath.Within(hostpath.Real(c.entry.Command), hostpath.Real(c.entry.Files))
+			if c.pins && moved && !given("files") {
+				c.entry.Files = "" // so that they are found anew
+			}
 			c.findsPrograms = c.pins || given("read-path", "add-read-path")
 			c.readsHelp = c.readsHelp || c.pins || given("subcommand", "add-subcommand")
 			return a.curate(cmd, &c)
@@ -96,7 +102,7 @@ func (a *app) harnessSet() *cobra.Command {
 		cmd.Flags().StringArray("drop-"+name, nil, "take this `value` out of that list")
 	}
 	cmd.Flags().BoolVar(&c.pins, "repin", false, "pin the program as it is now installed")
-	cmd.Flags().BoolVar(&c.readsHelp, "read-help", false, "read its help again, as for an entry that was written by hand")
+	cmd.Flags().BoolVar(&c.readsHelp, "read-help", false, "read its help again, as after an edit by hand")
 	return cmd
 }
 
@@ -126,7 +132,7 @@ func applyFlags(flags *pflag.FlagSet, entry, given registry.Entry) (registry.Ent
 				return entry, fmt.Errorf("--drop-%s: %s does not list %q; it lists %q", name, entry.Name, value, *list)
 			}
 		}
-		*list = slices.DeleteFunc(slices.Concat(*list, added), func(value string) bool { return slices.Contains(dropped, value) })
+		*list = without(slices.Concat(*list, added), dropped)
 	}
 	if len(entry.Subcommands) == 0 {
 		return entry, errors.New("that would leave no subcommand; use harness remove")

@@ -91,7 +91,8 @@ func (a *app) ifInitialised(cmd *cobra.Command, run func(pb.AdminServiceClient) 
 	if a.initialised() != nil {
 		return nil //nolint:nilerr // a registry may be made first
 	}
-	return a.withAdmin(func(_ *cobra.Command, _ []string, admin pb.AdminServiceClient) error { return run(admin) })(cmd, nil)
+	call := func(_ *cobra.Command, _ []string, admin pb.AdminServiceClient) error { return run(admin) }
+	return a.withAdmin(call)(cmd, nil)
 }
 
 // reportLapses says which rules an edit of the harness has left without force.
@@ -165,7 +166,9 @@ func (a *app) renew(cmd *cobra.Command, admin pb.AdminServiceClient, name string
 
 // renewRule gives the rule anew for whichever of entries now lists its subcommand.
 func renewRule(cmd *cobra.Command, admin pb.AdminServiceClient, rule *pb.Rule, entries []*registry.Entry) error {
-	request := &pb.AddRulesRequest{Verdict: "allow", Group: rule.GetGroup(), Subcommands: []string{rule.GetSubcommand()}}
+	request := &pb.AddRulesRequest{
+		Verdict: "allow", Group: rule.GetGroup(), Subcommands: []string{rule.GetSubcommand()},
+	}
 	for _, entry := range entries {
 		if slices.Contains(entry.Subcommands, rule.GetSubcommand()) {
 			request.Harness = entry.Name

@@ -83,13 +83,19 @@ func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
 	}
 	c := command{args: slices.Clone(b.Args), files: slices.Clone(b.Files)}
 	defer c.closePassed()
-	reports, reportWriter, reportErr := os.Pipe()
+	reports, reportWriter, err := os.Pipe()
+	if err != nil {
+		return 0, refusal.SandboxUnavailable.Wrap(err)
+	}
 	defer reports.Close()
 	c.pass("--json-status-fd", reportWriter)
-	blocked, release, blockErr := os.Pipe()
+	blocked, release, err := os.Pipe()
+	if err != nil {
+		return 0, refusal.SandboxUnavailable.Wrap(err)
+	}
 	defer release.Close()
 	c.pass("--block-fd", blocked)
-	if err := errors.Join(reportErr, blockErr, c.fitTo(program)); err != nil {
+	if err := c.fitTo(program); err != nil {
 		return 0, refusal.SandboxUnavailable.Wrap(err)
 	}
 	cmd := exec.CommandContext(ctx, program, c.args...)

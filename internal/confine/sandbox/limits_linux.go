@@ -33,7 +33,7 @@ func (l *limits) apply(pid int) error {
 	if !countsTasksByNamespace() {
 		return nil
 	}
-	tasks := uint64(l.tasks)                                                               //nolint:gosec // it is positive
+	tasks := uint64(l.tasks)
 	return unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: tasks, Max: tasks}, nil) // check: task-limit
 }
 
@@ -125,9 +125,10 @@ func (l *limits) check(root string) error {
 			continue
 		}
 		var stat unix.Statfs_t
-		_ = unix.Statfs(root+space.path, &stat)                   // it fails only once the sandbox has ended
-		used := int64(stat.Blocks-stat.Bfree) * int64(stat.Bsize) //nolint:gosec,unconvert // the widths differ between systems
-		if used > space.bytes {                                   // only an older bubblewrap lets this happen
+		_ = unix.Statfs(root+space.path, &stat) // it fails only once the sandbox has ended
+		//nolint:unconvert // the fields' widths differ between systems
+		used := int64(stat.Blocks-stat.Bfree) * int64(stat.Bsize)
+		if used > space.bytes { // only an older bubblewrap lets this happen
 			return fmt.Errorf("%s holds at most %d MiB", space.path, space.bytes>>20)
 		}
 		inFiles += used

@@ -81,7 +81,7 @@ func TestAddAsksOnATerminal(t *testing.T) {
 	term := &terminal{t: t, pty: master}
 	go func() { _, _ = master.WriteTo(term) }()
 	term.until("or all: ")
-	term.press("1, 35-36\n")
+	term.press("36, 34-35\n")
 	term.until("paint runs wipe, layer list, layer new.")
 	expect.OK(t, cmd.Wait())
 }
@@ -99,16 +99,16 @@ func TestHelpIsReadWithNoNetwork(t *testing.T) {
 func TestALongHarnessIsEditedAndRenewedAsOne(t *testing.T) {
 	h := newHost(t)
 	command := h.program("bin/paint", paint)
-	expect.Says(t, h.Run("harness", "add", "--command", command, "--all", "--global-flag=--json"), "paint-2 runs brush b32,")
+	expect.Says(t, h.Run("harness", "add", "--command", command, "--all", "--global-flag=--json"), "paint-2 runs brush b9, layer list")
 	expect.Says(t, h.Run("harness", "allow", "paint", "notes", "--group", "family", "--for", "1d"), "32 subcommands of paint", "4 subcommands of paint-2")
 	expect.Equal(t, h.runs("paint-2", "layer new"), "did layer new\n")
 
-	edited := h.Run("harness", "set", "paint", "--timeout", "9", "--drop-subcommand", "wipe")
-	expect.Says(t, edited, "- timeout 60", "+ timeout 9", `- subcommands "wipe"`, "has lapsed: allow paint-2 layer new by family", "harness renew paint")
+	edited := h.Run("harness", "set", "paint", "--timeout", "9", "--drop-subcommand", "brush b1")
+	expect.Says(t, edited, "- timeout 60", "+ timeout 9", `- subcommands "brush b1"`, "has lapsed: allow paint-2 layer new by family", "harness renew paint")
 	expect.Equal(t, strings.Count(edited, "has lapsed"), 36)
-	expect.Says(t, h.Run("harness", "renew", "paint"), "allow paint brush b32 by family, until", "Revoked rule 1: allow paint wipe")
+	expect.Says(t, h.Run("harness", "renew", "paint"), "allow paint brush b9 by family, until", "Revoked rule 1: allow paint brush b1 ")
 	expect.Equal(t, strings.Count(h.Run("rules", "list"), "in force, until"), 35+5)
-	expect.Equal(t, h.runs("paint", "brush b32"), "did brush b32\n")
+	expect.Equal(t, h.runs("paint", "brush b9"), "did brush b9\n")
 	expect.Says(t, h.Run("harness", "list", "--json"), `"--json"`)
 
 	h.program("bin/paint", paint+"# upgraded\n")
@@ -154,4 +154,5 @@ func TestWhatTheOwnersShellFindsIsFoundInTheSandbox(t *testing.T) {
 	expect.Says(t, h.Run("harness", "verify", "draw"), "matches its pinned files")
 	expect.OK(t, os.WriteFile(part, nil, 0o600))
 	expect.Says(t, h.fails("harness", "verify", "draw"), "has changed")
+	expect.Says(t, h.Run("harness", "set", "draw", "--command", h.program("v2/draw", "#!/bin/sh")), `+ files "`+h.Root+`/v2/draw"`)
 }

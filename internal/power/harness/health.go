@@ -27,7 +27,8 @@ func (r *Runner) Probe(ctx context.Context) (found gate.Findings) {
 	}
 	empty := r.core.Stores.Mask // it stands in for a workspace
 	sandboxErr := sandbox.Probe(ctx, sandbox.Spec{Workspace: empty})
-	found.Judge("sandbox", "it starts with the real flags", sandboxErr, "Do as the cause says; until then every run is refused.")
+	found.Judge("sandbox", "it starts with the real flags", sandboxErr,
+		"Do as the cause says; until then every run is refused.")
 	listings, err := r.registry.Load()
 	found.Judge("registry", fmt.Sprintf("entries: %d", len(listings)), err,
 		"Correct the file, or make it with authority harness add. No restart is needed.")
@@ -46,7 +47,8 @@ func (r *Runner) Probe(ctx context.Context) (found gate.Findings) {
 		} else if err := pin.Verify(listing.Entry, listing.Installation); errors.Is(err, pin.ErrNoWheel) {
 			found.Add(check, gate.Warn, err, "Add it again with authority harness add, so that its pin can be checked.")
 		} else {
-			found.Judge(check, "installed as pinned", err, "Find out what changed it, then install it again as it was pinned.")
+			found.Judge(check, "installed as pinned", err,
+				"Find out what changed it, then install it again as it was pinned.")
 		}
 	}
 	return found

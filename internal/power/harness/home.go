@@ -25,6 +25,10 @@ func homeName(g group.ID, entry *registry.Entry) string {
 	return fmt.Sprintf("%d.%s.%x", g, entry.Harness(), packageSum[:8]) // check: home-of-one-group-and-harness
 }
 
+func isHomeOf(g *group.Group, name string) bool {
+	return strings.HasPrefix(name, fmt.Sprint(g.ID, "."))
+}
+
 // openHome holds the directory in which the harness keeps its state for the caller.
 func (r *run) openHome() (*heldfs.Dir, error) {
 	homes, err := r.core.Stores.Authority.EnsureDir(homesDir, 0o700)
@@ -51,8 +55,9 @@ func (r *run) boundHome(home *heldfs.Dir, result *sandbox.Result) {
 func (r *Runner) groupsChanged(changes []group.Change) error {
 	for _, change := range changes {
 		if change.After == nil {
+			isTheirs := func(name string) bool { return isHomeOf(change.Before, name) }
 			// A failure must not undo the removal, and each start tries again.
-			r.logTidying(r.removeHomes(func(name string) bool { return strings.HasPrefix(name, fmt.Sprint(change.Before.ID, ".")) }))
+			r.logTidying(r.removeHomes(isTheirs))
 		}
 	}
 	return nil
@@ -64,7 +69,7 @@ func (r *Runner) TidyHomes() error {
 	return r.removeHomes(func(name string) bool {
 		// Both are read after the home was listed, so a new group's or harness's is never taken.
 		groups := r.core.Groups.All()
-		owner := slices.IndexFunc(groups, func(g *group.Group) bool { return strings.HasPrefix(name, fmt.Sprint(g.ID, ".")) })
+		owner := slices.IndexFunc(groups, func(g *group.Group) bool { return isHomeOf(g, name) })
 		if owner < 0 {
 			return true
 		}

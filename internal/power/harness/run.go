@@ -124,7 +124,8 @@ func (r *run) noticeLapse() {
 		Kind: notice.LapsedRule, Folder: r.call.Folder,
 		Ref: fmt.Sprintf("%s %s %x%x", r.call.Folder, r.request.Name, r.binding.Entry[:4], r.binding.Program[:4]),
 		Text: fmt.Sprintf("A rule that let %s run %s %s has lapsed, because the harness's entry or program changed. "+
-			"If that was you, run authority harness renew %s.", r.call.Folder, r.request.Name, r.request.Subcommand, name),
+			"If that was you, run authority harness renew %s.",
+			r.call.Folder, r.request.Name, r.request.Subcommand, name),
 	})
 }
 

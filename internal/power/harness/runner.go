@@ -89,14 +89,18 @@ func (r *Runner) List(folder, described string) ([]Described, error) {
 		if err != nil {
 			call.Event.Reason = "the registry is empty: " + err.Error()
 		}
+		if i := slices.IndexFunc(listings, func(l registry.Listing) bool { return l.Name == described }); i >= 0 {
+			described = listings[i].Harness()
+		}
 		for _, listing := range listings {
 			if listing.Dropped != nil {
 				continue
 			}
 			entry := Described{Entry: listing.Entry}
-			if described == entry.Name || described == entry.Harness() {
+			if described == entry.Harness() {
 				saved := usage.Load(r.registry.UsageDir(), listing.Entry)
-				entry.Usage = append(usage.About(entry.GlobalFlags, saved.Flags), usage.About(entry.Subcommands, saved.Commands)...)
+				entry.Usage = usage.About(entry.GlobalFlags, saved.Flags)
+				entry.Usage = append(entry.Usage, usage.About(entry.Subcommands, saved.Commands)...)
 			}
 			entries = append(entries, entry)
 		}
@@ -132,7 +136,8 @@ func (r *Runner) RulesFor(common approval.Rule, subcommands []string) (rules []a
 	}
 	for _, subcommand := range subcommands {
 		if !slices.Contains(listing.Entry.Subcommands, subcommand) {
-			return nil, fmt.Errorf("%s has no subcommand %q; it has %q", common.Harness, subcommand, listing.Entry.Subcommands)
+			return nil, fmt.Errorf("%s has no subcommand %q; it has %q",
+				common.Harness, subcommand, listing.Entry.Subcommands)
 		}
 		common.Subcommand = subcommand
 		rules = append(rules, common)

@@ -10,14 +10,15 @@ import (
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/power/task/snapshot"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
 // Limits on one task.
 const (
-	MaxTextBytes = 64 << 10 // the prompt, and the script
-	MaxIDBytes   = 256      // the id, and the continuation marker
+	MaxTextBytes = ipc.MaxTaskTextBytes
+	MaxIDBytes   = 256 // the id, and the continuation marker
 )
 
 // Status is where a task stands.
@@ -103,12 +104,11 @@ func (t *Task) after(now time.Time) time.Time {
 
 // check is what every stored task must pass, apart from its schedule.
 func (t *Task) check() error {
-	switch {
+	switch tooLong := ipc.CheckTaskText(t.Prompt, t.Script); {
 	case !isName(t.ID):
 		return errTaskID
-	case len(t.Prompt) > MaxTextBytes || len(t.Script) > MaxTextBytes:
-		return refusal.TooLarge.Errorf("the prompt is %d bytes and the script %d; the limit for each is %d",
-			len(t.Prompt), len(t.Script), MaxTextBytes)
+	case tooLong != nil:
+		return tooLong
 	case t.Prompt == "":
 		return refusal.InvalidRequest.Errorf("the prompt is empty")
 	case !utf8.ValidString(t.Prompt) || !utf8.ValidString(t.Script):

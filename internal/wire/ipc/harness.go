@@ -13,7 +13,10 @@ const TypeHarness Type = "cli_anything"
 func init() { parsers[TypeHarness] = fromPayload(parseHarness) }
 
 // ListHarnesses asks which harnesses the caller may run.
-type ListHarnesses struct{}
+type ListHarnesses struct {
+	// Describe names a harness whose entries are to come with their usage.
+	Describe string `json:"describe"`
+}
 
 // RunHarness asks to run a harness.
 type RunHarness struct {
@@ -37,6 +40,17 @@ type Harness struct {
 	GlobalFlags    []string `json:"global_flags"`
 	Network        bool     `json:"network"`
 	TimeoutSeconds int      `json:"timeout_seconds"`
+	// PartOf names the entry that this one continues with more subcommands.
+	PartOf string `json:"part_of,omitempty"`
+	// Usage is only there for the harness that was to be described.
+	Usage []HarnessUsage `json:"usage,omitempty"`
+}
+
+// HarnessUsage is what a harness's own help says of one global flag or subcommand.
+type HarnessUsage struct {
+	Name    string `json:"name"`
+	Summary string `json:"summary,omitempty"`
+	Text    string `json:"text,omitempty"`
 }
 
 // HarnessResult is the data that answers RunHarness.
@@ -50,12 +64,22 @@ type HarnessResult struct {
 	TimedOut   bool   `json:"timed_out"`
 }
 
-func (ListHarnesses) encode() (Type, any) { return TypeHarness, withPayload{"list"} }
-func (r RunHarness) encode() (Type, any)  { return TypeHarness, withPayload{r} }
+func (l ListHarnesses) encode() (Type, any) {
+	if l.Describe == "" {
+		return TypeHarness, withPayload{"list"}
+	}
+	return TypeHarness, withPayload{l}
+}
+
+func (r RunHarness) encode() (Type, any) { return TypeHarness, withPayload{r} }
 
 func parseHarness(payload jsontext.Value) (Body, error) {
 	if unquote(payload) == "list" {
 		return ListHarnesses{}, nil
+	}
+	var list ListHarnesses
+	if json.Unmarshal(payload, &list, json.RejectUnknownMembers(true)) == nil && list.Describe != "" {
+		return list, nil
 	}
 	var run RunHarness
 	err := json.Unmarshal(payload, &run, json.RejectUnknownMembers(true), noNulls)

@@ -21,11 +21,13 @@ func (r RunHarness) Check() error {
 		return refusal.TooLarge.Errorf("there are %d arguments, and the limit is %d", len(r.Args), maxHarnessArgs)
 	}
 	if len(r.GlobalFlags) > maxGlobalFlags {
-		return refusal.TooLarge.Errorf("there are %d global flags, and the limit is %d", len(r.GlobalFlags), maxGlobalFlags)
+		return refusal.TooLarge.Errorf("there are %d global flags, and the limit is %d",
+			len(r.GlobalFlags), maxGlobalFlags)
 	}
 	for _, text := range slices.Concat([]string{r.Name, r.Subcommand}, r.GlobalFlags, r.Args) {
 		if length := utf8.RuneCountInString(text); length > maxArgumentSize {
-			return refusal.TooLarge.Errorf("an argument has %d characters, and the limit is %d", length, maxArgumentSize)
+			return refusal.TooLarge.Errorf("an argument has %d characters, and the limit is %d",
+				length, maxArgumentSize)
 		}
 		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
 			return refusal.InvalidRequest.Errorf("an argument is UTF-8 without NUL")

@@ -59,7 +59,8 @@ func verifyFiles(entry *registry.Entry, installation *program.Installation) erro
 func digestOfFiles(entry *registry.Entry, installation *program.Installation) (string, error) {
 	files := hostpath.Real(entry.Files)
 	if !hostpath.Within(installation.Executable, files) {
-		return "", fmt.Errorf("the command is %s, which is not among the pinned files in %s", installation.Executable, files)
+		return "", fmt.Errorf("the command is %s, which is not among the pinned files in %s",
+			installation.Executable, files)
 	}
 	digest, err := program.DigestTree(files)
 	return fmt.Sprintf("%x", digest[:]), err

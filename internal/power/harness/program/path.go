@@ -73,9 +73,9 @@ func (i *Installation) linksIn(dir string) (links []string) {
 	entries, _ := os.ReadDir(dir) // a PATH may name what is not there
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		real := hostpath.Real(path)
-		isOwn := hostpath.Enclosing(real, i.Own) != "" && !hostpath.Within(real, "/usr/bin")
-		if isOwn && real != i.Executable && isProgram(path) {
+		target := hostpath.Real(path)
+		isOwn := hostpath.Enclosing(target, i.Own) != "" && !hostpath.Within(target, "/usr/bin")
+		if isOwn && target != i.Executable && isProgram(path) {
 			links = append(links, path)
 		}
 	}

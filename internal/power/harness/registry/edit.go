@@ -75,15 +75,29 @@ func noSuchHarness(listings []Listing, name string) error {
 
 // Split returns the entries that a whole harness takes, in order.
 func Split(whole *Entry) (parts []*Entry) {
-	for subcommands := range slices.Chunk(whole.Subcommands, maxListed) {
-		part := *whole
-		part.Subcommands = subcommands
+	for rest := whole.Subcommands; len(rest) > 0; {
+		part, end := *whole, firstPartLength(rest)
+		part.Subcommands, rest = rest[:end], rest[end:]
 		if len(parts) > 0 {
 			part.Name, part.PartOf = fmt.Sprintf("%s-%d", whole.Name, len(parts)+1), whole.Name
 		}
 		parts = append(parts, &part)
 	}
 	return parts
+}
+
+// firstPartLength keeps a group of subcommands, such as all of layer, in one entry if it fits.
+func firstPartLength(subcommands []string) int {
+	if len(subcommands) <= maxListed {
+		return len(subcommands)
+	}
+	group := func(i int) string { return strings.Split(subcommands[i], " ")[0] }
+	for end := maxListed; end > 0; end-- {
+		if group(end) != group(end-1) {
+			return end
+		}
+	}
+	return maxListed
 }
 
 // MayBePartOf reports whether Split could give that name to an entry of the harness.

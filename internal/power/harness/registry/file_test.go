@@ -180,6 +180,18 @@ func TestProtectedHasEveryWayToTheProgram(t *testing.T) {
 	}
 }
 
+func TestSplitKeepsGroupsTogether(t *testing.T) {
+	whole := &registry.Entry{Name: "a"}
+	for i := range 70 {
+		whole.Subcommands = append(whole.Subcommands, fmt.Sprintf("group%d leaf%d", i/10, i))
+	}
+	var got []string
+	for _, part := range registry.Split(whole) {
+		got = append(got, fmt.Sprint(part.Name, " of ", part.Harness(), ": ", len(part.Subcommands)))
+	}
+	expect.Equal(t, got, []string{"a of a: 30", "a-2 of a: 30", "a-3 of a: 10"})
+}
+
 func TestAddKeepsWhatTheOwnerWrote(t *testing.T) {
 	h := newHost(t)
 	file := registry.At(h.Settings, nil)

@@ -8,7 +8,7 @@ import (
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
 )
 
-// These read the layouts of click, typer, argparse, cobra, clap, commander and yargs.
+// These read the layouts of click, typer, argparse, cobra, commander and yargs.
 var (
 	boxLines      = strings.NewReplacer("╭", "", "╮", "", "─", "", "│", " ", "╰", "end", "\r", "", "\t", "    ")
 	commandsTitle = regexp.MustCompile(`(?i)^ ?(\w+ ){0,2}(sub)?commands:?\s*$`)
@@ -33,7 +33,8 @@ func columns(line string) (term, description string) {
 func commandsIn(help, invocation string) (commands []Topic) {
 	add := func(name, summary string) {
 		isNew := !slices.Contains(Names(commands), name)
-		if isNew && registry.IsSubcommand(name) && !slices.Contains(notForAgents, name) && len(commands) <= maxCommands {
+		isUsable := registry.IsSubcommand(name) && !slices.Contains(notForAgents, name)
+		if isNew && isUsable && len(commands) <= maxCommands {
 			commands = append(commands, Topic{Name: name, Summary: summary})
 		}
 	}

@@ -53,14 +53,15 @@ func Read(ctx context.Context, spec sandbox.Spec, command string, wanted []strin
 		return nil, err
 	}
 	defer remove()
-	spec.Workspace, spec.Home, spec.Network, spec.Timeout = workspace, nil, false, helpTimeout // check: help-has-no-effect
+	// check: help-has-no-effect
+	spec.Workspace, spec.Home, spec.Network, spec.Timeout = workspace, nil, false, helpTimeout
 	r := reader{spec: spec, command: command}
 	for _, name := range wanted {
 		r.wanted = append(r.wanted, strings.Split(name, " "))
 	}
 	root := &page{}
 	result, err := r.read(ctx, root)
-	if err := checkStart(result, err); err != nil {
+	if err := checkStart(root, result, err); err != nil {
 		return nil, err
 	}
 	usage := &Usage{Flags: flagsIn(root.text)}
@@ -77,19 +78,22 @@ func Read(ctx context.Context, spec sandbox.Spec, command string, wanted []strin
 				return nil, err
 			}
 			if r.wantsAllOf(p) && len(p.commands) == 0 {
-				usage.Commands = append(usage.Commands, Topic{Name: p.name(), Summary: p.summary, Text: p.text}.bounded())
+				command := Topic{Name: p.name(), Summary: p.summary, Text: p.text}
+				usage.Commands = append(usage.Commands, command.bounded())
 			}
 			next = append(next, r.below(p)...)
 		}
 		level = next
 	}
-	// Entries fill up in this order, so one that is added later moves no other.
-	slices.SortStableFunc(usage.Commands, func(a, b Topic) int { return cmp.Compare(r.rank(a), r.rank(b)) })
+	// Entries fill up in this order, so a subcommand that is added later goes last.
+	slices.SortFunc(usage.Commands, func(a, b Topic) int {
+		return cmp.Or(cmp.Compare(r.rank(a), r.rank(b)), cmp.Compare(a.Name, b.Name))
+	})
 	return usage, nil
 }
 
 // checkStart tells a program that cannot start from one that may only lack --help.
-func checkStart(result sandbox.Result, err error) error {
+func checkStart(root *page, result sandbox.Result, err error) error {
 	const advice = "give --read-path for what it needs outside /usr and its own installation"
 	lines := strings.Split(strings.TrimSpace(cmp.Or(result.Stderr, result.Stdout)), "\n")
 	said := printable.Cut(printable.Line(strings.Join(lines[max(0, len(lines)-3):], " ")), 600)
@@ -100,7 +104,7 @@ func checkStart(result sandbox.Result, err error) error {
 		return err
 	case result.RC == 126 || result.RC == 127: // as shells, env and the dynamic linker report it
 		return fmt.Errorf("it does not start in the sandbox: %s; %s", said, advice)
-	case result.RC != 0:
+	case root.text == "" && result.RC != 0:
 		return fmt.Errorf("%w: in the sandbox, --help ended with status %d: %s; if it works in your shell, %s",
 			ErrNoHelp, result.RC, said, advice)
 	}
@@ -118,9 +122,10 @@ func (r reader) read(ctx context.Context, p *page) (sandbox.Result, error) {
 			return result, err
 		}
 	}
-	if result.RC == 0 {
+	commands := commandsIn(text, strings.TrimSpace(program+" "+p.name()))
+	if result.RC == 0 || p.parent == nil && len(commands) > 0 { // some tools count --help alone as a mistake
 		p.text = text
-		p.commands = slices.DeleteFunc(commandsIn(text, strings.TrimSpace(program+" "+p.name())), func(c Topic) bool {
+		p.commands = slices.DeleteFunc(commands, func(c Topic) bool {
 			return !registry.IsSubcommand(strings.TrimSpace(p.name() + " " + c.Name))
 		})
 	}
@@ -151,13 +156,14 @@ func (r reader) below(p *page) (pages []*page) {
 		}
 	}
 	for _, topic := range About(words, p.commands) {
-		pages = append(pages, &page{words: slices.Concat(p.words, []string{topic.Name}), parent: p, summary: topic.Summary})
+		longer := slices.Concat(p.words, []string{topic.Name})
+		pages = append(pages, &page{words: longer, parent: p, summary: topic.Summary})
 	}
 	return pages
 }
 
 func (r reader) wantsAllOf(p *page) bool {
-	return r.wanted == nil || slices.ContainsFunc(r.wanted, func(wanted []string) bool { return startsWith(p.words, wanted) })
+	return r.wanted == nil || r.rank(Topic{Name: p.name()}) >= 0
 }
 
 // rank is the place among the wanted subcommands of the first that covers the command.
