@@ -2,6 +2,7 @@ package agent
 
 import (
 	"maps"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -140,6 +141,10 @@ func TestSchemasSuitEveryProvider(t *testing.T) {
 	check = func(name string, schema *jsonschema.Schema) {
 		if schema.Type == "" || schema.Type == "object" && schema.Properties == nil {
 			t.Errorf("%s has no single type, or no properties", name)
+		}
+		// Some clients drop the bounds.
+		if schema.Maximum != nil && !strings.Contains(schema.Description, strconv.FormatFloat(*schema.Maximum, 'f', -1, 64)) {
+			t.Errorf("%s does not give its range in words: %s", name, schema.Description)
 		}
 		if schema.Items != nil {
 			check(name, schema.Items)
