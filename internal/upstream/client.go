@@ -170,6 +170,7 @@ func (c *Client) Walk(ctx context.Context) (proxyAddr string, err error) {
 // new secret needs no restart.
 func (c *Client) newRequest(ctx context.Context, method, target string, body []byte) (*http.Request, error) {
 	isPath := strings.HasPrefix(target, "/") && !strings.HasPrefix(target, "//")
+	//nolint:gosec // the host is fixed, and a target that is not a path is refused
 	request, err := http.NewRequest(method, "https://"+c.provider.Host+target, bytes.NewReader(body))
 	if err != nil || !isPath || !isPrintable(target) || strings.Contains(target, "#") {
 		return nil, refusal.InvalidRequest.Errorf("the target is not an escaped path and query")

@@ -150,7 +150,7 @@ func TestALostPostIsUncertainAndALostGetIsTriedOnceMore(t *testing.T) {
 	t.Parallel()
 	for name, fault := range losses {
 		t.Run(name, func(t *testing.T) {
-			onBothRoutes(t, func(t *testing.T, r *rig) {
+			onBothRoutes(t, func(_ *testing.T, r *rig) {
 				if r.isDirect() && name == "resolution_failed" {
 					return // only a gateway says that
 				}

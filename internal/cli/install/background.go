@@ -23,8 +23,11 @@ func StartInBackground(ctx context.Context, authority string, config *settings.S
 	if err != nil {
 		return "", err
 	}
-	ended := make(chan error, 1)
-	go func() { ended <- service.Wait() }()
+	ended := make(chan struct{})
+	go func() {
+		_ = service.Wait() // its log says why
+		close(ended)
+	}()
 	for !listens(ctx, config.AdminSocket()) {
 		select {
 		case <-ended:

@@ -85,7 +85,7 @@ func (f file) write(mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(temporary.Name()) //nolint:errcheck // it is gone if the rename worked
+	defer os.Remove(temporary.Name()) // it is gone already if the rename worked
 	_, err = temporary.Write(f.content)
 	if err := errors.Join(err, temporary.Chmod(mode), temporary.Sync(), temporary.Close()); err != nil {
 		return err

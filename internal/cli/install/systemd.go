@@ -26,7 +26,7 @@ type Systemd struct {
 	config *settings.Settings
 }
 
-// FindSystemd's error says why the user units cannot serve config here.
+// FindSystemd returns the manager, or why the user units cannot serve config here.
 func FindSystemd(ctx context.Context, config *settings.Settings) (*Systemd, error) {
 	home := os.Getenv("HOME")
 	output, err := systemctl(ctx, "show-environment")
@@ -78,29 +78,34 @@ func (i *Installer) Units(ctx context.Context, systemd *Systemd) error {
 		{filepath.Join(dir, authorityUnit), packaging.AuthorityUnit},
 		{filepath.Join(dir, bridgeUnit), packaging.BridgeUnit},
 	}
-	for unit, text := range systemd.dropIns() {
-		files = append(files, file{filepath.Join(dir, unit+".d", "setup.conf"), []byte(text)})
-	}
 	if err := i.put("the systemd units", files, 0o644, false); err != nil {
 		return err
+	}
+	for _, dropIn := range systemd.dropIns(dir) {
+		if err := i.put("the list of directories", []file{dropIn}, 0o644, true); err != nil {
+			return err
+		}
 	}
 	// This reloads the units too.
 	_, err := systemctl(ctx, "enable", authorityUnit, bridgeUnit)
 	return err
 }
 
-// dropIns tells each unit of directories that are not where it expects them.
-func (s *Systemd) dropIns() map[string]string {
-	c, usual := s.config, filepath.Join(s.home, ".local/state/host-authority")
-	if c.DataDir == usual && c.IPCDir == filepath.Join(usual, "ipc") && c.ConfigHome() == filepath.Join(s.home, ".config") {
-		return nil
-	}
+// dropIns tell each unit of directories that are not where it expects them. Once
+// there are such files they are kept up to date, even if the directories move back.
+func (s *Systemd) dropIns(dir string) []file {
 	const (
 		authority = "[Service]\nEnvironment=\"XDG_CONFIG_HOME=%s\"\nBindPaths=\"%s\" \"%s\"\n"
 		bridge    = "[Service]\nEnvironmentFile=\nEnvironment=\"AUTHORITY_IPC_DIR=%s\"\nBindPaths=\"%[1]s\"\n"
 	)
-	return map[string]string{
-		authorityUnit: fmt.Sprintf(authority, c.ConfigHome(), c.DataDir, c.IPCDir),
-		bridgeUnit:    fmt.Sprintf(bridge, c.IPCDir),
+	c, usual := s.config, filepath.Join(s.home, ".local/state/host-authority")
+	files := []file{
+		{filepath.Join(dir, authorityUnit+".d/setup.conf"), fmt.Appendf(nil, authority, c.ConfigHome(), c.DataDir, c.IPCDir)},
+		{filepath.Join(dir, bridgeUnit+".d/setup.conf"), fmt.Appendf(nil, bridge, c.IPCDir)},
 	}
+	moved := c.DataDir != usual || c.IPCDir != usual+"/ipc" || c.ConfigHome() != filepath.Join(s.home, ".config")
+	if _, err := os.Lstat(files[0].path); !moved && err != nil {
+		return nil
+	}
+	return files
 }

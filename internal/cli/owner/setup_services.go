@@ -34,7 +34,7 @@ func (s *setup) startServices() (err error) {
 	ctx := s.cmd.Context()
 	systemd, unsuitable := install.FindSystemd(ctx, &s.Settings)
 	isServing := core.IsServing(s.DataDir)
-	if isServing && (unsuitable != nil || !systemd.IsActive(ctx)) {
+	if isServing && (systemd == nil || !systemd.IsActive(ctx)) {
 		s.sayHowToStart()
 		return nil
 	}

@@ -1,7 +1,6 @@
 package settings
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -37,6 +36,9 @@ var pathVariables = []string{
 // unusedVariables draw no warning, since owners set them along with HTTPS_PROXY.
 var unusedVariables = []string{"HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"}
 
+// lineEnds keeps a comment that ends in a lone CR from hiding the rest of the file.
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 // File is the settings file as it was read. One that does not exist is empty.
 type File struct {
 	path   string
@@ -55,7 +57,7 @@ func ReadFile(path string) (*File, error) {
 		f.text, err = jsondoc.Text(saved)
 	}
 	if err == nil {
-		f.values, err = envparse.Parse(bytes.NewReader(f.text))
+		f.values, err = envparse.Parse(strings.NewReader(lineEnds.Replace(string(f.text))))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the settings in %s: %w", path, err)
@@ -99,7 +101,7 @@ func (f *File) Save(values map[string]string) error {
 			text = strings.TrimSuffix(text, "\n") + "\n" + line + "\n"
 		}
 	}
-	if _, err := envparse.Parse(strings.NewReader(text)); err != nil {
+	if _, err := envparse.Parse(strings.NewReader(lineEnds.Replace(text))); err != nil {
 		return fmt.Errorf("a setting cannot be written to %s: %w", f.path, err)
 	}
 	path := hostpath.Real(f.path) // a link into the owner's dotfiles stays a link

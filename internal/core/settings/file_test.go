@@ -35,7 +35,7 @@ func TestTheFileIsReadAsOwnersSaveIt(t *testing.T) {
 	const clean = "AUTHORITY_ROUTE=direct\nDATA_DIR=/my data/é\nHTTPS_PROXY=http://o:pa$s@proxy.test\n"
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	for _, text := range []string{
-		clean, wide, "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		clean, wide, "# mine\r" + strings.ReplaceAll(clean, "\n", "\r"), "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"# mine\n\n export AUTHORITY_ROUTE = direct # now\nDATA_DIR=\"/my data/é\"\t\nexport HTTPS_PROXY='http://o:pa$s@proxy.test'",
 	} {
 		s, err := resolve(t, save(t, text))

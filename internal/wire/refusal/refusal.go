@@ -66,7 +66,7 @@ var messages = map[Code]string{
 	Policy:             "The vehicle policy is missing or invalid. Ask the owner to run authority policy check.",
 	PolicyVersion:      "The vehicle policy has an unsupported version. Ask the owner to keep the old file and install a version 2 or 3 policy.",
 	JournalVersion:     "This command's journal has an unsupported version. Ask the owner to update the host and keep the journal. Check the cached vehicle state; never delete the journal or resend the command.",
-	Gateway:            "The credential gateway is unreachable or refused the request. Ask the owner to run authority doctor.",
+	Gateway:            "The provider could not be reached, or the credential gateway refused the request. Ask the owner to run authority doctor.",
 	Provider:           "Tessie failed, or its answer could not be understood. Try again later, and tell the owner if it goes on.",
 	ReplyTooLarge:      "The answer is too large. Narrow the range with from and to.",
 	ApprovalDenied:     "The owner did not allow this request. Do not ask again unless they tell you to.",
