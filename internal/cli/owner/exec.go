@@ -84,7 +84,7 @@ func (a *app) containerVariables(variables []string, plan *mount.Plan) (environm
 		case name == "":
 			return nil, errors.New("--env needs a name")
 		case protected.IsSecretVariable(name) || protected.ContainsSecret(&a.Settings, value):
-			return nil, fmt.Errorf("--env %s would give the container the gateway key", name)
+			return nil, fmt.Errorf("--env %s would give the container the gateway key or your home address", name)
 		case a.isStoredSecret(value): // check: no-stored-secret-in-env
 			return nil, fmt.Errorf("--env %s would give the container a stored secret", name)
 		case planned && name != "TZ":

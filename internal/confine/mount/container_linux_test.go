@@ -201,11 +201,12 @@ func TestExecThatNeverStarts(t *testing.T) {
 	h := newHost(t)
 	h.OneCLI.APIKey = "oc_marker"
 	for args, reason := range map[string]string{
-		"stranger -- true":                        "no group is registered",
-		"main -- absent":                          "execvp absent",
-		"main --env ONECLI_API_KEY -- env":        "gateway key",
-		"main --env COPY=Bearer:oc_marker -- env": "gateway key",
-		"trusted --env NANOCLAW_IS_MAIN=1 -- env": "registration",
+		"stranger -- true":                         "no group is registered",
+		"main -- absent":                           "execvp absent",
+		"main --env ONECLI_API_KEY -- env":         "gateway key",
+		"main --env COPY=Bearer:oc_marker -- env":  "gateway key",
+		"main --env AUTHORITY_HOME_ADDRESS -- env": "home address",
+		"trusted --env NANOCLAW_IS_MAIN=1 -- env":  "registration",
 	} {
 		got := h.Try(append([]string{"exec"}, strings.Fields(args)...)...)
 		if got.Code != 125 || got.Stdout != "" || !strings.Contains(got.Stderr, reason) || strings.Contains(got.Stderr, "oc_marker") {

@@ -104,6 +104,7 @@ var (
 // ONECLI_API_KEY_FILE, is withheld too.
 var secretVariables = []string{
 	settings.APIKeyVariable,
+	settings.HomeAddressVariable,
 }
 
 // WellKnownSecrets lists where this user's and this system's secrets would be,

@@ -16,6 +16,9 @@ import (
 // APIKeyVariable has no flag, because other users can read a command line.
 const APIKeyVariable = "ONECLI_API_KEY" //nolint:gosec // the name, not the key
 
+// HomeAddressVariable has none either.
+const HomeAddressVariable = "AUTHORITY_HOME_ADDRESS"
+
 // Secret is a string that does not print.
 type Secret string
 
@@ -88,11 +91,11 @@ var variables = map[string]string{
 // flagless maps each variable that has no flag to its setting.
 func (s *Settings) flagless() map[string]*string {
 	return map[string]*string{
-		APIKeyVariable:           (*string)(&s.OneCLI.APIKey),
-		"HTTPS_PROXY":            (*string)(&s.Direct.Proxy),
-		"NO_PROXY":               &s.Direct.NoProxy,
-		"AUTHORITY_HOME_ADDRESS": (*string)(&s.HomeAddress),
-		"SSL_CERT_FILE":          &s.Direct.CertFile,
+		APIKeyVariable:      (*string)(&s.OneCLI.APIKey),
+		"HTTPS_PROXY":       (*string)(&s.Direct.Proxy),
+		"NO_PROXY":          &s.Direct.NoProxy,
+		HomeAddressVariable: (*string)(&s.HomeAddress),
+		"SSL_CERT_FILE":     &s.Direct.CertFile,
 	}
 }
 
