@@ -91,6 +91,22 @@ func TestTheNewerControlsShareATool(t *testing.T) {
 	expect.Equal(t, b.cars.Effects("honk"), 1)
 }
 
+func TestCommandsTakeALimitAndUnits(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	drives := decode[struct {
+		Units   map[string]string `json:"units"`
+		Results []any             `json:"results"`
+	}](t, b.expect(success, "", "work", "read drives --alias Red --limit 2 --distance-format km"))
+	expect.Equal(t, len(drives.Results), 2)
+	expect.Equal(t, drives.Units["distance"], "km")
+	expect.Equal(t, b.cars.Requests()[1].Query.Encode(), "distance_format=km&limit=2")
+
+	b.expect(success, "confirmed", "family", "control set_temperatures --fahrenheit 70")
+	expect.Equal(t, b.cars.Car(simulator.OwnedVIN).Temperature, 21.1)
+	b.expect(usage, "fahrenheit", "family", "control set_temperatures --fahrenheit 70 --temperature 21")
+}
+
 func TestTheOwnerIsToldWhyAControlFailed(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
