@@ -53,7 +53,8 @@ func (d direct) proxy() (*url.URL, error) {
 	usable := named != nil && slices.Contains([]string{"http", "https", "socks5", "socks5h"}, named.Scheme) &&
 		named.Hostname() != "" && !strings.HasSuffix(named.Host, ":") && strings.Trim(named.Path, "/") == ""
 	if config.HTTPSProxy != "" && !usable { // check: bad-proxy-is-not-bypassed
-		const fix = "Set HTTPS_PROXY to a URL such as http://proxy.example:3128, with any password percent-encoded, or unset it."
+		const fix = "Set HTTPS_PROXY to a URL such as http://proxy.example:3128, " +
+			"with any password percent-encoded, or unset it."
 		return nil, fail(HopSettings, fix, "HTTPS_PROXY is not an http, https or socks5 URL")
 	}
 	config.NoProxy = d.config.NoProxy

@@ -130,7 +130,9 @@ func readKey(config settings.OneCLI) (settings.Secret, error) {
 }
 
 // askAPI reads a resource of OneCLI's API. The key goes there and nowhere else.
-func askAPI(ctx context.Context, api *url.URL, key settings.Secret, resource string, query url.Values) (Response, error) {
+func askAPI(
+	ctx context.Context, api *url.URL, key settings.Secret, resource string, query url.Values,
+) (Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	// Every version serves /api; only later ones serve /v1 too.

@@ -44,12 +44,14 @@ func newRoute(host string, proxy *url.URL, roots *x509.CertPool, fix fixes) *rou
 	transport.Proxy = http.ProxyURL(proxy)
 	transport.ProxyConnectHeader = http.Header{"User-Agent": nil} // omits Go's default
 	transport.OnProxyConnectResponse = fix.checkConnect
-	// check: only-gateway-ca
-	transport.TLSClientConfig = &tls.Config{RootCAs: roots, NextProtos: []string{"http/1.1"}, MinVersion: tls.VersionTLS12}
+	transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12} // check: only-gateway-ca
+	transport.TLSClientConfig.NextProtos = []string{"http/1.1"}
 
 	r.dial = func(ctx context.Context) (*http.ClientConn, error) {
 		var failedTLS bool
-		trace := &httptrace.ClientTrace{TLSHandshakeDone: func(_ tls.ConnectionState, err error) { failedTLS = err != nil }}
+		trace := &httptrace.ClientTrace{
+			TLSHandshakeDone: func(_ tls.ConnectionState, err error) { failedTLS = err != nil },
+		}
 		conn, err := transport.NewClientConn(httptrace.WithClientTrace(ctx, trace), "https", host+":443")
 		network, _ := errors.AsType[*net.OpError](err)
 		switch {

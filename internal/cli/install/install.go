@@ -61,7 +61,8 @@ func (i *Installer) put(what string, files []file, mode fs.FileMode, replaceByDe
 		}
 	}
 	dir := filepath.Dir(files[0].path)
-	if len(differing) > 0 && i.Confirm(fmt.Sprintf("Replace %s in %s with this version's?", what, dir), replaceByDefault) {
+	question := fmt.Sprintf("Replace %s in %s?", what, dir)
+	if len(differing) > 0 && i.Confirm(question, replaceByDefault) {
 		missing = append(missing, differing...)
 	}
 	for _, f := range missing {

@@ -99,9 +99,10 @@ func (s *Systemd) dropIns(dir string) []file {
 		bridge    = "[Service]\nEnvironmentFile=\nEnvironment=\"AUTHORITY_IPC_DIR=%s\"\nBindPaths=\"%[1]s\"\n"
 	)
 	c, usual := s.config, filepath.Join(s.home, ".local/state/host-authority")
+	path := func(unit string) string { return filepath.Join(dir, unit+".d", "setup.conf") }
 	files := []file{
-		{filepath.Join(dir, authorityUnit+".d/setup.conf"), fmt.Appendf(nil, authority, c.ConfigHome(), c.DataDir, c.IPCDir)},
-		{filepath.Join(dir, bridgeUnit+".d/setup.conf"), fmt.Appendf(nil, bridge, c.IPCDir)},
+		{path(authorityUnit), fmt.Appendf(nil, authority, c.ConfigHome(), c.DataDir, c.IPCDir)},
+		{path(bridgeUnit), fmt.Appendf(nil, bridge, c.IPCDir)},
 	}
 	moved := c.DataDir != usual || c.IPCDir != usual+"/ipc" || c.ConfigHome() != filepath.Join(s.home, ".config")
 	if _, err := os.Lstat(files[0].path); !moved && err != nil {

@@ -93,7 +93,8 @@ func (a *app) grantRole(cmd *cobra.Command, args []string, admin pb.AdminService
 	}
 	command.Printf(cmd, "%s has the role %s.\n", args[0], roles[i])
 	if g.GetTier() == group.Untrusted.String() {
-		command.Printf(cmd, "It is untrusted, so it can ask for nothing until authority group set %s --tier trusted.\n", args[0])
+		command.Printf(cmd, "It is untrusted, so it can ask for nothing until authority group set %s --tier trusted.\n",
+			args[0])
 	}
 	return nil
 }
@@ -149,6 +150,7 @@ func (a *app) showPolicy(cmd *cobra.Command, _ []string, admin pb.AdminServiceCl
 	command.Printf(cmd, "\n")
 	yes := map[bool]string{true: "yes", false: "no"}
 	return command.List(cmd, draft.Vehicles, "ALIAS\tVIN\tSHARED\tDEFAULT", func(v policy.Vehicle) []string {
-		return []string{v.Alias, v.VIN, yes[v.Shared], yes[draft.DefaultVehicle != nil && *draft.DefaultVehicle == v.Alias]}
+		isDefault := draft.DefaultVehicle != nil && *draft.DefaultVehicle == v.Alias
+		return []string{v.Alias, v.VIN, yes[v.Shared], yes[isDefault]}
 	})
 }

@@ -62,7 +62,8 @@ func (a *app) setupCommand() *cobra.Command {
 func (s *setup) run(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) (err error) {
 	s.cmd, s.admin = cmd, admin
 	if !s.useDefaults && (s.tokenStdin || !term.IsTerminal(int(os.Stdin.Fd()))) {
-		return errors.New("setup asks its questions in a terminal; without one, give --yes, and the token with --token-stdin")
+		return errors.New("setup asks its questions in a terminal; " +
+			"without one, give --yes, and the token with --token-stdin")
 	}
 	if err := s.initialise(); err != nil {
 		return err
@@ -97,7 +98,7 @@ func (s *setup) findCars() error {
 	if s.err != nil || s.useDefaults && !s.tokenStdin {
 		return errors.New("no Tessie token is stored; give it on standard input with --token-stdin")
 	}
-	s.say("Tessie is the service that talks to your Tesla. Its API token is at https://dash.tessie.com/settings/api.\n" +
+	s.say("Tessie is the service that talks to your Tesla. Its API token is in your Tessie settings.\n" +
 		"The token stays on this host, in a store that no agent's container can see.")
 	token, err := readSecret(s.cmd, secret.Tessie)
 	if err != nil {
@@ -174,7 +175,8 @@ func (s *setup) chooseGroup() error {
 	case s.group == nil:
 		return s.addGroup(folder, mainGroup == nil)
 	case s.jid != "" && s.jid != s.group.GetJid():
-		return fmt.Errorf("%s belongs to the chat %s; give --group another folder, or leave --jid out", folder, s.group.GetJid())
+		return fmt.Errorf("%s belongs to the chat %s; give --group another folder, or leave --jid out",
+			folder, s.group.GetJid())
 	case s.group.GetTier() == group.Untrusted.String():
 		return fmt.Errorf("%s is untrusted, so it can ask for nothing; "+
 			"choose another group, or run authority group set %[1]s --tier trusted", folder)

@@ -47,7 +47,8 @@ func (s *setup) startServices() (err error) {
 		err = s.startInBackground(unsuitable)
 	case isServing:
 		err = installer.Units(ctx, systemd)
-		if err == nil && (s.savedSettings || installer.Changed) && s.confirm("Restart them, so that the changes apply?", true) {
+		changed := s.savedSettings || installer.Changed
+		if err == nil && changed && s.confirm("Restart them, so that the changes apply?", true) {
 			err = systemd.Restart(ctx)
 		}
 	default:
@@ -123,7 +124,8 @@ func (s *setup) offerPhone() error {
 
 func (s *setup) pairPhone() error {
 	secrets := secret.In(s.stores.Authority)
-	if secrets.SetAt(secret.Telegram).IsZero() || !s.confirm("A bot's token is stored. Keep it?", true) && s.err == nil {
+	keep := !secrets.SetAt(secret.Telegram).IsZero() && s.confirm("A bot's token is stored. Keep it?", true)
+	if !keep && s.err == nil {
 		s.say("In Telegram, send /newbot to @BotFather, which answers with a token. Let no other program use that bot.")
 		token, err := readSecret(s.cmd, secret.Telegram)
 		if err != nil {
@@ -165,7 +167,8 @@ func (s *setup) printMCP() error {
 	folder := s.group.GetFolder()
 	argv := []string{s.program, "--data-dir", s.DataDir, "exec", folder, "--", "ipc-bridge", "agent", "mcp"}
 	if sandbox.ProbeSystem(s.cmd.Context()) != nil {
-		argv = []string{install.BridgeBeside(s.program), "agent", "--dir", filepath.Join(s.served().IPCDir, folder), "mcp"}
+		dir := filepath.Join(s.served().IPCDir, folder)
+		argv = []string{install.BridgeBeside(s.program), "agent", "--dir", dir, "mcp"}
 	}
 	server, err := json.Marshal(struct {
 		Command string   `json:"command"`

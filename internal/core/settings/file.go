@@ -30,7 +30,8 @@ const (
 // pathVariables must be absolute in the file, which no shell expands and which
 // is read from any working directory.
 var pathVariables = []string{
-	"DATA_DIR", "AUTHORITY_IPC_DIR", "AUTHORITY_RUN_DIR", "MOUNT_ALLOWLIST_PATH", "ONECLI_API_KEY_FILE", "SSL_CERT_FILE",
+	"DATA_DIR", "AUTHORITY_IPC_DIR", "AUTHORITY_RUN_DIR",
+	"MOUNT_ALLOWLIST_PATH", "ONECLI_API_KEY_FILE", "SSL_CERT_FILE",
 }
 
 // unusedVariables draw no warning, since owners set them along with HTTPS_PROXY.
@@ -95,7 +96,8 @@ func (f *File) Save(values map[string]string) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		line := name + "=" + shellescape.Quote(values[name])
-		if earlier := regexp.MustCompile(`(?m)^[ \t]*(export )?` + name + `[ \t]*=[^\r\n]*`); earlier.MatchString(text) {
+		earlier := regexp.MustCompile(`(?m)^[ \t]*(export )?` + name + `[ \t]*=[^\r\n]*`)
+		if earlier.MatchString(text) {
 			text = earlier.ReplaceAllLiteralString(text, line)
 		} else {
 			text = strings.TrimSuffix(text, "\n") + "\n" + line + "\n"

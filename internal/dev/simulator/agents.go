@@ -25,7 +25,8 @@ func (s *Simulator) SetAgents(before143 bool, others ...OtherAgent) {
 func (s *Simulator) adminAnswers() map[string]string {
 	answers := map[string]string{}
 	var agents, secrets []string
-	for i, agent := range append([]OtherAgent{{Identifier: Agent, HostPattern: tessieHost}}, read(s, &s.otherAgents)...) {
+	ours := []OtherAgent{{Identifier: Agent, HostPattern: tessieHost}}
+	for i, agent := range append(ours, read(s, &s.otherAgents)...) {
 		mode, pattern, granted, effective := "selective", agent.HostPattern, "", ""
 		if pattern != "" {
 			granted = fmt.Sprintf(`"s%d"`, i)
@@ -45,7 +46,8 @@ func (s *Simulator) adminAnswers() map[string]string {
 			answers[fmt.Sprintf("/api/agents/a%d/effective-credentials", i)] = `{"secrets":[` + effective + `]}`
 		}
 	}
-	answers["/api/agents"], answers["/api/secrets"] = "["+strings.Join(agents, ",")+"]", "["+strings.Join(secrets, ",")+"]"
+	answers["/api/agents"] = "[" + strings.Join(agents, ",") + "]"
+	answers["/api/secrets"] = "[" + strings.Join(secrets, ",") + "]"
 	return answers
 }
 

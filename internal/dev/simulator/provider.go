@@ -104,7 +104,8 @@ func (p *Provider) answer(ctx context.Context, r *http.Request, request Request,
 	if fault != nil && !fault.Act {
 		return reply{}, fault
 	}
-	arrived := httptest.NewRequestWithContext(ctx, r.Method, "https://"+r.Host+r.RequestURI, strings.NewReader(request.Body))
+	address := "https://" + r.Host + r.RequestURI
+	arrived := httptest.NewRequestWithContext(ctx, r.Method, address, strings.NewReader(request.Body))
 	maps.Copy(arrived.Header, r.Header)
 	maps.Copy(arrived.Header, added)
 	return p.serve(arrived, request), fault

@@ -116,9 +116,9 @@ func bearer(token string) http.Header { return http.Header{"Authorization": {"Be
 
 func (s *Simulator) serveTessie(r *http.Request, request Request) (answer reply) {
 	key := s.TessieToken()
-	if r.Header.Get("Authorization") != "Bearer "+key {
+	if sent := r.Header.Get("Authorization"); sent != "Bearer "+key {
 		// This body repeats what was sent, which the product must not pass on.
-		return text(http.StatusUnauthorized, fmt.Sprintf(`{"error":"Unauthorized","sent":%q}`, r.Header.Get("Authorization")))
+		return text(http.StatusUnauthorized, fmt.Sprintf(`{"error":"Unauthorized","sent":%q}`, sent))
 	}
 	s.locked(func() { answer = s.account.serve(request, key) })
 	return answer

@@ -89,7 +89,7 @@ func (s *Simulator) connect(w http.ResponseWriter, r *http.Request) (provider *P
 type proxyStep func() (added http.Header, refusal *Fault)
 
 // serveTunnel accepts a CONNECT, and serves the requests inside it until either end closes.
-func (s *Simulator) serveTunnel(w http.ResponseWriter, r *http.Request, provider *Provider, ca *issuer, step proxyStep) {
+func (s *Simulator) serveTunnel(w http.ResponseWriter, r *http.Request, to *Provider, ca *issuer, step proxyStep) {
 	conn, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return
@@ -113,7 +113,7 @@ func (s *Simulator) serveTunnel(w http.ResponseWriter, r *http.Request, provider
 	inside := tls.Server(conn, ca.serverConfig(r.URL.Hostname()))
 	reader := bufio.NewReader(inside)
 	writer := bufio.NewWriterSize(inside, tlsRecordBytes)
-	for serveRequest(reader, writer, provider, step) {
+	for serveRequest(reader, writer, to, step) {
 	}
 }
 

@@ -54,14 +54,16 @@ func (b *Broker) judgeGateway(found *gate.Findings, proxy string, err error) {
 	failure, ok := errors.AsType[*upstream.Failure](err)
 	if !ok {
 		found.Judge("gateway", "route, proxy at "+proxy+", tunnel, TLS, credential and vehicle list", err,
-			"The gateway passed the request on. For 401 or 403, put a new Tessie token in OneCLI; otherwise try again later.")
+			"The gateway passed the request on. "+
+				"For 401 or 403, put a new Tessie token in OneCLI; otherwise try again later.")
 		return
 	}
 	fix := failure.Fix
 	noGateway := failure.Hop == upstream.HopSettings || failure.Hop == upstream.HopAPI
 	if stored := !b.core.Secrets.SetAt(secret.Tessie).IsZero(); noGateway && stored {
-		fix = "A Tessie token is stored, and only the direct route uses it. To choose that route, run authority setup, " +
-			"or set AUTHORITY_ROUTE=direct and restart the authority.\nOr, to use OneCLI: " + fix
+		fix = "A Tessie token is stored, and only the direct route uses it. To choose that route, " +
+			"run authority setup, or set AUTHORITY_ROUTE=direct and restart the authority.\n" +
+			"Or, to use OneCLI: " + fix
 	} else if b.core.Settings.OneCLI.URL == "" {
 		fix = "With a Tessie token, run authority setup, which needs no gateway.\nOr, to use OneCLI: " + fix
 	}
@@ -86,11 +88,13 @@ func (b *Broker) checkOtherAgents(ctx context.Context, found *gate.Findings) {
 	switch holders, err := upstream.OtherHolders(ctx, b.core.Settings.OneCLI, upstream.TessieHost); {
 	case len(holders) > 0:
 		found.Add("gateway agents", gate.Fail,
-			"these OneCLI agents can get the Tessie secret too, and so go round the authority: "+strings.Join(holders, ", "),
+			"these OneCLI agents can get the Tessie secret too, and so go round the authority: "+
+				strings.Join(holders, ", "),
 			"In OneCLI, take the secret from each. Before version 1.44 every new agent gets all secrets, "+
 				"so set each to selective mode, and upgrade OneCLI or choose the direct route.")
 	case err != nil:
-		found.Add("gateway agents", gate.Warn, fmt.Sprintf("could not tell who else can get the Tessie secret: %v", err),
+		found.Add("gateway agents", gate.Warn,
+			fmt.Sprintf("could not tell who else can get the Tessie secret: %v", err),
 			"Check in OneCLI that no other agent has it.")
 	default:
 		found.Add("gateway agents", gate.OK, "no other agent of the workspace can get the Tessie secret", "")

@@ -53,7 +53,7 @@ func ReadDraft(store *heldfs.Dir) (*Draft, error) {
 		d.Policy, err = Parse(saved)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the installed policy cannot be used; correct it with authority policy install:\n%w", err)
+		return nil, fmt.Errorf("the installed policy has a fault; correct it with authority policy install:\n%w", err)
 	}
 	d.text, err = jsondoc.Text(saved)
 	return d, err
