@@ -41,7 +41,7 @@ func TestTheStoredTokenDoesNotLeak(t *testing.T) {
 		s.condition = c.name
 		end := c.begin(s.rig)
 		s.throughCommand("doctor")
-		read, control := s.byCall("owner", vehicle("state")), s.byCall("owner", vehicle("lock"))
+		read, control := s.byCall("owner", vehicle("battery")), s.byCall("owner", vehicle("lock"))
 		expect.Equal(t, []string{c.name, read.outcome, control.outcome}, []string{c.name, c.read, c.control})
 		if *long || i == 0 {
 			s.askAll(everyRequest)
