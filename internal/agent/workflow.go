@@ -95,8 +95,13 @@ func describeAlert(alert ipc.Alert) string {
 		return fmt.Sprintf("stored overnight observations show it unplugged at home, and it has %g%% of a daily %d%%",
 			*d.BatteryPercent, d.DailyLimitPercent)
 	case alert.Kind == ipc.InsufficientCharge && d.ExpectedDeparturePercent != nil:
-		return fmt.Sprintf("%g kWh short for today's drives, leaving with about %g%% where %d%% is needed",
-			math.Ceil(d.ShortfallKWh*10)/10, *d.ExpectedDeparturePercent, d.RequiredPercent)
+		needed := fmt.Sprintf("%d%%", d.RequiredPercent)
+		if d.RequiredPercent == 100 { // the host caps the figure
+			needed += " or more"
+		}
+		wattHours := math.Round(d.ShortfallKWh * 1000)
+		return fmt.Sprintf("%g kWh short for today's drives, leaving with about %g%% where %s is needed",
+			math.Ceil(wattHours/100)/10, *d.ExpectedDeparturePercent, needed)
 	case alert.Kind == ipc.TireWarning:
 		return "low tire pressure, " + strings.ReplaceAll(strings.Join(d.Positions, " and "), "_", " ")
 	case alert.Kind == ipc.OpenVehicleAlert:

@@ -45,6 +45,11 @@ const (
 	TaskExists         Code = "task_exists"
 	TaskNotFound       Code = "task_not_found"
 	TaskLimit          Code = "task_limit"
+
+	NotEnrolled             Code = "not_enrolled"
+	ChargeEnrollmentVersion Code = "charge_enrollment_version"
+	NoEvidence              Code = "no_evidence"
+	SourceChanged           Code = "source_changed"
 )
 
 var messages = map[Code]string{
@@ -67,7 +72,7 @@ var messages = map[Code]string{
 	PolicyVersion:      "The vehicle policy has an unsupported version. Ask the owner to keep the old file and install a version 2 or 3 policy.",
 	JournalVersion:     "This command's journal has an unsupported version. Ask the owner to update the host and keep the journal. Check the cached vehicle state; never delete the journal or resend the command.",
 	Gateway:            "The provider could not be reached, or the credential gateway refused the request. Ask the owner to run authority doctor.",
-	Provider:           "Tessie failed, or its answer could not be understood. Try again later, and tell the owner if it goes on.",
+	Provider:           "A provider such as Tessie failed, or its answer could not be understood. Try again later, and tell the owner if it goes on.",
 	ReplyTooLarge:      "The answer is too large. Narrow the range with from and to.",
 	ApprovalDenied:     "The owner did not allow this request. Do not ask again unless they tell you to.",
 	ApprovalPending:    "The owner has been asked and has not answered yet. Nothing was sent. Tell them; once they say yes, send the same request with a new id within two minutes.",
@@ -80,6 +85,14 @@ var messages = map[Code]string{
 	TaskExists:         "A task with this id exists and was left as it is. Update it, or choose another id.",
 	TaskNotFound:       "No task with this id exists. List the tasks to find the right id.",
 	TaskLimit:          "This group has reached its limit of tasks. Cancel some first.",
+
+	NotEnrolled: "The owner has not enrolled this chat for planning, or the home zone is missing or has " +
+		"changed. Ask them to run authority doctor.",
+	ChargeEnrollmentVersion: "The charging enrollment has an old version. Ask the owner to enroll again.",
+	NoEvidence: "Something that the workflow needs is missing, out of date or in conflict, and it does not " +
+		"guess. The owner can read why in authority log.",
+	SourceChanged: "The policy, the home zone or the vehicles changed while the workflow ran. " +
+		"Send it again with a new id.",
 }
 
 // Message is the fixed text that tells an agent what to do about the code.
