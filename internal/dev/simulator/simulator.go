@@ -105,7 +105,8 @@ func (s *Simulator) start() (err error) {
 		*addr = listener.Addr().String()
 		server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
 		s.servers = append(s.servers, server)
-		go func() { _ = server.Serve(listener) }() // returns only when Close ends it
+		// Deferred, since a handler reads the other listeners' addresses.
+		defer func() { go server.Serve(listener) }() //nolint:errcheck // it returns only when Close ends it
 	}
 	return nil
 }
