@@ -78,6 +78,7 @@ func (a *Authority) Serve(ctx context.Context, ready func()) error {
 	a.core.Logger.Info("serving", "pid", os.Getpid(), "data", config.DataDir, "sockets", config.RunDir,
 		"tessie", config.TessieEnabled, "tasks", config.TasksEnabled, "harnesses", config.HarnessRegistry != "")
 	ready()
+	a.startPolling(ctx, &stopped)
 
 	err = a.monitor(ctx, func() error {
 		if listening.reachable() {

@@ -52,6 +52,7 @@ type Settings struct {
 	HarnessRegistry string
 	// HomeAddress is where drives to ordinary events start. It must reach no log.
 	HomeAddress Secret
+	Poll        Polled
 
 	Route          Route
 	Direct         Direct
@@ -78,6 +79,7 @@ var variables = map[string]string{
 	"tasks-enabled":       "TASKS_ENABLED",
 	"harness-registry":    "TALOS_CLI_ANYTHING_REGISTRY",
 	"approval-ttl":        "AUTHORITY_APPROVAL_TTL",
+	"poll":                "AUTHORITY_POLL",
 	"route":               "AUTHORITY_ROUTE",
 	"onecli-url":          "ONECLI_URL",
 	"onecli-api-key-file": "ONECLI_API_KEY_FILE",
@@ -117,6 +119,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.TasksEnabled, "tasks-enabled", false, usage("tasks-enabled", "let agents schedule tasks"))
 	text(&s.HarnessRegistry, "harness-registry", "absolute `path` of the harness registry, which turns harnesses on")
 	flags.DurationVar(&s.ApprovalTTL, "approval-ttl", 5*time.Minute, usage("approval-ttl", "how long a harness run waits for the owner"))
+	flags.TextVar(&s.Poll, "poll", Polled(""), usage("poll", "`workflows` to poll for main: charging, late or both"))
 	flags.TextVar(&s.Route, "route", RouteOneCLI, usage("route", "the `way` to providers: onecli, or direct with stored secrets"))
 	text(&s.OneCLI.URL, "onecli-url", "`URL` of OneCLI's API")
 	text(&s.OneCLI.APIKeyFile, "onecli-api-key-file", "`file` that holds the OneCLI key, in place of $"+APIKeyVariable)
