@@ -14,12 +14,14 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/dev/workflowtest"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -214,23 +216,24 @@ func TestAChangeDuringTheRunVoidsIt(t *testing.T) {
 	}
 }
 
-// A policy that breaks during a read ends the run at once, and is no gap in the evidence.
+// The policy is broken for one read, and whole again before the run's last checks.
 func TestAFaultIsNeverCoverage(t *testing.T) {
-	r := newMorning(t)
+	r := newRig(t)
 	r.Tessie.SetCars(1)
-	r.Install(workflowtest.Enrollment, "null")
-	lists := 0
-	r.Tessie.Intercept(func(request simulator.Request) *simulator.Fault {
-		if request.Path == "/vehicles" {
-			lists++
-		} else {
-			r.Install("{", "")
-		}
+	r.edit(func(c *car, _ *life) { c.ChargingState = "Stopped" })
+	r.on("tire_pressure", func(simulator.Request) *simulator.Fault {
+		r.Install("{", "")
+		return nil
+	})
+	r.Google.Calendar.Intercept(func(simulator.Request) *simulator.Fault {
+		testbed.Eventually(t, "the read is refused", func() bool {
+			return slices.ContainsFunc(r.Events(), func(e audit.Record) bool { return e.Code == refusal.Policy })
+		})
+		r.Install()
 		return nil
 	})
 	_, err := r.ask(workflowtest.Main)
 	expect.Refused(t, err, refusal.Policy)
-	expect.Equal(t, lists, 1)
 }
 
 func (r rig) storeZone(name string) {
