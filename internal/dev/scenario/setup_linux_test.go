@@ -77,10 +77,16 @@ func (o *newOwner) decided() string {
 }
 
 func TestAnMCPClientReadsTheBatteryAfterSetupAlone(t *testing.T) {
+	t.Parallel()
+	t.Run("in a container", func(t *testing.T) { readBatteryAfterSetup(t, os.Getenv("PATH"), `"exec"`) })
+	t.Run("without bubblewrap", func(t *testing.T) { readBatteryAfterSetup(t, t.TempDir(), `"--dir"`) })
+}
+
+func readBatteryAfterSetup(t *testing.T, path, wantArgument string) {
 	o := arrive(t)
-	o.env = append(o.env, "XDG_STATE_HOME="+o.home+"/my state", "XDG_CONFIG_HOME="+o.home+"/config")
+	o.env = append(o.env, "PATH="+path, "XDG_STATE_HOME="+o.home+"/my state", "XDG_CONFIG_HOME="+o.home+"/config")
 	output := o.run(0, "setup --yes --token-stdin")
-	expect.Says(t, output, simulator.OwnedVIN, "ok    route", "ok    bridge", "ok    vehicles")
+	expect.Says(t, output, simulator.OwnedVIN, "ok    route", "ok    bridge", "ok    vehicles", wantArgument)
 
 	var printed struct {
 		Servers map[string]struct {
@@ -91,7 +97,7 @@ func TestAnMCPClientReadsTheBatteryAfterSetupAlone(t *testing.T) {
 	expect.OK(t, json.Unmarshal([]byte(regexp.MustCompile(`\{"mcpServers.*`).FindString(output)), &printed))
 	line := printed.Servers["host-authority"]
 	server := exec.Command(line.Command, line.Args...)
-	server.Env = []string{"PATH=" + os.Getenv("PATH")}
+	server.Env = []string{"PATH=" + path}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), &mcp.CommandTransport{Command: server}, nil)
 	expect.OK(t, err)
 	defer session.Close()
