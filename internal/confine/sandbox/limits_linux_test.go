@@ -33,10 +33,10 @@ func use(how string, mib int) {
 
 func wantStopped(t *testing.T, spec sandbox.Spec, why string) {
 	t.Helper()
-	spec.Timeout = 50 * time.Second
+	spec.Timeout = 30 * time.Second
 	got := run(t, spec)
 	if got.RC != 137 || got.TimedOut || !strings.Contains(got.Stderr, "sandbox: the run was stopped: ") || !strings.Contains(got.Stderr, why) {
-		t.Errorf("got %+v, want it stopped for %q", got, why)
+		t.Fatalf("got %+v, want it stopped for %q", got, why)
 	}
 }
 
