@@ -56,6 +56,7 @@ func Run(ctx context.Context, out io.Writer, keep bool) error {
 	s.harness()
 	s.tasks()
 	s.phone()
+	s.summary()
 	s.say("\nThe record")
 	s.run(s.owner("log", "verify")).expect(0, "The chain holds")
 	s.say("\nEvery step turned out as told.")

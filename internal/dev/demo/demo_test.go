@@ -20,7 +20,7 @@ func TestTheDemoRunsAndWhatItKeepsWorks(t *testing.T) {
 	demo := h.Start(h.Command("authority", "demo", "--keep"))
 	testbed.Eventually(t, "the demo is over", func() bool { return demo.Exited() || strings.Contains(demo.Output(), "Ctrl-C") })
 	expect.Says(t, demo.Output(), "container of its own", "12. The other is cancelled",
-		"phone | [Always] [Deny] [Once]", "phone | Paused.", "Every step turned out as told")
+		"phone | [Always] [Deny] [Once]", "phone | Paused.", "low tire pressure", "Every step turned out as told")
 
 	firstTwo := regexp.MustCompile(`\. (/\S+/env)\n.*`).FindStringSubmatch(demo.Output())
 	result := testbed.Finish(t, exec.Command("sh", "-ec", firstTwo[0]+"\nauthority doctor"))

@@ -1,0 +1,11 @@
+package demo
+
+// summary needs no calendar: the simulated car's rear right tire is low.
+func (s *session) summary() {
+	s.say("\n17. The morning summary finds a low tire, says what it could not check, and sends the car nothing")
+	posts := s.sim.Posts()
+	s.run(s.agent("main", "brief")).expect(0, "Red: low tire pressure, rear right", "Could not check overnight").
+		expectNone(s.sim.Locations()...)
+	s.run(s.agent("family", "brief")).expect(4, "denied")
+	s.expectPosts(posts)
+}
