@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -58,7 +59,11 @@ func (f Follower) deliver(ctx context.Context, n *pb.Notice) {
 		ID: n.Id, CreatedAt: n.CreatedAt.AsTime(), Kind: n.Kind, Group: n.Group, Ref: n.Ref, Text: n.Text,
 	})
 	if err == nil {
-		err = runCommand(ctx, f.Command, noticeTimeout, line, nil)
+		ctx, cancel := withTimeout(ctx, noticeTimeout)
+		defer cancel()
+		err = process{
+			argv: f.Command, stdin: string(line) + "\n", stdout: os.Stdout, stderr: os.Stderr, grace: killTimeout,
+		}.run(ctx)
 	}
 	// A command gives no message id, so the notice's own stands in.
 	report := &pb.ReportNoticeRequest{Id: n.Id, Submitted: true, MessageId: n.Id}

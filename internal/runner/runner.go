@@ -3,40 +3,43 @@
 package runner
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"fmt"
+	"io"
 	"log/slog"
-	"os"
-	"os/exec"
-	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/host-authority/host-authority/internal/core/protected"
+	"github.com/host-authority/host-authority/internal/power/task"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 const (
-	killTimeout   = 10 * time.Second // from a run's SIGTERM to its SIGKILL
+	killTimeout   = task.KillTimeout // from a run's SIGTERM to its SIGKILL
 	reportTimeout = 2 * time.Second  // how long a stopping runner waits for the authority
 	retryInterval = 100 * time.Millisecond
 )
+
+// Job carries out one run, which fails if it returns an error. The detail is for the task's history.
+type Job func(context.Context, Run) (detail string, err error)
+
+// Run is a due task in a Job's hands.
+type Run struct {
+	*pb.DispatchTasksResponse
+	output io.Writer     // for the task's history
+	grace  time.Duration // from SIGTERM to SIGKILL
+}
 
 // Runner is a client of DispatchTasks.
 type Runner struct {
 	Admin      pb.AdminServiceClient
 	Logger     *slog.Logger
-	Command    []string
+	Job        Job
 	MaxRunning int
 	Timeout    time.Duration // of one run
 
@@ -96,93 +99,34 @@ func (r *Runner) receive(ctx context.Context, slots chan struct{}) error {
 		r.runs.Go(func() {
 			defer r.unreported.Delete(dispatch.DispatchId)
 			slots <- struct{}{}
-			err := r.run(ctx, dispatch)
+			report := r.run(ctx, dispatch)
 			<-slots
-			r.report(ctx, dispatch, err)
+			r.report(ctx, dispatch, report)
 		})
 	}
 }
 
-// input is what a command reads on its standard input.
-type input struct {
-	ID            string `json:"id"`
-	Group         string `json:"group"`
-	ChatJID       string `json:"chat_jid"`
-	Prompt        string `json:"prompt"`
-	Script        string `json:"script"`
-	ContextMode   string `json:"context_mode"`
-	AuthorTier    string `json:"author_tier"`
-	ScheduleType  string `json:"schedule_type"`
-	ScheduleValue string `json:"schedule_value"`
-	ScheduledFor  string `json:"scheduled_for"`
-	Timezone      string `json:"timezone"`
-	Continuation  string `json:"continuation_cycle_id"`
-	DispatchID    string `json:"dispatch_id"`
-}
-
-func (r *Runner) run(ctx context.Context, dispatch *pb.DispatchTasksResponse) error {
-	t := dispatch.Task
-	line, err := json.Marshal(input{
-		ID: t.Id, Group: t.Group, ChatJID: t.ChatJid, Prompt: t.Prompt, Script: t.Script, ContextMode: t.ContextMode,
-		AuthorTier: t.AuthorTier, ScheduleType: t.ScheduleType, ScheduleValue: t.ScheduleValue,
-		ScheduledFor: dispatch.ScheduledFor, Timezone: dispatch.Timezone,
-		Continuation: t.ContinuationCycleId, DispatchID: dispatch.DispatchId,
-	})
-	if err != nil {
-		return err
-	}
-	return runCommand(ctx, r.Command, r.Timeout, line, dispatch.Env)
-}
-
-// runCommand runs argv with line on its standard input, and with env added to its environment.
-func runCommand(ctx context.Context, argv []string, timeout time.Duration, line []byte, env map[string]string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it ran for longer than %s", timeout))
+// run carries out the job, and returns its report.
+func (r *Runner) run(ctx context.Context, dispatch *pb.DispatchTasksResponse) *pb.ReportDispatchRequest {
+	ctx, cancel := withTimeout(ctx, r.Timeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	// A run inherits neither a secret nor another task's context.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return strings.HasPrefix(name, "NANOCLAW_") || protected.IsSecretVariable(name) // check: run-gets-no-secret
-	})
-	for name, value := range env {
-		cmd.Env = append(cmd.Env, name+"="+value)
+	output := &tail{limit: task.MaxOutputBytes}
+	detail, err := r.Job(ctx, Run{DispatchTasksResponse: dispatch, output: output, grace: min(killTimeout, r.Timeout)})
+	if err != nil {
+		detail = err.Error()
 	}
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(line, '\n')), os.Stdout, os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return endProcessGroup(cmd.Process.Pid, min(killTimeout, timeout)) }
-	cmd.WaitDelay = killTimeout
-	err := cmd.Run()
-	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("stopped (%w): %w", context.Cause(ctx), err)
+	return &pb.ReportDispatchRequest{
+		DispatchId: dispatch.DispatchId, Succeeded: err == nil,
+		Detail: strings.ToValidUTF8(detail, "\uFFFD"), Output: strings.ToValidUTF8(output.String(), "\uFFFD"),
 	}
-	if errors.Is(err, exec.ErrWaitDelay) {
-		return nil // the command succeeded, and left a child that holds its input open
-	}
-	return err
 }
 
-// endProcessGroup ends a run's children too, which could otherwise overlap the task's next run.
-func endProcessGroup(leader int, timeout time.Duration) error {
-	if err := syscall.Kill(-leader, syscall.SIGTERM); err != nil {
-		return os.ErrProcessDone
-	}
-	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if syscall.Kill(-leader, 0) != nil {
-			return nil //nolint:nilerr // no process of the group is left
-		}
-	}
-	_ = syscall.Kill(-leader, syscall.SIGKILL) // check: whole-run-killed
-	return nil
-}
-
-func (r *Runner) report(ctx context.Context, dispatch *pb.DispatchTasksResponse, failure error) {
+func (r *Runner) report(ctx context.Context, dispatch *pb.DispatchTasksResponse, request *pb.ReportDispatchRequest) {
 	logger := r.Logger.With("task", dispatch.Task.Id, "group", dispatch.Task.Group, "due", dispatch.ScheduledFor)
-	request := &pb.ReportDispatchRequest{DispatchId: dispatch.DispatchId, Succeeded: failure == nil}
-	if failure == nil {
+	if request.Succeeded {
 		logger.Info("a run succeeded")
 	} else {
-		request.Detail = strings.ToValidUTF8(failure.Error(), "\uFFFD")
-		logger.Warn("a run failed", "error", failure)
+		logger.Warn("a run failed", "error", request.Detail)
 	}
 	err := keepReporting(ctx, func(ctx context.Context) error {
 		_, err := r.Admin.ReportDispatch(ctx, request)

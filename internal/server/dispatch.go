@@ -67,6 +67,7 @@ func (s adminService) DispatchTasks(request *pb.DispatchTasksRequest, stream pb.
 		for _, d := range dispatches {
 			err := stream.Send(&pb.DispatchTasksResponse{
 				DispatchId: d.ID, ScheduledFor: d.ScheduledFor, Timezone: d.Zone, Task: taskMessage(d.Task), Env: d.Env,
+				GroupTier: d.Task.Owner.Tier.String(),
 			})
 			if err != nil {
 				return err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 	"time"
 
@@ -12,9 +11,6 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/power/task"
-	"github.com/host-authority/host-authority/internal/runner"
-	"github.com/host-authority/host-authority/internal/wire/rpc"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -32,7 +28,7 @@ func (a *app) taskCommands() []*cobra.Command {
 		}),
 	}
 	tasks := command.Heading("tasks", "See, cancel and run the tasks that agents scheduled",
-		a.tasksList(), cancel, a.tasksPreview(), a.tasksDispatch())
+		a.tasksList(), cancel, a.tasksPreview(), a.tasksRunner(), a.tasksDispatch())
 	return []*cobra.Command{tasks, a.timezoneCommand()}
 }
 
@@ -109,38 +105,4 @@ func (a *app) tasksPreview() *cobra.Command {
 	cmd.Flags().IntVar(&count, "count", 5, "how many due times to print")
 	_ = cmd.MarkFlagRequired("cron")
 	return cmd
-}
-
-func (a *app) tasksDispatch() *cobra.Command {
-	var r runner.Runner
-	cmd := &cobra.Command{
-		Use: "dispatch -- CMD [ARG...]", Short: "Start a command for each task as it falls due",
-		Long: `Start CMD for each task as it falls due, with the task as JSON on standard input
-and its NANOCLAW_ variables in the environment. Exit code 0 is reported as success.
-The runner waits for an authority that is down, and goes on until it is stopped.`,
-		Example: "  authority tasks dispatch -- ./start-agent.sh", Args: cobra.MinimumNArgs(1),
-		RunE: a.withServer(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
-			if r.MaxRunning < 1 || r.MaxRunning > task.MaxRunning || r.Timeout <= 0 {
-				return fmt.Errorf("--max-running must be from 1 to %d, and --timeout longer than zero", task.MaxRunning)
-			}
-			if err := a.checkRunner(args[0]); err != nil {
-				return err
-			}
-			r.Admin, r.Logger, r.Command = admin, a.Logger(), args
-			return r.Serve(cmd.Context())
-		}),
-	}
-	cmd.Flags().SetInterspersed(false)
-	cmd.Flags().IntVar(&r.MaxRunning, "max-running", task.DefaultRunning,
-		"how many tasks may run at once; the others stay due")
-	cmd.Flags().DurationVar(&r.Timeout, "timeout", 30*time.Minute, "how long one run may take")
-	return cmd
-}
-
-// checkRunner finds a mistyped command before it has used up a dispatch or a notice.
-func (a *app) checkRunner(program string) error {
-	if _, err := exec.LookPath(program); err != nil {
-		return fmt.Errorf("the command cannot be started: %w", err)
-	}
-	return rpc.CheckPath(a.served().AdminSocket())
 }

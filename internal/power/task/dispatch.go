@@ -215,7 +215,13 @@ func (s *Scheduler) pickDue(tx *state.Tx, limit int) (ids []string, next time.Ti
 	return nil, next, err
 }
 
-const maxDetailBytes = 1024
+const (
+	maxDetailBytes = 1024
+	// MaxOutputBytes is how much of the end of a run's output is kept.
+	MaxOutputBytes = 2048
+	// KillTimeout is how long a run may take to end once its runner has stopped or died.
+	KillTimeout = 10 * time.Second
+)
 
 // Dispatch is one due task, with all that was decided when it was handed out.
 type Dispatch struct {

@@ -603,7 +603,9 @@ type DispatchTasksResponse struct {
 	// NANOCLAW_TASK_OCCURRENCE, NANOCLAW_TASK_DISPATCH, NANOCLAW_CHAT_JID,
 	// NANOCLAW_GROUP_FOLDER and NANOCLAW_IS_MAIN, for the run to have in place of
 	// any that it would inherit.
-	Env           map[string]string `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Env map[string]string `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The tier of the task's group, to compare with the task's author_tier.
+	GroupTier     string `protobuf:"bytes,6,opt,name=group_tier,json=groupTier,proto3" json:"group_tier,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -673,14 +675,24 @@ func (x *DispatchTasksResponse) GetEnv() map[string]string {
 	return nil
 }
 
+func (x *DispatchTasksResponse) GetGroupTier() string {
+	if x != nil {
+		return x.GroupTier
+	}
+	return ""
+}
+
 // ReportDispatchRequest may come over any connection, also after a restart. The
 // first report of a dispatch stands, and a repeat changes nothing.
 type ReportDispatchRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	DispatchId string                 `protobuf:"bytes,1,opt,name=dispatch_id,json=dispatchId,proto3" json:"dispatch_id,omitempty"`
 	Succeeded  bool                   `protobuf:"varint,2,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
-	// For the owner and the event log. The first 1,024 bytes are kept.
-	Detail        string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	// Why it ended so. The first 1,024 bytes are kept.
+	Detail string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	// What the run printed. The last 2,048 bytes are kept. The task's group and
+	// main can read them, and the detail.
+	Output        string `protobuf:"bytes,4,opt,name=output,proto3" json:"output,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -732,6 +744,13 @@ func (x *ReportDispatchRequest) GetSucceeded() bool {
 func (x *ReportDispatchRequest) GetDetail() string {
 	if x != nil {
 		return x.Detail
+	}
+	return ""
+}
+
+func (x *ReportDispatchRequest) GetOutput() string {
+	if x != nil {
+		return x.Output
 	}
 	return ""
 }
@@ -1007,22 +1026,25 @@ const file_authority_v1_dispatch_proto_rawDesc = "" +
 	"\x14DispatchTasksRequest\x12\x1f\n" +
 	"\vmax_running\x18\x01 \x01(\x05R\n" +
 	"maxRunning\x12\x18\n" +
-	"\arunning\x18\x02 \x03(\tR\arunning\"\x99\x02\n" +
+	"\arunning\x18\x02 \x03(\tR\arunning\"\xb8\x02\n" +
 	"\x15DispatchTasksResponse\x12\x1f\n" +
 	"\vdispatch_id\x18\x01 \x01(\tR\n" +
 	"dispatchId\x12#\n" +
 	"\rscheduled_for\x18\x02 \x01(\tR\fscheduledFor\x12\x1a\n" +
 	"\btimezone\x18\x03 \x01(\tR\btimezone\x12&\n" +
 	"\x04task\x18\x04 \x01(\v2\x12.authority.v1.TaskR\x04task\x12>\n" +
-	"\x03env\x18\x05 \x03(\v2,.authority.v1.DispatchTasksResponse.EnvEntryR\x03env\x1a6\n" +
+	"\x03env\x18\x05 \x03(\v2,.authority.v1.DispatchTasksResponse.EnvEntryR\x03env\x12\x1d\n" +
+	"\n" +
+	"group_tier\x18\x06 \x01(\tR\tgroupTier\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x01\n" +
 	"\x15ReportDispatchRequest\x12\x1f\n" +
 	"\vdispatch_id\x18\x01 \x01(\tR\n" +
 	"dispatchId\x12\x1c\n" +
 	"\tsucceeded\x18\x02 \x01(\bR\tsucceeded\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"\x18\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\x12\x16\n" +
+	"\x06output\x18\x04 \x01(\tR\x06output\"\x18\n" +
 	"\x16ReportDispatchResponse\"\xf5\x01\n" +
 	"\x12ImportTasksRequest\x12(\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x12.authority.v1.TaskR\x05tasks\x12\x17\n" +
