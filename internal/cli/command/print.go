@@ -1,12 +1,8 @@
 package command
 
 import (
-	"bufio"
-	"errors"
 	"fmt"
 	"io"
-	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -55,24 +51,5 @@ func printJSON(cmd *cobra.Command, value any, options ...json.Options) error {
 	return err
 }
 
-// List prints items as a table under the tab-separated header, or with --json
-// as an array.
-func List[T any](cmd *cobra.Command, items []T, header string, row func(T) []string) error {
-	if WantsJSON(cmd) {
-		return JSON(cmd, items)
-	}
-	out := bufio.NewWriter(cmd.OutOrStdout()) // the table writes cell by cell
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, header)
-	for _, item := range items {
-		cells := row(item)
-		for i, cell := range cells {
-			cells[i] = printable.Line(cell)
-		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
-	}
-	return errors.Join(table.Flush(), out.Flush())
-}
-
-// Time is how tables show an instant.
-func Time(t time.Time) string { return t.Local().Format(time.RFC3339) }
+// Time is how tables show an instant: in the local zone. JSON has the zone too.
+func Time(t time.Time) string { return t.Local().Format(time.DateTime) }

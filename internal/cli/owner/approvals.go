@@ -89,7 +89,7 @@ func subjectCells(a *pb.Approval) []string {
 	if a.GetNetwork() {
 		network = "OPEN"
 	}
-	return []string{fmt.Sprintf("%s (%s %s)", a.GetHarness(), a.GetPackage(), a.GetVersion()), pin, network}
+	return []string{a.GetHarness() + " " + a.GetVersion(), pin, network}
 }
 
 func callWords(a *pb.Approval) []string {

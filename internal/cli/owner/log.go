@@ -20,15 +20,17 @@ import (
 
 func (a *app) logCommands() []*cobra.Command {
 	var filter audit.Filter
-	var follow bool
+	var follow, all bool
 	log := command.WithJSON(&cobra.Command{
 		Use: "log", Short: "Show the event log, oldest first",
-		Long: "Show the event log, oldest first. With --json it is an array, or one object a line when following.",
+		Long: `Show the event log, oldest first. Mount plans and snapshot reads that went well are
+left out, unless --all, --kind or --json is given. With --json it is an array, or
+one object a line when following.`,
 		Example: `  authority log --group family --kind tessie --since 24h
   authority log --follow`,
 		Args: cobra.NoArgs,
 		RunE: a.withLogDir(func(cmd *cobra.Command, dir *heldfs.Dir) error {
-			return printLog(cmd, audit.NewReader(dir, filter), follow)
+			return printLog(cmd, audit.NewReader(dir, filter), follow, all || filter.Kind != "")
 		}),
 	})
 	flags := log.Flags()
@@ -40,6 +42,7 @@ func (a *app) logCommands() []*cobra.Command {
 	flags.Func("since", "only from this `time`: RFC 3339, a date, or a span such as 90m", instant(&filter.Since))
 	flags.Func("until", "only before this `time`", instant(&filter.Until))
 	flags.BoolVar(&filter.EffectsOnly, "effects", false, "only effects and their outcomes")
+	flags.BoolVar(&all, "all", false, "routine records too")
 	flags.BoolVarP(&follow, "follow", "f", false, "go on with new events")
 
 	log.AddCommand(command.WithJSON(&cobra.Command{
@@ -94,10 +97,13 @@ func instant(into *time.Time) func(string) error {
 }
 
 // printLog streams, since the log can be far larger than memory should be.
-func printLog(cmd *cobra.Command, reader *audit.Reader, follow bool) error {
-	const columns = "%-25s  %-8s  %-17s  %-9s  %-16s  %s\n"
+func printLog(cmd *cobra.Command, reader *audit.Reader, follow, all bool) error {
+	const columns = "%-19s  %-8s  %-14s  %-9s  %-8s  %s\n"
 	visit := func(r *audit.Record) error {
-		command.Printf(cmd, columns, command.Time(r.Time), r.Kind, printable.Line(r.Action), r.Verdict, printable.Line(r.Group), details(r))
+		if all || !isRoutine(r) {
+			action, folder := printable.Line(r.Action), printable.Line(r.Group)
+			command.Printf(cmd, columns, command.Time(r.Time), r.Kind, action, r.Verdict, folder, details(r))
+		}
 		return nil
 	}
 	switch {
@@ -122,6 +128,11 @@ func printLog(cmd *cobra.Command, reader *audit.Reader, follow bool) error {
 		return err
 	}
 	return nil
+}
+
+// isRoutine is true of what every container's start and every look at the tasks leaves.
+func isRoutine(r *audit.Record) bool {
+	return r.Code == "" && (r.Kind == audit.KindMount || r.Kind == audit.KindTask && r.Action == "snapshot")
 }
 
 func details(r *audit.Record) string {

@@ -62,7 +62,7 @@ func (c *control) ruleInForce() (approval.Rule, error) {
 	return rule, nil
 }
 
-// checkRules refuses what a rule denies, and what no longer has the leave that it got.
+// checkRules refuses what a rule denies, and what no longer has the permission that it got.
 func (c *control) checkRules() error {
 	rule, err := c.ruleInForce()
 	switch {
@@ -77,9 +77,9 @@ func (c *control) checkRules() error {
 	return nil
 }
 
-// getLeave has a rule allow the control, or else the owner. It holds no turn,
+// getPermission has a rule allow the control, or else the owner. It holds no turn,
 // so the vehicle's other controls go on meanwhile.
-func (c *control) getLeave(ctx context.Context) error {
+func (c *control) getPermission(ctx context.Context) error {
 	if c.call.Workflow != "" { // check: only-workflows-skip-the-question
 		c.call.Event.By = "workflow " + c.call.Workflow
 		return nil // the owner consented by setting the workflow up

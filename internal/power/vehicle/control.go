@@ -36,7 +36,7 @@ type control struct {
 	key       journal.Key
 	inventory *fleet.Inventory // the latest that was fetched, if any was
 	alias     string           // the vehicle's, once it is known
-	// Once the control has leave, it has either the rule that allowed it, or
+	// Once the control has permission, it has either the rule that allowed it, or
 	// the digest of the policy under which the owner was asked.
 	allowedBy     *approval.Rule
 	approvedUnder string
@@ -105,7 +105,7 @@ func (c *control) checkConfirmation(alias string) error {
 	return nil
 }
 
-// Prepare gets leave and waits for the vehicle's earlier controls. It ends with
+// Prepare gets permission and waits for the vehicle's earlier controls. It ends with
 // a vehicle list that was fetched after every wait.
 func (c *control) Prepare(ctx context.Context) (err error) {
 	if c.vin == "" {
@@ -113,7 +113,7 @@ func (c *control) Prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := c.getLeave(ctx); err != nil {
+	if err := c.getPermission(ctx); err != nil {
 		return err
 	}
 	scope := "controls of " + c.call.Folder

@@ -1,0 +1,30 @@
+package scenario_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+func TestRoutineRecordsStayOutOfTheDefaultLog(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.start()
+	h.Run("mounts", family)
+	_, err := h.Agent.Snapshot(t.Context(), &pb.SnapshotRequest{Group: family})
+	expect.OK(t, err)
+	counts := func(args ...string) [2]int {
+		log := strings.ReplaceAll(h.Run(append([]string{"log"}, args...)...), `"`, " ")
+		return [2]int{strings.Count(log, " plan "), strings.Count(log, " snapshot ")}
+	}
+	expect.Equal(t, counts(), [2]int{0, 0})
+	expect.Equal(t, counts("--all"), [2]int{1, 1})
+	expect.Equal(t, counts("--json"), [2]int{1, 1})
+	expect.Equal(t, counts("--kind", "mount"), [2]int{1, 0})
+
+	_, err = h.Agent.Snapshot(t.Context(), &pb.SnapshotRequest{Group: "nobody"})
+	expect.Says(t, err.Error(), "group")
+	expect.Equal(t, counts(), [2]int{0, 1})
+}
