@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/power/harness"
 	"github.com/host-authority/host-authority/internal/power/vehicle"
@@ -17,6 +18,7 @@ func approvalMessage(s approval.Status) *pb.Approval {
 	message := &pb.Approval{
 		Id: s.ID, State: string(s.State), Group: s.Group.Folder, Jid: s.Group.JID, RequestId: s.RequestID,
 		Text: s.Text(), AlwaysText: s.AlwaysText(), Via: s.Via, Late: s.Late,
+		Summary: printable.Line(s.Summary), Lasting: s.IsLasting(),
 		AskedAt: timestamppb.New(s.AskedAt), ExpiresAt: timestamppb.New(s.ExpiresAt),
 	}
 	if s.State != approval.Pending {

@@ -19,6 +19,7 @@ import (
 	"github.com/host-authority/host-authority/internal/upstream/telegram"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
 	"github.com/host-authority/host-authority/internal/workflow"
+	"github.com/host-authority/host-authority/internal/workflow/late"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -29,6 +30,7 @@ type Authority struct {
 	harnesses *harness.Runner
 	tasks     *task.Scheduler
 	workflows *workflow.Host
+	late      *late.Workflow
 	telegram  *telegram.Bot
 	powers    []gate.Power
 	bridges   bridges
@@ -57,6 +59,7 @@ func Open(config *settings.Settings, purpose core.Purpose) (*Authority, error) {
 	a.telegram = telegram.New(c, a.statusForPhone)
 	a.abilities = newAbilities(c)
 	a.workflows = workflow.NewHost(c, a.vehicles)
+	a.late = late.New(a.workflows)
 	a.powers = []gate.Power{a.vehicles, a.harnesses, a.tasks, desk{c.Desk}, &notices{Outbox: c.Notices}, a.telegram}
 	return a, nil
 }
@@ -66,6 +69,7 @@ func (a *Authority) Close() error {
 	for _, power := range a.powers {
 		power.Close()
 	}
+	a.late.Close()
 	a.workflows.Close()
 	return a.core.Close()
 }

@@ -29,7 +29,7 @@ func (s adminService) Diagnose(ctx context.Context, _ *pb.DiagnoseRequest) (*pb.
 	if err := mount.CheckAllowlist(s.core.Settings.MountAllowlist); err != nil {
 		found.Add("mount allowlist", gate.Fail, err, "Correct the file; until then every additional mount is refused.")
 	}
-	ofWorkflows := s.workflows.Diagnose()
+	ofWorkflows := slices.Concat(s.workflows.Diagnose(), s.late.Diagnose())
 	healths := each(s.powers, gate.Power.Health)
 	if err := s.unlockIfOffline(); err != nil {
 		return nil, err
@@ -37,7 +37,7 @@ func (s adminService) Diagnose(ctx context.Context, _ *pb.DiagnoseRequest) (*pb.
 	for i, power := range s.powers {
 		found = slices.Concat(found, healths[i].Findings, power.Probe(ctx))
 	}
-	found = slices.Concat(found, ofWorkflows, s.workflows.Probe(ctx))
+	found = slices.Concat(found, ofWorkflows, s.workflows.Probe(ctx), s.late.Probe(ctx))
 	return &pb.DiagnoseResponse{Findings: each(found, func(f gate.Finding) *pb.Finding {
 		return &pb.Finding{Check: f.Check, Result: string(f.Result), Detail: f.Detail, Fix: f.Fix}
 	})}, nil

@@ -26,7 +26,9 @@ func pollerOf[Result any](
 
 // pollers has a pollerOf for each workflow that can be polled.
 func (a *Authority) pollers() []poller {
-	return []poller{}
+	return []poller{
+		pollerOf("late", 3*time.Minute, a.late.Poll),
+	}
 }
 
 // startPolling polls at once, and after each pause, until ctx ends. With

@@ -107,6 +107,10 @@ func (a *Authority) start(ctx context.Context) error {
 	}
 	a.record("start")
 	a.tidy()
+	// Before the notices start, since they close the card of any question that is not on the desk.
+	if err := a.late.Start(); err != nil {
+		a.core.Logger.Error("the open proposals cannot be read", "error", err)
+	}
 	for _, power := range a.powers {
 		if err := power.Start(ctx); err != nil {
 			return err

@@ -26,9 +26,17 @@ func (s agentService) RunWorkflow(
 // runWorkflow has a case for each operation, which returns the reply's data.
 func (s agentService) runWorkflow(ctx context.Context, message *pb.RunWorkflowRequest) (any, error) {
 	request := requestOf(message)
-	switch message.GetOperation().(type) {
+	switch operation := message.GetOperation().(type) {
 	case *pb.RunWorkflowRequest_BriefSummary:
 		return brief.Summarize(ctx, s.workflows, request)
+	case *pb.RunWorkflowRequest_LatePrepare:
+		return s.late.Prepare(ctx, request, operation.LatePrepare.GetEventId(), operation.LatePrepare.GetRecipient())
+	case *pb.RunWorkflowRequest_LatePoll:
+		return s.late.Poll(ctx, request)
+	case *pb.RunWorkflowRequest_LateStatus:
+		return s.late.Status(ctx, request)
+	case *pb.RunWorkflowRequest_LateCancel:
+		return s.late.Cancel(ctx, request, operation.LateCancel.GetProposalId())
 	default:
 		event := audit.Event{Kind: audit.KindRequest, Action: "RunWorkflow", Group: request.Folder, Request: request.ID}
 		return nil, s.core.Log.Refuse(event, refusal.InvalidRequest.Errorf("the call names no known operation"))

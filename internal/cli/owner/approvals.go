@@ -1,6 +1,7 @@
 package owner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -71,16 +72,23 @@ func listApprovals(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) 
 		return err
 	}
 	const header = "ID\tGROUP\tOF\tPIN\tNETWORK\tEXPIRES\tCALL"
-	return command.List(cmd, response.GetApprovals(), header, func(a *pb.Approval) []string {
+	err = command.List(cmd, response.GetApprovals(), header, func(a *pb.Approval) []string {
 		return slices.Concat([]string{a.GetId(), a.GetGroup()}, subjectCells(a),
 			[]string{command.Time(a.GetExpiresAt().AsTime()), strings.Join(callWords(a), " ")})
 	})
+	for _, a := range response.GetApprovals() {
+		if a.GetLasting() && !command.WantsJSON(cmd) { // no row has room for all that a yes would allow
+			columns, _ := screenSize()
+			command.Printf(cmd, "%s", strings.Join(questionRows(a, columns), "\n"))
+		}
+	}
+	return err
 }
 
 // subjectCells names the vehicle, or the harness with its pin and its network.
 func subjectCells(a *pb.Approval) []string {
 	if a.GetHarness() == "" {
-		return []string{a.GetVehicle(), "-", "-"}
+		return []string{cmp.Or(a.GetVehicle(), "-"), "-", "-"}
 	}
 	pin, network := "verified", "closed"
 	if a.GetPinFault() != "" {
@@ -93,6 +101,9 @@ func subjectCells(a *pb.Approval) []string {
 }
 
 func callWords(a *pb.Approval) []string {
+	if a.GetLasting() {
+		return []string{a.GetSummary()}
+	}
 	words := append(quoteEach(a.GetGlobalFlags()), a.GetSubcommand()+a.GetAction())
 	words = append(words, quoteEach(a.GetArgs())...)
 	for _, name := range slices.Sorted(maps.Keys(a.GetParameters())) {
@@ -159,6 +170,9 @@ func followApprovals(ctx context.Context, admin pb.AdminServiceClient, tell func
 		for _, a := range open {
 			a = proto.CloneOf(a)
 			a.State, a.Ending = string(approval.Withdrawn), "withdrawn, because the authority stopped; nothing ran."
+			if a.GetLasting() {
+				a.Ending = "set aside until the authority is back."
+			}
 			if err := tell(a); err != nil {
 				return err
 			}

@@ -138,12 +138,16 @@ func (d *dialog) ask() (err error) {
 	columns, rows := d.size()
 	lines := questionRows(a, columns)
 
+	choices, keys := "Allow [o]nce, [a]lways, or [d]eny? ", "oad"
+	if a.GetLasting() {
+		choices, keys = "Allow [o]nce, or [d]eny? ", "od"
+	}
 	var key byte
 	const promptRows = 2
 	for page := range slices.Chunk(lines, max(rows-promptRows, 1)) {
 		d.say(strings.Join(page, "\n"))
 		if lines = lines[len(page):]; len(lines) == 0 {
-			key, err = d.prompt("Allow [o]nce, [a]lways, or [d]eny? ", "oad")
+			key, err = d.prompt(choices, keys)
 		} else {
 			key, err = d.prompt("There is more: [space] to read on, or [d]eny. ", " d")
 		}

@@ -27,8 +27,8 @@ const (
 	idLength = 10
 )
 
-// Desk holds the questions that wait for the owner. They live in memory only,
-// so a restart answers none of them.
+// Desk holds the questions that wait for the owner. They live in memory, so a
+// restart answers none of them. Only a Keeper can put one back.
 type Desk struct {
 	log        *audit.Log
 	rules      *Rules
@@ -121,15 +121,19 @@ func (d *Desk) join(q *Question, verdict chan error, check func() error) (*ticke
 	if err := d.log.Record(q.event("ask", audit.Asked)); err != nil {
 		return nil, err
 	}
-	t := &ticket{Status: Status{Question: q, State: Pending}, waiters: []chan error{verdict}}
-	t.expiry = time.AfterFunc(d.ttl, func() {
+	return d.add(q, verdict), nil
+}
+
+func (d *Desk) add(q *Question, waiters ...chan error) *ticket {
+	t := &ticket{Status: Status{Question: q, State: Pending}, waiters: waiters}
+	t.expiry = time.AfterFunc(time.Until(q.ExpiresAt), func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.dropOld()
 	})
 	d.pending, d.asked = append(d.pending, t), append(d.asked, t)
 	d.announce()
-	return t, nil
+	return t
 }
 
 // leave gives a waiter the verdict err, unless it has just been given another.
@@ -194,16 +198,21 @@ func (d *Desk) Answer(id string, answer State, via string) (Status, error) {
 	if !slices.Contains([]State{Once, Always, Denied}, answer) {
 		return Status{}, refusal.InvalidRequest.Errorf("the answer must be once, always or denied")
 	}
+	if err := d.verifyLasting(id, answer); err != nil {
+		return Status{}, err
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.dropOld() // check: no-answer-after-deadline
-	i := slices.IndexFunc(d.pending, func(t *ticket) bool { return t.ID == id })
-	if i < 0 {
+	t := d.find(id)
+	if t == nil {
 		return Status{}, refusal.InvalidRequest.Errorf("no approval %q is pending; it was answered, expired or withdrawn", id)
 	}
-	t := d.pending[i]
 	event := t.event("answer", audit.Done)
 	event.By, event.Via, event.Reason = audit.ByOwner, via, string(answer)
+	if t.IsLasting() {
+		return d.answerLasting(t, answer, via, event)
+	}
 	err := d.log.Intend(event)
 	if err == nil && answer == Always {
 		_, err = d.rules.Add(via, t.Always)

@@ -27,7 +27,7 @@ const (
 
 // Question is one request that waits for the owner. It is never modified once asked.
 type Question struct {
-	// These three are set by the desk.
+	// These three are set by the desk, unless the question is lasting.
 	ID                 string
 	AskedAt, ExpiresAt time.Time
 
@@ -46,6 +46,8 @@ type Question struct {
 	Event audit.Event
 	// Detail is the power's own description of the request, for the API.
 	Detail any
+	// Keeper is set for a lasting question.
+	Keeper *Keeper
 }
 
 // Line is one labelled fact. Text that an agent chose must be quoted in Value.
@@ -62,8 +64,11 @@ func (q *Question) Text() string {
 	return text.String()
 }
 
-// AlwaysText says what the answer Always would allow.
+// AlwaysText says what the answer Always would allow. It is empty if there is no such answer.
 func (q *Question) AlwaysText() string {
+	if q.IsLasting() {
+		return ""
+	}
 	if q.Always.Harness != "" {
 		return fmt.Sprintf("Always lets %s run %s from now on, with any arguments.", q.Group.Folder, q.Summary)
 	}
@@ -86,12 +91,18 @@ type Status struct {
 	Via string
 	// Late is set if the answer came when no request waited for it any more.
 	Late bool
+	// Reason is why a lasting question was retracted.
+	Reason string
 }
 
 // Ending says what became of a question that is no longer pending.
 func (s Status) Ending() string {
 	asked := printable.Line(s.Summary) + " for " + s.Group.Folder
 	switch {
+	case s.State == Once && s.IsLasting():
+		return s.Keeper.Granted
+	case s.Reason != "":
+		return "withdrawn, because " + s.Reason + "."
 	case s.State == Once && s.Late:
 		return fmt.Sprintf("allowed %s, once. The agent had stopped waiting, so nothing was sent; "+
 			"it has %.0f minutes to ask again.", asked, GrantLife.Minutes())

@@ -80,6 +80,8 @@ type Notice struct {
 	Channel string
 	// Approvable is set for a question that Text shows whole.
 	Approvable bool
+	// Lasting is set, as it is handed over, for a question that has no answer Always.
+	Lasting bool
 	// Ending says how a question ended, once it has.
 	Ending string
 }

@@ -14,9 +14,14 @@ import (
 const endedByStop = "Closed, because the authority stopped."
 
 // EndEarlierQuestions gives an ending to each question that an earlier run of
-// the service left open. Call it before any channel connects.
+// the service left open, unless it is back on the desk. Call it before any channel connects.
 func (o *Outbox) EndEarlierQuestions() {
-	o.warn(o.write("UPDATE notices SET ending = ? WHERE kind = 'question' AND ending = ''", endedByStop))
+	var restored string
+	for _, q := range o.desk.Pending() {
+		restored += " " + q.ID + " "
+	}
+	o.warn(o.write(`UPDATE notices SET ending = ?
+		WHERE kind = 'question' AND ending = '' AND instr(?, ' ' || ref || ' ') = 0`, endedByStop, restored))
 }
 
 // WatchQuestions makes a notice of each question, and records how it ends, until ctx ends.
@@ -24,26 +29,36 @@ func (o *Outbox) WatchQuestions(ctx context.Context) {
 	_ = o.desk.Watch(ctx, func(status approval.Status) error {
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		if status.State == approval.Pending {
-			o.queue = append(o.queue, questionDelivery(status.Question))
-		} else {
+		if status.State != approval.Pending {
 			o.endQuestion(status)
+		} else if !status.IsLasting() || !o.wasSubmitted(status.ID) {
+			o.queue = append(o.queue, questionDelivery(status.Question))
 		}
 		o.announce()
 		return nil
 	})
 }
 
+// wasSubmitted reports whether a question already has a message, whose buttons still work.
+func (o *Outbox) wasSubmitted(question string) bool {
+	notices, _ := o.read("WHERE kind = 'question' AND ref = ? AND state = 'submitted'", question)
+	return len(notices) > 0
+}
+
 func questionDelivery(q *approval.Question) *delivery {
 	heading := fmt.Sprintf("%s asks: %s\n\n", q.Group.Folder, note(q.Summary))
 	footing := fmt.Sprintf("\nRequest %s, until %s", q.ID, q.ExpiresAt.Local().Format("15:04:05 MST"))
 	text := heading + q.Text() + "\n" + q.AlwaysText() + footing
+	if q.IsLasting() { // its own lines say when it expires
+		footing = "\nRequest " + q.ID
+		text = heading + q.Text() + footing
+	}
 	whole := len(printable.Text(text)) <= MaxTextBytes // check: question-shown-whole
 	if !whole {
 		text = heading + "It is too long to show here. Read it and answer with: authority approvals" + footing
 	}
 	d := newDelivery(Message{Kind: Question, Folder: q.Group.Folder, Ref: q.ID, Text: text})
-	d.Approvable = whole
+	d.Approvable, d.Lasting = whole, q.IsLasting()
 	return d
 }
 
@@ -52,7 +67,9 @@ func (o *Outbox) endQuestion(status approval.Status) {
 	isIt := func(d *delivery) bool { return d != nil && d.Kind == Question && d.Ref == status.ID }
 	if i := slices.IndexFunc(o.queue, isIt); i >= 0 {
 		o.queue = slices.Delete(o.queue, i, i+1)
-		return
+		if !status.IsLasting() { // which may have a notice from before a restart
+			return
+		}
 	}
 	for _, c := range o.channels {
 		if isIt(c.held) {

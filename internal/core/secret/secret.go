@@ -25,10 +25,11 @@ const (
 	Telegram Name = "telegram"
 	Maps     Name = "maps"
 	Calendar Name = "calendar"
+	Gmail    Name = "gmail"
 )
 
 // Names lists every Name.
-var Names = []Name{Tessie, Telegram, Maps, Calendar}
+var Names = []Name{Tessie, Telegram, Maps, Calendar, Gmail}
 
 // MaxBytes bounds a secret as it is given.
 const MaxBytes = 16 << 10
@@ -106,7 +107,7 @@ func Parse(name Name, given []byte) (settings.Secret, error) {
 		return "", fmt.Errorf("the secret %s is not text", name)
 	case token == "":
 		return "", fmt.Errorf("the secret %s is empty", name)
-	case name == Calendar:
+	case name == Calendar, name == Gmail:
 		return parseAuthorizedUser(name, text)
 	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' }):
 		return "", fmt.Errorf("the secret %s holds a space, a quote, a second line or a character outside ASCII; "+

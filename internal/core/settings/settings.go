@@ -36,6 +36,7 @@ type OneCLI struct {
 	APIKey     Secret
 	APIKeyFile string
 	Agent      string
+	MailAgent  string
 	ProxyAddr  string
 }
 
@@ -84,6 +85,7 @@ var variables = map[string]string{
 	"onecli-url":          "ONECLI_URL",
 	"onecli-api-key-file": "ONECLI_API_KEY_FILE",
 	"onecli-agent":        "ONECLI_AGENT",
+	"onecli-mail-agent":   "ONECLI_MAIL_AGENT",
 	"onecli-proxy-addr":   "ONECLI_PROXY_ADDR",
 	"mount-allowlist":     "MOUNT_ALLOWLIST_PATH",
 	"tz":                  "TZ",
@@ -124,6 +126,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	text(&s.OneCLI.URL, "onecli-url", "`URL` of OneCLI's API")
 	text(&s.OneCLI.APIKeyFile, "onecli-api-key-file", "`file` that holds the OneCLI key, in place of $"+APIKeyVariable)
 	text(&s.OneCLI.Agent, "onecli-agent", "`identifier` of the OneCLI agent that holds the Tessie secret")
+	text(&s.OneCLI.MailAgent, "onecli-mail-agent", "`identifier` of the OneCLI agent that sends email about lateness")
 	text(&s.OneCLI.ProxyAddr, "onecli-proxy-addr", "`host:port` of OneCLI's proxy, if not on the API's host")
 	text(&s.MountAllowlist, "mount-allowlist", "`file` that allows additional mounts, by default NanoClaw's")
 	text(&s.Zone, "tz", "the host's IANA `zone`, by default the system's")

@@ -41,6 +41,9 @@ const (
 	RemoveGroup RevocationKind = "remove_group" // Target, with its rules and tasks
 	RemoveRule  RevocationKind = "remove_rule"  // Target
 	Unpair      RevocationKind = "unpair"
+	// These two end the running-late proposal whose id is Value.
+	DenyProposal   RevocationKind = "deny_proposal"
+	CancelProposal RevocationKind = "cancel_proposal"
 )
 
 // Revocation is one change that takes something away, with its record.
@@ -73,6 +76,10 @@ func (r *reserved) apply(tx *Tx) (err error) {
 		}
 	case RemoveRule:
 		_, err = tx.Exec("DELETE FROM rules WHERE id = ?", r.Target)
+	case DenyProposal:
+		_, err = tx.Exec("UPDATE late_proposals SET state = 'denied' WHERE id = ?", r.Value)
+	case CancelProposal:
+		_, err = tx.Exec("UPDATE late_proposals SET state = 'cancelled' WHERE id = ?", r.Value)
 	default:
 		err = fmt.Errorf("the reserve holds a revocation of the unknown kind %q; run the release that wrote it", r.Kind)
 	}

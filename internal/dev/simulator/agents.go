@@ -46,6 +46,11 @@ func (s *Simulator) adminAnswers() map[string]string {
 			answers[fmt.Sprintf("/api/agents/a%d/effective-credentials", i)] = `{"secrets":[` + effective + `]}`
 		}
 	}
+	if gmail := read(s, &s.gmail); gmail != nil {
+		row, grants := gmail.describeAgent()
+		agents = append(agents, row)
+		answers["/api/agents/mail/grants"], answers["/api/agents/mail/effective-credentials"] = grants, `{"secrets":[]}`
+	}
 	answers["/api/agents"] = "[" + strings.Join(agents, ",") + "]"
 	answers["/api/secrets"] = "[" + strings.Join(secrets, ",") + "]"
 	return answers

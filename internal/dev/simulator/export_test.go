@@ -9,7 +9,7 @@ import (
 
 // HTTPClient reaches the providers through the gateway with plain net/http.
 func (s *Simulator) HTTPClient() *http.Client {
-	return clientOf(s.proxyURL(s.proxyAddr), read(s, &s.gatewayCA))
+	return clientOf(proxyURL(s.token(), s.proxyAddr), read(s, &s.gatewayCA))
 }
 
 // PlainClient reaches them through the plain proxy.

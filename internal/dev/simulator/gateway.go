@@ -14,8 +14,19 @@ func (s *Simulator) token() string {
 	return tokens[len(tokens)-1]
 }
 
-func (s *Simulator) proxyURL(addr string) *url.URL {
-	return &url.URL{Scheme: "http", User: url.UserPassword("x", s.token()), Host: addr}
+func proxyURL(token, addr string) *url.URL {
+	return &url.URL{Scheme: "http", User: url.UserPassword("x", token), Host: addr}
+}
+
+// tokenOf is empty for an agent that has no route.
+func (s *Simulator) tokenOf(agent string) string {
+	if gmail := read(s, &s.gmail); agent == MailAgent && gmail != nil {
+		return gmail.token
+	}
+	if agent == Agent {
+		return s.token()
+	}
+	return ""
 }
 
 func (s *Simulator) serveAPI(w http.ResponseWriter, r *http.Request) {
@@ -33,6 +44,7 @@ func apiError(message, kind string) string {
 var unknownURL = text(http.StatusNotFound, apiError("Unrecognized request URL.", "invalid_request_error"))
 
 func (s *Simulator) lookUp(request Request) reply {
+	token := s.tokenOf(request.Query.Get("agent"))
 	switch {
 	case !strings.HasPrefix(request.Path, "/api/") && request.Path != "/v1/container-config":
 		return unknownURL
@@ -42,14 +54,14 @@ func (s *Simulator) lookUp(request Request) reply {
 		return s.serveAdmin(request.Path)
 	case !request.Query.Has("agent"):
 		return text(http.StatusNotFound, `{"error":"No agent specified.","code":"AGENT_REQUIRED"}`)
-	case request.Query.Get("agent") != Agent:
+	case token == "":
 		return text(http.StatusNotFound, `{"error":"No such agent in `+workspaceID+`.","code":"AGENT_NOT_FOUND"}`)
 	}
 	_, port, _ := net.SplitHostPort(s.proxyAddr)
 	return text(http.StatusOK, fmt.Sprintf(
 		`{"env":{"HTTPS_PROXY":%[1]q,"HTTP_PROXY":%[1]q,"https_proxy":%[1]q,"http_proxy":%[1]q,`+
 			`"NODE_EXTRA_CA_CERTS":%[2]q},"caCertificate":%[3]q,"caCertificateContainerPath":%[2]q,"warnings":[%[4]q]}`,
-		s.proxyURL("host.docker.internal:"+port), "/tmp/onecli-gateway-ca.pem", read(s, &s.gatewayCA).pem, Marker))
+		proxyURL(token, "host.docker.internal:"+port), "/tmp/onecli-gateway-ca.pem", read(s, &s.gatewayCA).pem, Marker))
 }
 
 func (s *Simulator) serveGateway(w http.ResponseWriter, r *http.Request) {
@@ -57,17 +69,21 @@ func (s *Simulator) serveGateway(w http.ResponseWriter, r *http.Request) {
 	if provider == nil {
 		return
 	}
-	token := s.token()
-	if r.Header.Get("Proxy-Authorization") != "Basic "+base64.StdEncoding.EncodeToString([]byte("x:"+token)) {
+	isFrom := func(agent string) bool {
+		token := s.tokenOf(agent)
+		basic := "Basic " + base64.StdEncoding.EncodeToString([]byte("x:"+token))
+		return token != "" && r.Header.Get("Proxy-Authorization") == basic
+	}
+	if !isFrom(Agent) && !isFrom(MailAgent) {
 		challenge := http.Header{"Proxy-Authenticate": {`Basic realm="OneCLI Gateway"`}}
 		reply{status: http.StatusProxyAuthRequired, header: challenge}.finish(w, nil)
 		return
 	}
 	s.serveTunnel(w, r, provider, read(s, &s.gatewayCA), func() (http.Header, *Fault) {
 		switch {
-		case token != s.token():
+		case !isFrom(Agent) && !isFrom(MailAgent):
 			return nil, ResolutionFailed(false)
-		case read(s, &s.noGrant):
+		case read(s, &s.noGrant), isFrom(MailAgent) != (r.URL.Hostname() == gmailHost):
 			return nil, GatewayAnswer(http.StatusUnauthorized, "access_restricted")
 		}
 		return provider.gatewayAdds, nil

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// Agent is the only agent that the gateway knows.
+	// Agent is the gateway's agent that holds every credential but Gmail's.
 	Agent = "host-authority"
 
 	tessieHost = "api.tessie.com"
@@ -57,6 +57,7 @@ type Simulator struct {
 	keyless, noGrant bool
 	before143        bool
 	otherAgents      []OtherAgent
+	gmail            *Gmail
 	providers        map[string]*Provider  // by host:port
 	open             map[net.Conn]struct{} // nil once closed
 

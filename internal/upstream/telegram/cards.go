@@ -95,6 +95,8 @@ func buttons(n notice.Notice) []button {
 		return nil
 	case !n.Approvable:
 		return []button{deny}
+	case n.Lasting:
+		return []button{newButton("Approve", approval.Once), deny}
 	}
 	return []button{newButton("Once", approval.Once), newButton("Always", approval.Always), deny}
 }
@@ -146,7 +148,7 @@ func (s *session) handlePress(p *press) {
 	text := acknowledgements[status.State]
 	if err != nil {
 		_ = s.core.Log.Refuse(event, err)
-		text = "That did not count. The request has ended, or must be answered with authority approvals."
+		text = "That did not count. The request has ended, or cannot be answered here now. Run authority approvals."
 	}
 	s.inBackground(func(ctx context.Context) *failure { return s.api.acknowledge(ctx, p.ID, text) })
 }

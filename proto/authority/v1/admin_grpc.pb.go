@@ -34,6 +34,8 @@ const (
 	AdminService_ListVehicles_FullMethodName       = "/authority.v1.AdminService/ListVehicles"
 	AdminService_ListJournal_FullMethodName        = "/authority.v1.AdminService/ListJournal"
 	AdminService_ResolveJournal_FullMethodName     = "/authority.v1.AdminService/ResolveJournal"
+	AdminService_ListLateRecords_FullMethodName    = "/authority.v1.AdminService/ListLateRecords"
+	AdminService_CancelLateProposal_FullMethodName = "/authority.v1.AdminService/CancelLateProposal"
 	AdminService_ListApprovals_FullMethodName      = "/authority.v1.AdminService/ListApprovals"
 	AdminService_WatchApprovals_FullMethodName     = "/authority.v1.AdminService/WatchApprovals"
 	AdminService_AnswerApproval_FullMethodName     = "/authority.v1.AdminService/AnswerApproval"
@@ -96,6 +98,10 @@ type AdminServiceClient interface {
 	ListJournal(ctx context.Context, in *ListJournalRequest, opts ...grpc.CallOption) (*ListJournalResponse, error)
 	// ResolveJournal records the owner's finding on an uncertain control.
 	ResolveJournal(ctx context.Context, in *ResolveJournalRequest, opts ...grpc.CallOption) (*ResolveJournalResponse, error)
+	// ListLateRecords returns running late's proposals, messages and holds.
+	ListLateRecords(ctx context.Context, in *ListLateRecordsRequest, opts ...grpc.CallOption) (*ListLateRecordsResponse, error)
+	// CancelLateProposal takes back a proposal or its yes, even on a full disk. It is safe to repeat.
+	CancelLateProposal(ctx context.Context, in *CancelLateProposalRequest, opts ...grpc.CallOption) (*CancelLateProposalResponse, error)
 	// ListApprovals returns the questions that wait for the owner.
 	ListApprovals(ctx context.Context, in *ListApprovalsRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error)
 	// WatchApprovals streams the pending approvals, then each that arrives or ends.
@@ -300,6 +306,26 @@ func (c *adminServiceClient) ResolveJournal(ctx context.Context, in *ResolveJour
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ResolveJournalResponse)
 	err := c.cc.Invoke(ctx, AdminService_ResolveJournal_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListLateRecords(ctx context.Context, in *ListLateRecordsRequest, opts ...grpc.CallOption) (*ListLateRecordsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListLateRecordsResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListLateRecords_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) CancelLateProposal(ctx context.Context, in *CancelLateProposalRequest, opts ...grpc.CallOption) (*CancelLateProposalResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CancelLateProposalResponse)
+	err := c.cc.Invoke(ctx, AdminService_CancelLateProposal_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -582,6 +608,10 @@ type AdminServiceServer interface {
 	ListJournal(context.Context, *ListJournalRequest) (*ListJournalResponse, error)
 	// ResolveJournal records the owner's finding on an uncertain control.
 	ResolveJournal(context.Context, *ResolveJournalRequest) (*ResolveJournalResponse, error)
+	// ListLateRecords returns running late's proposals, messages and holds.
+	ListLateRecords(context.Context, *ListLateRecordsRequest) (*ListLateRecordsResponse, error)
+	// CancelLateProposal takes back a proposal or its yes, even on a full disk. It is safe to repeat.
+	CancelLateProposal(context.Context, *CancelLateProposalRequest) (*CancelLateProposalResponse, error)
 	// ListApprovals returns the questions that wait for the owner.
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
 	// WatchApprovals streams the pending approvals, then each that arrives or ends.
@@ -677,6 +707,12 @@ func (UnimplementedAdminServiceServer) ListJournal(context.Context, *ListJournal
 }
 func (UnimplementedAdminServiceServer) ResolveJournal(context.Context, *ResolveJournalRequest) (*ResolveJournalResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResolveJournal not implemented")
+}
+func (UnimplementedAdminServiceServer) ListLateRecords(context.Context, *ListLateRecordsRequest) (*ListLateRecordsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListLateRecords not implemented")
+}
+func (UnimplementedAdminServiceServer) CancelLateProposal(context.Context, *CancelLateProposalRequest) (*CancelLateProposalResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CancelLateProposal not implemented")
 }
 func (UnimplementedAdminServiceServer) ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListApprovals not implemented")
@@ -1018,6 +1054,42 @@ func _AdminService_ResolveJournal_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).ResolveJournal(ctx, req.(*ResolveJournalRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ListLateRecords_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListLateRecordsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListLateRecords(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListLateRecords_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListLateRecords(ctx, req.(*ListLateRecordsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_CancelLateProposal_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CancelLateProposalRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).CancelLateProposal(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_CancelLateProposal_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).CancelLateProposal(ctx, req.(*CancelLateProposalRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1416,6 +1488,14 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ResolveJournal",
 			Handler:    _AdminService_ResolveJournal_Handler,
+		},
+		{
+			MethodName: "ListLateRecords",
+			Handler:    _AdminService_ListLateRecords_Handler,
+		},
+		{
+			MethodName: "CancelLateProposal",
+			Handler:    _AdminService_CancelLateProposal_Handler,
 		},
 		{
 			MethodName: "ListApprovals",

@@ -80,7 +80,7 @@ func (Answer) EnumDescriptor() ([]byte, []int) {
 	return file_authority_v1_approval_proto_rawDescGZIP(), []int{0}
 }
 
-// Approval is one harness run or vehicle control that was put to the owner.
+// Approval is one harness run, vehicle control or running-late proposal that was put to the owner.
 type Approval struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Names this question and no other, ever.
@@ -123,7 +123,11 @@ type Approval struct {
 	Via string `protobuf:"bytes,23,opt,name=via,proto3" json:"via,omitempty"`
 	// Set if no request waited for the answer any more. Such a yes sends nothing;
 	// it lets one new, equal request through within two minutes.
-	Late          bool `protobuf:"varint,24,opt,name=late,proto3" json:"late,omitempty"`
+	Late bool `protobuf:"varint,24,opt,name=late,proto3" json:"late,omitempty"`
+	// The request in a few words.
+	Summary string `protobuf:"bytes,25,opt,name=summary,proto3" json:"summary,omitempty"`
+	// Set for a proposal, which outlives a restart and takes no ANSWER_ALWAYS.
+	Lasting       bool `protobuf:"varint,26,opt,name=lasting,proto3" json:"lasting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -322,6 +326,20 @@ func (x *Approval) GetVia() string {
 func (x *Approval) GetLate() bool {
 	if x != nil {
 		return x.Late
+	}
+	return false
+}
+
+func (x *Approval) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *Approval) GetLasting() bool {
+	if x != nil {
+		return x.Lasting
 	}
 	return false
 }
@@ -1073,7 +1091,7 @@ var File_authority_v1_approval_proto protoreflect.FileDescriptor
 
 const file_authority_v1_approval_proto_rawDesc = "" +
 	"\n" +
-	"\x1bauthority/v1/approval.proto\x12\fauthority.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x83\x06\n" +
+	"\x1bauthority/v1/approval.proto\x12\fauthority.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb7\x06\n" +
 	"\bApproval\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -1106,7 +1124,9 @@ const file_authority_v1_approval_proto_rawDesc = "" +
 	"alwaysText\x12\x16\n" +
 	"\x06ending\x18\x16 \x01(\tR\x06ending\x12\x10\n" +
 	"\x03via\x18\x17 \x01(\tR\x03via\x12\x12\n" +
-	"\x04late\x18\x18 \x01(\bR\x04late\x1a=\n" +
+	"\x04late\x18\x18 \x01(\bR\x04late\x12\x18\n" +
+	"\asummary\x18\x19 \x01(\tR\asummary\x12\x18\n" +
+	"\alasting\x18\x1a \x01(\bR\alasting\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x16\n" +
