@@ -3,6 +3,7 @@ package hostpath
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"syscall"
@@ -30,7 +31,8 @@ func ReadTable() (Table, error) {
 func (t Table) Locate(paths []string) (found []string, err error) {
 	deadEnds := []error{syscall.ENOENT, syscall.EACCES, syscall.EPERM, syscall.ENOTDIR, syscall.ELOOP}
 	for _, path := range paths {
-		if path == "" {
+		// Most are missing, which one call tells.
+		if _, err := os.Lstat(path); errors.Is(err, syscall.ENOENT) {
 			continue
 		}
 		resolved, err := Resolve(path)

@@ -47,11 +47,7 @@ func (f *File) locate(listing *Listing) {
 		}
 	}
 	listing.Zone = f.config.Zone
-	for _, p := range protected.Paths(f.config) {
-		if p.Class.Hidden() {
-			listing.Hidden = append(listing.Hidden, hostpath.Real(p.Path))
-		}
-	}
+	listing.Hidden = f.protectedPaths(protected.Class.Hidden)
 	listing.Installation, listing.Dropped = listing.Entry.Locate()
 	if err := f.checkAgentsCannotWrite(listing.Installation.ReadPaths...); err != nil {
 		listing.Dropped = err
@@ -60,15 +56,21 @@ func (f *File) locate(listing *Listing) {
 	}
 }
 
+// protectedPaths returns those of the wanted classes, with links resolved.
+func (f *File) protectedPaths(wanted func(protected.Class) bool) (paths []string) {
+	for _, p := range protected.Paths(f.config) {
+		if wanted(p.Class) {
+			paths = append(paths, p.Path)
+		}
+	}
+	return hostpath.RealAll(paths)
+}
+
 // checkAgentsCannotWrite refuses a path that leads to or through a group's own files.
 func (f *File) checkAgentsCannotWrite(paths ...string) error {
 	// In the sandbox, the agent's files would take the place of a program at WorkspacePath.
-	writable := []string{sandbox.WorkspacePath}
-	for _, p := range protected.Paths(f.config) {
-		if p.Class == protected.GroupFiles {
-			writable = append(writable, hostpath.Real(p.Path))
-		}
-	}
+	isGroupFiles := func(class protected.Class) bool { return class == protected.GroupFiles }
+	writable := append(f.protectedPaths(isGroupFiles), sandbox.WorkspacePath)
 	for _, path := range paths {
 		resolved, _ := hostpath.Resolve(path) // a missing file is checked where it would be
 		for _, step := range resolved.Paths() {
@@ -81,10 +83,7 @@ func (f *File) checkAgentsCannotWrite(paths ...string) error {
 }
 
 func (l *Listing) checkShowsNoSecret() error {
-	secrets := protected.WellKnownSecrets()
-	for i, path := range secrets {
-		secrets[i] = hostpath.Real(path)
-	}
+	secrets := hostpath.RealAll(protected.WellKnownSecrets())
 	for _, path := range l.Installation.Real {
 		// Python's standard library may contain a hidden directory, which is then masked.
 		isOwn := slices.Contains(l.Installation.Own, path)
