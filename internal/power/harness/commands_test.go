@@ -132,7 +132,7 @@ func TestFromAWheelToAStandingRule(t *testing.T) {
 
 	h.notes.Entry.SHA256 = "abc"
 	expect.OK(t, h.notes.WriteRegistry())
-	expect.Says(t, h.Run("harness", "list"), "dropped: line 1", "sha256", "64 lowercase")
+	expect.Says(t, h.Run("harness", "list", "--json"), `"dropped": "line 1`, "sha256", "64 lowercase")
 }
 
 func TestRestartAsksAgainAndNeverRunsAgain(t *testing.T) {
