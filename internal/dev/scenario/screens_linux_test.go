@@ -12,9 +12,7 @@ func TestRoutineRecordsStayOutOfTheDefaultLog(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	h.start()
-	h.Run("mounts", family)
-	_, err := h.Agent.Snapshot(t.Context(), &pb.SnapshotRequest{Group: family})
-	expect.OK(t, err)
+	h.Run("mounts", family) // which refreshes the snapshots too
 	counts := func(args ...string) [2]int {
 		log := strings.ReplaceAll(h.Run(append([]string{"log"}, args...)...), `"`, " ")
 		return [2]int{strings.Count(log, " plan "), strings.Count(log, " snapshot ")}
@@ -24,7 +22,7 @@ func TestRoutineRecordsStayOutOfTheDefaultLog(t *testing.T) {
 	expect.Equal(t, counts("--json"), [2]int{1, 1})
 	expect.Equal(t, counts("--kind", "mount"), [2]int{1, 0})
 
-	_, err = h.Agent.Snapshot(t.Context(), &pb.SnapshotRequest{Group: "nobody"})
+	_, err := h.Agent.Snapshot(t.Context(), &pb.SnapshotRequest{Group: "nobody"})
 	expect.Says(t, err.Error(), "group")
 	expect.Equal(t, counts(), [2]int{0, 1})
 }
