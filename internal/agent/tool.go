@@ -16,6 +16,7 @@ import (
 var powers = []toolset{
 	listedIf(hasRole(operation.Read), vehiclePower),
 	listedIf(runsWorkflows, briefTool),
+	listedIf(runsWorkflows, chargingPower),
 	listedIf(runsWorkflows, latePower),
 	listedIf(hasHarnesses, harnessPower),
 	listedIf(hasTasks, taskPower),

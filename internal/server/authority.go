@@ -19,6 +19,7 @@ import (
 	"github.com/host-authority/host-authority/internal/upstream/telegram"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
 	"github.com/host-authority/host-authority/internal/workflow"
+	"github.com/host-authority/host-authority/internal/workflow/charge"
 	"github.com/host-authority/host-authority/internal/workflow/late"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -30,6 +31,7 @@ type Authority struct {
 	harnesses *harness.Runner
 	tasks     *task.Scheduler
 	workflows *workflow.Host
+	charger   *charge.Charger
 	late      *late.Workflow
 	telegram  *telegram.Bot
 	powers    []gate.Power
@@ -59,6 +61,7 @@ func Open(config *settings.Settings, purpose core.Purpose) (*Authority, error) {
 	a.telegram = telegram.New(c, a.statusForPhone)
 	a.abilities = newAbilities(c)
 	a.workflows = workflow.NewHost(c, a.vehicles)
+	a.charger = charge.New(a.workflows, a.vehicles)
 	a.late = late.New(a.workflows)
 	a.powers = []gate.Power{a.vehicles, a.harnesses, a.tasks, desk{c.Desk}, &notices{Outbox: c.Notices}, a.telegram}
 	return a, nil

@@ -29,7 +29,7 @@ func (s adminService) Diagnose(ctx context.Context, _ *pb.DiagnoseRequest) (*pb.
 	if err := mount.CheckAllowlist(s.core.Settings.MountAllowlist); err != nil {
 		found.Add("mount allowlist", gate.Fail, err, "Correct the file; until then every additional mount is refused.")
 	}
-	ofWorkflows := slices.Concat(s.workflows.Diagnose(), s.late.Diagnose())
+	ofWorkflows := slices.Concat(s.workflows.Diagnose(), s.charger.Diagnose(), s.late.Diagnose())
 	healths := each(s.powers, gate.Power.Health)
 	if err := s.unlockIfOffline(); err != nil {
 		return nil, err
@@ -38,9 +38,11 @@ func (s adminService) Diagnose(ctx context.Context, _ *pb.DiagnoseRequest) (*pb.
 		found = slices.Concat(found, healths[i].Findings, power.Probe(ctx))
 	}
 	found = slices.Concat(found, ofWorkflows, s.workflows.Probe(ctx), s.late.Probe(ctx))
-	return &pb.DiagnoseResponse{Findings: each(found, func(f gate.Finding) *pb.Finding {
-		return &pb.Finding{Check: f.Check, Result: string(f.Result), Detail: f.Detail, Fix: f.Fix}
-	})}, nil
+	return &pb.DiagnoseResponse{Findings: each(found, findingMessage)}, nil
+}
+
+func findingMessage(f gate.Finding) *pb.Finding {
+	return &pb.Finding{Check: f.Check, Result: string(f.Result), Detail: f.Detail, Fix: f.Fix}
 }
 
 const logFix = "Stop the authority and run authority log verify. If that fails, move the events-* and effects-* files " +

@@ -42,7 +42,8 @@ func CallOffline(ctx context.Context, config *settings.Settings, method string, 
 func purposeOf(request proto.Message) core.Purpose {
 	var reads bool
 	switch request := request.(type) {
-	case *pb.StatusRequest, *pb.DiagnoseRequest, *pb.GetTelegramPairingRequest:
+	case *pb.StatusRequest, *pb.DiagnoseRequest, *pb.GetTelegramPairingRequest,
+		*pb.PlanChargingRequest, *pb.DiagnoseChargingRequest:
 		reads = true
 	case *pb.TimezoneRequest:
 		reads = request.GetZone() == ""

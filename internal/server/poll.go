@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/gate"
+	"github.com/host-authority/host-authority/internal/workflow/charge"
 )
 
 // poller polls one workflow, if AUTHORITY_POLL has its name.
@@ -27,6 +28,7 @@ func pollerOf[Result any](
 // pollers has a pollerOf for each workflow that can be polled.
 func (a *Authority) pollers() []poller {
 	return []poller{
+		pollerOf("charging", charge.PollPause, a.charger.Poll),
 		pollerOf("late", 3*time.Minute, a.late.Poll),
 	}
 }

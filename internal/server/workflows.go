@@ -29,6 +29,12 @@ func (s agentService) runWorkflow(ctx context.Context, message *pb.RunWorkflowRe
 	switch operation := message.GetOperation().(type) {
 	case *pb.RunWorkflowRequest_BriefSummary:
 		return brief.Summarize(ctx, s.workflows, request)
+	case *pb.RunWorkflowRequest_ChargePoll:
+		return s.charger.Poll(ctx, request)
+	case *pb.RunWorkflowRequest_ChargeStatus:
+		return s.charger.Status(ctx, request)
+	case *pb.RunWorkflowRequest_ChargeEstimate:
+		return s.charger.Estimate(ctx, request, tripOf(operation.ChargeEstimate))
 	case *pb.RunWorkflowRequest_LatePrepare:
 		return s.late.Prepare(ctx, request, operation.LatePrepare.GetEventId(), operation.LatePrepare.GetRecipient())
 	case *pb.RunWorkflowRequest_LatePoll:

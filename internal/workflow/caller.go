@@ -3,6 +3,7 @@ package workflow
 import (
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
 	"github.com/host-authority/host-authority/internal/wire/operation"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -29,4 +30,13 @@ func (h *Host) ForMain() (gate.Request, error) {
 			"%d main groups have the owner role, and a workflow needs exactly one; see authority policy show", len(folders))
 	}
 	return gate.Request{Folder: folders[0]}, nil
+}
+
+// CheckEnrollment refuses an enrollment with which nothing can be planned.
+func (h *Host) CheckEnrollment(enrollment *policy.Enrollment) error {
+	home, err := HomeZone(h.Core.DB)
+	if err != nil {
+		return err
+	}
+	return checkEnrollment(enrollment, home)
 }

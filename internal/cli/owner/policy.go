@@ -25,7 +25,7 @@ func (a *app) tessieCommands() []*cobra.Command {
 	}
 	policies := command.Heading("policy", "Say which chats may read and control which vehicles",
 		append(a.roleCommands(), check, install)...)
-	return []*cobra.Command{a.vehiclesCommand(), policies, a.journalCommand(), a.lateCommand()}
+	return []*cobra.Command{a.vehiclesCommand(), policies, a.journalCommand(), a.chargingCommand(), a.lateCommand()}
 }
 
 func (a *app) checkPolicy(cmd *cobra.Command, args []string) error {

@@ -34,6 +34,8 @@ type Broker struct {
 	underWay atomic.Int32
 
 	workflowSlots *gate.Queue[string]
+	// beforeGroupSends is by action. It is filled before the first request.
+	beforeGroupSends map[string]func(vin string) error
 }
 
 // New returns the broker for an open data directory. It reads and sends nothing.
@@ -53,7 +55,8 @@ func New(c *core.Core) *Broker {
 		gateway:  upstream.New(upstream.Tessie(c.Secrets), c.Settings),
 		turns:    gate.NewQueue[string](1),
 
-		workflowSlots: gate.NewQueue[string](maxWorkflowCalls),
+		workflowSlots:    gate.NewQueue[string](maxWorkflowCalls),
+		beforeGroupSends: map[string]func(string) error{},
 	}
 }
 
@@ -64,6 +67,12 @@ func (b *Broker) Start(context.Context) error {
 	_, _ = b.policies.Current()
 	b.noticeUncertain("asked_at > ?", time.Now().Add(-noticeAfterStop).UnixNano()) // a kill may have cut one off
 	return nil
+}
+
+// BeforeGroupSends has prepare called in the vehicle's turn, just before the POST of
+// a group's own control with that action. If it fails, nothing is sent.
+func (b *Broker) BeforeGroupSends(action string, prepare func(vin string) error) {
+	b.beforeGroupSends[action] = prepare
 }
 
 // Close drops the connections to Tessie.

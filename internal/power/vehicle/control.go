@@ -156,6 +156,11 @@ func (c *control) Act(lastCheck func() error) (Reply, error) {
 		if err := c.checkForWorkflow(); err != nil { // check: workflow-last-check
 			return err
 		}
+		if prepare := c.beforeGroupSends[c.asked.Op.Name]; prepare != nil && c.call.Workflow == "" {
+			if err := prepare(c.vin); err != nil {
+				return err
+			}
+		}
 		return lastCheck()
 	})
 	if err != nil && refusal.CodeOf(err) != refusal.Uncertain {

@@ -24,7 +24,7 @@ var File_authority_v1_admin_proto protoreflect.FileDescriptor
 
 const file_authority_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x18authority/v1/admin.proto\x12\fauthority.v1\x1a\x1bauthority/v1/approval.proto\x1a\x1bauthority/v1/dispatch.proto\x1a\x18authority/v1/event.proto\x1a\x18authority/v1/group.proto\x1a\x1aauthority/v1/harness.proto\x1a\x17authority/v1/late.proto\x1a\x18authority/v1/mount.proto\x1a\x19authority/v1/notice.proto\x1a\x19authority/v1/status.proto\x1a\x19authority/v1/tessie.proto2\xef\x18\n" +
+	"\x18authority/v1/admin.proto\x12\fauthority.v1\x1a\x1bauthority/v1/approval.proto\x1a\x1bauthority/v1/charging.proto\x1a\x1bauthority/v1/dispatch.proto\x1a\x18authority/v1/event.proto\x1a\x18authority/v1/group.proto\x1a\x1aauthority/v1/harness.proto\x1a\x17authority/v1/late.proto\x1a\x18authority/v1/mount.proto\x1a\x19authority/v1/notice.proto\x1a\x19authority/v1/status.proto\x1a\x19authority/v1/tessie.proto2\xa9\x1a\n" +
 	"\fAdminService\x12C\n" +
 	"\x06Status\x12\x1b.authority.v1.StatusRequest\x1a\x1c.authority.v1.StatusResponse\x12I\n" +
 	"\bDiagnose\x12\x1d.authority.v1.DiagnoseRequest\x1a\x1e.authority.v1.DiagnoseResponse\x12L\n" +
@@ -43,7 +43,9 @@ const file_authority_v1_admin_proto_rawDesc = "" +
 	"PlanMounts\x12\x1f.authority.v1.PlanMountsRequest\x1a .authority.v1.PlanMountsResponse\x12U\n" +
 	"\fListVehicles\x12!.authority.v1.ListVehiclesRequest\x1a\".authority.v1.ListVehiclesResponse\x12R\n" +
 	"\vListJournal\x12 .authority.v1.ListJournalRequest\x1a!.authority.v1.ListJournalResponse\x12[\n" +
-	"\x0eResolveJournal\x12#.authority.v1.ResolveJournalRequest\x1a$.authority.v1.ResolveJournalResponse\x12^\n" +
+	"\x0eResolveJournal\x12#.authority.v1.ResolveJournalRequest\x1a$.authority.v1.ResolveJournalResponse\x12U\n" +
+	"\fPlanCharging\x12!.authority.v1.PlanChargingRequest\x1a\".authority.v1.PlanChargingResponse\x12a\n" +
+	"\x10DiagnoseCharging\x12%.authority.v1.DiagnoseChargingRequest\x1a&.authority.v1.DiagnoseChargingResponse\x12^\n" +
 	"\x0fListLateRecords\x12$.authority.v1.ListLateRecordsRequest\x1a%.authority.v1.ListLateRecordsResponse\x12g\n" +
 	"\x12CancelLateProposal\x12'.authority.v1.CancelLateProposalRequest\x1a(.authority.v1.CancelLateProposalResponse\x12X\n" +
 	"\rListApprovals\x12\".authority.v1.ListApprovalsRequest\x1a#.authority.v1.ListApprovalsResponse\x12]\n" +
@@ -85,65 +87,69 @@ var file_authority_v1_admin_proto_goTypes = []any{
 	(*ListVehiclesRequest)(nil),        // 12: authority.v1.ListVehiclesRequest
 	(*ListJournalRequest)(nil),         // 13: authority.v1.ListJournalRequest
 	(*ResolveJournalRequest)(nil),      // 14: authority.v1.ResolveJournalRequest
-	(*ListLateRecordsRequest)(nil),     // 15: authority.v1.ListLateRecordsRequest
-	(*CancelLateProposalRequest)(nil),  // 16: authority.v1.CancelLateProposalRequest
-	(*ListApprovalsRequest)(nil),       // 17: authority.v1.ListApprovalsRequest
-	(*WatchApprovalsRequest)(nil),      // 18: authority.v1.WatchApprovalsRequest
-	(*AnswerApprovalRequest)(nil),      // 19: authority.v1.AnswerApprovalRequest
-	(*AddRulesRequest)(nil),            // 20: authority.v1.AddRulesRequest
-	(*ListRulesRequest)(nil),           // 21: authority.v1.ListRulesRequest
-	(*RevokeRuleRequest)(nil),          // 22: authority.v1.RevokeRuleRequest
-	(*TidyHarnessesRequest)(nil),       // 23: authority.v1.TidyHarnessesRequest
-	(*ListNoticesRequest)(nil),         // 24: authority.v1.ListNoticesRequest
-	(*FollowNoticesRequest)(nil),       // 25: authority.v1.FollowNoticesRequest
-	(*ReportNoticeRequest)(nil),        // 26: authority.v1.ReportNoticeRequest
-	(*GetTelegramPairingRequest)(nil),  // 27: authority.v1.GetTelegramPairingRequest
-	(*PairTelegramRequest)(nil),        // 28: authority.v1.PairTelegramRequest
-	(*PairTelegramUserRequest)(nil),    // 29: authority.v1.PairTelegramUserRequest
-	(*UnpairTelegramRequest)(nil),      // 30: authority.v1.UnpairTelegramRequest
-	(*ListTasksRequest)(nil),           // 31: authority.v1.ListTasksRequest
-	(*RemoveTaskRequest)(nil),          // 32: authority.v1.RemoveTaskRequest
-	(*ImportTasksRequest)(nil),         // 33: authority.v1.ImportTasksRequest
-	(*TimezoneRequest)(nil),            // 34: authority.v1.TimezoneRequest
-	(*DispatchTasksRequest)(nil),       // 35: authority.v1.DispatchTasksRequest
-	(*ReportDispatchRequest)(nil),      // 36: authority.v1.ReportDispatchRequest
-	(*StatusResponse)(nil),             // 37: authority.v1.StatusResponse
-	(*DiagnoseResponse)(nil),           // 38: authority.v1.DiagnoseResponse
-	(*SetPausedResponse)(nil),          // 39: authority.v1.SetPausedResponse
-	(*ListEventsResponse)(nil),         // 40: authority.v1.ListEventsResponse
-	(*AddGroupResponse)(nil),           // 41: authority.v1.AddGroupResponse
-	(*ImportGroupsResponse)(nil),       // 42: authority.v1.ImportGroupsResponse
-	(*ListGroupsResponse)(nil),         // 43: authority.v1.ListGroupsResponse
-	(*SetGroupResponse)(nil),           // 44: authority.v1.SetGroupResponse
-	(*RemoveGroupResponse)(nil),        // 45: authority.v1.RemoveGroupResponse
-	(*ReportChatsResponse)(nil),        // 46: authority.v1.ReportChatsResponse
-	(*ListChatsResponse)(nil),          // 47: authority.v1.ListChatsResponse
-	(*PlanMountsResponse)(nil),         // 48: authority.v1.PlanMountsResponse
-	(*ListVehiclesResponse)(nil),       // 49: authority.v1.ListVehiclesResponse
-	(*ListJournalResponse)(nil),        // 50: authority.v1.ListJournalResponse
-	(*ResolveJournalResponse)(nil),     // 51: authority.v1.ResolveJournalResponse
-	(*ListLateRecordsResponse)(nil),    // 52: authority.v1.ListLateRecordsResponse
-	(*CancelLateProposalResponse)(nil), // 53: authority.v1.CancelLateProposalResponse
-	(*ListApprovalsResponse)(nil),      // 54: authority.v1.ListApprovalsResponse
-	(*WatchApprovalsResponse)(nil),     // 55: authority.v1.WatchApprovalsResponse
-	(*AnswerApprovalResponse)(nil),     // 56: authority.v1.AnswerApprovalResponse
-	(*AddRulesResponse)(nil),           // 57: authority.v1.AddRulesResponse
-	(*ListRulesResponse)(nil),          // 58: authority.v1.ListRulesResponse
-	(*RevokeRuleResponse)(nil),         // 59: authority.v1.RevokeRuleResponse
-	(*TidyHarnessesResponse)(nil),      // 60: authority.v1.TidyHarnessesResponse
-	(*ListNoticesResponse)(nil),        // 61: authority.v1.ListNoticesResponse
-	(*FollowNoticesResponse)(nil),      // 62: authority.v1.FollowNoticesResponse
-	(*ReportNoticeResponse)(nil),       // 63: authority.v1.ReportNoticeResponse
-	(*GetTelegramPairingResponse)(nil), // 64: authority.v1.GetTelegramPairingResponse
-	(*PairTelegramResponse)(nil),       // 65: authority.v1.PairTelegramResponse
-	(*PairTelegramUserResponse)(nil),   // 66: authority.v1.PairTelegramUserResponse
-	(*UnpairTelegramResponse)(nil),     // 67: authority.v1.UnpairTelegramResponse
-	(*ListTasksResponse)(nil),          // 68: authority.v1.ListTasksResponse
-	(*RemoveTaskResponse)(nil),         // 69: authority.v1.RemoveTaskResponse
-	(*ImportTasksResponse)(nil),        // 70: authority.v1.ImportTasksResponse
-	(*TimezoneResponse)(nil),           // 71: authority.v1.TimezoneResponse
-	(*DispatchTasksResponse)(nil),      // 72: authority.v1.DispatchTasksResponse
-	(*ReportDispatchResponse)(nil),     // 73: authority.v1.ReportDispatchResponse
+	(*PlanChargingRequest)(nil),        // 15: authority.v1.PlanChargingRequest
+	(*DiagnoseChargingRequest)(nil),    // 16: authority.v1.DiagnoseChargingRequest
+	(*ListLateRecordsRequest)(nil),     // 17: authority.v1.ListLateRecordsRequest
+	(*CancelLateProposalRequest)(nil),  // 18: authority.v1.CancelLateProposalRequest
+	(*ListApprovalsRequest)(nil),       // 19: authority.v1.ListApprovalsRequest
+	(*WatchApprovalsRequest)(nil),      // 20: authority.v1.WatchApprovalsRequest
+	(*AnswerApprovalRequest)(nil),      // 21: authority.v1.AnswerApprovalRequest
+	(*AddRulesRequest)(nil),            // 22: authority.v1.AddRulesRequest
+	(*ListRulesRequest)(nil),           // 23: authority.v1.ListRulesRequest
+	(*RevokeRuleRequest)(nil),          // 24: authority.v1.RevokeRuleRequest
+	(*TidyHarnessesRequest)(nil),       // 25: authority.v1.TidyHarnessesRequest
+	(*ListNoticesRequest)(nil),         // 26: authority.v1.ListNoticesRequest
+	(*FollowNoticesRequest)(nil),       // 27: authority.v1.FollowNoticesRequest
+	(*ReportNoticeRequest)(nil),        // 28: authority.v1.ReportNoticeRequest
+	(*GetTelegramPairingRequest)(nil),  // 29: authority.v1.GetTelegramPairingRequest
+	(*PairTelegramRequest)(nil),        // 30: authority.v1.PairTelegramRequest
+	(*PairTelegramUserRequest)(nil),    // 31: authority.v1.PairTelegramUserRequest
+	(*UnpairTelegramRequest)(nil),      // 32: authority.v1.UnpairTelegramRequest
+	(*ListTasksRequest)(nil),           // 33: authority.v1.ListTasksRequest
+	(*RemoveTaskRequest)(nil),          // 34: authority.v1.RemoveTaskRequest
+	(*ImportTasksRequest)(nil),         // 35: authority.v1.ImportTasksRequest
+	(*TimezoneRequest)(nil),            // 36: authority.v1.TimezoneRequest
+	(*DispatchTasksRequest)(nil),       // 37: authority.v1.DispatchTasksRequest
+	(*ReportDispatchRequest)(nil),      // 38: authority.v1.ReportDispatchRequest
+	(*StatusResponse)(nil),             // 39: authority.v1.StatusResponse
+	(*DiagnoseResponse)(nil),           // 40: authority.v1.DiagnoseResponse
+	(*SetPausedResponse)(nil),          // 41: authority.v1.SetPausedResponse
+	(*ListEventsResponse)(nil),         // 42: authority.v1.ListEventsResponse
+	(*AddGroupResponse)(nil),           // 43: authority.v1.AddGroupResponse
+	(*ImportGroupsResponse)(nil),       // 44: authority.v1.ImportGroupsResponse
+	(*ListGroupsResponse)(nil),         // 45: authority.v1.ListGroupsResponse
+	(*SetGroupResponse)(nil),           // 46: authority.v1.SetGroupResponse
+	(*RemoveGroupResponse)(nil),        // 47: authority.v1.RemoveGroupResponse
+	(*ReportChatsResponse)(nil),        // 48: authority.v1.ReportChatsResponse
+	(*ListChatsResponse)(nil),          // 49: authority.v1.ListChatsResponse
+	(*PlanMountsResponse)(nil),         // 50: authority.v1.PlanMountsResponse
+	(*ListVehiclesResponse)(nil),       // 51: authority.v1.ListVehiclesResponse
+	(*ListJournalResponse)(nil),        // 52: authority.v1.ListJournalResponse
+	(*ResolveJournalResponse)(nil),     // 53: authority.v1.ResolveJournalResponse
+	(*PlanChargingResponse)(nil),       // 54: authority.v1.PlanChargingResponse
+	(*DiagnoseChargingResponse)(nil),   // 55: authority.v1.DiagnoseChargingResponse
+	(*ListLateRecordsResponse)(nil),    // 56: authority.v1.ListLateRecordsResponse
+	(*CancelLateProposalResponse)(nil), // 57: authority.v1.CancelLateProposalResponse
+	(*ListApprovalsResponse)(nil),      // 58: authority.v1.ListApprovalsResponse
+	(*WatchApprovalsResponse)(nil),     // 59: authority.v1.WatchApprovalsResponse
+	(*AnswerApprovalResponse)(nil),     // 60: authority.v1.AnswerApprovalResponse
+	(*AddRulesResponse)(nil),           // 61: authority.v1.AddRulesResponse
+	(*ListRulesResponse)(nil),          // 62: authority.v1.ListRulesResponse
+	(*RevokeRuleResponse)(nil),         // 63: authority.v1.RevokeRuleResponse
+	(*TidyHarnessesResponse)(nil),      // 64: authority.v1.TidyHarnessesResponse
+	(*ListNoticesResponse)(nil),        // 65: authority.v1.ListNoticesResponse
+	(*FollowNoticesResponse)(nil),      // 66: authority.v1.FollowNoticesResponse
+	(*ReportNoticeResponse)(nil),       // 67: authority.v1.ReportNoticeResponse
+	(*GetTelegramPairingResponse)(nil), // 68: authority.v1.GetTelegramPairingResponse
+	(*PairTelegramResponse)(nil),       // 69: authority.v1.PairTelegramResponse
+	(*PairTelegramUserResponse)(nil),   // 70: authority.v1.PairTelegramUserResponse
+	(*UnpairTelegramResponse)(nil),     // 71: authority.v1.UnpairTelegramResponse
+	(*ListTasksResponse)(nil),          // 72: authority.v1.ListTasksResponse
+	(*RemoveTaskResponse)(nil),         // 73: authority.v1.RemoveTaskResponse
+	(*ImportTasksResponse)(nil),        // 74: authority.v1.ImportTasksResponse
+	(*TimezoneResponse)(nil),           // 75: authority.v1.TimezoneResponse
+	(*DispatchTasksResponse)(nil),      // 76: authority.v1.DispatchTasksResponse
+	(*ReportDispatchResponse)(nil),     // 77: authority.v1.ReportDispatchResponse
 }
 var file_authority_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: authority.v1.AdminService.Status:input_type -> authority.v1.StatusRequest
@@ -161,67 +167,71 @@ var file_authority_v1_admin_proto_depIdxs = []int32{
 	12, // 12: authority.v1.AdminService.ListVehicles:input_type -> authority.v1.ListVehiclesRequest
 	13, // 13: authority.v1.AdminService.ListJournal:input_type -> authority.v1.ListJournalRequest
 	14, // 14: authority.v1.AdminService.ResolveJournal:input_type -> authority.v1.ResolveJournalRequest
-	15, // 15: authority.v1.AdminService.ListLateRecords:input_type -> authority.v1.ListLateRecordsRequest
-	16, // 16: authority.v1.AdminService.CancelLateProposal:input_type -> authority.v1.CancelLateProposalRequest
-	17, // 17: authority.v1.AdminService.ListApprovals:input_type -> authority.v1.ListApprovalsRequest
-	18, // 18: authority.v1.AdminService.WatchApprovals:input_type -> authority.v1.WatchApprovalsRequest
-	19, // 19: authority.v1.AdminService.AnswerApproval:input_type -> authority.v1.AnswerApprovalRequest
-	20, // 20: authority.v1.AdminService.AddRules:input_type -> authority.v1.AddRulesRequest
-	21, // 21: authority.v1.AdminService.ListRules:input_type -> authority.v1.ListRulesRequest
-	22, // 22: authority.v1.AdminService.RevokeRule:input_type -> authority.v1.RevokeRuleRequest
-	23, // 23: authority.v1.AdminService.TidyHarnesses:input_type -> authority.v1.TidyHarnessesRequest
-	24, // 24: authority.v1.AdminService.ListNotices:input_type -> authority.v1.ListNoticesRequest
-	25, // 25: authority.v1.AdminService.FollowNotices:input_type -> authority.v1.FollowNoticesRequest
-	26, // 26: authority.v1.AdminService.ReportNotice:input_type -> authority.v1.ReportNoticeRequest
-	27, // 27: authority.v1.AdminService.GetTelegramPairing:input_type -> authority.v1.GetTelegramPairingRequest
-	28, // 28: authority.v1.AdminService.PairTelegram:input_type -> authority.v1.PairTelegramRequest
-	29, // 29: authority.v1.AdminService.PairTelegramUser:input_type -> authority.v1.PairTelegramUserRequest
-	30, // 30: authority.v1.AdminService.UnpairTelegram:input_type -> authority.v1.UnpairTelegramRequest
-	31, // 31: authority.v1.AdminService.ListTasks:input_type -> authority.v1.ListTasksRequest
-	32, // 32: authority.v1.AdminService.RemoveTask:input_type -> authority.v1.RemoveTaskRequest
-	33, // 33: authority.v1.AdminService.ImportTasks:input_type -> authority.v1.ImportTasksRequest
-	34, // 34: authority.v1.AdminService.Timezone:input_type -> authority.v1.TimezoneRequest
-	35, // 35: authority.v1.AdminService.DispatchTasks:input_type -> authority.v1.DispatchTasksRequest
-	36, // 36: authority.v1.AdminService.ReportDispatch:input_type -> authority.v1.ReportDispatchRequest
-	37, // 37: authority.v1.AdminService.Status:output_type -> authority.v1.StatusResponse
-	38, // 38: authority.v1.AdminService.Diagnose:output_type -> authority.v1.DiagnoseResponse
-	39, // 39: authority.v1.AdminService.SetPaused:output_type -> authority.v1.SetPausedResponse
-	40, // 40: authority.v1.AdminService.ListEvents:output_type -> authority.v1.ListEventsResponse
-	41, // 41: authority.v1.AdminService.AddGroup:output_type -> authority.v1.AddGroupResponse
-	42, // 42: authority.v1.AdminService.ImportGroups:output_type -> authority.v1.ImportGroupsResponse
-	43, // 43: authority.v1.AdminService.ListGroups:output_type -> authority.v1.ListGroupsResponse
-	44, // 44: authority.v1.AdminService.SetGroup:output_type -> authority.v1.SetGroupResponse
-	45, // 45: authority.v1.AdminService.RemoveGroup:output_type -> authority.v1.RemoveGroupResponse
-	46, // 46: authority.v1.AdminService.ReportChats:output_type -> authority.v1.ReportChatsResponse
-	47, // 47: authority.v1.AdminService.ListChats:output_type -> authority.v1.ListChatsResponse
-	48, // 48: authority.v1.AdminService.PlanMounts:output_type -> authority.v1.PlanMountsResponse
-	49, // 49: authority.v1.AdminService.ListVehicles:output_type -> authority.v1.ListVehiclesResponse
-	50, // 50: authority.v1.AdminService.ListJournal:output_type -> authority.v1.ListJournalResponse
-	51, // 51: authority.v1.AdminService.ResolveJournal:output_type -> authority.v1.ResolveJournalResponse
-	52, // 52: authority.v1.AdminService.ListLateRecords:output_type -> authority.v1.ListLateRecordsResponse
-	53, // 53: authority.v1.AdminService.CancelLateProposal:output_type -> authority.v1.CancelLateProposalResponse
-	54, // 54: authority.v1.AdminService.ListApprovals:output_type -> authority.v1.ListApprovalsResponse
-	55, // 55: authority.v1.AdminService.WatchApprovals:output_type -> authority.v1.WatchApprovalsResponse
-	56, // 56: authority.v1.AdminService.AnswerApproval:output_type -> authority.v1.AnswerApprovalResponse
-	57, // 57: authority.v1.AdminService.AddRules:output_type -> authority.v1.AddRulesResponse
-	58, // 58: authority.v1.AdminService.ListRules:output_type -> authority.v1.ListRulesResponse
-	59, // 59: authority.v1.AdminService.RevokeRule:output_type -> authority.v1.RevokeRuleResponse
-	60, // 60: authority.v1.AdminService.TidyHarnesses:output_type -> authority.v1.TidyHarnessesResponse
-	61, // 61: authority.v1.AdminService.ListNotices:output_type -> authority.v1.ListNoticesResponse
-	62, // 62: authority.v1.AdminService.FollowNotices:output_type -> authority.v1.FollowNoticesResponse
-	63, // 63: authority.v1.AdminService.ReportNotice:output_type -> authority.v1.ReportNoticeResponse
-	64, // 64: authority.v1.AdminService.GetTelegramPairing:output_type -> authority.v1.GetTelegramPairingResponse
-	65, // 65: authority.v1.AdminService.PairTelegram:output_type -> authority.v1.PairTelegramResponse
-	66, // 66: authority.v1.AdminService.PairTelegramUser:output_type -> authority.v1.PairTelegramUserResponse
-	67, // 67: authority.v1.AdminService.UnpairTelegram:output_type -> authority.v1.UnpairTelegramResponse
-	68, // 68: authority.v1.AdminService.ListTasks:output_type -> authority.v1.ListTasksResponse
-	69, // 69: authority.v1.AdminService.RemoveTask:output_type -> authority.v1.RemoveTaskResponse
-	70, // 70: authority.v1.AdminService.ImportTasks:output_type -> authority.v1.ImportTasksResponse
-	71, // 71: authority.v1.AdminService.Timezone:output_type -> authority.v1.TimezoneResponse
-	72, // 72: authority.v1.AdminService.DispatchTasks:output_type -> authority.v1.DispatchTasksResponse
-	73, // 73: authority.v1.AdminService.ReportDispatch:output_type -> authority.v1.ReportDispatchResponse
-	37, // [37:74] is the sub-list for method output_type
-	0,  // [0:37] is the sub-list for method input_type
+	15, // 15: authority.v1.AdminService.PlanCharging:input_type -> authority.v1.PlanChargingRequest
+	16, // 16: authority.v1.AdminService.DiagnoseCharging:input_type -> authority.v1.DiagnoseChargingRequest
+	17, // 17: authority.v1.AdminService.ListLateRecords:input_type -> authority.v1.ListLateRecordsRequest
+	18, // 18: authority.v1.AdminService.CancelLateProposal:input_type -> authority.v1.CancelLateProposalRequest
+	19, // 19: authority.v1.AdminService.ListApprovals:input_type -> authority.v1.ListApprovalsRequest
+	20, // 20: authority.v1.AdminService.WatchApprovals:input_type -> authority.v1.WatchApprovalsRequest
+	21, // 21: authority.v1.AdminService.AnswerApproval:input_type -> authority.v1.AnswerApprovalRequest
+	22, // 22: authority.v1.AdminService.AddRules:input_type -> authority.v1.AddRulesRequest
+	23, // 23: authority.v1.AdminService.ListRules:input_type -> authority.v1.ListRulesRequest
+	24, // 24: authority.v1.AdminService.RevokeRule:input_type -> authority.v1.RevokeRuleRequest
+	25, // 25: authority.v1.AdminService.TidyHarnesses:input_type -> authority.v1.TidyHarnessesRequest
+	26, // 26: authority.v1.AdminService.ListNotices:input_type -> authority.v1.ListNoticesRequest
+	27, // 27: authority.v1.AdminService.FollowNotices:input_type -> authority.v1.FollowNoticesRequest
+	28, // 28: authority.v1.AdminService.ReportNotice:input_type -> authority.v1.ReportNoticeRequest
+	29, // 29: authority.v1.AdminService.GetTelegramPairing:input_type -> authority.v1.GetTelegramPairingRequest
+	30, // 30: authority.v1.AdminService.PairTelegram:input_type -> authority.v1.PairTelegramRequest
+	31, // 31: authority.v1.AdminService.PairTelegramUser:input_type -> authority.v1.PairTelegramUserRequest
+	32, // 32: authority.v1.AdminService.UnpairTelegram:input_type -> authority.v1.UnpairTelegramRequest
+	33, // 33: authority.v1.AdminService.ListTasks:input_type -> authority.v1.ListTasksRequest
+	34, // 34: authority.v1.AdminService.RemoveTask:input_type -> authority.v1.RemoveTaskRequest
+	35, // 35: authority.v1.AdminService.ImportTasks:input_type -> authority.v1.ImportTasksRequest
+	36, // 36: authority.v1.AdminService.Timezone:input_type -> authority.v1.TimezoneRequest
+	37, // 37: authority.v1.AdminService.DispatchTasks:input_type -> authority.v1.DispatchTasksRequest
+	38, // 38: authority.v1.AdminService.ReportDispatch:input_type -> authority.v1.ReportDispatchRequest
+	39, // 39: authority.v1.AdminService.Status:output_type -> authority.v1.StatusResponse
+	40, // 40: authority.v1.AdminService.Diagnose:output_type -> authority.v1.DiagnoseResponse
+	41, // 41: authority.v1.AdminService.SetPaused:output_type -> authority.v1.SetPausedResponse
+	42, // 42: authority.v1.AdminService.ListEvents:output_type -> authority.v1.ListEventsResponse
+	43, // 43: authority.v1.AdminService.AddGroup:output_type -> authority.v1.AddGroupResponse
+	44, // 44: authority.v1.AdminService.ImportGroups:output_type -> authority.v1.ImportGroupsResponse
+	45, // 45: authority.v1.AdminService.ListGroups:output_type -> authority.v1.ListGroupsResponse
+	46, // 46: authority.v1.AdminService.SetGroup:output_type -> authority.v1.SetGroupResponse
+	47, // 47: authority.v1.AdminService.RemoveGroup:output_type -> authority.v1.RemoveGroupResponse
+	48, // 48: authority.v1.AdminService.ReportChats:output_type -> authority.v1.ReportChatsResponse
+	49, // 49: authority.v1.AdminService.ListChats:output_type -> authority.v1.ListChatsResponse
+	50, // 50: authority.v1.AdminService.PlanMounts:output_type -> authority.v1.PlanMountsResponse
+	51, // 51: authority.v1.AdminService.ListVehicles:output_type -> authority.v1.ListVehiclesResponse
+	52, // 52: authority.v1.AdminService.ListJournal:output_type -> authority.v1.ListJournalResponse
+	53, // 53: authority.v1.AdminService.ResolveJournal:output_type -> authority.v1.ResolveJournalResponse
+	54, // 54: authority.v1.AdminService.PlanCharging:output_type -> authority.v1.PlanChargingResponse
+	55, // 55: authority.v1.AdminService.DiagnoseCharging:output_type -> authority.v1.DiagnoseChargingResponse
+	56, // 56: authority.v1.AdminService.ListLateRecords:output_type -> authority.v1.ListLateRecordsResponse
+	57, // 57: authority.v1.AdminService.CancelLateProposal:output_type -> authority.v1.CancelLateProposalResponse
+	58, // 58: authority.v1.AdminService.ListApprovals:output_type -> authority.v1.ListApprovalsResponse
+	59, // 59: authority.v1.AdminService.WatchApprovals:output_type -> authority.v1.WatchApprovalsResponse
+	60, // 60: authority.v1.AdminService.AnswerApproval:output_type -> authority.v1.AnswerApprovalResponse
+	61, // 61: authority.v1.AdminService.AddRules:output_type -> authority.v1.AddRulesResponse
+	62, // 62: authority.v1.AdminService.ListRules:output_type -> authority.v1.ListRulesResponse
+	63, // 63: authority.v1.AdminService.RevokeRule:output_type -> authority.v1.RevokeRuleResponse
+	64, // 64: authority.v1.AdminService.TidyHarnesses:output_type -> authority.v1.TidyHarnessesResponse
+	65, // 65: authority.v1.AdminService.ListNotices:output_type -> authority.v1.ListNoticesResponse
+	66, // 66: authority.v1.AdminService.FollowNotices:output_type -> authority.v1.FollowNoticesResponse
+	67, // 67: authority.v1.AdminService.ReportNotice:output_type -> authority.v1.ReportNoticeResponse
+	68, // 68: authority.v1.AdminService.GetTelegramPairing:output_type -> authority.v1.GetTelegramPairingResponse
+	69, // 69: authority.v1.AdminService.PairTelegram:output_type -> authority.v1.PairTelegramResponse
+	70, // 70: authority.v1.AdminService.PairTelegramUser:output_type -> authority.v1.PairTelegramUserResponse
+	71, // 71: authority.v1.AdminService.UnpairTelegram:output_type -> authority.v1.UnpairTelegramResponse
+	72, // 72: authority.v1.AdminService.ListTasks:output_type -> authority.v1.ListTasksResponse
+	73, // 73: authority.v1.AdminService.RemoveTask:output_type -> authority.v1.RemoveTaskResponse
+	74, // 74: authority.v1.AdminService.ImportTasks:output_type -> authority.v1.ImportTasksResponse
+	75, // 75: authority.v1.AdminService.Timezone:output_type -> authority.v1.TimezoneResponse
+	76, // 76: authority.v1.AdminService.DispatchTasks:output_type -> authority.v1.DispatchTasksResponse
+	77, // 77: authority.v1.AdminService.ReportDispatch:output_type -> authority.v1.ReportDispatchResponse
+	39, // [39:78] is the sub-list for method output_type
+	0,  // [0:39] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -233,6 +243,7 @@ func file_authority_v1_admin_proto_init() {
 		return
 	}
 	file_authority_v1_approval_proto_init()
+	file_authority_v1_charging_proto_init()
 	file_authority_v1_dispatch_proto_init()
 	file_authority_v1_event_proto_init()
 	file_authority_v1_group_proto_init()

@@ -34,6 +34,8 @@ const (
 	AdminService_ListVehicles_FullMethodName       = "/authority.v1.AdminService/ListVehicles"
 	AdminService_ListJournal_FullMethodName        = "/authority.v1.AdminService/ListJournal"
 	AdminService_ResolveJournal_FullMethodName     = "/authority.v1.AdminService/ResolveJournal"
+	AdminService_PlanCharging_FullMethodName       = "/authority.v1.AdminService/PlanCharging"
+	AdminService_DiagnoseCharging_FullMethodName   = "/authority.v1.AdminService/DiagnoseCharging"
 	AdminService_ListLateRecords_FullMethodName    = "/authority.v1.AdminService/ListLateRecords"
 	AdminService_CancelLateProposal_FullMethodName = "/authority.v1.AdminService/CancelLateProposal"
 	AdminService_ListApprovals_FullMethodName      = "/authority.v1.AdminService/ListApprovals"
@@ -98,6 +100,10 @@ type AdminServiceClient interface {
 	ListJournal(ctx context.Context, in *ListJournalRequest, opts ...grpc.CallOption) (*ListJournalResponse, error)
 	// ResolveJournal records the owner's finding on an uncertain control.
 	ResolveJournal(ctx context.Context, in *ResolveJournalRequest, opts ...grpc.CallOption) (*ResolveJournalResponse, error)
+	// PlanCharging goes through a poll of calendar charging as if it were evening, with no effect.
+	PlanCharging(ctx context.Context, in *PlanChargingRequest, opts ...grpc.CallOption) (*PlanChargingResponse, error)
+	// DiagnoseCharging says how each car's limit stands, and why any is held. It asks no provider.
+	DiagnoseCharging(ctx context.Context, in *DiagnoseChargingRequest, opts ...grpc.CallOption) (*DiagnoseChargingResponse, error)
 	// ListLateRecords returns running late's proposals, messages and holds.
 	ListLateRecords(ctx context.Context, in *ListLateRecordsRequest, opts ...grpc.CallOption) (*ListLateRecordsResponse, error)
 	// CancelLateProposal takes back a proposal or its yes, even on a full disk. It is safe to repeat.
@@ -306,6 +312,26 @@ func (c *adminServiceClient) ResolveJournal(ctx context.Context, in *ResolveJour
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ResolveJournalResponse)
 	err := c.cc.Invoke(ctx, AdminService_ResolveJournal_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) PlanCharging(ctx context.Context, in *PlanChargingRequest, opts ...grpc.CallOption) (*PlanChargingResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PlanChargingResponse)
+	err := c.cc.Invoke(ctx, AdminService_PlanCharging_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) DiagnoseCharging(ctx context.Context, in *DiagnoseChargingRequest, opts ...grpc.CallOption) (*DiagnoseChargingResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DiagnoseChargingResponse)
+	err := c.cc.Invoke(ctx, AdminService_DiagnoseCharging_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -608,6 +634,10 @@ type AdminServiceServer interface {
 	ListJournal(context.Context, *ListJournalRequest) (*ListJournalResponse, error)
 	// ResolveJournal records the owner's finding on an uncertain control.
 	ResolveJournal(context.Context, *ResolveJournalRequest) (*ResolveJournalResponse, error)
+	// PlanCharging goes through a poll of calendar charging as if it were evening, with no effect.
+	PlanCharging(context.Context, *PlanChargingRequest) (*PlanChargingResponse, error)
+	// DiagnoseCharging says how each car's limit stands, and why any is held. It asks no provider.
+	DiagnoseCharging(context.Context, *DiagnoseChargingRequest) (*DiagnoseChargingResponse, error)
 	// ListLateRecords returns running late's proposals, messages and holds.
 	ListLateRecords(context.Context, *ListLateRecordsRequest) (*ListLateRecordsResponse, error)
 	// CancelLateProposal takes back a proposal or its yes, even on a full disk. It is safe to repeat.
@@ -707,6 +737,12 @@ func (UnimplementedAdminServiceServer) ListJournal(context.Context, *ListJournal
 }
 func (UnimplementedAdminServiceServer) ResolveJournal(context.Context, *ResolveJournalRequest) (*ResolveJournalResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResolveJournal not implemented")
+}
+func (UnimplementedAdminServiceServer) PlanCharging(context.Context, *PlanChargingRequest) (*PlanChargingResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PlanCharging not implemented")
+}
+func (UnimplementedAdminServiceServer) DiagnoseCharging(context.Context, *DiagnoseChargingRequest) (*DiagnoseChargingResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DiagnoseCharging not implemented")
 }
 func (UnimplementedAdminServiceServer) ListLateRecords(context.Context, *ListLateRecordsRequest) (*ListLateRecordsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListLateRecords not implemented")
@@ -1054,6 +1090,42 @@ func _AdminService_ResolveJournal_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).ResolveJournal(ctx, req.(*ResolveJournalRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_PlanCharging_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PlanChargingRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).PlanCharging(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_PlanCharging_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).PlanCharging(ctx, req.(*PlanChargingRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_DiagnoseCharging_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DiagnoseChargingRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).DiagnoseCharging(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_DiagnoseCharging_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).DiagnoseCharging(ctx, req.(*DiagnoseChargingRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1488,6 +1560,14 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ResolveJournal",
 			Handler:    _AdminService_ResolveJournal_Handler,
+		},
+		{
+			MethodName: "PlanCharging",
+			Handler:    _AdminService_PlanCharging_Handler,
+		},
+		{
+			MethodName: "DiagnoseCharging",
+			Handler:    _AdminService_DiagnoseCharging_Handler,
 		},
 		{
 			MethodName: "ListLateRecords",

@@ -1,0 +1,213 @@
+package owner
+
+import (
+	"cmp"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/secret"
+	"github.com/host-authority/host-authority/internal/power/vehicle"
+	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
+	"github.com/host-authority/host-authority/internal/upstream"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/operation"
+	"github.com/host-authority/host-authority/internal/workflow"
+	"github.com/host-authority/host-authority/internal/workflow/drive"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
+)
+
+const unseenRace = `One thing cannot be seen. Tessie cannot be told to change the limit only if it is still what it was.
+If you change it in the Tesla app just before a poll does, or change it and back between two polls,
+the authority does not know, and may overwrite your change. Any change that it does see stops it.`
+
+// enrollment is one run of authority charging enroll.
+type enrollment struct {
+	prompter
+	policy.Enrollment
+	// policy is the one that the questions were asked about.
+	policy *policy.Policy
+	cars   []workflow.Car
+	// limitNow is the chosen car's charge limit, or zero if that is not known.
+	limitNow int
+}
+
+func (a *app) enrollCommand() *cobra.Command {
+	e := &enrollment{}
+	cmd := &cobra.Command{
+		Use: "enroll", Short: "Consent to calendar charging, or start it afresh after a hold",
+		Long: "Ask for your figures, show the result, and put it in the policy. A flag answers its question.\n" +
+			"Each enrollment starts afresh: it ends every hold, and takes each car's limit anew as the daily one.",
+		Example: "  authority charging enroll\n  authority charging enroll --vehicle Red --daily-limit 80 --yes",
+		Args:    cobra.NoArgs,
+		RunE: a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
+			e.cmd = cmd
+			return e.run(a, admin)
+		}),
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&e.useDefaults, "yes", false, "take the suggested answers, and consent")
+	flags.String("vehicle", "", "the car for your drives, by alias or VIN")
+	flags.StringSlice("home", nil, "the name of your home among Tessie's saved locations")
+	flags.Int("daily-limit", 0, "the charge limit of an ordinary day, in percent")
+	flags.Int("evening-hour", 0, "the hour from which tomorrow is planned")
+	flags.Float64("cold", 0, "the allowance for cold, as a fraction of the consumption")
+	flags.Float64("highway", 0, "the allowance for fast roads, as a fraction of the consumption")
+	flags.Float64("reserve", 0, "the percent of the battery to arrive with")
+	flags.Float64("charge-rate", 0, "your charger's kW, for when the car reports none, or 0")
+	return cmd
+}
+
+func (e *enrollment) run(a *app, admin pb.AdminServiceClient) error {
+	draft, err := e.gather(a, admin)
+	if err != nil {
+		return err
+	}
+	if err := e.askAll(); err != nil {
+		return err
+	}
+	if err := draft.Enroll(e.Enrollment); err != nil {
+		return fmt.Errorf("nothing was changed, because of these answers:\n%w", err)
+	}
+	e.show()
+	if !e.useDefaults && !e.confirm("Enroll?", false) {
+		return errors.New("nothing was changed")
+	}
+	err = a.editPolicy(func(draft *policy.Draft) error { return draft.Enroll(e.Enrollment) })
+	if err != nil {
+		return err
+	}
+	e.say("Enrolled. See what it would do with authority charging plan.")
+	if !a.Poll.Has("charging") {
+		e.say("Nothing happens without polls: set AUTHORITY_POLL=charging, and restart the authority.")
+	}
+	return nil
+}
+
+// gather starts from the present enrollment, and finds out what is not asked.
+func (e *enrollment) gather(a *app, admin pb.AdminServiceClient) (*policy.Draft, error) {
+	stores, err := a.openStores()
+	if err != nil {
+		return nil, err
+	}
+	defer stores.Close()
+	draft, err := policy.ReadDraft(stores.Tessie)
+	if err != nil {
+		return nil, err
+	}
+	e.policy = draft.Policy
+	e.Enrollment = *cmp.Or(draft.Enrollment, &policy.Enrollment{
+		HomeLabels: []string{"Home"}, EveningHour: 20, ColdBuffer: 0.15, HighwayBuffer: 0.1, ReservePercent: 10,
+	})
+	e.ID = ipc.NewID()
+	if err := e.findOwner(admin); err != nil {
+		return nil, err
+	}
+	zone, err := admin.Timezone(e.cmd.Context(), &pb.TimezoneRequest{Home: true})
+	if err != nil {
+		return nil, err
+	}
+	if e.HomeZone = zone.GetZone(); e.HomeZone == "" {
+		return nil, errors.New("no home zone is set; run authority timezone --home ZONE first")
+	}
+	inventory, err := a.fetchAccount(e.cmd.Context(), upstream.Tessie(secret.In(stores.Authority)))
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range inventory.Admit(e.policy).Vehicles {
+		e.cars = append(e.cars, workflow.Observe(vehicle.Car{Vehicle: v, State: inventory.State(v.VIN)}, time.Now()))
+	}
+	if len(e.cars) == 0 {
+		return nil, errors.New("the policy admits no car; see authority vehicles")
+	}
+	return draft, nil
+}
+
+func (e *enrollment) findOwner(admin pb.AdminServiceClient) error {
+	groups, err := fetchGroups(e.cmd, admin)
+	if err != nil {
+		return err
+	}
+	groups = slices.DeleteFunc(groups, func(g *pb.Group) bool {
+		return g.GetTier() != group.Main.String() || e.policy.Roles[g.GetJid()] != operation.Owner
+	})
+	switch {
+	case groups.find((*pb.Group).GetJid, e.OwnerChat) != nil:
+	case len(groups) == 1:
+		e.OwnerChat = groups[0].GetJid()
+	default:
+		return fmt.Errorf("%d main groups have the owner role, and charging needs exactly one; "+
+			"see authority group list and authority policy grant", len(groups))
+	}
+	return nil
+}
+
+// answer asks until the flag can hold the reply, unless the flag was given.
+func (e *enrollment) answer(flag, question string, suggested any) {
+	for flags := e.cmd.Flags(); !flags.Changed(flag) && e.err == nil; {
+		if flags.Set(flag, e.ask(question, fmt.Sprint(suggested))) != nil && e.err == nil {
+			e.say("That is not a valid answer.")
+		}
+	}
+}
+
+func (e *enrollment) askAll() error {
+	flags := e.cmd.Flags() // its getters fail only for a flag that is not defined
+	usual := cmp.Or(e.policy.DefaultVehicle, &e.cars[0].Alias)
+	e.answer("vehicle", "Which car do you drive?", cmp.Or(e.DefaultVehicle, *usual))
+	e.DefaultVehicle, _ = flags.GetString("vehicle")
+	i, found := drive.Find(e.cars, e.DefaultVehicle)
+	if !found && e.err == nil {
+		return fmt.Errorf("no admitted car has the alias or VIN %q; see authority vehicles", e.DefaultVehicle)
+	}
+	if found && e.cars[i].Battery.Known {
+		e.limitNow = e.cars[i].Battery.Value.LimitPercent
+		e.say("Its charge limit is %d%% now.", e.limitNow)
+	}
+	e.answer("daily-limit", "What is its limit on an ordinary day, in percent?", cmp.Or(e.DailyLimitPercent, e.limitNow, 80))
+	e.DailyLimitPercent, _ = flags.GetInt("daily-limit")
+	e.answer("home", "What is your home called among Tessie's saved locations?", asList(e.HomeLabels))
+	e.HomeLabels, _ = flags.GetStringSlice("home")
+	e.answer("evening-hour", "From which hour is tomorrow planned?", e.EveningHour)
+	e.EveningHour, _ = flags.GetInt("evening-hour")
+	askNumber := func(into *float64, flag, question string) {
+		e.answer(flag, question, *into)
+		*into, _ = flags.GetFloat64(flag)
+	}
+	askNumber(&e.ColdBuffer, "cold", "Which fraction more energy do you allow for cold?")
+	askNumber(&e.HighwayBuffer, "highway", "And for fast roads?")
+	askNumber(&e.ReservePercent, "reserve", "With how many percent do you want to arrive?")
+	askNumber(&e.ChargeRateKW, "charge-rate", "How many kW does your charger give, or 0 to go by the car alone?")
+	if e.err != nil {
+		return errors.New("stopped; nothing was changed")
+	}
+	return nil
+}
+
+// asList writes names as a flag of several values reads them, which is as a line of CSV.
+func asList(names []string) string {
+	var line strings.Builder
+	_ = csv.NewWriter(&line).WriteAll([][]string{names}) // a Builder takes everything
+	return strings.TrimSpace(line.String())
+}
+
+func (e *enrollment) show() {
+	e.say("\nFrom %02d:00 in %s, the authority may raise the charge limit of %s for the next day's drives, unasked.",
+		e.EveningHour, e.HomeZone, e.DefaultVehicle)
+	e.say("It allows %.4g%% more for cold and %.4g%% more for fast roads, and a reserve of %g%%.",
+		100*e.ColdBuffer, 100*e.HighwayBuffer, e.ReservePercent)
+	e.say("It puts the daily limit back when they are cancelled, or over with the car at %s.", asList(e.HomeLabels))
+	if e.limitNow != 0 && e.DailyLimitPercent != 0 && e.limitNow != e.DailyLimitPercent {
+		e.say("It will wait until you have set the limit from %d%% to the daily %d%%.", e.limitNow, e.DailyLimitPercent)
+	}
+	if e.policy.Enrollment != nil {
+		e.say("This replaces your enrollment. A limit that is raised now will not be put back.")
+	}
+	e.say("\n%s\n", unseenRace)
+}

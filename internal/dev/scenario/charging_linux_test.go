@@ -1,0 +1,134 @@
+package scenario_test
+
+import (
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/dev/workflowtest"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/workflow"
+)
+
+const millVenue = "9 Mill Rd, \x1b[2JElgin"
+
+// evening is a host at 20:00, whose calendar has a meeting tomorrow for which Red needs 90%.
+type evening struct {
+	*testbed.Host
+	tessie *simulator.Simulator
+	google *simulator.Google
+}
+
+func newEvening(t *testing.T) evening {
+	t.Parallel()
+	h := testbed.New(t)
+	h.WithDirectTessie()
+	google, _, home := h.WithWorkflows(20)
+	h.HomeAddress, h.LogLevel = simulator.HomeAddress, slog.LevelDebug
+	google.AddPlace(millVenue, 100)
+	noon := workflow.HourOf(time.Now().In(home), 1, 12)
+	google.Put(simulator.Event{ID: "m", Location: millVenue, Start: noon, End: noon.Add(time.Hour)})
+	return evening{h, h.Simulator(), google}
+}
+
+func (e evening) agent(args ...string) string {
+	return e.Run(append([]string{"exec", workflowtest.Main, "--", "ipc-bridge", "agent"}, args...)...)
+}
+
+func (e evening) limit() int { return e.tessie.Car(simulator.OwnedVIN).ChargeLimit }
+
+func TestFromEnrollingToARestoredLimitAndAnOverride(t *testing.T) {
+	e := newEvening(t)
+	e.InstallPolicy(`{"schema_version":2,"vehicle_selection":"non_archived","vehicles":[],"default_vehicle":null,
+"low_battery_percent":null,"owner_chats":["owner@chat.test"],"control_chats":[],"read_chats":[]}`)
+	expect.Says(t, e.Try("charging", "status").Stderr, "authority charging enroll")
+	expect.Says(t, e.Try("charging", "enroll", "--yes", "--reserve", "60").Stderr, "nothing was changed", "reserve_percent")
+	expect.Says(t, e.Try("charging", "enroll", "--yes", "--vehicle", "Old").Stderr, "no admitted car")
+	expect.Says(t, e.Try("charging", "enroll").Stderr, "nothing was changed")
+	expect.Says(t, e.Run("policy", "check"), "version 2")
+	expect.Says(t, e.Run("charging", "enroll", "--yes", "--home", simulator.HomeLabel, "--cold", "0.25", "--highway", "0.2"),
+		"limit is 80% now", "One thing cannot be seen", "Enrolled", "AUTHORITY_POLL")
+	plan := e.Run("charging", "plan") // the service is stopped
+	expect.Says(t, plan, "Red: the charge limit would be raised from 80% to 90%", "10:20-14:40   200 km", "It is at home.")
+	expect.Equal(t, strings.Contains(plan, "\x1b"), false)
+	expect.Equal(t, e.tessie.Posts(), 0)
+
+	authority, bridge := e.Serve(), e.Bridge()
+	bot := e.PairPhone()
+	e.AddGroup("family", "trusted")
+	expect.Equal(t, e.Ask("family", ipc.Workflow{Type: ipc.TypeCharge, Operation: "poll"}).Error.Code, refusal.Denied)
+	const raised = "Red: the charge limit is raised from 80% to 90%. Tomorrow's 200 km need 90%."
+	expect.Equal(t, e.agent("charging", "poll"), raised+"\nThe owner has been told.\n")
+	messages := bot.Messages()
+	expect.Says(t, messages[len(messages)-1].Text, raised)
+	expect.Says(t, e.agent("charging", "status", "--json"), `"active": 1`, "Raised: 1.")
+	expect.Says(t, e.agent("charging", "estimate", "--vehicle", "Red", "--distance-km", "200"), "67.5", "19.5 kWh short")
+
+	e.google.Cancel("m")
+	expect.Equal(t, e.agent("charging", "poll"), "Red: the charge limit is back at 80%.\n")
+	e.agent("control", "set_charge_limit", "--alias", "Red", "--percent", "70")
+	for _, view := range []string{e.Run("charging", "status"), e.Try("doctor").Stdout, e.Run("charging", "plan")} {
+		expect.Says(t, view, "Red: held, because someone else changed the limit", "authority charging enroll")
+	}
+	expect.Says(t, e.agent("charging", "poll"), "held", "authority charging status")
+	log := e.Run("log")
+	expect.Says(t, log, "someone else changed the limit")
+	shown := log + authority.Output() + bridge.Output()
+	for _, hidden := range append(e.google.Secrets(), "Mill", "Quillfeather", "47.6") {
+		expect.Equal(t, strings.Contains(shown, hidden), false)
+	}
+}
+
+func TestEnrollAsksUntilItHasAnswers(t *testing.T) {
+	e := newEvening(t)
+	cmd := e.Command("authority", "charging", "enroll", "--vehicle", "Blue", "--home", "Home,Cabin",
+		"--cold", "0", "--highway", "0", "--reserve", "5", "--charge-rate", "11")
+	keyboard, err := cmd.StdinPipe()
+	expect.OK(t, err)
+	enroll := e.Start(cmd)
+	for _, turn := range [][2]string{
+		{"in percent? [80]", "many"}, {"not a valid answer", "75"}, {"planned? [20]", ""}, {"Enroll? [y/N]", "y"},
+	} {
+		testbed.Eventually(t, "it asks "+turn[0], func() bool { return strings.Contains(enroll.Output(), turn[0]) })
+		_, err := io.WriteString(keyboard, turn[1]+"\n")
+		expect.OK(t, err)
+	}
+	expect.Equal(t, enroll.Exit(), 0)
+	expect.Says(t, enroll.Output(), "from 80% to the daily 75%", "This replaces your enrollment")
+	installed := e.Run("policy", "show", "--json")
+	expect.Says(t, installed, `"daily_limit_percent": 75`, `"evening_hour": 20`, `"Cabin"`, `"charge_rate_kw": 11`)
+	expect.Equal(t, strings.Contains(installed, "0123456789abcdef"), false)
+}
+
+func TestTheAuthorityPollsOnlyIfAskedAndAKillRepeatsNothing(t *testing.T) {
+	e := newEvening(t)
+	authority := e.Serve()
+	expect.Says(t, e.Run("charging", "status"), "no poll has seen a car")
+	authority.Stop()
+	expect.Equal(t, e.tessie.Count(), 0)
+
+	killed := make(chan struct{})
+	e.tessie.Intercept(func(request simulator.Request) *simulator.Fault {
+		if request.Method == http.MethodPost {
+			<-killed
+		}
+		return nil
+	})
+	e.Poll = "charging"
+	authority = e.Serve()
+	testbed.Eventually(t, "the POST has left", func() bool { return e.tessie.Posts() == 1 })
+	authority.Kill()
+	close(killed)
+	testbed.Eventually(t, "the car has acted", func() bool { return e.limit() == 90 })
+	e.Serve()
+	testbed.Eventually(t, "it has polled", func() bool { return strings.Contains(e.Run("charging", "status"), "last poll") })
+	expect.Says(t, e.Run("charging", "status"), "FAIL", "may or may not have reached the car", "from 80% to 90%")
+	expect.Equal(t, e.tessie.Posts(), 1)
+}

@@ -1,0 +1,219 @@
+package charge
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+const (
+	maxFileBytes = 1 << 20
+	// maxFiles is more than 25 years of a notice every evening.
+	maxFiles = 10_000
+)
+
+var protected = heldfs.Rule{MaxBytes: maxFileBytes, Private: true}
+
+// errInvalid marks a file that was read, and is no record that this release can use.
+var errInvalid = errors.New("it cannot be used")
+
+// store is the charge-state and charge-notice files, which lie beside the policy.
+// None is ever removed, and one that cannot be used is never taken for absent.
+type store struct {
+	dir *heldfs.Dir
+	// replace is dir.Replace, unless a test stands for a crash there.
+	replace func(name string, data []byte) error
+	// mu is held from the read of a record to its replacement.
+	mu sync.Mutex
+}
+
+// file is a record or a reservation.
+type file interface {
+	fileName() string
+	validate() error
+}
+
+// fileName hashes parts as JavaScript's JSON.stringify writes them.
+func fileName(prefix string, parts ...string) string {
+	encoded, _ := json.Marshal(parts) // the parts came from JSON, so they are UTF-8
+	return fmt.Sprintf("%s%x.json", prefix, sha256.Sum256(encoded))
+}
+
+// encode gives equal bytes for equal values.
+func encode(f file) []byte {
+	encoded, _ := json.Marshal(f) // a failure leaves text that decode refuses
+	canonical := jsontext.Value(encoded)
+	_ = canonical.Canonicalize()
+	return canonical
+}
+
+// decode refuses a file of another version with versionCode.
+func decode[File file](name string, saved []byte, versionCode refusal.Code) (f File, err error) {
+	var head struct {
+		Version *float64 `json:"schema_version"`
+	}
+	if json.Unmarshal(saved, &head) == nil && head.Version != nil && *head.Version != fileVersion {
+		return f, versionCode.Errorf("%s: %w: its version is %g, not %d", name, errInvalid, *head.Version, fileVersion)
+	}
+	// Encoding it again shows up a field that is missing, unknown or wrongly null.
+	canonical := jsontext.Value(saved).Clone()
+	switch {
+	case canonical.Canonicalize() != nil, json.Unmarshal(canonical, &f) != nil, !bytes.Equal(canonical, encode(f)):
+		err = errors.New("it does not have exactly the fields of its format")
+	case f.fileName() != name: // check: charge-file-bound-to-name
+		err = errors.New("its name is not the one for its contents")
+	default:
+		err = f.validate()
+	}
+	if err != nil {
+		return f, refusal.Storage.Errorf("%s: %w: %w", name, errInvalid, err)
+	}
+	return f, nil
+}
+
+func read[File file](s *store, name string, versionCode refusal.Code) (none File, err error) {
+	saved, _, err := s.dir.Read(name, protected)
+	if err != nil {
+		return none, refusal.Storage.Wrap(err)
+	}
+	return decode[File](name, saved, versionCode)
+}
+
+func (s *store) write(f file) error { return refusal.Storage.Wrap(s.replace(f.fileName(), encode(f))) }
+
+// names lists, in order, the files that start with any of prefixes.
+func (s *store) names(prefixes ...string) (names []string, err error) {
+	err = s.dir.Scan(func(name string) bool {
+		if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+			names = append(names, name)
+		}
+		return len(names) <= maxFiles
+	})
+	if len(names) > maxFiles {
+		err = fmt.Errorf("%s has more than %d files of calendar charging", s.dir.Path(), maxFiles)
+	}
+	slices.Sort(names)
+	return names, refusal.Storage.Wrap(err)
+}
+
+// inventory is every file, once all are known to be valid and for the enrolled owner and home.
+type inventory struct {
+	// records has this enrollment's by VIN, and earlier those of other enrollments.
+	records map[string]record
+	earlier []record
+	// noticed has the days whose notice is used up.
+	noticed map[string]bool
+}
+
+func (s *store) inventory(enrollment *policy.Enrollment) (*inventory, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	names, err := s.names(statePrefix, noticePrefix)
+	if err != nil {
+		return nil, err
+	}
+	all := &inventory{records: map[string]record{}, noticed: map[string]bool{}}
+	for _, name := range names {
+		bound, err := s.readInto(all, name, enrollment.ID)
+		if err != nil {
+			return nil, err
+		}
+		// check: charge-file-bound-to-owner, charge-file-bound-to-home
+		if bound.OwnerChat != enrollment.OwnerChat || bound.HomeZone != enrollment.HomeZone {
+			return nil, refusal.NotEnrolled.Errorf("%s is for the chat %s in %s, and the enrollment is not",
+				name, bound.OwnerChat, bound.HomeZone)
+		}
+	}
+	return all, nil
+}
+
+func (s *store) readInto(all *inventory, name, enrollmentID string) (binding, error) {
+	if strings.HasPrefix(name, noticePrefix) {
+		r, err := read[reservation](s, name, refusal.ChargeNoticeVersion)
+		all.noticed[r.Day] = true
+		return r.binding, err
+	}
+	r, err := read[record](s, name, refusal.ChargeStateVersion)
+	if r.EnrollmentID == enrollmentID {
+		all.records[r.VIN] = r
+	} else {
+		all.earlier = append(all.earlier, r)
+	}
+	return r.binding, err
+}
+
+// checkUnchanged refuses unless the file with that name holds known or, if known
+// is nil, does not exist. It needs s.mu held.
+func (s *store) checkUnchanged(name string, known *record) error {
+	stored, err := read[record](s, name, refusal.ChargeStateVersion)
+	switch {
+	case known == nil && errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return err
+	case known != nil && bytes.Equal(encode(stored), encode(*known)):
+		return nil
+	case stored.Phase == overridden:
+		return &hold{reason: manualChange}
+	}
+	return refusal.SourceChanged.Errorf("%s changed during the poll", name)
+}
+
+// verify refuses unless r is what its file holds.
+func (s *store) verify(r record) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.checkUnchanged(r.fileName(), &r)
+}
+
+// swap durably puts next in the place of known, which is nil for a new record.
+// It calls mayWrite, if there is one, last of all.
+func (s *store) swap(known *record, next record, mayWrite func() error) error {
+	if err := next.validate(); err != nil || len(encode(next)) > maxFileBytes {
+		return refusal.NoEvidence.Errorf("the drives are too many for a record, or their ids too long")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.checkUnchanged(next.fileName(), known); err != nil { // check: charge-record-unchanged
+		return err
+	}
+	if mayWrite != nil {
+		if err := mayWrite(); err != nil { // check: authority-before-charge-record
+			return err
+		}
+	}
+	return s.write(next)
+}
+
+// override marks each record of the car as changed by hand. It leaves alone a file
+// that is not valid, which holds all charging as it is.
+func (s *store) override(vin string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	names, err := s.names(statePrefix)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		r, err := read[record](s, name, refusal.ChargeStateVersion)
+		if err == nil && r.VIN == vin && r.Phase != overridden {
+			err = s.write(r.override())
+		}
+		if err != nil && !errors.Is(err, errInvalid) {
+			return err
+		}
+	}
+	return nil
+}
