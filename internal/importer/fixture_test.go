@@ -19,7 +19,7 @@ CREATE TABLE registered_groups (folder TEXT, jid TEXT, name TEXT, is_main INTEGE
 CREATE TABLE chats (jid TEXT, name TEXT, is_group INTEGER, last_message_time TEXT DEFAULT '2026-03-01T10:00:00.000Z');
 CREATE TABLE scheduled_tasks (id TEXT, group_folder TEXT, chat_jid TEXT, status TEXT, prompt TEXT DEFAULT 'Say hello.', script TEXT,
 	schedule_type TEXT DEFAULT 'cron', schedule_value TEXT DEFAULT '0 7 * * *', next_run TEXT DEFAULT '2090-01-01T07:00:00.000Z',
-	context_mode TEXT, continuation_cycle_id TEXT);
+	context_mode TEXT DEFAULT 'isolated', continuation_cycle_id TEXT);
 INSERT INTO registered_groups VALUES
 	('home', 'tg:1', 'Home', 1, NULL, 0), ('choir', 'tg:2', 'Choir', 0, '{"trusted":true}', 1), ('lobby', 'tg:3', 'Lobby', 0, NULL, NULL);
 INSERT INTO chats (jid, name, is_group) VALUES ('tg:1', 'Home', 0), ('tg:2', 'Choir', 1), ('tg:8', NULL, 1), ('tg:9', 'A private chat', 0);

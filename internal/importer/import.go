@@ -33,6 +33,7 @@ type plan struct {
 	changes []change
 	after   map[string]*pb.Group // by folder, once the changes are made
 	repeats int                  // tasks that were imported before
+	held    map[*pb.Task]bool    // tasks that are stored but cannot run
 }
 
 // Import prints what source would change, asks about whatever needs a yes, and
@@ -40,7 +41,7 @@ type plan struct {
 func Import(
 	ctx context.Context, admin pb.AdminServiceClient, source *Source, out io.Writer, agrees func(question string) bool,
 ) error {
-	p := &plan{Source: source, admin: admin, out: out}
+	p := &plan{Source: source, admin: admin, out: out, held: map[*pb.Task]bool{}}
 	for _, step := range []func(context.Context) error{p.planGroups, p.planTasks, p.planChatsAndZone} {
 		if err := step(ctx); err != nil {
 			return err
@@ -105,7 +106,7 @@ func (p *plan) planTasks(ctx context.Context) error {
 	}
 	response, err := p.admin.ImportTasks(ctx, request)
 	var kept []*pb.Task
-	var lines []string
+	var lines, held []string
 	for i, result := range response.GetResults() {
 		switch t := p.Tasks[i]; {
 		case result.Outcome == "already_imported":
@@ -115,6 +116,10 @@ func (p *plan) planTasks(ctx context.Context) error {
 		case p.lacksGroup(t):
 			reason := fmt.Sprintf("folder %s is not registered to its chat %q", t.Group, t.ChatJid)
 			p.Skipped = append(p.Skipped, skipLine("task", t.Id, reason))
+		case result.Reason != "":
+			kept, p.held[t] = append(kept, t), true
+			line := skipLine("task", t.Id, cmp.Or(p.taskFaults[t], result.Reason))
+			held = append(held, marks[isActive(t)]+line+describeText(t))
 		default:
 			kept = append(kept, t)
 			lines = append(lines, marks[isActive(t)]+describeTask(t, result))
@@ -125,6 +130,7 @@ func (p *plan) planTasks(ctx context.Context) error {
 		lines = append(lines, schedulerWarning)
 	}
 	p.printSection("Tasks (? needs your yes)", lines)
+	p.printSection("Tasks that cannot run, and are held so that no agent takes them for absent", held)
 	return err
 }
 
@@ -274,10 +280,13 @@ func (p *plan) summarise(refused []string) error {
 	if rows := len(p.Skipped) + len(refused); rows > 0 {
 		return fmt.Errorf("%s could not be imported; each is listed with its cause", counted(rows, "row"))
 	}
+	if slices.ContainsFunc(p.Tasks, func(t *pb.Task) bool { return p.held[t] }) {
+		return errors.New("the held tasks will not run, and can keep agents from reading their task lists; " +
+			"remove each with authority tasks cancel, and schedule anew those that you need")
+	}
 	return nil
 }
 
-// describeTask shows the whole text of a task that would run, since that is what the owner agrees to.
 func describeTask(t *pb.Task, dryRun *pb.ImportedTask) string {
 	quote := printable.Quote
 	text := fmt.Sprintf("%s in %s: %s, %s %s", quote(t.Id), t.Group, t.Status, t.ScheduleType, quote(t.ScheduleValue))
@@ -291,11 +300,16 @@ func describeTask(t *pb.Task, dryRun *pb.ImportedTask) string {
 	if dryRun.Due {
 		text += ", due now"
 	}
+	return text + describeText(t)
+}
+
+// describeText shows the whole text of an active task, since that is what the owner agrees to.
+func describeText(t *pb.Task) (text string) {
 	if isActive(t) {
-		text += "\n      prompt " + quote(t.Prompt)
+		text += "\n      prompt " + printable.Quote(t.Prompt)
 	}
 	if isActive(t) && t.Script != "" {
-		text += "\n      script " + quote(t.Script)
+		text += "\n      script " + printable.Quote(t.Script)
 	}
 	return text
 }

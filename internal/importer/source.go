@@ -69,6 +69,7 @@ type Source struct {
 
 	folders             map[string]bool // in lower case
 	groupJIDs, chatJIDs map[string]bool
+	taskFaults          map[*pb.Task]string // why a task could be read only in part
 }
 
 // Read returns the groups, chats and home zone in the database at path, and with
@@ -112,7 +113,10 @@ func readCopy(ctx context.Context, path string, tasks bool) (*Source, error) {
 	if tasks {
 		tables = append(tables, taskTables...)
 	}
-	s := &Source{folders: map[string]bool{}, groupJIDs: map[string]bool{}, chatJIDs: map[string]bool{}}
+	s := &Source{
+		folders: map[string]bool{}, groupJIDs: map[string]bool{}, chatJIDs: map[string]bool{},
+		taskFaults: map[*pb.Task]string{},
+	}
 	for _, t := range tables {
 		rows, err := db.read(ctx, t)
 		if err != nil && (t.name != "tz_state" || !errors.Is(err, errNoTable)) { // early schemas have no tz_state
@@ -145,7 +149,8 @@ func skipLine(noun, name, reason string) string {
 func (s *Source) addGroup(row *row) {
 	folder, jid := row.text("folder"), row.text("jid")
 	config, tier := parseConfig(row.text("container_config"))
-	if row.integer("is_main") == 1 {
+	// Before there was such a column, the folder decided.
+	if row.integer("is_main") == 1 || !row.has("is_main") && folder == "main" {
 		tier = group.Main
 	}
 	name := cmp.Or(row.text("name"), folder)
@@ -192,18 +197,25 @@ func (s *Source) addChat(row *row) {
 	}
 }
 
+// addTask keeps every row that says which task it is, since a task that is left out would be proved absent.
 func (s *Source) addTask(row *row) {
-	t := &pb.Task{
-		Id: row.text("id"), Group: row.text("group_folder"), ChatJid: row.text("chat_jid"),
-		Prompt: row.text("prompt"), Script: row.text("script"), Status: row.text("status"),
-		ScheduleType: row.text("schedule_type"), ScheduleValue: row.text("schedule_value"),
-		Timezone: row.text("schedule_timezone"), NextRun: row.text("next_run"),
-		ContextMode:         cmp.Or(row.text("context_mode"), task.IsolatedContext),
-		ContinuationCycleId: row.text("continuation_cycle_id"), AuthorTier: roles[row.text("created_by_role")].String(),
+	t := &pb.Task{Id: row.text("id"), Group: row.text("group_folder"), ChatJid: row.text("chat_jid")}
+	if !s.accepts("task", t.Id, row, nil) {
+		return
 	}
-	if s.accepts("task", t.Id, row, nil) {
-		s.Tasks = append(s.Tasks, t)
+	t.Prompt, t.Script = row.textOrBlob("prompt"), row.textOrBlob("script")
+	t.ScheduleType, t.ScheduleValue = row.text("schedule_type"), row.text("schedule_value")
+	t.Timezone, t.NextRun, t.Status = row.text("schedule_timezone"), row.text("next_run"), row.text("status")
+	t.ContinuationCycleId, t.AuthorTier = row.text("continuation_cycle_id"), roles[row.text("created_by_role")].String()
+	t.ContextMode = row.text("context_mode")
+	if !row.has("context_mode") {
+		t.ContextMode = task.IsolatedContext // as NanoClaw's own upgrade fills it in
 	}
+	if row.fault != nil { // check: partly-read-task-never-runs
+		t.Prompt = "" // the authority holds such a task, which must not run without its script or its zone
+		s.taskFaults[t] = row.fault.Error()
+	}
+	s.Tasks = append(s.Tasks, t)
 }
 
 func (s *Source) setZone(row *row) {

@@ -172,13 +172,13 @@ func TestABadRowCostsThatRowAlone(t *testing.T) {
 			('../up', 'tg:10', 'x', 0), ('HOME', 'tg:11', 'x', 1), ('twin', 'tg:1', 'x', 1), ('blob', x'00', 'x', 0),
 			('word', 'tg:12', 'x', 'yes'), ('bytes', 'tg:13', CAST(x'ff' AS TEXT), 0), ('nul', 'tg:1' || char(0) || '4', 'x', 0);
 		INSERT INTO chats VALUES ('tg:20', 'x', 1, 'yesterday');
-		UPDATE scheduled_tasks SET prompt = hex(zeroblob(2000000)) WHERE id = 'wake';
+		UPDATE scheduled_tasks SET id = hex(zeroblob(2000000)) WHERE id = 'wake';
 		UPDATE scheduled_tasks SET prompt = hex(zeroblob(32768)) WHERE id = 'rest';
 		UPDATE tz_state SET schema_version = 3`).read()
 	want := []string{
 		`group "../up": folder`, `group "HOME": an earlier row`, `group "twin": an earlier row`, `group "blob": jid is not UTF-8 text`,
 		`group "word": is_main is not an integer`, `group "bytes": name is not UTF-8 text`, `group "nul": a JID is`, `chat "tg:20": last activity`,
-		`task "wake": prompt is not UTF-8 text of at most 65536 bytes`, `zone "Asia/Tokyo": tz_state is version 3`,
+		`task "": id is not UTF-8 text of at most 65536 bytes`, `zone "Asia/Tokyo": tz_state is version 3`,
 	}
 	expect.Equal(t, []int{len(source.Skipped), len(source.Groups), len(source.Chats), len(source.Tasks)}, []int{len(want), 3, 3, 4})
 	for i, line := range source.Skipped {

@@ -91,12 +91,12 @@ func (db *database) query(ctx context.Context, query string) (rows []*row, err e
 		if err := cursor.Scan(targets...); err != nil {
 			return nil, err
 		}
-		for i, value := range values {
+		for _, value := range values {
 			switch value := value.(type) {
 			case string:
 				db.bytesRead += len(value)
 			case []byte:
-				values[i] = []byte{} // no column may hold a blob, so its bytes are not kept
+				db.bytesRead += len(value)
 			}
 		}
 		if db.bytesRead > maxTotalBytes {
@@ -122,6 +122,9 @@ func (r *row) reject(err error) {
 	}
 }
 
+// has reports whether the schema has the column.
+func (r *row) has(column string) bool { return slices.Contains(r.columns, column) }
+
 func (r *row) value(column string) any {
 	if i := slices.Index(r.columns, column); i >= 0 {
 		return r.values[i]
@@ -136,6 +139,14 @@ func (r *row) text(column string) string {
 		return ""
 	}
 	return text
+}
+
+// textOrBlob also reads the blobs in which old hosts stored some prompts and scripts.
+func (r *row) textOrBlob(column string) string {
+	if blob, _ := r.value(column).([]byte); len(blob) > 0 && utf8.Valid(blob) {
+		return string(blob)
+	}
+	return r.text(column)
 }
 
 func (r *row) integer(column string) int64 {

@@ -96,6 +96,8 @@ func (s adminService) ImportTasks(_ context.Context, request *pb.ImportTasksRequ
 			message.Outcome, message.Reason = "refused", forOwner(result.Refusal)
 		} else if result.Repeat {
 			message.Outcome = "already_imported"
+		} else {
+			message.Reason = textOf(result.Held)
 		}
 		response.Results = append(response.Results, message)
 	}

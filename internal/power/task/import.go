@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -24,6 +25,8 @@ type Imported struct {
 	// Repeat is set if its id was imported before, and Refusal if it cannot be.
 	Repeat  bool
 	Refusal error
+	// Held is why a row that is stored can never run.
+	Held error
 	// Historical marks a form that is kept but can no longer be given.
 	Historical bool
 	// Due marks a task that runs as soon as a runner connects.
@@ -39,8 +42,8 @@ type ImportOptions struct {
 
 var errDryRun = errors.New("a dry run stores nothing")
 
-// Import stores each row as it is, or not at all. An id imports once, ever, so
-// importing again does not bring back a task that was cancelled or has run.
+// Import stores each row as it is, and holds one that cannot run. An id imports
+// once, ever, so importing again does not bring back a task that was cancelled or has run.
 func (s *Scheduler) Import(rows []Foreign, options ImportOptions) ([]Imported, error) {
 	results := make([]Imported, len(rows))
 	s.mu.Lock()
@@ -80,11 +83,11 @@ func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported,
 	if t.AuthorTier == t.Owner.Tier {
 		t.addAuthor(t.Owner)
 	}
-	if err := t.checkRetained(); err != nil {
-		return result, err
+	if result.Held = t.checkRunnable(); result.Held != nil {
+		t.hold() // check: held-import-never-runs
 	}
-	if err := b.checkStorable(t); err != nil {
-		return result, err
+	if err := b.checkImportable(t); err != nil {
+		return Imported{}, err
 	}
 	if t.Status == Completed {
 		t.spentUntil = t.due()
@@ -99,10 +102,9 @@ func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported,
 		err = b.save(t)
 	}
 	_, notCurrent := schedule.Parse(t.Type, t.Value, t.Zone)
-	return Imported{
-		Historical: notCurrent != nil || t.Status == Cancelled,
-		Due:        t.Status == Active && t.NextRun != "" && !t.due().After(b.now),
-	}, err
+	result.Historical = result.Held == nil && (notCurrent != nil || t.Status == Cancelled)
+	result.Due = t.Status == Active && !t.due().IsZero() && !t.due().After(b.now)
+	return result, err
 }
 
 func (b *batch) importOwner(row *Foreign, options ImportOptions) (*group.Group, error) {
@@ -120,14 +122,41 @@ func (b *batch) importOwner(row *Foreign, options ImportOptions) (*group.Group, 
 	return owner, nil
 }
 
-// checkRetained refuses what would make a reader hold the whole snapshot.
-func (t *Task) checkRetained() error {
-	if !slices.Contains([]Status{Active, Paused, Completed, Cancelled}, t.Status) {
+var storedStatuses = []Status{Active, Paused, Completed, Cancelled}
+
+// checkRunnable says why the scheduler cannot keep an imported task's time or hand it out.
+func (t *Task) checkRunnable() error {
+	if !slices.Contains(storedStatuses, t.Status) {
 		return refusal.InvalidRequest.Errorf("status %.40q is not active, paused, completed or cancelled", t.Status)
 	}
-	if t.NextRun != "" && t.due().IsZero() {
-		return refusal.InvalidRequest.Errorf("next run %.64q is not an RFC 3339 time", t.NextRun)
+	if _, err := schedule.ParseRetained(t.Type, t.Value, t.Zone); err != nil {
+		return err
 	}
-	_, err := schedule.ParseRetained(t.Type, t.Value, t.Zone)
-	return err
+	if t.NextRun != "" && t.due().IsZero() {
+		return refusal.InvalidRequest.Errorf("next run %.64q is not an RFC 3339 time in the years 1000 to 9998", t.NextRun)
+	}
+	return t.check()
+}
+
+// hold takes away an imported task's due time, so that it stays in the snapshots and
+// never runs. Its other values are kept, unless one could not be stored or shown.
+func (t *Task) hold() {
+	if !t.due().IsZero() {
+		t.NextRun = ""
+	}
+	if !slices.Contains(storedStatuses, t.Status) {
+		t.Status = Cancelled
+	}
+	for _, value := range []*string{&t.Type, &t.Value, &t.Zone, &t.Context, &t.NextRun, &t.Continuation} {
+		if !isName(*value) {
+			*value = ""
+		}
+	}
+}
+
+// checkImportable is checkStorable, but lets a held task lack a prompt or a context mode.
+func (b *batch) checkImportable(t *Task) error {
+	completed := *t
+	completed.Prompt, completed.Context = cmp.Or(t.Prompt, "?"), IsolatedContext
+	return b.checkStorable(&completed)
 }

@@ -2,6 +2,7 @@ package task
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -69,30 +70,41 @@ func TestAnIDImportsOnceEver(t *testing.T) {
 	})
 }
 
-func TestAnUnreadableRowIsRefusedAlone(t *testing.T) {
+func TestAnUnreadableRowIsHeldOrRefusedAlone(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		f.do("garden", daily("taken"))
 		good := foreign("good", "cron", "@daily", "", Active, "")
+		refused := []string{"author's tier", "is registered ", "exists", "task id"}
 		for cause, spoil := range map[string]func(*Foreign){
-			"not cron":       func(r *Foreign) { r.Type = "weekly" },
-			"not a time":     func(r *Foreign) { r.Type, r.Value = "once", "next Tuesday" },
-			"calendar":       func(r *Foreign) { r.Type, r.Value = "once", "2030-02-30" },
-			"has an offset":  func(r *Foreign) { r.Type, r.Value, r.Zone = "once", "2030-02-01T00:00:00Z", "local" },
-			"whole number":   func(r *Foreign) { r.Type, r.Value = "interval", "0.5" },
-			"status":         func(r *Foreign) { r.Status = "failed" },
-			"next run":       func(r *Foreign) { r.NextRun = "2030-02-01 00:00" },
-			"RFC 3339":       func(r *Foreign) { r.NextRun = "2030-02-01T00:00Z" },
-			"9999-":          func(r *Foreign) { r.NextRun = "9999-12-31T23:00:00-05:00" },
-			"context mode":   func(r *Foreign) { r.Context = "" },
-			"author's tier":  func(r *Foreign) { r.Tier = "" },
-			"is registered ": func(r *Foreign) { r.JID = "an earlier chat" },
-			"exists":         func(r *Foreign) { r.ID = "taken" },
+			"not cron":        func(r *Foreign) { r.Type = "weekly" },
+			"not a time":      func(r *Foreign) { r.Type, r.Value = "once", "next Tuesday" },
+			"calendar":        func(r *Foreign) { r.Type, r.Value = "once", "2030-02-30" },
+			"has an offset":   func(r *Foreign) { r.Type, r.Value, r.Zone = "once", "2030-02-01T00:00:00Z", "local" },
+			"whole number":    func(r *Foreign) { r.Type, r.Value = "interval", "0.5" },
+			"status":          func(r *Foreign) { r.Status = "failed" },
+			"next run":        func(r *Foreign) { r.NextRun = "2030-02-01 00:00" },
+			"RFC 3339":        func(r *Foreign) { r.NextRun = "2030-02-01T00:00Z" },
+			"9999-":           func(r *Foreign) { r.NextRun = "9999-12-31T23:00:00-05:00" },
+			"context mode":    func(r *Foreign) { r.Context = "" },
+			"prompt is empty": func(r *Foreign) { r.Prompt = "" },
+			"task id":         func(r *Foreign) { r.ID = "" },
+			"author's tier":   func(r *Foreign) { r.Tier = "" },
+			"is registered ":  func(r *Foreign) { r.JID = "an earlier chat" },
+			"exists":          func(r *Foreign) { r.ID = "taken" },
 		} {
 			bad := good
-			bad.ID = "bad"
+			bad.ID, bad.NextRun = "bad:"+cause, "1999-01-01T00:00:00.000Z"
 			spoil(&bad)
 			results := must(f.Import([]Foreign{bad, good}, ImportOptions{}))
-			if err := results[0].Refusal; err == nil || !strings.Contains(err.Error(), cause) {
+			err := results[0].Refusal
+			if !slices.Contains(refused, cause) {
+				err = results[0].Held
+				held := f.task(bad.ID)
+				equal(t, cause, fmt.Sprint(held.Type, held.Value, held.Zone, held.Context), fmt.Sprint(bad.Type, bad.Value, bad.Zone, bad.Context))
+				equal(t, "whether it can fall due", results[0].Due || !held.due().IsZero(), false)
+				f.ok(f.Remove(bad.ID))
+			}
+			if err == nil || !strings.Contains(err.Error(), cause) {
 				t.Errorf("got %v, want %q", err, cause)
 			}
 		}

@@ -791,8 +791,8 @@ func (*ReportDispatchResponse) Descriptor() ([]byte, []int) {
 	return file_authority_v1_dispatch_proto_rawDescGZIP(), []int{11}
 }
 
-// ImportTasksRequest works while tasks are off, too. Each row is stored as it is
-// or not at all, and needs an author_tier. Its group must be registered, to its
+// ImportTasksRequest works while tasks are off, too. Each row is stored as it is,
+// held if it cannot run, and needs an author_tier. Its group must be registered, to its
 // chat_jid if it gives one.
 type ImportTasksRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -907,7 +907,7 @@ type ImportedTask struct {
 	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
 	// imported, already_imported (even if it was cancelled since), or refused.
 	Outcome string `protobuf:"bytes,2,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	// Why it was refused.
+	// Why it was refused, or why an imported one is held and will never run.
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Its schedule or status has a form that is kept but can no longer be given.
 	Historical bool `protobuf:"varint,4,opt,name=historical,proto3" json:"historical,omitempty"`
