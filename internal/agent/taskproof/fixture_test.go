@@ -91,6 +91,9 @@ func trusted(snapshot string) *container {
 	}
 }
 
+// setButEmpty is the value for a variable that is present and empty, since set removes an empty one.
+const setButEmpty = "\x00"
+
 func (c *container) set(pairs ...string) *container {
 	c.env = c.env.with(pairs...)
 	return c
@@ -98,7 +101,9 @@ func (c *container) set(pairs ...string) *container {
 
 func (c *container) reader() Reader {
 	return Reader{
-		getenv: func(name string) string { return c.env[name] },
+		lookupEnv: func(name string) (string, bool) {
+			return strings.TrimPrefix(c.env[name], setButEmpty), c.env[name] != ""
+		},
 		read: func(name string, _ int64) (file, error) {
 			f := c.groups
 			if name == ipc.TaskSnapshot {

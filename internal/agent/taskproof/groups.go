@@ -58,7 +58,7 @@ func ParseGroups(data []byte) ([]Group, error) {
 }
 
 func (r *groupRecord) group() (Group, error) {
-	_, dated := r.LastActivity.instant()
+	dated := r.LastActivity.isInstant()
 	switch {
 	case !r.JID.isID():
 		return Group{}, errors.New("jid must be a string that is not empty")

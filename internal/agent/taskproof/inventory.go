@@ -1,6 +1,7 @@
 package taskproof
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -148,6 +149,25 @@ func (m member) isFolder() bool {
 
 // instant reads an ISO 8601 time with an offset.
 func (m member) instant() (time.Time, bool) { return schedule.ParseInstant(m.text) }
+
+// isInstant is instant for a time that is only shown, and so may lie in any year.
+func (m member) isInstant() bool {
+	_, ok := schedule.ParseInstant(inSchedulableYear(m.text))
+	return ok
+}
+
+var extremeYear = regexp.MustCompile(`^(0\d{3}|9999)-\d\d-\d\d`)
+
+// inSchedulableYear moves a date that a snapshot may hold, but our host would
+// not schedule, to a year with the same calendar. Any other text is unchanged.
+func inSchedulableYear(text string) string {
+	const calendarCycleYears = 400
+	if !extremeYear.MatchString(text) {
+		return text
+	}
+	year, _ := strconv.Atoi(text[:4])
+	return strconv.Itoa(2000+year%calendarCycleYears) + text[4:]
+}
 
 func (m member) utcInstant() (time.Time, bool) {
 	t, ok := m.instant()

@@ -253,7 +253,8 @@ func FuzzParse(f *testing.F) {
 		inventory, err := Parse(data)
 		for _, err := range []error{
 			err, second(ParseGroups(data)), second(ParseReceipt(data, "r1", "t1")),
-			second(parseDispatch(string(data), "")), second(parseDispatch(occurrence1.String(), string(data))),
+			second(trusted("").set("NANOCLAW_TASK_OCCURRENCE", string(data)).reader().readDispatch()),
+			second(trusted("").set("NANOCLAW_TASK_OCCURRENCE", occurrence1.String(), "NANOCLAW_TASK_DISPATCH", string(data)).reader().readDispatch()),
 		} {
 			if _, isHold := err.(*Hold); err != nil && !isHold { //nolint:errorlint // holds are never wrapped
 				t.Fatalf("%v is not a hold", err)

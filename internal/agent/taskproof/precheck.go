@@ -31,7 +31,7 @@ func (r Reader) Due(intent Intent) (*Due, error) {
 	if intent.ScheduleType != kind || intent.Timezone != schedule.Local {
 		return nil, Mismatch.holdf("this precheck is for a %s task with the zone local", kind)
 	}
-	d, err := parseDispatch(r.getenv(ipc.OccurrenceVariable), r.getenv(ipc.DispatchVariable))
+	d, err := r.readDispatch()
 	if err != nil {
 		return nil, err
 	}
@@ -76,16 +76,17 @@ type occurrence struct {
 	ScheduledFor member `json:"scheduledFor"`
 }
 
-func parseDispatch(occurrenceJSON, dispatchJSON string) (dispatch, error) {
+func (r Reader) readDispatch() (dispatch, error) {
 	var o occurrence
-	err := jsondoc.Unmarshal([]byte(occurrenceJSON), &o)
+	err := jsondoc.Unmarshal([]byte(r.getenv(ipc.OccurrenceVariable)), &o)
 	scheduledFor, dated := o.ScheduledFor.canonicalInstant()
 	if err != nil || !o.TaskID.isID() || !dated {
 		return dispatch{}, BadDispatch.holdf(
 			"NANOCLAW_TASK_OCCURRENCE must hold exactly a taskId and a scheduledFor in UTC with milliseconds")
 	}
 	d := dispatch{taskID: o.TaskID.text, scheduledFor: scheduledFor}
-	if dispatchJSON == "" {
+	dispatchJSON, present := r.lookupEnv(ipc.DispatchVariable)
+	if !present {
 		return d, nil
 	}
 	var captured struct {

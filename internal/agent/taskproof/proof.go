@@ -108,8 +108,8 @@ func (v view) match(intent Intent, statuses ...string) error {
 		return Unusable.holdf("the task %s is a historical record, which proves only that its id is present", id)
 	case t.Version < 1:
 		return Unusable.holdf("the task %s is a version-0 record, which does not show its context mode", id)
-	case t.Version < 2 && intent.Timezone != "":
-		return Unusable.holdf("the task %s is a version-1 record, which does not show its zone", id)
+	case t.Version < 2 && (intent.Timezone != "" || t.unprovenZone): // check: legacy-zone-proves-nothing
+		return Unusable.holdf("the task %s is a version-1 record, which cannot prove its zone", id)
 	case !slices.Contains(statuses, t.Status):
 		return Mismatch.holdf("the task %s is %s, not %s", id, t.Status, statuses[0])
 	}

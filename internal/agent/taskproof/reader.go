@@ -30,15 +30,20 @@ const (
 
 // Reader reads the snapshots of the container that it runs in.
 type Reader struct {
-	getenv func(string) string
-	read   func(name string, maxBytes int64) (file, error)
+	lookupEnv func(string) (string, bool)
+	read      func(name string, maxBytes int64) (file, error)
 }
 
 // NewReader reads the fixed path and the host's variables. No caller can name others.
 func NewReader() Reader {
-	return Reader{getenv: os.Getenv, read: func(name string, maxBytes int64) (file, error) {
+	return Reader{lookupEnv: os.LookupEnv, read: func(name string, maxBytes int64) (file, error) {
 		return readFile(ipc.ContainerDir, name, maxBytes)
 	}}
+}
+
+func (r Reader) getenv(name string) string {
+	value, _ := r.lookupEnv(name)
+	return value
 }
 
 // file is a snapshot that was read whole and did not change meanwhile.

@@ -35,6 +35,8 @@ type Task struct {
 
 	// bufferPrompt marks a Prompt that was decoded for display.
 	bufferPrompt bool
+	// unprovenZone marks a record that names a zone, though its version has none.
+	unprovenZone bool
 }
 
 // record is a row before its version's rules are applied. Keys that the
@@ -83,7 +85,8 @@ func (r *record) task(version int, forms formCache) (Task, error) {
 	if version >= 2 && r.Timezone.isString() {
 		t.Timezone = r.Timezone.text
 	}
-	_, hasNextRun := r.NextRun.instant()
+	t.unprovenZone = version < 2 && !r.Timezone.absent() && !r.Timezone.isNull()
+	hasNextRun := r.NextRun.isInstant()
 	if hasNextRun {
 		t.NextRun = r.NextRun.text
 	}
@@ -139,7 +142,7 @@ type formCache map[[3]string]form
 func (cache formCache) of(kind, value, zone string) (form, error) {
 	key := [3]string{kind, value, zone}
 	if _, known := cache[key]; !known {
-		if _, err := schedule.ParseRetained(kind, value, zone); err != nil {
+		if _, err := schedule.ParseRetained(kind, inSchedulableYear(value), zone); err != nil {
 			return 0, err
 		}
 		cache[key] = formOf(kind, value, zone)
@@ -149,7 +152,7 @@ func (cache formCache) of(kind, value, zone string) (form, error) {
 
 func formOf(kind, value, zone string) form {
 	schedulable := func(zone string) bool {
-		_, err := schedule.Parse(kind, value, zone)
+		_, err := schedule.Parse(kind, inSchedulableYear(value), zone)
 		return err == nil
 	}
 	switch {
