@@ -23,7 +23,7 @@ func (a *app) mountCommands() []*cobra.Command {
 func (a *app) mountsCommand() *cobra.Command {
 	var options mountOptions
 	var format string
-	formats := []string{"docker", "bwrap", "json"}
+	formats := []string{"docker", "podman", "bwrap", "json"}
 	cmd := &cobra.Command{
 		Use: "mounts FOLDER", Short: "Print the mounts and environment for a group's container",
 		Long: "Print the mounts and environment for a group's container. Arguments are quoted for a shell's eval.\n" +
@@ -33,10 +33,10 @@ func (a *app) mountsCommand() *cobra.Command {
 		Args: cobra.ExactArgs(1),
 		PreRunE: func(*cobra.Command, []string) error {
 			if !slices.Contains(formats, format) {
-				return fmt.Errorf("--format is %q; it must be docker, bwrap or json", format)
+				return fmt.Errorf("--format is %q; it must be docker, podman, bwrap or json", format)
 			}
 			if options.network && format != "bwrap" {
-				return errors.New("--network is for --format bwrap; Docker has its own")
+				return errors.New("--network is for --format bwrap; Docker and Podman have their own")
 			}
 			return nil
 		},
@@ -51,6 +51,8 @@ func (a *app) mountsCommand() *cobra.Command {
 				return command.JSON(cmd, response)
 			case "docker":
 				words = planOf(response).DockerArguments()
+			case "podman":
+				words = planOf(response).PodmanArguments()
 			default:
 				words, err = planOf(response).BubblewrapArguments(options.network)
 			}
@@ -62,7 +64,7 @@ func (a *app) mountsCommand() *cobra.Command {
 		},
 	}
 	options.bind(cmd)
-	cmd.Flags().StringVar(&format, "format", "json", "docker, bwrap or json")
+	cmd.Flags().StringVar(&format, "format", "json", "docker, podman, bwrap or json")
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/base/hostpath"
 	"github.com/host-authority/host-authority/internal/base/jsondoc"
@@ -103,7 +105,7 @@ func (a *allowlist) rootOf(source string) (allowedRoot, error) {
 		return allowedRoot{}, a.broken
 	}
 	for _, pattern := range slices.Concat(alwaysBlocked, a.blocked) {
-		if strings.Contains(source, pattern) { // check: blocked-mount-patterns
+		if strings.Contains(foldName(source), foldName(pattern)) { // check: blocked-mount-patterns
 			return allowedRoot{}, fmt.Errorf("%s holds the blocked pattern %q", source, pattern)
 		}
 	}
@@ -113,6 +115,11 @@ func (a *allowlist) rootOf(source string) (allowedRoot, error) {
 		}
 	}
 	return allowedRoot{}, fmt.Errorf("%s lies under no allowed root; add one to %s", source, a.path)
+}
+
+// foldName makes equal the spellings that a file system such as macOS's takes for one name.
+func foldName(name string) string {
+	return strings.ToLower(strings.ToUpper(norm.NFD.String(name))) // check: blocked-patterns-ignore-case
 }
 
 // agentsMayReplace reports whether a mount could let an agent replace path.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
-	"runtime"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/base/hostpath"
@@ -95,7 +94,7 @@ func (d *draft) prepareDirectories() (groupDir heldfs.Info, err error) {
 func (p Planner) bridgePath() string { return filepath.Join(filepath.Dir(p.Executable), bridgeName) }
 
 func (d *draft) addBridge() error {
-	if runtime.GOOS != "linux" {
+	if !d.isLinux() {
 		d.Notes = append(d.Notes,
 			"this host's ipc-bridge cannot run in a Linux container; put a Linux build in the image")
 		return nil

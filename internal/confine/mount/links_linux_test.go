@@ -128,5 +128,6 @@ func TestSecretsBehindALinkAreNoHarness(t *testing.T) {
 	h.HarnessRegistry = must(sample.Install(h.Root + "/real/.config/tools")).Registry
 	cmd := h.Command("authority", "harness", "list")
 	cmd.Env = append(cmd.Env, "HOME="+link(t, h.Root+"/home", "real"))
-	expect.Says(t, testbed.Finish(t, cmd).Stdout, "no sandbox may see")
+	unwrapped := strings.Join(strings.Fields(testbed.Finish(t, cmd).Stdout), " ")
+	expect.Says(t, unwrapped, "no sandbox may see")
 }

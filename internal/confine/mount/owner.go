@@ -114,7 +114,7 @@ func (d *draft) addExtra(extra Extra) error {
 	}
 	if m.Opaque {
 		if err := d.checkOpaqueAllowed(); err != nil {
-			return fmt.Errorf("%w, and %w; name a path that the authority can resolve on this host", unresolved, err)
+			return fmt.Errorf("%w, since %w", unresolved, err)
 		}
 		d.Notes = append(d.Notes, m.Source+" cannot be resolved here and is mounted unchecked; "+
 			"stop this container before you install a policy or turn on a power")
@@ -159,10 +159,13 @@ func (d *draft) resolve(given string) (hostpath.Resolved, error) {
 	if err := checkSpelling(source.Real); err != nil {
 		return source, err
 	}
-	if err == nil && !source.Info.IsDir() && !source.Info.Mode().IsRegular() {
+	if err != nil {
+		return source, fmt.Errorf("%w; name a path that the authority can resolve on this host", err)
+	}
+	if !source.Info.IsDir() && !source.Info.Mode().IsRegular() {
 		return source, errors.New("only a directory or a regular file can be mounted")
 	}
-	return source, err
+	return source, nil
 }
 
 // replaceableLink returns the first link on the way that an agent could replace, or "".
@@ -217,8 +220,13 @@ func (d *draft) addWithMasks(m Mount, private []string) error {
 		return err
 	}
 	secrets = slices.DeleteFunc(secrets, func(s string) bool { return s == m.Source || !hostpath.Within(s, m.Source) })
+	masked := hostpath.Outermost(slices.Concat(private, secrets))
+	if len(masked) > 0 && !d.isLinux() { // check: no-mask-in-docker-desktop
+		return fmt.Errorf("it holds %s, which needs a mask, and Docker Desktop has been known to drop those; "+
+			"mount a directory that does not hold it", masked[0])
+	}
 	d.Mounts = append(d.Mounts, m)
-	for _, hidden := range hostpath.Outermost(slices.Concat(private, secrets)) {
+	for _, hidden := range masked {
 		mask := Mount{Source: d.Core.Stores.Mask.Path()}
 		if info, err := os.Lstat(hidden); err == nil && !info.IsDir() {
 			mask.Source = os.DevNull

@@ -1,5 +1,5 @@
 // Package mount decides what a group's container sees of the host, and says so
-// as Docker or bubblewrap arguments.
+// as Docker, Podman or bubblewrap arguments.
 //
 // Containers run under the host's own UID, so file modes keep nothing from
 // them: every guarantee of the authority rests on these mounts.
@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -81,7 +82,11 @@ type Planner struct {
 	Executable string
 	// HarnessFiles lists the files of the harnesses in the registry that the settings name.
 	HarnessFiles func(*settings.Settings) []string
+	// OS is the host's system, or empty for the one that this program runs on.
+	OS string
 }
+
+func (p Planner) isLinux() bool { return cmp.Or(p.OS, runtime.GOOS) == "linux" }
 
 // Plan returns the whole plan or, if any mount is refused, the reason for each.
 // Either way the event log has it.

@@ -22,14 +22,32 @@ var imageVariables = []string{
 	"PATH=" + bubblewrapBin + ":" + sandbox.SystemPath, "HOME=" + sandbox.Home, "LANG=C.UTF-8",
 }
 
-// DockerArguments is the plan as options of docker run. They use --mount, which
-// unlike --volume can quote any path and never makes a missing source.
-func (p *Plan) DockerArguments() []string {
+// DockerArguments is the plan as options of docker run.
+func (p *Plan) DockerArguments() []string { return p.engineArguments("readonly") }
+
+// PodmanArguments is the plan as options of podman run, for the user who owns the group's files.
+func (p *Plan) PodmanArguments() []string {
+	args := []string{
+		// SELinux would deny every mount. Relabelling instead would change the owner's
+		// files for good, the masked stores among them, and open them to all containers.
+		"--security-opt", "label=disable",
+		// Podman would pass on the host's proxy variables, and any token in them.
+		"--http-proxy=false",
+	}
+	if !strings.HasPrefix(p.User, "0:") {
+		args = append(args, "--userns", "keep-id") // or rootless Podman maps the user to one that owns nothing
+	}
+	// Podman leaves a file system that is mounted inside a read-only mount writable.
+	return append(args, p.engineArguments("readonly", "bind-nonrecursive")...)
+}
+
+// engineArguments uses --mount, which unlike --volume can quote any path and never makes a missing source.
+func (p *Plan) engineArguments(readOnlyFields ...string) []string {
 	args := []string{"--user", p.User}
 	for _, m := range p.Mounts {
 		fields := []string{"type=bind", "source=" + m.Source, "target=" + m.Target}
 		if !m.Writable {
-			fields = append(fields, "readonly") // check: read-only-in-docker
+			fields = append(fields, readOnlyFields...) // check: read-only-in-docker
 		}
 		var record strings.Builder
 		_ = csv.NewWriter(&record).WriteAll([][]string{fields}) // a Builder cannot fail
