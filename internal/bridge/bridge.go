@@ -95,7 +95,9 @@ func (b *Bridge) open(config *settings.Settings) (err error) {
 	if err != nil {
 		return err
 	}
-	if b.watcher, err = newWatcher(); err != nil {
+	// On a system with no file events at all, such as macOS, polling is no fault.
+	b.watcher, err = newWatcher()
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		b.health.set("events", fmt.Errorf("there are no file events, so directories are polled: %w", err))
 	}
 	rejects, err := b.root.EnsureDir(ipc.ErrorsDir, 0o700)

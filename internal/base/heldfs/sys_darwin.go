@@ -1,10 +1,17 @@
 package heldfs
 
-import "golang.org/x/sys/unix"
+import (
+	"errors"
 
-// A plain fsync on macOS stops at the drive's cache.
+	"golang.org/x/sys/unix"
+)
+
+// A plain fsync on macOS stops at the drive's cache, but an SMB share offers nothing else.
 func syncFile(fd int) error {
 	_, err := unix.FcntlInt(uintptr(fd), unix.F_FULLFSYNC, 0)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return unix.Fsync(fd)
+	}
 	return err
 }
 
