@@ -3,6 +3,7 @@ package examples_test
 import (
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
@@ -32,6 +33,26 @@ func runTask(t *testing.T, h *testbed.Host, id, prompt, script string) (run *pb.
 	return run
 }
 
+// awaitsAloud checks that a plugin which is given a missing socket says so.
+func awaitsAloud(t *testing.T, h *testbed.Host, cmd *exec.Cmd) {
+	t.Helper()
+	plugin := h.Start(cmd)
+	testbed.Eventually(t, "the plugin says that it waits", func() bool {
+		return strings.Contains(plugin.Output(), "waiting for an authority at "+h.Root+"/no.sock")
+	})
+	plugin.Kill()
+}
+
+func TestStatusNamesTheSockets(t *testing.T) {
+	t.Parallel()
+	h := testbed.New(t)
+	want := "Sockets    admin " + h.AdminSocket() + "; agent " + h.AgentSocket() + "\n"
+	authority := h.Serve()
+	expect.Says(t, h.Run("status"), want)
+	authority.Stop()
+	expect.Says(t, h.Try("status").Stdout, "NOT RUNNING", want)
+}
+
 func TestGoPlugin(t *testing.T) {
 	t.Parallel()
 	h := testbed.New(t)
@@ -44,7 +65,10 @@ func TestGoPlugin(t *testing.T) {
 	}
 	authority := h.Serve()
 	h.AddGroup("family", "trusted")
-	plugin := h.Start(exec.Command(program, h.AdminSocket()))
+	awaitsAloud(t, h, exec.Command(program, h.Root+"/no.sock"))
+	cmd := exec.Command(program)
+	cmd.Env = h.Environ()
+	plugin := h.Start(cmd)
 
 	expect.Equal(t, runTask(t, h, "bins", "Bins\x1b[2J out", "").GetOutcome(), "succeeded")
 	expect.Equal(t, plugin.Output(), `to family@chat.test: "Bins\x1b[2J out"`+"\n")

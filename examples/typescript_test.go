@@ -24,9 +24,12 @@ func TestTypeScriptPlugin(t *testing.T) {
 	h.TasksEnabled, h.HarnessRegistry = true, notes.Registry
 	authority := h.Serve()
 
+	awaitsAloud(t, h, exec.Command("node", "typescript/dist/plugin.js",
+		"--socket", h.Root+"/no.sock", "--folder", "family", "--chat", "tg:-1001", "--owner", "1001", "--", "cat"))
+
 	const agent = `grep -q '"prompt":"Water"' && echo "$NANOCLAW_SESSION_NAME $NANOCLAW_TASK_OCCURRENCE"`
 	node := exec.Command("node", "typescript/dist/plugin.js",
-		"--socket", h.AdminSocket(), "--folder", "family", "--chat", "tg:-1001", "--owner", "1001", "--", "sh", "-c", agent)
+		"--folder", "family", "--chat", "tg:-1001", "--owner", "1001", "--", "sh", "-c", agent)
 	node.Env = h.Environ()
 	chat, err := node.StdinPipe()
 	expect.OK(t, err)

@@ -5,9 +5,11 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"time"
 
 	"google.golang.org/grpc"
@@ -17,11 +19,15 @@ import (
 )
 
 func main() {
-	if len(os.Args) != 2 {
-		log.Fatal("usage: go run ./examples/go ADMIN_SOCKET")
+	socket, err := adminSocket()
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := os.Stat(socket); err != nil {
+		log.Printf("waiting for an authority at %s; authority status prints the socket to use", socket)
 	}
 	// The socket needs no TLS: the authority checks that its peer is the same user.
-	conn, err := grpc.NewClient("unix:"+os.Args[1],
+	conn, err := grpc.NewClient("unix:"+socket,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
 	if err != nil {
@@ -32,6 +38,23 @@ func main() {
 		log.Printf("connecting again after: %v", remind(context.Background(), admin))
 		time.Sleep(time.Second)
 	}
+}
+
+// adminSocket is the program's argument, or else the socket that the authority names.
+func adminSocket() (string, error) {
+	if len(os.Args) > 1 {
+		return os.Args[1], nil
+	}
+	var status struct {
+		AdminSocket string `json:"admin_socket"`
+	}
+	cmd := exec.Command("authority", "status", "--json")
+	cmd.Stderr = os.Stderr
+	output, err := cmd.Output() // while the authority is down, it fails and still prints
+	if json.Unmarshal(output, &status) != nil {
+		return "", fmt.Errorf("authority status named no socket: %w", err)
+	}
+	return status.AdminSocket, nil
 }
 
 // remind takes dispatches until the stream ends.

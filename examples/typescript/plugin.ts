@@ -4,6 +4,7 @@
 // Standard input and output stand in for a chat channel, one JSON object a line:
 // {"sender", "text"} comes in, and {"chat", "text"} goes out.
 import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
@@ -15,17 +16,20 @@ import { loadSync } from '@grpc/proto-loader';
 import type { ProtoGrpcType } from './generated/admin.js';
 import type { Answer } from './generated/authority/v1/Answer.js';
 import type { DispatchTasksResponse__Output as Dispatch } from './generated/authority/v1/DispatchTasksResponse.js';
+import { adminSocket } from './nanoclaw/authority/socket.js';
 
 const text = { type: 'string' } as const;
 const { values, positionals: agent } = parseArgs({
   options: { socket: text, folder: text, chat: text, owner: text },
   allowPositionals: true,
 });
-const { socket, folder, chat, owner } = values;
-if (!socket || !folder || !chat || !owner || agent.length === 0) {
-  console.error('usage: plugin --socket ADMIN_SOCKET --folder FOLDER --chat JID --owner SENDER_ID -- AGENT...');
+const { folder, chat, owner } = values;
+if (!folder || !chat || !owner || agent.length === 0) {
+  console.error('usage: plugin [--socket ADMIN_SOCKET] --folder FOLDER --chat JID --owner SENDER_ID -- AGENT...');
   process.exit(2);
 }
+const socket = values.socket ?? adminSocket();
+if (!existsSync(socket)) console.error(`waiting for an authority at ${socket}; authority status prints the socket to use`);
 
 const includeDirs = [fileURLToPath(new URL('../../../proto', import.meta.url))];
 const definition = loadSync('authority/v1/admin.proto', { includeDirs, defaults: true, enums: String });

@@ -16,6 +16,9 @@ func (s adminService) Status(context.Context, *pb.StatusRequest) (*pb.StatusResp
 		Paused:  s.core.Pause.Check() != nil,
 		Groups:  int32(len(s.core.Groups.All())),
 		Bridges: s.bridges.attached(),
+
+		AdminSocket: s.core.Settings.AdminSocket(),
+		AgentSocket: s.core.Settings.AgentSocket(),
 	}
 	if !s.startedAt.IsZero() {
 		response.StartedAt = timestamppb.New(s.startedAt)

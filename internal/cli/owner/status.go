@@ -52,6 +52,7 @@ func printStatus(cmd *cobra.Command, s *pb.StatusResponse) {
 	}
 	line("Authority", running, when(s.GetPaused(), "PAUSED"))
 	line("Data", s.GetDataDir(), when(s.GetStorageFault() != "", "UNUSABLE: "+s.GetStorageFault()))
+	line("Sockets", "admin "+s.GetAdminSocket(), "agent "+s.GetAgentSocket())
 	line("Groups", fmt.Sprint(s.GetGroups()))
 	if len(s.GetBridges()) == 0 {
 		line("Bridge", "NOT ATTACHED")

@@ -84,7 +84,10 @@ type StatusResponse struct {
 	// Tasks whose last dispatch was never reported.
 	UncertainRuns int32 `protobuf:"varint,18,opt,name=uncertain_runs,json=uncertainRuns,proto3" json:"uncertain_runs,omitempty"`
 	// Every power, in one shape.
-	Powers        []*PowerStatus `protobuf:"bytes,19,rep,name=powers,proto3" json:"powers,omitempty"`
+	Powers []*PowerStatus `protobuf:"bytes,19,rep,name=powers,proto3" json:"powers,omitempty"`
+	// The paths of the two sockets, whether or not anything serves them.
+	AdminSocket   string `protobuf:"bytes,20,opt,name=admin_socket,json=adminSocket,proto3" json:"admin_socket,omitempty"`
+	AgentSocket   string `protobuf:"bytes,21,opt,name=agent_socket,json=agentSocket,proto3" json:"agent_socket,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +253,20 @@ func (x *StatusResponse) GetPowers() []*PowerStatus {
 		return x.Powers
 	}
 	return nil
+}
+
+func (x *StatusResponse) GetAdminSocket() string {
+	if x != nil {
+		return x.AdminSocket
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetAgentSocket() string {
+	if x != nil {
+		return x.AgentSocket
+	}
+	return ""
 }
 
 type PowerStatus struct {
@@ -541,7 +558,7 @@ var File_authority_v1_status_proto protoreflect.FileDescriptor
 const file_authority_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x19authority/v1/status.proto\x12\fauthority.v1\x1a\x19authority/v1/bridge.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x0f\n" +
-	"\rStatusRequest\"\xdd\x05\n" +
+	"\rStatusRequest\"\xa3\x06\n" +
 	"\x0eStatusResponse\x129\n" +
 	"\n" +
 	"started_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12\x19\n" +
@@ -564,7 +581,9 @@ const file_authority_v1_status_proto_rawDesc = "" +
 	"\arunners\x18\x10 \x01(\x05R\arunners\x12#\n" +
 	"\rrunning_tasks\x18\x11 \x01(\x05R\frunningTasks\x12%\n" +
 	"\x0euncertain_runs\x18\x12 \x01(\x05R\runcertainRuns\x121\n" +
-	"\x06powers\x18\x13 \x03(\v2\x19.authority.v1.PowerStatusR\x06powers\"~\n" +
+	"\x06powers\x18\x13 \x03(\v2\x19.authority.v1.PowerStatusR\x06powers\x12!\n" +
+	"\fadmin_socket\x18\x14 \x01(\tR\vadminSocket\x12!\n" +
+	"\fagent_socket\x18\x15 \x01(\tR\vagentSocket\"~\n" +
 	"\vPowerStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aenabled\x18\x02 \x01(\bR\aenabled\x12\x14\n" +
