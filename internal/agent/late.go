@@ -65,16 +65,25 @@ type lateResult struct {
 
 func (c Client) late(ctx context.Context, in lateRequest) (_ *lateResult, err error) {
 	asked := ipc.Workflow{
-		Type: ipc.TypeLate, Operation: in.Operation, EventID: in.EventID, Recipient: in.Recipient, ProposalID: in.ProposalID,
+		Type: ipc.TypeLate, Operation: in.Operation,
+		EventID: in.EventID, Recipient: in.Recipient, ProposalID: in.ProposalID,
 	}
 	var result lateResult
 	switch in.Operation {
+	case "prepare", "cancel":
+		if in.Operation == "prepare" && (in.EventID == "" || in.Recipient == "") {
+			return nil, invalidf("prepare needs an event_id and a recipient")
+		}
+		if in.Operation == "cancel" && in.ProposalID == "" {
+			return nil, invalidf("cancel needs a proposal_id")
+		}
+		result.Proposal, err = runWorkflow[ipc.LateProposal](ctx, c, asked)
 	case "poll":
 		result.Poll, err = runWorkflow[ipc.LateCounts](ctx, c, asked)
 	case "status":
 		result.Status, err = runWorkflow[ipc.LateStatus](ctx, c, asked)
 	default:
-		result.Proposal, err = runWorkflow[ipc.LateProposal](ctx, c, asked)
+		err = invalidf("the operation %.40q is not prepare, poll, status or cancel", in.Operation)
 	}
 	if err != nil {
 		return nil, err

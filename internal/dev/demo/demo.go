@@ -44,6 +44,7 @@ func Run(ctx context.Context, out io.Writer, keep bool) error {
 	defer sim.Close()
 	ctx, stop := context.WithCancel(ctx)
 	s := &session{ctx: ctx, out: out, root: root, sim: sim, bot: sim.Telegram()}
+	s.google, s.garage = sim.ServeGoogle(), sim.OpenGarage()
 	defer func() {
 		stop()
 		for _, service := range s.services {
@@ -57,6 +58,7 @@ func Run(ctx context.Context, out io.Writer, keep bool) error {
 	s.tasks()
 	s.phone()
 	s.summary()
+	s.late()
 	s.say("\nThe record")
 	s.run(s.owner("log", "verify")).expect(0, "The chain holds")
 	s.say("\nEvery step turned out as told.")

@@ -31,6 +31,8 @@ type session struct {
 	root, bin string
 	sim       *simulator.Simulator
 	bot       *simulator.Telegram
+	google    *simulator.Google
+	garage    *simulator.Garage
 	authority *exec.Cmd
 	services  []*exec.Cmd
 	// contained is false where this system cannot start containers.

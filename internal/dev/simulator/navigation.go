@@ -17,3 +17,26 @@ func (g *Garage) Navigate(vin, destination string, km float64, arrival time.Time
 		}
 	})
 }
+
+// The meeting that LateForMeeting makes.
+const (
+	MeetingID    = "review1"
+	MeetingVenue = "9 Mill Rd, Elgin"
+	MeetingGuest = "dana@example.org"
+)
+
+// LateForMeeting puts a meeting with one guest in the calendar, to start in 20
+// minutes, and its drive block, which has begun. The car drives there, and will be that late.
+func (g *Garage) LateForMeeting(google *Google, vin string, late time.Duration) {
+	const km = 30
+	start := g.Now().Add(20 * time.Minute).Truncate(time.Minute)
+	google.AddPlace(MeetingVenue, km)
+	google.Put(
+		Event{
+			ID: MeetingID, Title: "Budget review", Location: MeetingVenue, Start: start, End: start.Add(time.Hour),
+			Guests: []Guest{{Email: OwnerEmail, Response: "accepted"}, {Email: MeetingGuest}},
+		},
+		DriveBlock("drive1", "meeting_outbound", MeetingID, HomeAddress, MeetingVenue, start.Add(-km*time.Minute), start),
+	)
+	g.Navigate(vin, MeetingVenue, km, start.Add(late))
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"time"
 
@@ -56,6 +57,9 @@ func (w *Workflow) draft(ctx context.Context, run *workflow.Run, eventID, recipi
 		return none, err
 	}
 	event, err := run.Calendar.Get(ctx, eventID)
+	if errors.Is(err, google.ErrNoEvent) { // a wrong id, and no failure of a provider
+		return none, refusal.NoEvidence.Wrap(err)
+	}
 	if err != nil {
 		return none, err
 	}

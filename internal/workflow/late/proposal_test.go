@@ -100,11 +100,13 @@ func TestWhatCannotBeProposed(t *testing.T) {
 		_, err := r.Prepare(t.Context(), fromMain, meeting.ID, guest)
 		expect.Says(t, err, reason)
 	}
+	_, err := r.Prepare(t.Context(), fromMain, "unknown", guest)
+	expect.Refused(t, err, refusal.NoEvidence)
 	const partial = `{"id":"meeting1","etag":"1","attendeesOmitted":true,"attendees":[{"email":%q}],` +
 		`"start":{"dateTime":%q},"end":{"dateTime":%q}}`
 	body := fmt.Sprintf(partial, guest, meeting.Start.Format(time.RFC3339), meeting.End.Format(time.RFC3339))
 	failing(r.Google.Calendar, "/", &simulator.Fault{Body: body})
-	_, err := r.Prepare(t.Context(), fromMain, meeting.ID, guest)
+	_, err = r.Prepare(t.Context(), fromMain, meeting.ID, guest)
 	expect.Says(t, err, "the whole event")
 	r.Google.Calendar.Intercept(nil)
 
