@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	"github.com/host-authority/host-authority/internal/dev/workflowtest"
@@ -89,4 +90,29 @@ func TestRunningLate(t *testing.T) {
 		}
 		return trace
 	})
+}
+
+func TestTakingBackAYesToEmail(t *testing.T) {
+	proposal := func(r *rig) *pb.LateProposal {
+		return must(r.Admin.ListLateRecords(r.ctx(), &pb.ListLateRecordsRequest{}))(r.t).GetProposals()[0]
+	}
+	var id string
+	enable := func(r *rig) {
+		r.WithTessie()
+		r.WithLateMeeting()
+	}
+	sweepChanges(t, enable, []change{{
+		name: "late cancel",
+		setUp: func(r *rig) {
+			r.tryToTellOfLateness() // with no channel, this ends at the yes
+			id = proposal(r).GetId()
+			expect.Equal(r.t, proposal(r).GetState(), "approved")
+		},
+		request: func(r *rig) error {
+			_, err := r.Admin.CancelLateProposal(r.ctx(), &pb.CancelLateProposalRequest{Id: id})
+			return err
+		},
+		inForce: func(r *rig) bool { return proposal(r).GetState() == "cancelled" },
+		record:  audit.Event{Kind: audit.KindTessie, Action: "cancel"},
+	}})
 }
