@@ -50,6 +50,7 @@ const (
 	ChargeEnrollmentVersion Code = "charge_enrollment_version"
 	NoEvidence              Code = "no_evidence"
 	SourceChanged           Code = "source_changed"
+	NotInEvent              Code = "not_in_event"
 )
 
 var messages = map[Code]string{
@@ -91,6 +92,8 @@ var messages = map[Code]string{
 	ChargeEnrollmentVersion: "The charging enrollment has an old version. Ask the owner to enroll again.",
 	NoEvidence: "Something that the workflow needs is missing, out of date or in conflict, and it does not " +
 		"guess. The owner can read why in authority log.",
+	NotInEvent: "The recipient must be another attendee who has not declined, or an email address that is " +
+		"written in the event. The owner was not asked.",
 	SourceChanged: "The policy, the home zone or the vehicles changed while the workflow ran. " +
 		"Send it again with a new id.",
 }

@@ -177,7 +177,7 @@ func (s store) approve(p Proposal, now time.Time, event audit.Event) error {
 
 // end is for anyone but the owner. Only the end of a yes is kept in the log for good.
 func (s store) end(p Proposal, how ProposalState, event audit.Event) error {
-	event.Verdict, event.Effect = audit.Done, p.State == Approved
+	event.Effect = p.State == Approved
 	return s.db.Change(func(tx *state.Tx) ([]audit.Event, error) {
 		_, err := tx.Exec("UPDATE late_proposals SET state = ? WHERE id = ? AND state IN ('pending', 'approved')",
 			how, p.ID)
@@ -187,7 +187,6 @@ func (s store) end(p Proposal, how ProposalState, event audit.Event) error {
 
 // revoke is end for the owner, and holds even on a full disk.
 func (s store) revoke(p Proposal, how ProposalState, event audit.Event) error {
-	event.Verdict = audit.Done
 	kind := state.CancelProposal
 	if how == Denied {
 		kind = state.DenyProposal
