@@ -173,25 +173,30 @@ func (db *DB) Change(decide func(*Tx) ([]audit.Event, error)) error {
 	return err
 }
 
-// transact runs use in a transaction, which it commits only with commit. It is
-// a savepoint, so that it can nest in a read-only database's own transaction.
+// transact runs use in a transaction, which it commits only with commit.
 func (db *DB) transact(commit bool, use func(*Tx) error) error {
 	if err := db.checkAttached(); err != nil { // check: database-still-attached
 		return refusal.Storage.Wrap(err)
 	}
-	if _, err := db.tx.Exec("SAVEPOINT change"); err != nil {
+	// Only a read-only database takes a savepoint, to nest in its own transaction. Releasing
+	// an outermost one writes, so on a full disk it would stay open and swallow later commits.
+	begin, end, undo := "BEGIN", "COMMIT", "ROLLBACK"
+	if db.readOnly {
+		begin, end, undo = "SAVEPOINT change", "RELEASE change", "ROLLBACK TO change; RELEASE change"
+	}
+	if _, err := db.tx.Exec(begin); err != nil {
 		return err
 	}
 	committed := false
 	defer func() {
 		if !committed {
-			_ = db.tx.script("ROLLBACK TO change; RELEASE change") // fails only if SQLite already rolled back
+			_ = db.tx.script(undo) // fails only if SQLite already rolled back
 		}
 	}()
 	if err := use(&db.tx); err != nil || !commit {
 		return err
 	}
-	_, err := db.tx.Exec("RELEASE change")
+	_, err := db.tx.Exec(end)
 	committed = err == nil
 	return refusal.Uncertain.Wrap(err)
 }

@@ -97,6 +97,7 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 	h.AddGroup("removed", "trusted")
 	expect.OK(t, h.schedule("removed", "kept", "first"))
 	rule := h.grantEcho()
+	h.PairPhone()
 	if !running {
 		expect.Equal(t, service.Stop(), 0)
 	}
@@ -109,7 +110,9 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 	}
 	expectFull()
 
+	expect.Says(t, h.Try("policy", "revoke", family).Stderr, "no space left", "--tier untrusted")
 	h.Run("pause")
+	h.Run("telegram", "unpair")
 	h.Run("group", "set", "demoted", "--tier", "untrusted")
 	h.Run("group", "remove", "removed")
 	h.Run("rules", "revoke", rule)
@@ -118,6 +121,7 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 		expect.Equal(t, h.isPaused(), true)
 		expect.Equal(t, h.tiers(), map[string]string{family: "trusted", "demoted": "untrusted"})
 		expect.Equal(t, len(h.rules()), 0)
+		expect.Says(t, h.Run("telegram", "show"), "Nobody is paired")
 		expect.Equal(t, len(decode[[]identified](t, h.Run("tasks", "list", "--json"))), 0)
 	}
 	expectRevoked()
@@ -139,6 +143,7 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 		return len(h.effects(audit.KindRule, "revoke")) > 0
 	})
 	expect.Equal(t, len(h.effects(audit.KindService, "pause")) > 0, true)
+	expect.Equal(t, len(h.effects(audit.KindService, "unpair")) > 0, true)
 	expect.Equal(t, h.effects(audit.KindGroup, "set")[0].Group, "demoted")
 	expect.Equal(t, h.effects(audit.KindGroup, "remove")[0].Group, "removed")
 	service.Kill()
@@ -154,6 +159,24 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 	h.Serve()
 	expect.OK(t, h.control(ipc.NewID(), "unlock"), h.schedule("demoted", "later", "x"))
 	h.Run("log", "verify")
+}
+
+// A read tries out the reserved revocations in a transaction, which must end even
+// with no room to write. One left open would swallow every later commit.
+func TestChangesAreDurableOnceAFullDiskHasRoom(t *testing.T) {
+	t.Parallel()
+	inNamespace(t, asMounter, func() {
+		h := newHostOnSmallDisk(t)
+		service, junk := h.start(), h.data("workspaces", family)
+		takeBlocks(junk)
+		h.Run("pause")
+		expect.Equal(t, len(h.rules()), 0)
+		expect.OK(t, os.Remove(filepath.Join(junk, "blocks")))
+		h.Run("rules", "add", "deny", "--control", "unlock")
+		h.Run("group", "set", family, "--tier", "untrusted")
+		service.Kill()
+		expect.Equal(t, []any{h.isPaused(), len(h.rules()), h.tiers()[family]}, []any{true, 1, "untrusted"})
+	})
 }
 
 func TestALostReserveIsAllocatedAgain(t *testing.T) {
