@@ -18,6 +18,7 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/settings"
@@ -62,6 +63,8 @@ type Response struct {
 type Client struct {
 	provider Provider
 	pool     pool
+	// wasRefused is set from a 401 until the credential is next asked for.
+	wasRefused atomic.Bool
 }
 
 // New returns a client on the route that the owner chose. It does no I/O.
@@ -181,7 +184,7 @@ func (c *Client) newRequest(ctx context.Context, method, target string, body []b
 	}
 	maps.Copy(request.Header, c.provider.Header)
 	if c.provider.Credential != nil {
-		header, value, err := c.provider.Credential(ctx)
+		header, value, err := c.provider.Credential(ctx, c.wasRefused.Swap(false))
 		if err != nil {
 			return nil, refusal.Gateway.Wrap(err)
 		}
@@ -209,6 +212,9 @@ func (c *Client) send(ctx context.Context, conn *conn, request *http.Request, ma
 		err = c.pool.way.refusal(response, header)
 	}
 	if err == nil {
+		if response.Status == http.StatusUnauthorized {
+			c.wasRefused.Store(true)
+		}
 		response.SentAt = sentAt
 		return response, nil
 	}

@@ -18,8 +18,9 @@ type Provider struct {
 	Credential Credential
 }
 
-// Credential gives the header that proves who is asking. Its error is a *Failure.
-type Credential func(context.Context) (header string, value settings.Secret, err error)
+// Credential gives the header that proves who is asking. wasRefused says that the
+// provider has answered 401 since the last call. Its error is a *Failure.
+type Credential func(ctx context.Context, wasRefused bool) (header string, value settings.Secret, err error)
 
 // TessieHost is the host of Tessie's API.
 const TessieHost = "api.tessie.com"
@@ -31,7 +32,7 @@ func Tessie(secrets secret.Store) Provider {
 
 // Bearer sends a stored secret as a bearer token.
 func Bearer(secrets secret.Store, name secret.Name) Credential {
-	return func(context.Context) (string, settings.Secret, error) {
+	return func(context.Context, bool) (string, settings.Secret, error) {
 		token, err := readSecret(secrets, name)
 		return "Authorization", "Bearer " + token, err
 	}
@@ -39,7 +40,7 @@ func Bearer(secrets secret.Store, name secret.Name) Credential {
 
 // APIKey sends a stored secret as the whole value of header.
 func APIKey(header string, secrets secret.Store, name secret.Name) Credential {
-	return func(context.Context) (string, settings.Secret, error) {
+	return func(context.Context, bool) (string, settings.Secret, error) {
 		key, err := readSecret(secrets, name)
 		return header, key, err
 	}

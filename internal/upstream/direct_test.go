@@ -127,7 +127,7 @@ func TestAQueryCarriesItsHeadersAndIsSentAgainIfLost(t *testing.T) {
 	})
 }
 
-func TestAnAccessTokenIsKeptUntilItExpiresOrItsSecretChanges(t *testing.T) {
+func TestAnAccessTokenIsKeptUntilItExpiresIsRefusedOrItsSecretChanges(t *testing.T) {
 	t.Parallel()
 	r := newRigOn(t, settings.RouteDirect)
 	var lifetime atomic.Int32
@@ -154,6 +154,13 @@ func TestAnAccessTokenIsKeptUntilItExpiresOrItsSecretChanges(t *testing.T) {
 		expect.Equal(t, tokens.Count(), step.refreshes)
 	}
 
+	calendar.Intercept(once(&simulator.Fault{Status: http.StatusUnauthorized}))
+	for _, want := range [][2]int{{401, 3}, {200, 4}, {200, 4}} { // the status, and the refreshes so far
+		response, err := client.post()
+		expect.OK(t, err)
+		expect.Equal(t, [2]int{response.Status, tokens.Count()}, want)
+	}
+
 	refreshToken = private
 	for fault, hop := range map[*simulator.Fault]upstream.Hop{
 		{Status: 400, Body: `{"error":"` + simulator.Marker + `"}`}:                  upstream.HopCredential,
@@ -166,5 +173,5 @@ func TestAnAccessTokenIsKeptUntilItExpiresOrItsSecretChanges(t *testing.T) {
 		_, err := client.post()
 		r.refused(err, refusal.Gateway, hop) // never uncertain: the POST itself was not sent
 	}
-	expect.Equal(t, calendar.Count(), 4)
+	expect.Equal(t, calendar.Count(), 7)
 }

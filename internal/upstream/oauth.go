@@ -19,8 +19,8 @@ const googleTokens = "oauth2.googleapis.com" //nolint:gosec // a host, not a cre
 
 // AuthorizedUser sends access tokens that Google gives for the authorized_user
 // JSON that read returns. They are fetched over the direct route, and each is
-// kept until it expires or the JSON changes. fix is what the owner is told to do
-// if the JSON is missing or refused.
+// kept until it expires, is refused or the JSON changes. fix is what the owner is
+// told to do if the JSON is missing or refused.
 func AuthorizedUser(read func() (settings.Secret, error), fix string, config settings.Direct) Credential {
 	user := &authorizedUser{read: read, fix: fix, config: config, turn: semaphore.NewWeighted(1)}
 	return user.credential
@@ -36,7 +36,7 @@ type authorizedUser struct {
 	token *oauth2.Token
 }
 
-func (u *authorizedUser) credential(ctx context.Context) (string, settings.Secret, error) {
+func (u *authorizedUser) credential(ctx context.Context, wasRefused bool) (string, settings.Secret, error) {
 	saved, err := u.read()
 	if err != nil {
 		return "", "", fail(HopCredential, u.fix, "%v", err)
@@ -45,7 +45,7 @@ func (u *authorizedUser) credential(ctx context.Context) (string, settings.Secre
 		return "", "", fail(HopCredential, forHost(fixNetwork, googleTokens), "no access token came").because(ctx, nil)
 	}
 	defer u.turn.Release(1)
-	if saved != u.saved || !u.token.Valid() {
+	if wasRefused || saved != u.saved || !u.token.Valid() {
 		u.saved = saved
 		if u.token, err = u.refresh(ctx); err != nil {
 			return "", "", err
