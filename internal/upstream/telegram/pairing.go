@@ -118,10 +118,15 @@ func (b *Bot) Invite(ctx context.Context, show func(Invitation) error) (_ Pairin
 	if err != nil {
 		return Pairing{}, "", err
 	}
+	return b.awaitCode(ctx, open, show)
+}
+
+func (b *Bot) awaitCode(ctx context.Context, open *invitation, show func(Invitation) error) (Pairing, string, error) {
 	expired := refusal.Expired.Errorf("the code was not sent to the bot within %v", CodeLife)
 	ctx, cancel := context.WithDeadlineCause(ctx, open.ExpiresAt, expired)
 	defer cancel()
-	if err = show(open.Invitation); err == nil {
+	err := show(open.Invitation)
+	if err == nil {
 		select {
 		case <-open.ended:
 		case <-ctx.Done():
@@ -181,7 +186,7 @@ func (s *session) tryCode(m *message) (paired bool) {
 	given := strings.ToUpper(strings.TrimSpace(strings.TrimPrefix(m.Text, "/start")))
 	switch {
 	// The wall clock counts the time that the machine slept.
-	case open == nil || s.session != s || time.Now().After(open.ExpiresAt.Round(0)):
+	case open == nil || s.session != s || time.Now().After(open.ExpiresAt.Round(0)): // check: pairing-code-expires
 	case subtle.ConstantTimeCompare([]byte(given), []byte(open.Code)) == 1: // check: pairing-needs-code
 		err := s.pair(m.From.ID, via(m.From.ID))
 		open.pairing, open.userName = s.pairing, m.From.FirstName
