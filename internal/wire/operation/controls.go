@@ -179,10 +179,10 @@ func command(name, help string, readback *Readback, params ...Param) *Operation 
 	}
 }
 
-// toggling makes one attempt the default, since Tessie's second could undo its first.
+// toggling allows only one attempt, since Tessie's second could undo its first.
 func (o *Operation) toggling() *Operation {
 	o.Toggles = true
-	o.param("max_attempts").Default = "1"
+	*o.param("max_attempts") = Param{Name: "max_attempts", Kind: Fixed, Value: "1", Default: "1"}
 	return o
 }
 

@@ -42,13 +42,13 @@ var allowed = map[string]operation.Role{
 	"GET /V/last_idle_state":             operation.Read,
 	"GET /V/battery_health?from=1":       operation.Read,
 	"GET /V/drives?from=0&to=4102444800": operation.Read,
-	"GET /V/states?condense=false&from=1&interval=120&to=2": operation.Read,
-	"GET /V/drives?tag=Business":                            operation.Owner,
-	"GET /V/charges?distance_format=km&limit=5":             operation.Read,
-	"GET /V/idles?limit=10000":                              operation.Read,
-	"GET /V/tire_pressure?pressure_format=psi":              operation.Read,
-	"GET /V/weather":                                        operation.Owner,
-	"POST /V/command/trigger_homelink?" + waits:             operation.Owner,
+	"GET /V/states?condense=false&from=1&interval=120&to=2":                    operation.Read,
+	"GET /V/drives?tag=Business":                                               operation.Owner,
+	"GET /V/charges?distance_format=km&limit=5":                                operation.Read,
+	"GET /V/idles?limit=10000":                                                 operation.Read,
+	"GET /V/tire_pressure?pressure_format=psi":                                 operation.Read,
+	"GET /V/weather":                                                           operation.Owner,
+	"POST /V/command/trigger_homelink?max_attempts=1&wait_for_completion=true": operation.Owner,
 	"POST /V/command/add_precondition_schedule?days_of_week=All&enabled=true&lat=-33.9&lon=-0.1&max_attempts=3&precondition_time=0&wait_for_completion=true":                                    operation.Owner,
 	"POST /V/command/add_charge_schedule?days_of_week=Monday%2CSunday&enabled=true&end_enabled=false&lat=90&lon=180&max_attempts=3&start_enabled=true&start_time=1439&wait_for_completion=true": operation.Owner,
 	"GET /V/location": operation.Owner,
@@ -121,11 +121,13 @@ func TestWhatMustNeverExistDoesNot(t *testing.T) {
 	}
 }
 
-func TestAToggleIsTriedOnceUnlessAskedOtherwise(t *testing.T) {
+func TestAToggleIsTriedOnlyOnce(t *testing.T) {
 	for _, name := range []string{"activate_rear_trunk", "open_charge_port", "trigger_homelink"} {
 		call, err := operation.Find(name).Call(vin, nil)
 		expect.OK(t, err)
 		expect.Says(t, call.Target(), "max_attempts=1&")
+		_, err = operation.Find(name).Call(vin, map[string]string{"max_attempts": "2"})
+		expect.Says(t, err, "max_attempts must be 1")
 	}
 }
 
