@@ -116,7 +116,8 @@ func (e *enrollment) gather(a *app, admin pb.AdminServiceClient) (*policy.Draft,
 	if e.HomeZone = zone.GetZone(); e.HomeZone == "" {
 		return nil, errors.New("no home zone is set; run authority timezone --home ZONE first")
 	}
-	inventory, err := a.fetchAccount(e.cmd.Context(), upstream.Tessie(secret.In(stores.Authority)))
+	secrets := secret.In(stores.Authority)
+	inventory, err := a.fetchAccount(e.cmd.Context(), upstream.Tessie(secrets), secrets)
 	if err != nil {
 		return nil, err
 	}

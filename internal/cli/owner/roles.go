@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/cli/command"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
 	"github.com/host-authority/host-authority/internal/wire/operation"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
@@ -66,6 +69,28 @@ func (a *app) editPolicy(change func(*policy.Draft) error) error {
 	return policy.Edit(stores.Tessie, stores.Authority, change)
 }
 
+// editRoles is editPolicy, and tells the owner what else the change of a role did.
+func (a *app) editRoles(cmd *cobra.Command, change func(*policy.Draft) error) error {
+	var edited *policy.Draft
+	err := a.editPolicy(func(draft *policy.Draft) error {
+		edited = draft
+		return change(draft)
+	})
+	switch {
+	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+		return fmt.Errorf("%w\nThese work on a full disk: authority group set FOLDER --tier untrusted, "+
+			"and authority pause", err)
+	case err != nil:
+		return err
+	case edited.IsNew && len(edited.Roles) > 0:
+		command.Printf(cmd, "There was no policy, so this one admits every car that is not archived.\n")
+	case edited.EnrollmentEnded:
+		command.Printf(cmd, "Only an owner can be enrolled, so this chat's enrollment (charge_automation) has ended.\n"+
+			"The policy that had it is kept in %s.\n", filepath.Join(a.served().DataDir, state.AuthorityDir))
+	}
+	return nil
+}
+
 func (a *app) grantRole(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
 	roles := []operation.Role{operation.Read, operation.Control, operation.Owner}
 	i := slices.IndexFunc(roles, func(role operation.Role) bool { return role.String() == args[1] })
@@ -80,16 +105,9 @@ func (a *app) grantRole(cmd *cobra.Command, args []string, admin pb.AdminService
 	if g == nil {
 		return unknownFolder(args[0])
 	}
-	var isNew bool
-	err = a.editPolicy(func(draft *policy.Draft) error {
-		isNew = draft.IsNew
-		return draft.SetRole(g.GetJid(), roles[i])
-	})
+	err = a.editRoles(cmd, func(draft *policy.Draft) error { return draft.SetRole(g.GetJid(), roles[i]) })
 	if err != nil {
 		return err
-	}
-	if isNew {
-		command.Printf(cmd, "There was no policy, so this one admits every car that is not archived.\n")
 	}
 	command.Printf(cmd, "%s has the role %s.\n", args[0], roles[i])
 	if g.GetTier() == group.Untrusted.String() {
@@ -105,7 +123,7 @@ func (a *app) revokeRole(cmd *cobra.Command, args []string, admin pb.AdminServic
 		return err
 	}
 	g := groups.find((*pb.Group).GetFolder, args[0])
-	err = a.editPolicy(func(draft *policy.Draft) error {
+	err = a.editRoles(cmd, func(draft *policy.Draft) error {
 		jid := cmp.Or(g.GetJid(), args[0])
 		if _, listed := draft.Roles[jid]; g == nil && !listed {
 			return unknownFolder(args[0])

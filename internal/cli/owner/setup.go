@@ -105,7 +105,7 @@ func (s *setup) findCars() error {
 		return err
 	}
 	tessie := upstream.Tessie(secrets)
-	tessie.Credential = func(context.Context) (string, settings.Secret, error) {
+	tessie.Credential = func(context.Context, bool) (string, settings.Secret, error) {
 		return "Authorization", "Bearer " + token, nil
 	}
 	if err := s.fetchCars(tessie); err != nil {
@@ -115,7 +115,7 @@ func (s *setup) findCars() error {
 }
 
 func (s *setup) fetchCars(tessie upstream.Provider) error {
-	inventory, err := s.fetchAccount(s.cmd.Context(), tessie)
+	inventory, err := s.fetchAccount(s.cmd.Context(), tessie, secret.In(s.stores.Authority))
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,8 @@ func (a *app) listVehicles(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	defer stores.Close()
-	inventory, err := a.fetchAccount(cmd.Context(), upstream.Tessie(secret.In(stores.Authority)))
+	secrets := secret.In(stores.Authority)
+	inventory, err := a.fetchAccount(cmd.Context(), upstream.Tessie(secrets), secrets)
 	if err != nil {
 		return err
 	}
@@ -52,12 +53,15 @@ func (a *app) listVehicles(cmd *cobra.Command, _ []string) error {
 }
 
 // fetchAccount adds the fix to a failure on the way.
-func (a *app) fetchAccount(ctx context.Context, tessie upstream.Provider) (*fleet.Inventory, error) {
+func (a *app) fetchAccount(
+	ctx context.Context, tessie upstream.Provider, secrets secret.Store,
+) (*fleet.Inventory, error) {
 	client := upstream.New(tessie, &a.Settings)
 	defer client.Close()
 	inventory, err := vehicle.FetchAccount(ctx, client)
 	if failure, ok := errors.AsType[*upstream.Failure](err); ok {
-		return nil, fmt.Errorf("cannot ask Tessie by the route %s: %s\n%s", a.Route, failure.Detail(), failure.Fix)
+		fix := vehicle.FixFor(failure, &a.Settings, secrets)
+		return nil, fmt.Errorf("cannot ask Tessie by the route %s: %s\n%s", a.Route, failure.Detail(), fix)
 	}
 	return inventory, err
 }

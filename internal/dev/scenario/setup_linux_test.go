@@ -188,6 +188,34 @@ func TestRolesAreGivenWithoutWritingJSON(t *testing.T) {
 	expect.Equal(t, strings.Contains(o.run(0, "policy show"), "tg:7"), false)
 }
 
+func TestRevokingTheEnrolledChatEndsItsEnrollment(t *testing.T) {
+	o := arrive(t)
+	o.run(0, unattended)
+	enrolled := strings.Replace(o.run(0, "policy show --json"), `"schema_version": 2,`, `"schema_version": 3,
+		"charge_automation": {"schema_version": 2, "enrollment_id": "0123456789abcdef0123456789abcdef",
+		"owner_chat": "local:main", "default_vehicle": null, "daily_limit_percent": 80, "home_timezone": "UTC",
+		"home_saved_locations": ["Home"], "event_vehicles": {}, "person_vehicles": {}, "evening_hour": 20,
+		"cold_buffer_fraction": 0, "highway_buffer_fraction": 0, "reserve_percent": 10, "charge_rate_kw": null},`, 1)
+	file := filepath.Join(o.home, "enrolled.json")
+	expect.OK(t, os.WriteFile(file, []byte(enrolled), 0o600))
+	for _, line := range []string{"policy revoke main", "policy grant main control"} {
+		o.run(0, "policy install "+file)
+		expect.Says(t, o.run(0, line), "enrollment (charge_automation) has ended")
+		expect.Says(t, o.run(0, "policy show --json"), `"charge_automation": null`, `"owner_chats": []`)
+	}
+}
+
+func TestVehiclesSaysWhyItCannotAskTessie(t *testing.T) {
+	o := arrive(t)
+	o.run(0, "init")
+	expect.Says(t, o.run(1, "vehicles"), "run authority setup, which needs no gateway")
+	o.run(0, "secret set tessie")
+	expect.Says(t, o.run(1, "vehicles"), "only the direct route uses it")
+	expect.Equal(t, o.sim.Count(), 0)
+	o.sim.RotateTessieToken()
+	expect.Says(t, o.run(1, "vehicles --route direct"), "does not accept the token")
+}
+
 func TestAMisspeltSettingIsReported(t *testing.T) {
 	o := arrive(t)
 	dir := filepath.Join(o.home, ".config/host-authority")

@@ -3,6 +3,7 @@ package vehicle
 import (
 	"context"
 	"fmt"
+	"net/http"
 
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
@@ -58,7 +59,11 @@ func (a *access) enter(bounds ...gate.Bound) error {
 type inventoryStatus int
 
 func (s inventoryStatus) Error() string {
-	return fmt.Sprintf("Tessie answered the vehicle list with status %d", int(s))
+	text := fmt.Sprintf("Tessie answered the vehicle list with status %d", int(s))
+	if s == http.StatusUnauthorized || s == http.StatusForbidden {
+		text += ", so it does not accept the token"
+	}
+	return text
 }
 
 // fetchInventory always asks Tessie, as the policy's promise to follow the account demands.

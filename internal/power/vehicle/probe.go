@@ -58,16 +58,24 @@ func (b *Broker) judgeGateway(found *gate.Findings, proxy string, err error) {
 				"For 401 or 403, put a new Tessie token in OneCLI; otherwise try again later.")
 		return
 	}
-	fix := failure.Fix
-	noGateway := failure.Hop == upstream.HopSettings || failure.Hop == upstream.HopAPI
-	if stored := !b.core.Secrets.SetAt(secret.Tessie).IsZero(); noGateway && stored {
-		fix = "A Tessie token is stored, and only the direct route uses it. To choose that route, " +
-			"run authority setup, or set AUTHORITY_ROUTE=direct and restart the authority.\n" +
-			"Or, to use OneCLI: " + fix
-	} else if b.core.Settings.OneCLI.URL == "" {
-		fix = "With a Tessie token, run authority setup, which needs no gateway.\nOr, to use OneCLI: " + fix
-	}
+	fix := FixFor(failure, b.core.Settings, b.core.Secrets)
 	found.Add("gateway "+string(failure.Hop), gate.Fail, failure.Detail(), fix)
+}
+
+// FixFor is the fix for a failure on the way to Tessie. An owner who has no
+// gateway is told of the direct route first.
+func FixFor(failure *upstream.Failure, config *settings.Settings, secrets secret.Store) string {
+	noGateway := failure.Hop == upstream.HopSettings || failure.Hop == upstream.HopAPI
+	switch {
+	case config.Route == settings.RouteDirect:
+	case noGateway && !secrets.SetAt(secret.Tessie).IsZero():
+		return "A Tessie token is stored, and only the direct route uses it. To choose that route, " +
+			"run authority setup, or set AUTHORITY_ROUTE=direct and restart the authority.\n" +
+			"Or, to use OneCLI: " + failure.Fix
+	case config.OneCLI.URL == "":
+		return "With a Tessie token, run authority setup, which needs no gateway.\nOr, to use OneCLI: " + failure.Fix
+	}
+	return failure.Fix
 }
 
 func (b *Broker) checkKeyless(ctx context.Context, found *gate.Findings, gatewayWorks bool) {

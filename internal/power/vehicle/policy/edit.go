@@ -37,6 +37,8 @@ type Draft struct {
 	*Policy
 	// IsNew reports that no policy was installed.
 	IsNew bool
+	// EnrollmentEnded reports that SetRole took the owner role from the enrolled chat.
+	EnrollmentEnded bool
 
 	text []byte
 }
@@ -88,6 +90,7 @@ func lockEdits(dir *heldfs.Dir) (io.Closer, error) {
 }
 
 // SetRole leaves the chat in the list of that role alone, or in none for NoRole.
+// Only an owner can be enrolled, so a lesser role also ends the chat's enrollment.
 func (d *Draft) SetRole(jid string, role operation.Role) error {
 	text := d.text
 	for listed := operation.Read; listed <= operation.Owner; listed++ {
@@ -104,11 +107,10 @@ func (d *Draft) SetRole(jid string, role operation.Role) error {
 			text = replace(text, name, append(chats, jid))
 		}
 	}
-	if err := d.accept(text); err != nil {
-		return fmt.Errorf("the policy is unchanged, because another part of it needs this chat's role. "+
-			"Edit that part first; authority group set FOLDER --tier untrusted stops the chat meanwhile.\n%w", err)
+	if d.Enrollment != nil && d.Enrollment.OwnerChat == jid && role != operation.Owner {
+		text, d.EnrollmentEnded = replace(text, "charge_automation", nil), true
 	}
-	return nil
+	return d.accept(text)
 }
 
 // List makes the policy admit these vehicles and no others.

@@ -48,9 +48,18 @@ func TestAGrantAndItsRevocationLeaveEveryOtherByte(t *testing.T) {
 	expect.Equal(t, text(), strings.Replace(enrolled, `"control_chats":[]`, `"control_chats":["a\"b"]`, 1))
 	expect.OK(t, setRole(dir, `a"b`, operation.NoRole))
 	expect.Equal(t, text(), enrolled)
+}
 
-	expect.Says(t, setRole(dir, "me", operation.Read), "unchanged", "owner_chat", "untrusted")
-	expect.Equal(t, text(), enrolled)
+func TestAnEnrollmentEndsWithItsChatsOwnerRole(t *testing.T) {
+	t.Parallel()
+	dir := storeWith(t, enrolled)
+	for role := operation.NoRole; role <= operation.Owner; role++ {
+		d, err := policy.ReadDraft(dir)
+		expect.OK(t, err)
+		expect.OK(t, d.SetRole("me", role))
+		ends := role != operation.Owner
+		expect.Equal(t, []any{d.Roles["me"], d.EnrollmentEnded, d.Enrollment == nil}, []any{role, ends, ends})
+	}
 }
 
 func TestAChatHasTheLastRoleThatWasSet(t *testing.T) {
