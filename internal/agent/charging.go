@@ -22,7 +22,7 @@ type chargingInput struct {
 	Operation  string     `json:"operation"`
 	Vehicle    string     `json:"vehicle,omitzero" jsonschema:"for estimate: the car's exact alias"`
 	DistanceKm *float64   `json:"distance_km,omitzero" jsonschema:"for estimate: the whole distance, 0 to 100000"`
-	Departure  *time.Time `json:"departure,omitzero" jsonschema:"for estimate: RFC 3339, within 14 days; by default now"`
+	Departure  *time.Time `json:"departure,omitzero" jsonschema:"for estimate: within 14 days; by default now"`
 }
 
 // chargingResult is the host's data, and the same in plain words.
@@ -35,9 +35,9 @@ var chargingPower = heading{use: "charging", short: "Charge for tomorrow's calen
 	tool[chargingInput, chargingResult]{
 		name: "calendar_charging", openWorld: true, call: Client.charging,
 		description: "Calendar charging, which the owner enrolls in. estimate: will a car's charge cover a distance? " +
-			"status: count the raised and the held limits. poll: raise a limit for tomorrow's drives, or put it back; " +
-			"the host tells the owner itself, so send no second message. Never work round a hold by setting the " +
-			"limit. For the main group only.",
+			"status: count the raised and the held limits. poll: raise a limit for tomorrow's drives, or put it " +
+			"back; the host tells the owner itself, so send no second message. Never work round a hold by " +
+			"setting the limit. For the main group only.",
 		inputSchema: func() *jsonschema.Schema {
 			schema := schemaFor[chargingInput]()
 			schema.Properties["operation"].Enum = []any{"estimate", "status", "poll"}
@@ -154,7 +154,8 @@ func describeEstimate(e *ipc.ChargeEstimate) []string {
 	case *need.ShortfallKWh == 0:
 		lines = append(lines, "It has enough.")
 	default:
-		lines = append(lines, fmt.Sprintf("It is %.1f kWh short. Charging stops: at least %d.", *need.ShortfallKWh, need.Stops))
+		lines = append(lines, fmt.Sprintf(
+			"It is %.1f kWh short. Charging stops: at least %d.", *need.ShortfallKWh, need.Stops))
 	}
 	return append(lines, "This is a forecast, and says nothing of chargers on the way.")
 }

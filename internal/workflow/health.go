@@ -40,7 +40,7 @@ func (h *Host) Diagnose() (found gate.Findings) {
 	if current == nil || home == nil {
 		return found
 	}
-	const fix = "Install a policy with an enrollment of version 2 for the home zone. See Workflows in the manual."
+	const fix = "Run authority charging enroll."
 	if err := checkEnrollment(current.Enrollment, home); current.Enrollment == nil {
 		found.Add("enrollment", gate.Warn, "there is none, so no charge is planned or checked", fix)
 	} else {

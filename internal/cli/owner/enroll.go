@@ -55,7 +55,7 @@ func (a *app) enrollCommand() *cobra.Command {
 	flags.BoolVar(&e.useDefaults, "yes", false, "take the suggested answers, and consent")
 	flags.String("vehicle", "", "the car for your drives, by alias or VIN")
 	flags.StringSlice("home", nil, "the name of your home among Tessie's saved locations")
-	flags.Int("daily-limit", 0, "the charge limit of an ordinary day, in percent")
+	flags.Int("daily-limit", 0, "an ordinary day's charge limit in percent, or 0 for whatever each car has")
 	flags.Int("evening-hour", 0, "the hour from which tomorrow is planned")
 	flags.Float64("cold", 0, "the allowance for cold, as a fraction of the consumption")
 	flags.Float64("highway", 0, "the allowance for fast roads, as a fraction of the consumption")
@@ -84,10 +84,9 @@ func (e *enrollment) run(a *app, admin pb.AdminServiceClient) error {
 		return err
 	}
 	e.say("Enrolled. See what it would do with authority charging plan.")
-	if !a.Poll.Has("charging") {
-		e.say("Nothing happens without polls: set AUTHORITY_POLL=charging, and restart the authority.")
-	}
-	return nil
+	status, err := admin.DiagnoseCharging(e.cmd.Context(), &pb.DiagnoseChargingRequest{})
+	printFindings(e.cmd, status.GetFindings()) // such as that nothing polls yet
+	return err
 }
 
 // gather starts from the present enrollment, and finds out what is not asked.
@@ -171,7 +170,8 @@ func (e *enrollment) askAll() error {
 		e.limitNow = e.cars[i].Battery.Value.LimitPercent
 		e.say("Its charge limit is %d%% now.", e.limitNow)
 	}
-	e.answer("daily-limit", "What is its limit on an ordinary day, in percent?", cmp.Or(e.DailyLimitPercent, e.limitNow, 80))
+	e.answer("daily-limit", "What is its limit on an ordinary day, in percent?",
+		cmp.Or(e.DailyLimitPercent, e.limitNow, 80))
 	e.DailyLimitPercent, _ = flags.GetInt("daily-limit")
 	e.answer("home", "What is your home called among Tessie's saved locations?", asList(e.HomeLabels))
 	e.HomeLabels, _ = flags.GetStringSlice("home")

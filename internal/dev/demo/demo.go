@@ -59,6 +59,7 @@ func Run(ctx context.Context, out io.Writer, keep bool) error {
 	s.phone()
 	s.summary()
 	s.late()
+	s.charging()
 	s.say("\nThe record")
 	s.run(s.owner("log", "verify")).expect(0, "The chain holds")
 	s.say("\nEvery step turned out as told.")

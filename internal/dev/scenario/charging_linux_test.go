@@ -49,14 +49,17 @@ func TestFromEnrollingToARestoredLimitAndAnOverride(t *testing.T) {
 	e.InstallPolicy(`{"schema_version":2,"vehicle_selection":"non_archived","vehicles":[],"default_vehicle":null,
 "low_battery_percent":null,"owner_chats":["owner@chat.test"],"control_chats":[],"read_chats":[]}`)
 	expect.Says(t, e.Try("charging", "status").Stderr, "authority charging enroll")
-	expect.Says(t, e.Try("charging", "enroll", "--yes", "--reserve", "60").Stderr, "nothing was changed", "reserve_percent")
+	expect.Says(t, e.Try("charging", "enroll", "--yes", "--reserve", "60").Stderr,
+		"nothing was changed", "reserve_percent")
 	expect.Says(t, e.Try("charging", "enroll", "--yes", "--vehicle", "Old").Stderr, "no admitted car")
 	expect.Says(t, e.Try("charging", "enroll").Stderr, "nothing was changed")
 	expect.Says(t, e.Run("policy", "check"), "version 2")
-	expect.Says(t, e.Run("charging", "enroll", "--yes", "--home", simulator.HomeLabel, "--cold", "0.25", "--highway", "0.2"),
+	expect.Says(t, e.Run("charging", "enroll", "--yes",
+		"--home", simulator.HomeLabel, "--cold", "0.25", "--highway", "0.2"),
 		"limit is 80% now", "One thing cannot be seen", "Enrolled", "AUTHORITY_POLL")
 	plan := e.Run("charging", "plan") // the service is stopped
-	expect.Says(t, plan, "Red: the charge limit would be raised from 80% to 90%", "10:20-14:40   200 km", "It is at home.")
+	expect.Says(t, plan, "Red: the charge limit would be raised from 80% to 90%",
+		"10:20-14:40   200 km", "It is at home.")
 	expect.Equal(t, strings.Contains(plan, "\x1b"), false)
 	expect.Equal(t, e.tessie.Posts(), 0)
 
@@ -69,7 +72,8 @@ func TestFromEnrollingToARestoredLimitAndAnOverride(t *testing.T) {
 	messages := bot.Messages()
 	expect.Says(t, messages[len(messages)-1].Text, raised)
 	expect.Says(t, e.agent("charging", "status", "--json"), `"active": 1`, "Raised: 1.")
-	expect.Says(t, e.agent("charging", "estimate", "--vehicle", "Red", "--distance-km", "200"), "67.5", "19.5 kWh short")
+	expect.Says(t, e.agent("charging", "estimate", "--vehicle", "Red", "--distance-km", "200"),
+		"67.5", "19.5 kWh short")
 
 	e.google.Cancel("m")
 	expect.Equal(t, e.agent("charging", "poll"), "Red: the charge limit is back at 80%.\n")
@@ -128,7 +132,9 @@ func TestTheAuthorityPollsOnlyIfAskedAndAKillRepeatsNothing(t *testing.T) {
 	close(killed)
 	testbed.Eventually(t, "the car has acted", func() bool { return e.limit() == 90 })
 	e.Serve()
-	testbed.Eventually(t, "it has polled", func() bool { return strings.Contains(e.Run("charging", "status"), "last poll") })
+	testbed.Eventually(t, "it has polled", func() bool {
+		return strings.Contains(e.Run("charging", "status"), "last poll")
+	})
 	expect.Says(t, e.Run("charging", "status"), "FAIL", "may or may not have reached the car", "from 80% to 90%")
 	expect.Equal(t, e.tessie.Posts(), 1)
 }

@@ -48,10 +48,17 @@ const (
 
 	NotEnrolled             Code = "not_enrolled"
 	ChargeEnrollmentVersion Code = "charge_enrollment_version"
+	ChargeStateVersion      Code = "charge_state_version"
+	ChargeNoticeVersion     Code = "charge_notice_version"
 	NoEvidence              Code = "no_evidence"
 	SourceChanged           Code = "source_changed"
 	NotInEvent              Code = "not_in_event"
 )
+
+// chargeFileVersion is in the words that calendar charging's contract fixes.
+const chargeFileVersion = "Calendar charge gate version is unsupported. Update the installed host charging reader " +
+	"for the retained schema; preserve all charge-state and notice records. Never reset a gate, erase history or " +
+	"replay an old command."
 
 var messages = map[Code]string{
 	Disabled:           "This power is turned off. Ask the owner to turn it on.",
@@ -90,6 +97,8 @@ var messages = map[Code]string{
 	NotEnrolled: "The owner has not enrolled this chat for planning, or the home zone is missing or has " +
 		"changed. Ask them to run authority doctor.",
 	ChargeEnrollmentVersion: "The charging enrollment has an old version. Ask the owner to enroll again.",
+	ChargeStateVersion:      chargeFileVersion,
+	ChargeNoticeVersion:     chargeFileVersion,
 	NoEvidence: "Something that the workflow needs is missing, out of date or in conflict, and it does not " +
 		"guess. The owner can read why in authority log.",
 	NotInEvent: "The recipient must be another attendee who has not declined, or an email address that is " +

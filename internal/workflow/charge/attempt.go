@@ -126,7 +126,8 @@ func (v *visit) resolveAttempt() error {
 		}
 	}
 	switch {
-	case v.record.isHeldFor(notDispatched) && recalled.Outcome == vehicle.NotDispatched: // check: only-unsent-rolls-back
+	// check: only-unsent-rolls-back
+	case v.record.isHeldFor(notDispatched) && recalled.Outcome == vehicle.NotDispatched:
 		return v.save(v.record.rolledBack())
 	case v.record.isHeldFor(notDispatched):
 		return &hold{uncertain, recalled.Cause}

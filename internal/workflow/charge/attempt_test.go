@@ -144,7 +144,8 @@ func TestACheckpointComesBackOnlyWithAuthorityAndAWitness(t *testing.T) {
 	r.expect("uncertain 80")
 	commands, _, err := r.Vehicles.Commands("", false, 10)
 	expect.OK(t, err)
-	expect.Equal(t, fmt.Sprint(commands[0].State, " ", commands[1].State, " ", r.Tessie.Posts()), "not_sent uncertain 1")
+	expect.Equal(t, fmt.Sprint(commands[0].State, " ", commands[1].State, " ", r.Tessie.Posts()),
+		"not_sent uncertain 1")
 }
 
 func TestACrashAtEveryBoundary(t *testing.T) {

@@ -108,7 +108,7 @@ func (c *Charger) Estimate(ctx context.Context, request gate.Request, trip Trip)
 
 func (t Trip) estimate(ctx context.Context, run *workflow.Run, _ *policy.Enrollment) (*ipc.ChargeEstimate, error) {
 	if math.IsNaN(t.Km) || t.Km < 0 || t.Km > maxKm || t.Departure.Sub(run.Now()).Abs() > maxDeparture {
-		return nil, refusal.InvalidRequest.Errorf("an estimate is for 0 to %d km, and a departure within 14 days", maxKm)
+		return nil, refusal.InvalidRequest.Errorf("an estimate is for 0 to %d km, within 14 days", maxKm)
 	}
 	cars, err := run.Cars(ctx)
 	if err != nil {

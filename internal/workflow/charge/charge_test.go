@@ -117,7 +117,8 @@ func TestAPlanHasNoEffect(t *testing.T) {
 		o := plan.Outcomes[0]
 		return fmt.Sprint(plan.Heading, o.ForOwner(), len(o.Drives), " drives. ", strings.Join(o.Details, " "))
 	}
-	expect.Says(t, plan(), "from 22:00", "would be raised from 80% to 90%", "2 drives", "67.5 of its 75.0 kWh", "is at home")
+	expect.Says(t, plan(), "from 22:00", "would be raised from 80% to 90%", "2 drives",
+		"67.5 of its 75.0 kWh", "is at home")
 	r.Until(22)
 	r.expect("raised 90")
 	r.cancel("a")

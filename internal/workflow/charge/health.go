@@ -76,7 +76,7 @@ func (c *Charger) diagnoseRecord(found *gate.Findings, name string, r record) {
 	case r.Phase == idle:
 		found.Add(check, gate.OK, fmt.Sprintf("%s: at its daily limit of %d%%", name, r.Baseline), "")
 	case r.Phase == active:
-		const format = "%s: raised from %d%% to %d%%, until the drives of %s are cancelled, or over with the car at home"
+		const format = "%s: raised from %d%% to %d%%, until the drives of %s are cancelled, or over with it at home"
 		found.Add(check, gate.OK, fmt.Sprintf(format, name, r.Baseline, r.limit(), r.Day), "")
 	case r.isHeldFor(uncertain) && isPolling:
 		found.Add(check, gate.OK, name+": a poll is at work on its limit", "")

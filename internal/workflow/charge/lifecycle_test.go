@@ -62,12 +62,14 @@ func TestWhatTheEveningCallsFor(t *testing.T) {
 		"not yet evening": {func(r *rig) { r.Install(`hour":20`, `hour":21`) }, "unchanged 80", ""},
 		"the day after":   {func(r *rig) { r.tripAt("a", mill, r.Today(57)) }, "unchanged 80", ""},
 		"full enough":     {editing(func(c *car, _ *life) { c.Battery = 90 }), "unchanged 80", ""},
-		"driving":         {editing(func(c *car, l *life) { c.ChargingState, l.Gear = "Disconnected", "D" }), "unchanged 80", ""},
-		"unplugged":       {state("Disconnected"), "unplugged 80", "unplugged, and 19.5 kWh short"},
-		"stopped":         {state("Stopped"), "raised 90", "raised from 80% to 90%"},
-		"no power":        {state("NoPower"), "raised 90", "raised from 80% to 90%"},
-		"an odd state":    {state("Calibrating"), "no_evidence 80", ""},
-		"past full":       {func(r *rig) { r.trip("a", coast) }, "raised 100", "Charging stops on the way: at least 2."},
+		"driving": {editing(func(c *car, l *life) {
+			c.ChargingState, l.Gear = "Disconnected", "D"
+		}), "unchanged 80", ""},
+		"unplugged":    {state("Disconnected"), "unplugged 80", "unplugged, and 19.5 kWh short"},
+		"stopped":      {state("Stopped"), "raised 90", "raised from 80% to 90%"},
+		"no power":     {state("NoPower"), "raised 90", "raised from 80% to 90%"},
+		"an odd state": {state("Calibrating"), "no_evidence 80", ""},
+		"past full":    {func(r *rig) { r.trip("a", coast) }, "raised 100", "stops on the way: at least 2."},
 		"full as it is": {func(r *rig) {
 			r.trip("a", coast)
 			r.Install(`percent":80`, `percent":100`)
@@ -151,8 +153,10 @@ func TestOnlyAProvenCancellationRestores(t *testing.T) {
 func TestAnOrdinaryEventRaisesAndDecliningItRestores(t *testing.T) {
 	r := newRig(t)
 	r.Core.Settings.HomeAddress = settings.Secret(home)
-	meeting := simulator.Event{ID: "m", Location: mill, Start: r.Today(35), End: r.Today(36), Organizer: "x@example.org"}
-	for _, step := range [][2]string{{"needsAction", "unchanged 80"}, {"accepted", "raised 90"}, {"declined", "restored 80"}} {
+	meeting := simulator.Event{ID: "m", Location: mill, Start: r.Today(35), End: r.Today(36), Organizer: "x@x.test"}
+	for _, step := range [][2]string{
+		{"needsAction", "unchanged 80"}, {"accepted", "raised 90"}, {"declined", "restored 80"},
+	} {
 		meeting.Guests = []simulator.Guest{{Email: simulator.OwnerEmail, Response: step[0]}}
 		r.Google.Put(meeting)
 		r.expect(step[1])

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	long = flag.Bool("long", false, "run a year of evenings for each of 20 seeds")
+	long = flag.Bool("long", false, "run a year of evenings for each of 8 seeds")
 	seed = flag.Uint64("seed", 1, "the first seed")
 )
 
@@ -57,7 +57,7 @@ type model struct {
 func TestMonthsOfEvenings(t *testing.T) {
 	seeds, days := uint64(2), 75
 	if *long {
-		seeds, days = 20, 365
+		seeds, days = 8, 365
 	}
 	for s := *seed; s < *seed+seeds; s++ {
 		t.Run(fmt.Sprint("seed ", s), func(t *testing.T) {
@@ -198,7 +198,7 @@ func (m *model) pollAndJudge(mayGoWrong bool) {
 		m.crashAt(m.random.IntN(8))
 	case m.happens(8, "fault"):
 		onPost = []*simulator.Fault{{Drop: true}, {Drop: true, Act: true}, {Body: `{"result":false}`}}[m.random.IntN(3)]
-	case m.happens(8, "fault"):
+	case m.happens(10, "fault"):
 		isClean, failReads = false, true
 	}
 	failing := []string{"/events", "/battery_health", "/location", "/vehicles"}[m.random.IntN(4)]

@@ -45,7 +45,8 @@ func (p *poll) notify(ctx context.Context, outcomes []Outcome) (string, error) {
 		return "", err
 	}
 	text := noticeText(news)
-	slot := reservation{p.binding(noticeKind), dayOf(p.now), noticeReserved, fmt.Sprintf("%x", sha256.Sum256([]byte(text)))}
+	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(text)))
+	slot := reservation{p.binding(noticeKind), dayOf(p.now), noticeReserved, digest}
 	if err := p.reserve(slot); err != nil { // check: charge-notice-reserved-first
 		return "", err
 	}

@@ -31,8 +31,10 @@ const enrollAgain = "Set the limit that you want every day in the Tesla app, the
 
 // advice has, for each reason, the words that anyone may see, and how the owner goes on.
 var advice = map[reason]struct{ text, fix string }{
-	uncertain:     {"a change of the limit may or may not have reached the car, and is not sent again", enrollAgain},
-	unconfirmed:   {"Tessie accepted a change of the limit, and the car has not shown it yet", "If it never does: " + enrollAgain},
+	uncertain: {"a change of the limit may or may not have reached the car, and is not sent again", enrollAgain},
+	unconfirmed: {
+		"Tessie accepted a change of the limit, and the car has not shown it yet", "If it never does: " + enrollAgain,
+	},
 	refused:       {"Tessie refused a change of the limit, which is not sent again", enrollAgain},
 	notDispatched: {"a change of the limit was stopped before it was sent", "The next poll plans afresh."},
 	manualChange:  {"someone else changed the limit, so it is left alone", enrollAgain},
@@ -98,8 +100,8 @@ func (o *Outcome) setHold(why *hold) {
 func (o *Outcome) setText(text string) {
 	switch {
 	case o.Stops > 0:
-		text += fmt.Sprintf(" Tomorrow's %.0f km need more than a full battery. Charging stops on the way: at least %d.",
-			o.km, o.Stops)
+		text += fmt.Sprintf(
+			" Tomorrow's %.0f km need more than a full battery. Charging stops on the way: at least %d.", o.km, o.Stops)
 	case o.RequiredPercent > 0:
 		text += fmt.Sprintf(" Tomorrow's %.0f km need %d%%.", o.km, o.RequiredPercent)
 	}

@@ -100,7 +100,8 @@ func (v *visit) remainingDrives(ctx context.Context) (left remaining, err error)
 	// The drive engine may have written a leg anew, under another id.
 	upcoming, err := v.Calendar.List(ctx, v.now, v.now.Add(lookAhead))
 	for _, event := range upcoming {
-		if d, isDrive, _ := drive.Of(event, v.homeAddress()); isDrive && cancelled[d.Key()] { // check: rewritten-leg-stays
+		d, isDrive, _ := drive.Of(event, v.homeAddress()) // another leg's fault is not this car's
+		if isDrive && cancelled[d.Key()] {                // check: rewritten-leg-stays
 			left.add(event, d.Key())
 			delete(cancelled, d.Key())
 		}

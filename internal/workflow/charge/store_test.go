@@ -18,14 +18,17 @@ func TestTheFilesAreTheContracts(t *testing.T) {
 	today, tomorrow := dayOf(r.Today(0)), dayOf(r.Today(24))
 	path := func(prefix, parts string) string { return r.store.dir.Join(prefix + digest(parts) + ".json") }
 	expect.Equal(t, r.files(), map[string]string{
-		path("charge-state-", `["owner@chat.test","`+red+`","`+enrollmentID+`"]`): `{"baseline_limit":80,"before":null,` +
+		path("charge-state-", `["owner@chat.test","`+red+`","`+enrollmentID+`"]`): `{` +
+			`"baseline_limit":80,"before":null,` +
 			`"day":"` + tomorrow + `","enrollment_id":"` + enrollmentID + `","event_refs":[` +
 			`{"id":"a-out","leg_key":"meeting_outbound:a"},{"id":"a-back","leg_key":"meeting_return:a"}],` +
 			`"hold_reason":null,"home_timezone":"Asia/Tokyo","kind":"calendar_charge",` +
-			`"last_end":` + fmt.Sprint(r.Today(39).UnixMilli()) + `,"leg_keys":["meeting_outbound:a","meeting_return:a"],` +
+			`"last_end":` + fmt.Sprint(r.Today(39).UnixMilli()) +
+			`,"leg_keys":["meeting_outbound:a","meeting_return:a"],` +
 			`"managed_limit":90,"owner_chat":"owner@chat.test","pending":null,"phase":"active","schema_version":2,` +
 			`"vin":"` + red + `"}`,
-		path("charge-notice-", `["owner@chat.test","`+today+`"]`): `{"day":"` + today + `","home_timezone":"Asia/Tokyo",` +
+		path("charge-notice-", `["owner@chat.test","`+today+`"]`): `{"day":"` + today +
+			`","home_timezone":"Asia/Tokyo",` +
 			`"kind":"calendar_charge_notice","owner_chat":"owner@chat.test","phase":"submitted",` +
 			`"plan_sha256":"` + digest(r.notices()[0]) + `","schema_version":2}`,
 	})
@@ -50,16 +53,19 @@ func TestARecordMustKeepEveryRule(t *testing.T) {
 		{`"kind"`, `"day":"2027-02-28","kind"`}, {"calendar_charge", "x"}, {`"o"`, `"p"`}, {"02-28", "02-29"},
 		{"Asia/Tokyo", "Mars/Olympus"}, {`"held"`, `"active"`}, {`"held"`, `"idle"`}, {`"held"`, `"owner_override"`},
 		{"unconfirmed", "uncertain"}, {"unconfirmed", "manual_limit_changed"}, {"unconfirmed", "no_evidence"},
-		{`"unconfirmed"`, "null"}, {`"baseline_limit":80`, `"baseline_limit":49`}, {`"baseline_limit":80`, `"baseline_limit":79`},
-		{`"managed_limit":90`, `"managed_limit":91`}, {`"managed_limit":90`, `"managed_limit":null`}, {`["k"]`, "[]"},
-		{`["k"]`, `["k","k"]`}, {`["k"]`, `["j"]`}, {`"id":"e"`, `"id":"e/"`}, {`"id":"e"`, `"id":"` + strings.Repeat("e", 513) + `"`},
-		{"1.5e12", "-1"}, {"1.5e12", "null"}, {`"raise"`, `"restore"`}, {`"request_id":"0`, `"request_id":"G`},
-		{`"accepted_at":6`, `"accepted_at":4`}, {`"accepted_at":6`, `"accepted_at":null`}, {`"phase":"idle"`, `"phase":"held"`},
-		{`"phase":"idle"`, `"phase":"active"`}, {`"leg_keys":[]`, `"leg_keys":null`}, {`"last_end":0`, `"last_end":0,"vin":"x"`},
+		{`"unconfirmed"`, "null"}, {`"baseline_limit":80`, `"baseline_limit":49`},
+		{`"baseline_limit":80`, `"baseline_limit":79`}, {`"managed_limit":90`, `"managed_limit":91`},
+		{`"managed_limit":90`, `"managed_limit":null`}, {`["k"]`, "[]"}, {`["k"]`, `["k","k"]`}, {`["k"]`, `["j"]`},
+		{`"id":"e"`, `"id":"e/"`}, {`"id":"e"`, `"id":"` + strings.Repeat("e", 513) + `"`}, {"1.5e12", "-1"},
+		{"1.5e12", "null"}, {`"raise"`, `"restore"`}, {`"request_id":"0`, `"request_id":"G`},
+		{`"accepted_at":6`, `"accepted_at":4`}, {`"accepted_at":6`, `"accepted_at":null`},
+		{`"phase":"idle"`, `"phase":"held"`}, {`"phase":"idle"`, `"phase":"active"`},
+		{`"leg_keys":[]`, `"leg_keys":null`}, {`"last_end":0`, `"last_end":0,"vin":"x"`},
 	} {
 		expect.Says(t, heldRaise, change[0])
 		spoilt := strings.Replace(heldRaise, change[0], change[1], 1)
-		if _, err := decode[record](name, []byte(spoilt), refusal.ChargeStateVersion); refusal.CodeOf(err) != refusal.Storage {
+		_, err := decode[record](name, []byte(spoilt), refusal.ChargeStateVersion)
+		if refusal.CodeOf(err) != refusal.Storage {
 			t.Errorf("with %s for %s: %v", change[1], change[0], err)
 		}
 	}

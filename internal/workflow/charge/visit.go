@@ -78,7 +78,7 @@ func (v *visit) observe() error {
 	case v.record != nil && v.record.Phase == overridden:
 		return v.record.hold()
 	case !v.car.Battery.Known:
-		return refusal.NoEvidence.Errorf("the car's cached charge is too old or incomplete, or its limit is not 50 to 100")
+		return refusal.NoEvidence.Errorf("the car's cached charge is too old, incomplete or out of range")
 	case v.record == nil:
 		return v.takeBaseline(limit)
 	case v.record.Phase == held && (limit == v.record.Pending.From || limit == v.record.Pending.To):
@@ -177,7 +177,9 @@ func (r record) withDrives(drives []drive.Drive) record {
 	for _, d := range drives {
 		r.LastEnd = max(r.LastEnd, float64(d.End.UnixMilli()))
 		if added := (eventRef{d.Event.ID, d.Key()}); !slices.Contains(refs, added) {
-			refs = slices.DeleteFunc(refs, func(old eventRef) bool { return old.ID == added.ID || old.LegKey == added.LegKey })
+			refs = slices.DeleteFunc(refs, func(old eventRef) bool {
+				return old.ID == added.ID || old.LegKey == added.LegKey
+			})
 			refs = append(refs, added)
 		}
 	}

@@ -1,0 +1,52 @@
+package demo
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/workflow"
+)
+
+// charging needs the phone to be paired. Home is put in a zone where it is evening now.
+func (s *session) charging() {
+	const house, venue = simulator.HomeAddress, "3 Coast Rd, Westport"
+	home := simulator.ZoneWhereItIs(20)
+	tomorrow := func(hour int) time.Time { return workflow.HourOf(time.Now().In(home), 1, hour) }
+	s.google.AddPlace(venue, 120)
+	s.google.Put(
+		simulator.DriveBlock("out", "meeting_outbound", "visit", house, venue, tomorrow(9), tomorrow(11)),
+		simulator.DriveBlock("back", "meeting_return", "visit", venue, house, tomorrow(15), tomorrow(17)))
+	s.garage.Edit(simulator.OwnedVIN, func(car *simulator.Car, life *simulator.Life) {
+		car.ChargingState, life.KmFromHome = "Charging", 0
+	})
+	posts, poll := s.sim.Posts(), s.agent("main", "charging", "poll")
+
+	s.say("\n20. Tomorrow has a long drive. In the evening the owner enrolls in charging, and sees the plan")
+	s.runQuietly(s.owner("timezone", "--home", home.String())).expect(0)
+	enroll := s.owner("charging", "enroll", "--yes", "--home", simulator.HomeLabel)
+	s.say("  %s", enroll.shown)
+	s.runQuietly(enroll).expect(0, "One thing cannot be seen", "Enrolled")
+	s.run(s.owner("charging", "plan")).expect(0, "would be raised from 80% to 91%")
+	s.expectPosts(posts)
+
+	s.say("\n21. A poll raises the limit and tells the phone, and a second does nothing more")
+	s.run(poll).expect(0, "is raised from 80% to 91%", "The owner has been told")
+	s.onPhone("Charging for tomorrow")
+	s.run(poll).expect(0, "notice has been used")
+	s.expectPosts(posts + 1)
+	s.expectLimit(91)
+
+	s.say("\n22. The drive is cancelled, and the next poll puts the limit back")
+	s.google.Cancel("out")
+	s.google.Cancel("back")
+	s.run(poll).expect(0, "is back at 80%")
+	s.expectPosts(posts + 2)
+	s.expectLimit(80)
+}
+
+func (s *session) expectLimit(want int) {
+	if got := s.sim.Car(simulator.OwnedVIN).ChargeLimit; got != want {
+		s.check(fmt.Errorf("the car's charge limit is %d%%, not %d%%", got, want))
+	}
+}
