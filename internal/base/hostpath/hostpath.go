@@ -4,7 +4,6 @@ package hostpath
 
 import (
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,18 +25,21 @@ type Resolved struct {
 
 // Resolve walks an absolute path as the kernel would. With an error, Real is
 // where the file would be once the missing part was made.
-func Resolve(path string) (Resolved, error) {
+func Resolve(path string) (Resolved, error) { return new(Resolver).Resolve(path) }
+
+// Resolve is the package's Resolve, with what r has seen.
+func (r *Resolver) Resolve(path string) (Resolved, error) {
 	resolved := Resolved{Real: "/"}
 	for rest := path; ; {
 		var name string
 		name, rest, _ = strings.Cut(strings.TrimLeft(rest, "/"), "/")
 		next := filepath.Join(resolved.Real, name)
-		info, err := os.Lstat(next)
-		if err == nil && info.Mode()&fs.ModeSymlink != 0 {
-			var target string
-			target, err = resolved.follow(next)
+		found := r.look(next)
+		err := found.err
+		if err == nil && found.info.Mode()&fs.ModeSymlink != 0 {
+			err = resolved.follow(Link{next, found.target})
 			if err == nil {
-				rest = target + "/" + rest
+				rest = found.target + "/" + rest
 				continue
 			}
 		}
@@ -47,7 +49,7 @@ func Resolve(path string) (Resolved, error) {
 		}
 		resolved.Real = next
 		if rest == "" {
-			resolved.Info = info
+			resolved.Info = found.info
 			return resolved, nil
 		}
 	}
@@ -68,24 +70,21 @@ func (r *Resolved) Paths() []string {
 	return paths
 }
 
-func (r *Resolved) follow(link string) (string, error) {
+func (r *Resolved) follow(link Link) error {
 	if len(r.Links) == maxLinks {
-		return "", &fs.PathError{Op: "resolve", Path: link, Err: syscall.ELOOP}
+		return &fs.PathError{Op: "resolve", Path: link.Path, Err: syscall.ELOOP}
 	}
-	target, err := os.Readlink(link)
-	if err != nil {
-		return "", err
-	}
-	r.Links = append(r.Links, Link{link, target})
-	if filepath.IsAbs(target) {
+	r.Links = append(r.Links, link)
+	if filepath.IsAbs(link.Target) {
 		r.Real = "/"
 	}
-	return target, nil
+	return nil
 }
 
 // Within reports whether the clean absolute path is dir or lies beneath it.
 func Within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+	rest, found := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
+	return path == dir || found && strings.HasPrefix(rest, "/")
 }
 
 // Enclosing returns the first of dirs that path is Within, or "" if there is none.

@@ -3,30 +3,42 @@ package hostpath
 import (
 	"io/fs"
 	"os"
-	"path/filepath"
 )
 
-// RealAll is Real of each path. It looks once at a directory that several of them share.
-func RealAll(paths []string) []string {
-	known := map[string]string{"/": "/"}
-	var resolve func(path string) string
-	resolve = func(path string) string {
-		if resolved, ok := known[path]; ok {
-			return resolved
-		}
-		if !filepath.IsAbs(path) || path != filepath.Clean(path) { // .. after a link is not the link's directory
-			return Real(path)
-		}
-		resolved := filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
-		if info, err := os.Lstat(resolved); err == nil && info.Mode()&fs.ModeSymlink != 0 {
-			resolved = Real(resolved)
-		}
-		known[path] = resolved
-		return resolved
+// Resolver resolves the paths of one check, and looks once at each directory or
+// link that they share. It sees no later change, so the next check needs a new
+// one. Its zero value is ready.
+type Resolver struct{ seen map[string]step }
+
+// step is what lies at a path with no link among its directories.
+type step struct {
+	info   fs.FileInfo
+	target string // of a link
+	err    error
+}
+
+func (r *Resolver) look(path string) step {
+	s, seen := r.seen[path]
+	if seen {
+		return s
 	}
+	s.info, s.err = os.Lstat(path)
+	if s.err == nil && s.info.Mode()&fs.ModeSymlink != 0 {
+		s.target, s.err = os.Readlink(path)
+	}
+	if r.seen == nil {
+		r.seen = map[string]step{}
+	}
+	r.seen[path] = s
+	return s
+}
+
+// RealAll is Real of each path.
+func (r *Resolver) RealAll(paths []string) []string {
 	all := make([]string, len(paths))
 	for i, path := range paths {
-		all[i] = resolve(path)
+		resolved, _ := r.Resolve(path)
+		all[i] = resolved.Real
 	}
 	return all
 }

@@ -21,5 +21,5 @@ func TestRealAllAgreesWithReal(t *testing.T) {
 			}
 		}
 	}
-	expect.Equal(t, hostpath.RealAll(paths), want)
+	expect.Equal(t, new(hostpath.Resolver).RealAll(paths), want)
 }

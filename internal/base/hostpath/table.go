@@ -3,7 +3,6 @@ package hostpath
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
 	"syscall"
@@ -30,12 +29,12 @@ func ReadTable() (Table, error) {
 // leads nowhere for this user, since no sandbox or container can follow it either.
 func (t Table) Locate(paths []string) (found []string, err error) {
 	deadEnds := []error{syscall.ENOENT, syscall.EACCES, syscall.EPERM, syscall.ENOTDIR, syscall.ELOOP}
+	var resolver Resolver
 	for _, path := range paths {
-		// Most are missing, which one call tells.
-		if _, err := os.Lstat(path); errors.Is(err, syscall.ENOENT) {
+		if path == "" { // Resolve would take it for the root
 			continue
 		}
-		resolved, err := Resolve(path)
+		resolved, err := resolver.Resolve(path)
 		if err == nil {
 			found = append(found, t.Aliases(resolved.Real)...)
 		} else if !slices.Contains(deadEnds, errors.Unwrap(err)) {

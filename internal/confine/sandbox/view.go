@@ -64,11 +64,12 @@ func (spec Spec) view(system []string) (view, error) {
 		return view{}, err
 	}
 	var v view
+	var resolver hostpath.Resolver
 	if spec.Network {
 		system = slices.Concat(system, networkPaths)
 	}
 	for _, path := range system {
-		if resolved, err := hostpath.Resolve(path); err == nil && hostpath.Enclosing(resolved.Real, hidden) == "" {
+		if resolved, err := resolver.Resolve(path); err == nil && hostpath.Enclosing(resolved.Real, hidden) == "" {
 			v.show(resolved)
 		}
 	}
@@ -77,7 +78,7 @@ func (spec Spec) view(system []string) (view, error) {
 		paths = slices.Concat(paths, spec.Argv[:1])
 	}
 	for _, path := range paths {
-		resolved, err := resolveReadPath(path, hidden)
+		resolved, err := resolveReadPath(&resolver, path, hidden)
 		if err != nil {
 			return view{}, err
 		}
@@ -139,11 +140,11 @@ func (v *view) show(resolved hostpath.Resolved) {
 	}
 }
 
-func resolveReadPath(path string, hidden []string) (hostpath.Resolved, error) {
+func resolveReadPath(resolver *hostpath.Resolver, path string, hidden []string) (hostpath.Resolved, error) {
 	if !filepath.IsAbs(path) {
 		return hostpath.Resolved{}, fmt.Errorf("%q is not an absolute path", path)
 	}
-	resolved, err := hostpath.Resolve(path)
+	resolved, err := resolver.Resolve(path)
 	if err != nil {
 		return resolved, err
 	}

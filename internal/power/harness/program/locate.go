@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/host-authority/host-authority/internal/base/hostpath"
 )
@@ -29,12 +30,15 @@ type Installation struct {
 	ReadPaths []string
 	// Real is ReadPaths with links resolved.
 	Real []string
+	// Steps is all that decides where ReadPaths lead: Real, and each link on the way.
+	Steps []string
 	// Own is the part of Real that the digest covers: all but Python's standard library.
 	Own []string
 	// Executable is the command with links resolved.
 	Executable string
 
-	path []string // where to look for the program that env is to start
+	path     []string          // where to look for the program that env is to start
+	resolver hostpath.Resolver // for Locate alone
 }
 
 // Locate finds the installation of command, which needs readPaths as well, and
@@ -52,6 +56,7 @@ func Locate(command string, readPaths []string, path ...string) (*Installation, 
 		}
 	}
 	i.Real, i.Own = hostpath.Outermost(i.Real), hostpath.Outermost(i.Own)
+	i.resolver = hostpath.Resolver{}
 	return i, err
 }
 
@@ -97,7 +102,8 @@ func (i *Installation) addExecutable(path string, interpreters int) error {
 	if strings.HasPrefix(filepath.Base(executable), "python") {
 		i.showPython(grandparent(executable))
 	}
-	interpreter := interpreterOf(executable)
+	start := readStart(executable)
+	interpreter := interpreterOf(start)
 	if interpreter == "" {
 		return nil
 	}
@@ -107,7 +113,7 @@ func (i *Installation) addExecutable(path string, interpreters int) error {
 	if err := i.addExecutable(interpreter, interpreters-1); err != nil {
 		return fmt.Errorf("the interpreter of %s: %w", path, err)
 	}
-	if started := startedByEnv(executable, i.path); started != "" {
+	if started := startedByEnv(start, i.path); started != "" {
 		return i.addExecutable(started, interpreters-1)
 	}
 	return nil
@@ -169,7 +175,8 @@ func (i *Installation) addOwn(path string) (hostpath.Resolved, error) {
 }
 
 func (i *Installation) show(path string) (hostpath.Resolved, error) {
-	resolved, err := hostpath.Resolve(path)
+	resolved, err := i.resolver.Resolve(path)
+	i.Steps = append(i.Steps, resolved.Paths()...)
 	i.ReadPaths, i.Real = append(i.ReadPaths, path), append(i.Real, resolved.Real)
 	return resolved, err
 }
@@ -181,8 +188,7 @@ var (
 	trampoline = regexp.MustCompile(`^#!/bin/sh\n'''exec' ["']?(/[^\n]+?)["']? "\$0" "\$@"`)
 )
 
-func interpreterOf(executable string) string {
-	start := readStart(executable)
+func interpreterOf(start []byte) string {
 	for _, form := range []*regexp.Regexp{trampoline, shebang} {
 		if match := form.FindSubmatch(start); match != nil {
 			return string(match[1])
@@ -193,16 +199,18 @@ func interpreterOf(executable string) string {
 
 // readStart returns the start of the regular file at path, or nil.
 func readStart(path string) []byte {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
-	file, err := os.Open(path)
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a pipe may have taken its place
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, startBytes))
-	return start
+	start := make([]byte, min(info.Size(), startBytes))
+	length, _ := io.ReadFull(file, start)
+	return start[:length]
 }
 
 func exists(path string) bool {

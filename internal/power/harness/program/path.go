@@ -54,7 +54,7 @@ func (i *Installation) FromOwnersPath(ownersPath, system string) (dirs, links []
 	for n := range all {
 		all[n] = filepath.Clean(all[n])
 	}
-	interpreter := startedByEnv(i.Executable, all)
+	interpreter := startedByEnv(readStart(i.Executable), all)
 	for _, dir := range unique(all) {
 		if slices.Contains(filepath.SplitList(system), dir) {
 			continue
@@ -84,10 +84,10 @@ func (i *Installation) linksIn(dir string) (links []string) {
 
 var envShebang = regexp.MustCompile(`^#![ \t]*/\S*/env[ \t]+(?:-S[ \t]*)?([\w.+-]+)(?:\s|$)`)
 
-// startedByEnv finds in dirs the program that a script's first line asks env for.
+// startedByEnv finds in dirs the program that the start of a script asks env for.
 // It passes over a version manager's shim, which needs the whole of its owner's home.
-func startedByEnv(script string, dirs []string) string {
-	match := envShebang.FindSubmatch(readStart(script))
+func startedByEnv(start []byte, dirs []string) string {
+	match := envShebang.FindSubmatch(start)
 	if match == nil {
 		return ""
 	}

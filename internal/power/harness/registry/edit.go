@@ -109,7 +109,8 @@ func MayBePartOf(name, harness string) bool {
 
 // Check returns the entry as the registry would list it, or why any of it could not be used.
 func (f *File) Check(entry *Entry) (Listing, error) {
-	if err := f.checkPath(); err != nil {
+	host := f.lookAtHost()
+	if err := host.checkRegistryPath(); err != nil {
 		return Listing{}, err
 	}
 	encoded, err := json.Marshal(entry)
@@ -121,7 +122,7 @@ func (f *File) Check(entry *Entry) (Listing, error) {
 		return Listing{}, err
 	}
 	listing := parseEntry(node)
-	f.locate(&listing)
+	host.locate(&listing)
 	if err := cmp.Or(listing.Dropped, listing.Unusable); err != nil {
 		return Listing{}, fmt.Errorf("the entry could not be used: %w", withoutPositions(err))
 	}
@@ -200,7 +201,7 @@ func (f *File) Remove(name string) (removed []string, err error) {
 
 // edit replaces the file's harnesses by what change makes of them.
 func (f *File) edit(change func([]element) ([]element, error)) error {
-	if err := f.checkPath(); err != nil {
+	if err := f.lookAtHost().checkRegistryPath(); err != nil {
 		return err
 	}
 	path := hostpath.Real(f.config.HarnessRegistry)

@@ -35,55 +35,66 @@ func Protected(config *settings.Settings) (paths []string) {
 // UsageDir is where the harnesses' help is kept. It would not fit in the registry.
 func (f *File) UsageDir() string { return hostpath.Real(f.config.HarnessRegistry) + ".usage" }
 
+// host is where the protected paths lead, as of one reading of the registry.
+type host struct {
+	resolver         hostpath.Resolver
+	config           *settings.Settings
+	hidden, writable []string // with links resolved
+}
+
+func (f *File) lookAtHost() *host {
+	// In the sandbox, the agent's files would take the place of a program at WorkspacePath.
+	h := &host{config: f.config, writable: []string{sandbox.WorkspacePath}}
+	for _, p := range protected.Paths(f.config) {
+		if !p.Class.Hidden() {
+			continue
+		}
+		resolved, _ := h.resolver.Resolve(p.Path) // a missing one is kept from where it would be
+		h.hidden = append(h.hidden, resolved.Real)
+		if p.Class == protected.GroupFiles {
+			h.writable = append(h.writable, resolved.Real)
+		}
+	}
+	return h
+}
+
 // locate finds the listing's installation, and drops the listing if that is missing or unsafe.
-func (f *File) locate(listing *Listing) {
+func (h *host) locate(listing *Listing) {
 	if listing.Entry == nil {
 		return
 	}
 	if wheel := listing.Entry.Wheel; wheel != "" {
-		if err := f.checkAgentsCannotWrite(wheel); err != nil {
+		if err := h.checkAgentsCannotWrite(h.stepsTo(wheel)); err != nil {
 			listing.Entry.Wheel = ""
 			listing.Unusable = errors.Join(listing.Unusable, fmt.Errorf("wheel: %w", err))
 		}
 	}
-	listing.Zone = f.config.Zone
-	listing.Hidden = f.protectedPaths(protected.Class.Hidden)
+	listing.Zone, listing.Hidden = h.config.Zone, h.hidden
 	listing.Installation, listing.Dropped = listing.Entry.Locate()
-	if err := f.checkAgentsCannotWrite(listing.Installation.ReadPaths...); err != nil {
+	if err := h.checkAgentsCannotWrite(listing.Installation.Steps); err != nil {
 		listing.Dropped = err
-	} else if err := listing.checkShowsNoSecret(); err != nil {
+	} else if err := h.checkShowsNoSecret(listing); err != nil {
 		listing.Dropped = err
 	}
 }
 
-// protectedPaths returns those of the wanted classes, with links resolved.
-func (f *File) protectedPaths(wanted func(protected.Class) bool) (paths []string) {
-	for _, p := range protected.Paths(f.config) {
-		if wanted(p.Class) {
-			paths = append(paths, p.Path)
-		}
-	}
-	return hostpath.RealAll(paths)
+func (h *host) stepsTo(path string) []string {
+	resolved, _ := h.resolver.Resolve(path) // a missing file is checked where it would be
+	return resolved.Paths()
 }
 
-// checkAgentsCannotWrite refuses a path that leads to or through a group's own files.
-func (f *File) checkAgentsCannotWrite(paths ...string) error {
-	// In the sandbox, the agent's files would take the place of a program at WorkspacePath.
-	isGroupFiles := func(class protected.Class) bool { return class == protected.GroupFiles }
-	writable := append(f.protectedPaths(isGroupFiles), sandbox.WorkspacePath)
-	for _, path := range paths {
-		resolved, _ := hostpath.Resolve(path) // a missing file is checked where it would be
-		for _, step := range resolved.Paths() {
-			if dir := hostpath.Enclosing(step, writable); dir != "" { // check: no-program-where-agents-write
-				return fmt.Errorf("%s lies in %s, which agents can write; move it elsewhere", step, dir)
-			}
+// checkAgentsCannotWrite refuses steps that lead to or through a group's own files.
+func (h *host) checkAgentsCannotWrite(steps []string) error {
+	for _, step := range steps {
+		if dir := hostpath.Enclosing(step, h.writable); dir != "" { // check: no-program-where-agents-write
+			return fmt.Errorf("%s lies in %s, which agents can write; move it elsewhere", step, dir)
 		}
 	}
 	return nil
 }
 
-func (l *Listing) checkShowsNoSecret() error {
-	secrets := hostpath.RealAll(protected.WellKnownSecrets())
+func (h *host) checkShowsNoSecret(l *Listing) error {
+	secrets := h.resolver.RealAll(protected.WellKnownSecrets())
 	for _, path := range l.Installation.Real {
 		// Python's standard library may contain a hidden directory, which is then masked.
 		isOwn := slices.Contains(l.Installation.Own, path)

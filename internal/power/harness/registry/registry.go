@@ -110,16 +110,18 @@ func At(config *settings.Settings, seen func(digest string) error) *File {
 // Load returns every entry with its installation, or with why it was dropped.
 // An error is why the registry is empty.
 func (f *File) Load() ([]Listing, error) {
-	listings, err := f.Parse()
+	host := f.lookAtHost()
+	listings, err := f.parse(host)
 	for i := range listings {
-		f.locate(&listings[i])
+		host.locate(&listings[i])
 	}
 	return listings, err
 }
 
 // Find returns the usable entry with that name, or why there is none.
 func (f *File) Find(name string) (Listing, error) {
-	listings, err := f.Parse()
+	host := f.lookAtHost()
+	listings, err := f.parse(host)
 	if err != nil {
 		return Listing{}, fmt.Errorf("the registry is empty: %w", err)
 	}
@@ -128,7 +130,7 @@ func (f *File) Find(name string) (Listing, error) {
 		if listing.Name != name {
 			continue
 		}
-		f.locate(&listing)
+		host.locate(&listing)
 		if listing.Dropped == nil {
 			return listing, nil
 		}
@@ -141,8 +143,10 @@ func (f *File) Find(name string) (Listing, error) {
 }
 
 // Parse is Load without a look at anything that the entries name.
-func (f *File) Parse() ([]Listing, error) {
-	if err := f.checkPath(); err != nil {
+func (f *File) Parse() ([]Listing, error) { return f.parse(f.lookAtHost()) }
+
+func (f *File) parse(host *host) ([]Listing, error) {
+	if err := host.checkRegistryPath(); err != nil {
 		return nil, err
 	}
 	f.mu.Lock()
@@ -168,16 +172,16 @@ func (f *File) Parse() ([]Listing, error) {
 	return listings, nil
 }
 
-// checkPath refuses a path at which no registry may be.
-func (f *File) checkPath() error {
-	path := f.config.HarnessRegistry
+// checkRegistryPath refuses a path at which no registry may be.
+func (h *host) checkRegistryPath() error {
+	path := h.config.HarnessRegistry
 	if path == "" {
 		return ErrOff
 	}
 	if !filepath.IsAbs(path) {
 		return fmt.Errorf("TALOS_CLI_ANYTHING_REGISTRY is %q; it must be an absolute path", path)
 	}
-	return f.checkAgentsCannotWrite(path)
+	return h.checkAgentsCannotWrite(h.stepsTo(path))
 }
 
 func (f *File) read() ([]byte, error) {
