@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 )
 
@@ -71,16 +73,17 @@ func (r *homeRoom) take(dir *heldfs.Dir, depth int) (err error) {
 }
 
 func (r *homeRoom) takeEntry(dir *heldfs.Dir, name string, depth int) error {
-	info, err := dir.Lstat(name)
+	var stat unix.Stat_t
+	err := dir.Control("stat", func(fd int) error { return unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) })
 	if err != nil {
 		return err
 	}
 	r.files--
-	r.bytes -= info.Size
+	r.bytes -= max(stat.Size, stat.Blocks*512) // a file can hold space past its end
 	if r.files < 0 || r.bytes < 0 || depth == 0 {
 		return ErrHomeFull
 	}
-	if !info.Mode.IsDir() {
+	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		return nil
 	}
 	child, err := dir.OpenDir(name)

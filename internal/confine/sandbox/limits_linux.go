@@ -24,6 +24,9 @@ const (
 	homeInterval    = 250 * time.Millisecond
 )
 
+// bytesPerFile is about what the kernel keeps for a file in throwaway space, even an empty one.
+const bytesPerFile = 1 << 10
+
 // apply limits the sandbox's first process, from which all the others inherit.
 func (l *limits) apply(pid int) error {
 	// check: harness-killed-first-for-memory
@@ -131,21 +134,37 @@ func (l *limits) check(root string) error {
 		if used > space.bytes { // only an older bubblewrap lets this happen
 			return fmt.Errorf("%s holds at most %d MiB", space.path, space.bytes>>20)
 		}
-		inFiles += used
+		inFiles += used + int64(stat.Files-stat.Ffree)*bytesPerFile
 	}
-	tasks, resident := sum(processes, "status", "RssAnon:", "RssShmem:", "VmSwap:")
-	if tasks > l.tasks { // check: tasks-counted
-		return fmt.Errorf("a run may have %d processes and threads", l.tasks)
+	return l.checkProcesses(processes, inFiles)
+}
+
+func (l *limits) checkProcesses(processes []string, inFiles int64) error {
+	tasks, used := 0, inFiles
+	for i, dir := range processes {
+		threads, bytes, told := measure(dir+"/status", residentSizes)
+		if !told && threads > 1 {
+			processes[i] = livingThread(dir)
+			_, bytes, _ = measure(processes[i]+"/status", residentSizes)
+		}
+		tasks += threads
+		used += bytes
+		if tasks > l.tasks { // check: tasks-counted
+			return fmt.Errorf("a run may have %d processes and threads", l.tasks)
+		}
 	}
-	if inFiles+resident <= l.memory {
+	if used <= l.memory {
 		return nil
 	}
-	// That sum counts a page once for each process that shares it. This one is exact, and slower.
-	_, proportional := sum(processes, "smaps_rollup", "Pss_Anon:", "Pss_Shmem:", "SwapPss:")
-	if proportional == 0 { // a kernel before 5.3 does not tell
-		proportional = resident
+	used = inFiles
+	for _, dir := range processes {
+		_, bytes, told := measure(dir+"/smaps_rollup", proportionalSizes)
+		if !told {
+			_, bytes, _ = measure(dir+"/status", residentSizes)
+		}
+		used += bytes
 	}
-	if inFiles+proportional > l.memory { // check: memory-limit
+	if used > l.memory { // check: memory-limit
 		return fmt.Errorf("a run may use %d MiB of memory", l.memory>>20)
 	}
 	return nil
@@ -168,22 +187,43 @@ func processesIn(root string) (dirs []string, err error) {
 	return dirs, err
 }
 
-// sum adds up the threads, and the sizes with the given labels, in one file of each process.
-func sum(processes []string, file string, labels ...string) (threads int, bytes int64) {
-	for _, dir := range processes {
-		text, _ := os.ReadFile(dir + "/" + file) // a process that has ended uses nothing
-		for line := range strings.Lines(string(text)) {
-			fields := strings.Fields(line)
-			if len(fields) < 2 {
-				continue
-			}
-			number, _ := strconv.Atoi(fields[1])
-			if fields[0] == "Threads:" {
-				threads += number
-			} else if slices.Contains(labels, fields[0]) {
-				bytes += int64(number) << 10
-			}
+// livingThread is the directory that tells a process's memory. Once its first
+// thread has ended, only another one's does.
+func livingThread(process string) string {
+	threads, _ := os.ReadDir(process + "/task") // a process that has ended uses nothing
+	for _, thread := range threads {
+		dir := process + "/task/" + thread.Name()
+		if _, _, told := measure(dir+"/status", residentSizes); told {
+			return dir
 		}
 	}
-	return threads, bytes
+	return process
+}
+
+var (
+	// residentSizes count a page once for each process that shares it.
+	residentSizes = []string{"RssAnon:", "RssShmem:", "VmSwap:"}
+	// proportionalSizes are exact, and slower to get. A kernel before 5.3 lacks the first two.
+	proportionalSizes = []string{"Pss_Anon:", "Pss_Shmem:", "SwapPss:"}
+)
+
+// measure reads a process's threads from a file in /proc, and adds up the sizes
+// with the given labels. It reports whether the file told them all.
+func measure(file string, labels []string) (threads int, bytes int64, told bool) {
+	text, _ := os.ReadFile(file) // a process that has ended uses nothing
+	found := 0
+	for line := range strings.Lines(string(text)) {
+		fields := strings.Fields(line)
+		if len(fields) < 2 {
+			continue
+		}
+		number, _ := strconv.Atoi(fields[1])
+		if fields[0] == "Threads:" {
+			threads = number
+		} else if slices.Contains(labels, fields[0]) {
+			bytes += int64(number) << 10
+			found++
+		}
+	}
+	return threads, bytes, found == len(labels)
 }

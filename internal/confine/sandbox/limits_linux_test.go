@@ -5,6 +5,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,8 +19,18 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
-// use is a harness that reserves or fills that many MiB.
+func init() {
+	if slices.Contains(os.Args, "orphan") {
+		runtime.LockOSThread() // so that use runs on the first thread
+	}
+}
+
+// use is a harness that reserves or fills that many MiB. An orphan fills them after its first thread has ended.
 func use(how string, mib int) {
+	if how == "orphan" {
+		time.AfterFunc(50*time.Millisecond, func() { use("fill", mib) })
+		_, _, _ = unix.Syscall(unix.SYS_EXIT, 0, 0, 0)
+	}
 	flags := map[string]int{"reserve": unix.MAP_PRIVATE | unix.MAP_NORESERVE, "fill": unix.MAP_PRIVATE, "share": unix.MAP_SHARED}
 	memory := must(unix.Mmap(-1, 0, mib<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|flags[how]))
 	if how == "reserve" {
@@ -45,18 +57,19 @@ func TestMemoryIsBoundedForTheWholeRun(t *testing.T) {
 	self := must(os.Executable())
 	limited := func(script string) sandbox.Spec {
 		spec := newSpec(t, shell(script, self))
-		spec.ReadPaths, spec.MemoryMiB = []string{self}, 100
+		spec.ReadPaths, spec.MemoryMiB = []string{self}, 24
 		return spec
 	}
 	for _, script := range []string{
-		`$1 use fill 110`, `$1 use share 110`, `for i in 1 2 3; do $1 use fill 36 & done; wait`,
-		`head -c 70000000 /dev/zero >/tmp/file; $1 use fill 40`,
+		`$1 use fill 25`, `$1 use share 25`, `$1 use orphan 25`, `for i in 1 2 3; do $1 use fill 9 & done; wait`,
+		`head -c 16000000 /dev/zero >/tmp/file; $1 use fill 10`,
+		`head -c 22000000 /dev/zero >/tmp/file; cd /tmp; seq 4000 | xargs touch; sleep 60`,
 	} {
-		wantStopped(t, limited(script), "100 MiB of memory")
+		wantStopped(t, limited(script), "24 MiB of memory")
 	}
 	wantOutput(t, limited(`$1 use reserve 1500 && echo done`), "done\n")
 	// Twelve processes share the pages of one long string.
-	wantOutput(t, limited(`x=$(head -c 10000000 /dev/zero | tr '\0' x)
+	wantOutput(t, limited(`x=$(head -c 2500000 /dev/zero | tr '\0' x)
 		for i in $(seq 12); do (sleep 0.2; :) & done; wait; echo done`), "done\n")
 }
 
@@ -123,9 +136,23 @@ func TestAHomeOutlastsItsRunWithinBounds(t *testing.T) {
 	home := t.TempDir()
 	wantOutput(t, withHome(t, home, `echo kept >~/session; ls ~/..; ls /proc/$$/fd`), "sandbox\n0\n1\n2\n")
 	wantOutput(t, withHome(t, home, `cat ~/session`), "kept\n")
-	for _, script := range []string{"truncate -s 65M big", "mkdir -p " + strings.Repeat("d/", 40), "seq 10001 | xargs touch"} {
+	for _, script := range []string{
+		"truncate -s 65M big", "touch empty; fallocate --keep-size -l 65M empty", "mkdir -p " + strings.Repeat("d/", 40),
+	} {
 		wantStopped(t, withHome(t, t.TempDir(), fmt.Sprintf("cd; %s; sleep 60", script)), "at most 64 MiB in 10000 files")
 	}
+}
+
+func TestAHomeHoldsTenThousandFiles(t *testing.T) {
+	t.Parallel()
+	home := must(heldfs.Open(t.TempDir()))
+	defer home.Close()
+	file := write(t, home.Join("0"), "")
+	for i := 1; i < 10_000; i++ { // a link is much quicker to make than a file
+		expect.OK(t, os.Link(file, home.Join(fmt.Sprint(i))))
+	}
+	expect.OK(t, sandbox.CheckHome(home), os.Link(file, home.Join("more")))
+	expect.Says(t, sandbox.CheckHome(home), "in 10000 files")
 }
 
 func TestZoneAndPath(t *testing.T) {
