@@ -2,7 +2,9 @@ package bench
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -12,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/sample"
@@ -51,36 +54,55 @@ func (h *host) allowAlways() {
 	expect.OK(h.b, <-ran)
 }
 
+// statEach looks up each file in its open directory, which is the cheapest way to see whether it changed.
 func (h *host) statEach(root string) func() {
-	var paths []string
+	names := map[string][]string{}
 	expect.OK(h.b, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
-		paths = append(paths, path)
+		names[filepath.Dir(path)] = append(names[filepath.Dir(path)], filepath.Base(path))
 		return err
 	}))
 	return func() {
 		var stat unix.Stat_t
-		for _, path := range paths {
-			if err := unix.Lstat(path, &stat); err != nil {
-				h.b.Fatal(err)
+		for path, inDir := range names {
+			dir, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+			for i := 0; err == nil && i < len(inDir); i++ {
+				err = unix.Fstatat(dir, inDir[i], &stat, unix.AT_SYMLINK_NOFOLLOW)
+			}
+			if err != nil || unix.Close(dir) != nil {
+				h.b.Fatal(path, err)
 			}
 		}
 	}
 }
 
+// bareBubblewrap has a run's namespaces and mounts, and the shortest system call filter that there is.
 func (h *host) bareBubblewrap() func() {
 	listing, err := registry.At(h.Settings, nil).Find(sample.Name)
-	expect.OK(h.b, err)
+	home, homeErr := heldfs.Ensure(filepath.Join(h.Root, "floor-home"))
+	expect.OK(h.b, err, homeErr)
+	h.b.Cleanup(home.Close)
 	spec := harness.Confinement(listing, nil)
-	spec.Argv = []string{listing.Entry.Command, "echo", "x"}
+	spec.Argv, spec.Home = []string{listing.Entry.Command, "echo", "x"}, home
 	args, argsErr := sandbox.Arguments(spec)
+	args = append([]string{"--seccomp", "5"}, args...)
 	bwrap, pathErr := exec.LookPath("bwrap")
-	workspace, err := os.Open(filepath.Join(h.DataDir, "workspaces", "owner"))
-	expect.OK(h.b, argsErr, pathErr, err)
-	h.b.Cleanup(func() { _ = workspace.Close() })
+	allowAll, err := binary.Append(nil, binary.NativeEndian, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW})
+	filter := filepath.Join(h.Root, "floor-filter")
+	expect.OK(h.b, argsErr, pathErr, err, os.WriteFile(filter, allowAll, 0o600))
+	var files []*os.File
+	for _, path := range []string{filepath.Join(h.DataDir, "workspaces", "owner"), home.Path(), filter} {
+		file, err := os.Open(path)
+		expect.OK(h.b, err)
+		h.b.Cleanup(func() { _ = file.Close() })
+		files = append(files, file)
+	}
 	return func() {
+		h.ok(files[2].Seek(0, io.SeekStart))
+		var stdout, stderr bytes.Buffer
 		cmd := exec.Command(bwrap, args...)
-		cmd.Env, cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = spec.Environment(), []*os.File{workspace}, new(bytes.Buffer), new(bytes.Buffer)
+		cmd.Env, cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = spec.Environment(), files, &stdout, &stderr
 		expect.OK(h.b, cmd.Run())
+		expect.Equal(h.b, stdout.String(), "[x]\n")
 	}
 }
 
