@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"slices"
 	"strings"
 
@@ -29,14 +30,77 @@ func isHomeOf(g *group.Group, name string) bool {
 	return strings.HasPrefix(name, fmt.Sprint(g.ID, "."))
 }
 
-// openHome holds the directory in which the harness keeps its state for the caller.
+// openHome holds the directory in which the harness keeps its state for the
+// caller. One that cannot be opened or rid of code starts afresh.
 func (r *run) openHome() (*heldfs.Dir, error) {
 	homes, err := r.core.Stores.Authority.EnsureDir(homesDir, 0o700)
 	if err != nil {
 		return nil, err
 	}
 	defer homes.Close()
-	return homes.EnsureDir(homeName(r.call.Caller.ID, r.listing.Entry), 0o700)
+	name := homeName(r.call.Caller.ID, r.listing.Entry)
+	home, err := homes.EnsureDir(name, 0o700)
+	if err == nil {
+		err = removeMatching(home, loadedAsCode) // check: home-keeps-no-code
+		if err == nil {
+			return home, nil
+		}
+		home.Close()
+	}
+	if !errors.Is(err, fs.ErrPermission) { // only this is a run's doing
+		return nil, err
+	}
+	if err := r.removeHomes(func(other string) bool { return other == name }); err != nil {
+		return nil, err
+	}
+	return homes.EnsureDir(name, 0o700)
+}
+
+// loadedAsCode is where in a home, in lowercase, common programs look for modules,
+// plugins or commands to run. No pin covers what an earlier run wrote there.
+var loadedAsCode = []string{
+	".local/lib", "library/python", // Python, when -E or a cleared environment hides PYTHONNOUSERSITE
+	".node_modules", ".node_libraries", ".npmrc", ".gem", ".local/share/gem",
+	".profile", ".bash*", ".zsh*", ".gitconfig", ".config/git",
+	".config/gimp/*/plug-ins", ".config/gimp/*/scripts", ".config/gimp/*/modules",
+	".config/inkscape/extensions", ".config/blender/*/scripts",
+	".frei0r-1", ".ladspa", ".lv2", ".local/share/gegl-*", ".local/share/gstreamer-*",
+}
+
+// removeMatching removes what matches a pattern, and each link on the way to a match.
+func removeMatching(dir *heldfs.Dir, patterns []string) error {
+	names, err := dir.Names() // a home is bounded
+	for _, name := range names {
+		var deeper []string
+		for _, pattern := range patterns {
+			first, rest, _ := strings.Cut(pattern, "/")
+			if matches, _ := path.Match(first, strings.ToLower(name)); matches {
+				deeper = append(deeper, rest)
+			}
+		}
+		if slices.Contains(deeper, "") {
+			err = errors.Join(err, dir.RemoveAll(name))
+		} else if len(deeper) > 0 {
+			err = errors.Join(err, removeMatchingIn(dir, name, deeper))
+		}
+	}
+	return err
+}
+
+func removeMatchingIn(dir *heldfs.Dir, name string, patterns []string) error {
+	info, err := dir.Lstat(name)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode.IsRegular() {
+		return nil
+	}
+	child, err := dir.OpenDir(name)
+	if errors.Is(err, heldfs.ErrUnsafe) {
+		return dir.RemoveAll(name)
+	}
+	if err != nil {
+		return err
+	}
+	defer child.Close()
+	return removeMatching(child, patterns)
 }
 
 // boundHome gives up a home that a run has left past its bounds: its cache if that is enough, or else all.

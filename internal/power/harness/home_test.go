@@ -78,6 +78,26 @@ func TestAFullHomeLosesItsCacheAndThenAll(t *testing.T) {
 	expect.Equal(t, r.sh("family", "ls -A ~").Stdout, "")
 }
 
+func TestAHomeKeepsStateAndNoCode(t *testing.T) {
+	t.Parallel()
+	r := newShellRig(t)
+	const list = "cd; find . ! -type d | LC_ALL=C sort"
+	r.sh("family", `cd; for file in .config/app/session .config/GIMP/2.10/gimprc .local/share/app/db \
+		.node_modules/a.js .local/lib/python3.11/site-packages/a.pth .bashrc .gitconfig .config/GIMP/2.10/plug-ins/a
+		do mkdir -p $(dirname $file); touch $file; done`)
+	expect.Equal(t, r.sh("family", list).Stdout,
+		"./.config/GIMP/2.10/gimprc\n./.config/app/session\n./.local/share/app/db\n")
+
+	outside := t.TempDir()
+	r.ok(os.Mkdir(outside+"/git", 0o700))
+	r.sh("family", "cd; rm -r .config .local; mkdir -p x/lib; touch x/lib/a; ln -s x .local; ln -s "+outside+" .config")
+	expect.Equal(t, r.sh("family", list).Stdout, "./x/lib/a\n")
+	r.ok(os.Remove(outside + "/git")) // no link was followed
+
+	r.sh("family", "cd; rm -r x; mkdir .node_modules; touch .node_modules/a.js; chmod 500 .node_modules .")
+	expect.Equal(t, r.sh("family", list).Stdout, "")
+}
+
 func TestAHarnessHasTheAuthoritysZoneAndFindsItsPrograms(t *testing.T) {
 	t.Parallel()
 	r := newShellRig(t, func(s *settings.Settings) { s.Zone = "Asia/Tokyo" })
