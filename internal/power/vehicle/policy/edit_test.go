@@ -23,11 +23,11 @@ const enrolled = "{\r\n\t\"charge_automation\" :{\"schema_version\":2,\"enrollme
 	"\r\n" + `"schema_version":3, "owner_chats":[ "me" ], "control_chats":[], "read_\u0063hats":[ "me" ],` +
 	`"vehicle_selection":"non_archived","vehicles":[],"default_vehicle":null,"low_battery_percent":15}`
 
-func storeWith(t *testing.T, text string) *heldfs.Dir {
+func enrolledStore(t *testing.T) *heldfs.Dir {
 	dir, err := heldfs.Open(t.TempDir())
 	expect.OK(t, err)
 	t.Cleanup(dir.Close)
-	_, err = policy.Install(dir, dir, []byte(text))
+	_, err = policy.Install(dir, dir, []byte(enrolled))
 	expect.OK(t, err)
 	return dir
 }
@@ -38,7 +38,7 @@ func setRole(dir *heldfs.Dir, jid string, role operation.Role) error {
 
 func TestAGrantAndItsRevocationLeaveEveryOtherByte(t *testing.T) {
 	t.Parallel()
-	dir := storeWith(t, enrolled)
+	dir := enrolledStore(t)
 	text := func() string {
 		saved, err := os.ReadFile(dir.Join(policy.FileName))
 		expect.OK(t, err)
@@ -52,7 +52,7 @@ func TestAGrantAndItsRevocationLeaveEveryOtherByte(t *testing.T) {
 
 func TestAnEnrollmentEndsWithItsChatsOwnerRole(t *testing.T) {
 	t.Parallel()
-	dir := storeWith(t, enrolled)
+	dir := enrolledStore(t)
 	for role := operation.NoRole; role <= operation.Owner; role++ {
 		d, err := policy.ReadDraft(dir)
 		expect.OK(t, err)
@@ -64,7 +64,7 @@ func TestAnEnrollmentEndsWithItsChatsOwnerRole(t *testing.T) {
 
 func TestAChatHasTheLastRoleThatWasSet(t *testing.T) {
 	t.Parallel()
-	dir := storeWith(t, enrolled)
+	dir := enrolledStore(t)
 	rapid.Check(t, func(rt *rapid.T) {
 		d, err := policy.ReadDraft(dir)
 		expect.OK(t, err)
@@ -83,7 +83,7 @@ func TestAChatHasTheLastRoleThatWasSet(t *testing.T) {
 
 func TestNoEditIsLostToAnother(t *testing.T) {
 	t.Parallel()
-	dir := storeWith(t, enrolled)
+	dir := enrolledStore(t)
 	var editors sync.WaitGroup
 	for i := range 8 {
 		editors.Go(func() {
