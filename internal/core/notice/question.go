@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
@@ -12,6 +13,10 @@ import (
 
 // endedByStop claims no more than is known: a kill can come between an answer and its ending being stored.
 const endedByStop = "Closed, because the authority stopped."
+
+// endingDelay lets a request that the owner allowed go first. Storing its
+// question's ending and its card's edit would each hold the database for an fsync.
+const endingDelay = 100 * time.Millisecond
 
 // EndEarlierQuestions gives an ending to each question that an earlier run of
 // the service left open, unless it is back on the desk. Call it before any channel connects.
@@ -26,11 +31,15 @@ func (o *Outbox) EndEarlierQuestions() {
 
 // WatchQuestions makes a notice of each question, and records how it ends, until ctx ends.
 func (o *Outbox) WatchQuestions(ctx context.Context) {
+	var storing sync.WaitGroup
+	defer storing.Wait()
 	_ = o.desk.Watch(ctx, func(status approval.Status) error {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		if status.State != approval.Pending {
-			o.endQuestion(status)
+			if o.endQuestion(status) {
+				storing.Go(func() { o.storeEnding(ctx, status) })
+			}
 		} else if !status.IsLasting() || !o.wasSubmitted(status.ID) {
 			o.queue = append(o.queue, questionDelivery(status.Question))
 		}
@@ -62,13 +71,13 @@ func questionDelivery(q *approval.Question) *delivery {
 	return d
 }
 
-// endQuestion needs o.mu held.
-func (o *Outbox) endQuestion(status approval.Status) {
+// endQuestion reports whether the question may have a stored notice. It needs o.mu held.
+func (o *Outbox) endQuestion(status approval.Status) (mayBeStored bool) {
 	isIt := func(d *delivery) bool { return d != nil && d.Kind == Question && d.Ref == status.ID }
 	if i := slices.IndexFunc(o.queue, isIt); i >= 0 {
 		o.queue = slices.Delete(o.queue, i, i+1)
 		if !status.IsLasting() { // which may have a notice from before a restart
-			return
+			return false
 		}
 	}
 	for _, c := range o.channels {
@@ -76,8 +85,21 @@ func (o *Outbox) endQuestion(status approval.Status) {
 			c.held.over = true
 		}
 	}
+	return true
+}
+
+func (o *Outbox) storeEnding(ctx context.Context, status approval.Status) {
 	ending := time.Now().Format("15:04:05 MST: ") + status.Ending()
+	if status.State == approval.Once || status.State == approval.Always {
+		select {
+		case <-time.After(endingDelay):
+		case <-ctx.Done():
+		}
+	}
 	o.warn(o.write("UPDATE notices SET ending = ? WHERE kind = 'question' AND ref = ?", note(ending), status.ID))
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.announce()
 }
 
 func (o *Outbox) warn(err error) {

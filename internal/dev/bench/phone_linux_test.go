@@ -47,6 +47,9 @@ func BenchmarkPhone(b *testing.B) {
 		bot.Press(testbed.PhoneUser, card, "Once")
 		expect.Equal(b, h.Reply("owner", id).Error, nil)
 		toPost = append(toPost, (<-posted).Sub(pressed))
+		isEdited := func(m simulator.Message) bool { return m.ID == card.ID && len(m.Buttons) == 0 }
+		_, err := bot.Await(b.Context(), isEdited)
+		expect.OK(b, err)
 		time.Sleep(reading)
 	}
 	report := func(path, unit string, times samples) {
