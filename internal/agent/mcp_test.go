@@ -49,7 +49,7 @@ func connectTo(t *testing.T, client Client) *mcp.ClientSession {
 func TestHintsAreHonest(t *testing.T) {
 	want := map[string]string{
 		"list_vehicles": "read-only", "list_harnesses": "read-only", "list_tasks": "read-only", "task_capabilities": "read-only",
-		"verify_task": "read-only", "schedule_task": "additive", "run_harness": "destructive", "update_task": "destructive",
+		"task_history": "read-only", "verify_task": "read-only", "schedule_task": "additive", "run_harness": "destructive", "update_task": "destructive",
 		"pause_task": "destructive", "resume_task": "destructive", "cancel_task": "destructive", "running_late": "destructive",
 		"next_page": "read-only", "describe_harness": "read-only", "control_vehicle": "destructive", "morning_summary": "read-only", "calendar_charging": "destructive",
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/host-authority/host-authority/internal/agent/taskproof"
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
 // snapshotTools answer from the task snapshot, and send the host nothing.
@@ -155,28 +156,32 @@ type proof struct {
 	Due    *taskproof.Due `json:"due,omitzero"`
 }
 
-func (Client) verify(_ context.Context, c claim) (*proof, error) {
-	intent := taskproof.Intent{ID: c.TaskID, Folder: c.Group}
-	if c.Intended != nil {
-		intent.Definition = *c.Intended
+func (c Client) verify(_ context.Context, asked claim) (*proof, error) {
+	intent := taskproof.Intent{ID: asked.TaskID, Folder: asked.Group}
+	if asked.Intended != nil {
+		intent.Definition = *asked.Intended
 	}
 	intent.ContextMode = cmp.Or(intent.ContextMode, "isolated") // the host's default
+	if host := c.abilities(); host != nil && host.Timezone != "" {
+		intent.ScheduleValue, intent.Timezone = schedule.Complete(
+			intent.ScheduleType, intent.ScheduleValue, intent.Timezone, host.Timezone)
+	}
 	reader := taskproof.NewReader()
-	result := &proof{Claim: c.Claim, TaskID: c.TaskID}
+	result := &proof{Claim: asked.Claim, TaskID: asked.TaskID}
 	var err error
-	switch c.Claim {
+	switch asked.Claim {
 	case "created":
-		err = reader.Created(intent, c.Since)
+		err = reader.Created(intent, asked.Since)
 	case "watcher":
-		err = reader.Watcher(intent, c.Since)
+		err = reader.Watcher(intent, asked.Since)
 	case "absent":
-		err = reader.Absent(c.TaskID, c.Since)
+		err = reader.Absent(asked.TaskID, asked.Since)
 	case "cancelled", "cancel-again":
-		receipt, parseErr := taskproof.ParseReceipt([]byte(c.Receipt), c.RequestID, c.TaskID)
+		receipt, parseErr := taskproof.ParseReceipt([]byte(asked.Receipt), asked.RequestID, asked.TaskID)
 		if parseErr != nil {
 			return nil, parseErr
 		}
-		if c.Claim == "cancelled" {
+		if asked.Claim == "cancelled" {
 			err = reader.Cancelled(receipt)
 		} else {
 			err = reader.MayCancelAgain(receipt, intent)
@@ -184,7 +189,7 @@ func (Client) verify(_ context.Context, c claim) (*proof, error) {
 	case "due":
 		result.Due, err = reader.Due(intent)
 	default:
-		err = invalidf("%.40q is not a claim that can be verified", c.Claim)
+		err = invalidf("%.40q is not a claim that can be verified", asked.Claim)
 	}
 	if err != nil {
 		return nil, err

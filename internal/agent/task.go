@@ -50,6 +50,7 @@ var taskPower = heading{"tasks", "Manage tasks, and prove what happened to them"
 		},
 	},
 	snapshotTools,
+	runTools,
 }}
 
 type taskRef struct {
@@ -133,7 +134,8 @@ const justGone = 15 * time.Minute
 // checkSchedule also refuses a time that is long past. Models often have the
 // date wrong, and the host would run the task at once.
 func checkSchedule(kind, value, zone string) error {
-	parsed, err := schedule.Parse(kind, value, zone)
+	stored, _ := schedule.Complete(kind, value, zone, "")
+	parsed, err := schedule.Parse(kind, stored, zone)
 	if err != nil || parsed.Recurs() {
 		return err
 	}
@@ -148,7 +150,8 @@ func checkSchedule(kind, value, zone string) error {
 }
 
 func isOnce(value string) bool {
-	_, err := schedule.Parse(schedule.Once, value, "")
+	stored, _ := schedule.Complete(schedule.Once, value, "", "")
+	_, err := schedule.Parse(schedule.Once, stored, "")
 	return err == nil
 }
 

@@ -55,6 +55,10 @@ func route(body ipc.Body) (queueKey, callFunc) {
 		return queueKey{queue: harnessLists}, single(listHarnesses)
 	case ipc.RunHarness:
 		return queueKey{queue: harnessRuns}, single(runHarness)
+	case ipc.TaskHistory:
+		return queueKey{queue: taskHistories}, single(taskHistory)
+	case ipc.ClaimOccurrence:
+		return queueKey{queue: taskClaims}, single(claimOccurrence)
 	case ipc.Workflow:
 		return queueKey{queue: workflowQueues[body.Type]}, single(runWorkflow)
 	default:

@@ -49,6 +49,9 @@ func (f *folder) carry(j *job) error {
 	if err != nil {
 		return err
 	}
+	if err := f.reportLost(j, answers); err != nil { // check: lost-request-reported
+		return err
+	}
 	if !j.key.readOnly {
 		f.syncing.Lock()
 		defer f.syncing.Unlock()

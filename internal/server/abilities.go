@@ -18,6 +18,7 @@ import (
 	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/operation"
+	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
 // abilities keeps each group's ipc.AbilitiesFile up to date. No decision reads
@@ -82,6 +83,10 @@ func (a *abilities) publish(folders ...string) {
 	}
 	listings, _ := a.registry.Parse() // one that is off or faulty lists nothing
 	harnesses := slices.ContainsFunc(listings, func(listing registry.Listing) bool { return listing.Entry != nil })
+	var zone string
+	if host, err := schedule.HostZone(a.core.Settings.Zone); err == nil && a.core.Settings.TasksEnabled {
+		zone = host.String()
+	}
 	var failure error
 	for _, folder := range folders {
 		g := a.core.Groups.ByFolder(folder)
@@ -90,7 +95,7 @@ func (a *abilities) publish(folders ...string) {
 		}
 		view := ipc.Abilities{SchemaVersion: ipc.SchemaVersion, Tier: g.Tier.String()}
 		if g.Tier != group.Untrusted {
-			view.Harnesses, view.Tasks = harnesses, a.core.Settings.TasksEnabled
+			view.Harnesses, view.Tasks, view.Timezone = harnesses, a.core.Settings.TasksEnabled, zone
 			if role := roles[g.JID]; role != operation.NoRole {
 				view.VehicleRole = role.String()
 			}

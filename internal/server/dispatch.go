@@ -19,18 +19,20 @@ func taskMessage(t *task.Task) *pb.Task {
 	}
 }
 
+func taskWithLastRun(t *task.Task) *pb.Task {
+	message := taskMessage(t)
+	if run := t.LastRun; run.ID != "" {
+		message.LastRun = &pb.TaskRun{
+			DispatchId: run.ID, ScheduledFor: schedule.Format(t.LastDue()),
+			Outcome: string(run.Outcome), Detail: run.Detail,
+		}
+	}
+	return message
+}
+
 func (s adminService) ListTasks(_ context.Context, request *pb.ListTasksRequest) (*pb.ListTasksResponse, error) {
 	tasks, err := s.tasks.List(request.GetGroup())
-	return &pb.ListTasksResponse{Tasks: each(tasks, func(t *task.Task) *pb.Task {
-		message := taskMessage(t)
-		if run := t.LastRun; run.ID != "" {
-			message.LastRun = &pb.TaskRun{
-				DispatchId: run.ID, ScheduledFor: schedule.Format(t.LastDue()),
-				Outcome: string(run.Outcome), Detail: run.Detail,
-			}
-		}
-		return message
-	})}, err
+	return &pb.ListTasksResponse{Tasks: each(tasks, taskWithLastRun)}, err
 }
 
 func (s adminService) RemoveTask(_ context.Context, request *pb.RemoveTaskRequest) (*pb.RemoveTaskResponse, error) {
@@ -77,7 +79,8 @@ func (s adminService) DispatchTasks(request *pb.DispatchTasksRequest, stream pb.
 }
 
 func (s adminService) ReportDispatch(_ context.Context, request *pb.ReportDispatchRequest) (*pb.ReportDispatchResponse, error) {
-	return &pb.ReportDispatchResponse{}, s.tasks.Report(request.DispatchId, request.Succeeded, request.Detail)
+	err := s.tasks.Report(request.DispatchId, request.Succeeded, request.Detail, request.Output)
+	return &pb.ReportDispatchResponse{}, err
 }
 
 func (s adminService) ImportTasks(_ context.Context, request *pb.ImportTasksRequest) (*pb.ImportTasksResponse, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -11,24 +12,19 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 func (a *app) taskCommands() []*cobra.Command {
-	cancel := &cobra.Command{
-		Use: "cancel ID", Short: "Remove any group's task",
-		Example: "  authority tasks cancel morning-brief", Args: cobra.ExactArgs(1),
-		RunE: a.withAdmin(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
-			if _, err := admin.RemoveTask(cmd.Context(), &pb.RemoveTaskRequest{TaskId: args[0]}); err != nil {
-				return err
-			}
-			command.Printf(cmd, "Cancelled %s.\n", args[0])
-			return nil
-		}),
-	}
-	tasks := command.Heading("tasks", "See, cancel and run the tasks that agents scheduled",
-		a.tasksList(), cancel, a.tasksPreview(), a.tasksRunner(), a.tasksDispatch())
+	tasks := command.Heading("tasks", "See, schedule and run tasks",
+		a.tasksList(), a.tasksShow(), a.tasksAdd(),
+		a.taskCommand("pause", "Keep a task from running until it is resumed", pauseTask),
+		a.taskCommand("resume", "Let a paused task run again", resumeTask),
+		a.taskCommand("run", "Run a task once now, and leave its schedule as it is", runTask),
+		a.taskCommand("cancel", "Remove any group's task, with its history", cancelTask),
+		a.tasksPreview(), a.tasksRunner(), a.tasksDispatch())
 	return []*cobra.Command{tasks, a.timezoneCommand()}
 }
 
@@ -42,7 +38,8 @@ func (a *app) tasksList() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return command.List(cmd, response.Tasks, "ID\tGROUP\tSCHEDULE\tSTATUS\tNEXT RUN\tLAST RUN\tPROMPT", taskRow)
+			const header = "ID\tGROUP\tSTATUS\tNEXT RUN\tLAST RUN\tTASK"
+			return command.List(cmd, response.Tasks, header, taskRow)
 		}),
 	})
 	cmd.Flags().StringVar(&folder, "group", "", "only the tasks of this `folder`")
@@ -50,13 +47,61 @@ func (a *app) tasksList() *cobra.Command {
 }
 
 func taskRow(t *pb.Task) []string {
-	next := "-"
-	if at, ok := schedule.ParseInstant(t.NextRun); ok && (t.Status == "active" || t.Status == "paused") {
-		next = command.Time(at)
-	}
-	when := strings.TrimSpace(t.ScheduleType + " " + t.ScheduleValue + " " + t.Timezone)
 	last := cmp.Or(t.LastRun.GetOutcome(), "-")
-	return []string{t.Id, t.Group, when, t.Status, next, last, printable.Cut(t.Prompt, 40)}
+	return []string{t.Id, t.Group, t.Status, nextRun(t), last, scheduleText(t) + ": " + printable.Cut(t.Prompt, 40)}
+}
+
+func nextRun(t *pb.Task) string {
+	if at, ok := schedule.ParseInstant(t.GetNextRun()); ok && (t.Status == "active" || t.Status == "paused") {
+		return command.Time(at)
+	}
+	return "-"
+}
+
+var zeroUnits = regexp.MustCompile(`(?:(h)0m|(m))0s$`)
+
+func scheduleText(t *pb.Task) string {
+	if span, err := time.ParseDuration(t.ScheduleValue + "ms"); err == nil && t.ScheduleType == schedule.Interval {
+		return "every " + zeroUnits.ReplaceAllString(span.String(), "$1$2")
+	}
+	return strings.TrimSpace(t.ScheduleType + " " + t.ScheduleValue + " " + t.Timezone)
+}
+
+func (a *app) tasksShow() *cobra.Command {
+	return command.WithJSON(&cobra.Command{
+		Use: "show ID", Short: "Show a task, and how its last runs ended",
+		Example: "  authority tasks show morning-brief", Args: cobra.ExactArgs(1),
+		RunE: a.withAdmin(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
+			response, err := admin.ListTaskRuns(cmd.Context(), &pb.ListTaskRunsRequest{TaskId: args[0]})
+			if err != nil {
+				return err
+			}
+			if command.WantsJSON(cmd) {
+				return command.JSON(cmd, response)
+			}
+			printTask(cmd, response.Task, response.Runs)
+			return nil
+		}),
+	})
+}
+
+func printTask(cmd *cobra.Command, t *pb.Task, runs []*pb.PastRun) {
+	for _, field := range [][2]string{
+		{"Task", t.Id}, {"Group", t.Group}, {"Schedule", scheduleText(t)}, {"Status", t.Status},
+		{"Next run", nextRun(t)}, {"Context", t.ContextMode}, {"Author", t.AuthorTier},
+		{"Prompt", t.Prompt}, {"Script", cmp.Or(t.Script, "-")},
+	} {
+		// The margin keeps a line of an agent's text from passing for a field.
+		command.Printf(cmd, "%-9s %s\n", field[0], strings.ReplaceAll(field[1], "\n", "\n        | "))
+	}
+	if len(runs) == 0 {
+		command.Printf(cmd, "\nIt has not run.\n")
+	}
+	for _, run := range runs {
+		at, _ := time.Parse(time.RFC3339, cmp.Or(run.StartedAt, run.ScheduledFor))
+		shown := ipc.PastRun{DurationMS: run.DurationMs, Outcome: run.Outcome, Detail: run.Detail, Output: run.Output}
+		command.Printf(cmd, "\n%s", shown.Text(command.Time(at)))
+	}
 }
 
 const maxPreviewed = 10_000

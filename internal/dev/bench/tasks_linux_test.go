@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
 	"os"
@@ -122,4 +123,41 @@ func BenchmarkBurst(b *testing.B) {
 		}
 	}
 	figure(fmt.Sprintf("A burst of 1,000 schedule files, %d stored", 10_000**scale), "%.0f ms", bursts.ms(50))
+}
+
+// BenchmarkDrain has one runner take and report every task of a backlog, in groups of 1,000.
+func BenchmarkDrain(b *testing.B) {
+	for _, tasks := range []int{2000, 10_000 * *scale} {
+		b.Run(fmt.Sprint(tasks), func(b *testing.B) {
+			folders := numbered(tasks / 1000)
+			h := newHost(b).start(folders...)
+			var drains samples
+			for round := 0; b.Loop(); round++ {
+				request := &pb.ImportTasksRequest{}
+				for i := range tasks {
+					request.Tasks = append(request.Tasks, &pb.Task{
+						Id: fmt.Sprint(round, "-", i), Group: folders[i%len(folders)], Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 9 1 1 *",
+						ContextMode: "isolated", Status: "active", NextRun: "2020-01-01T09:00:00.000Z", AuthorTier: "trusted",
+					})
+				}
+				h.ok(h.Admin.ImportTasks(b.Context(), request))
+				ctx, disconnect := context.WithCancel(b.Context())
+				drains.time(func() {
+					stream, err := h.Admin.DispatchTasks(ctx, &pb.DispatchTasksRequest{})
+					expect.OK(b, err)
+					for range tasks {
+						dispatch, err := stream.Recv()
+						expect.OK(b, err)
+						h.ok(h.Admin.ReportDispatch(ctx, &pb.ReportDispatchRequest{DispatchId: dispatch.DispatchId, Succeeded: true}))
+					}
+				})
+				disconnect()
+				for _, folder := range folders { // this empties them for the next round
+					h.ok(h.Admin.RemoveGroup(b.Context(), &pb.RemoveGroupRequest{Folder: folder}))
+					h.AddGroup(folder, "trusted")
+				}
+			}
+			figure(fmt.Sprintf("A dispatch and its report, draining %d due tasks", tasks), "%.2f ms", drains.ms(50)/float64(tasks))
+		})
+	}
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
-	"github.com/host-authority/host-authority/internal/power/task/snapshot"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -86,6 +85,8 @@ func (s *Scheduler) Change(requests ...Request) ([]Answer, error) {
 	return answers, nil
 }
 
+var errRequestID = refusal.InvalidRequest.Errorf("a request id is 1 to 128 letters, digits, _ or -")
+
 // validate refuses a request whose id cannot be looked up, and binds any other.
 func (s *Scheduler) validate(c *change) (err error) {
 	switch {
@@ -94,7 +95,7 @@ func (s *Scheduler) validate(c *change) (err error) {
 	case !slices.Contains([]Verb{Schedule, Update, Pause, Resume, Cancel}, c.op.Verb):
 		return refusal.InvalidRequest.Errorf("the change has no operation, no group or an impossible date")
 	case !ipc.ValidID(c.call.ID):
-		return refusal.InvalidRequest.Errorf("a request id is 1 to 128 letters, digits, _ or -")
+		return errRequestID
 	case c.op.Verb != Schedule && !isName(c.op.TaskID):
 		return errTaskID
 	}
@@ -123,14 +124,14 @@ func (s *Scheduler) decideAll(changes []*change) {
 		return
 	}
 	s.core.Logger.Error("task changes could not be stored", "error", fault)
-	callers := map[string]bool{}
 	for _, c := range changes {
 		c.call.Record(s.answerAfterFault(c, fault))
-		callers[c.call.Folder] = true
+		// A receipt of failure is of use only with a view that is as new.
+		if s.core.Groups.ByFolder(c.call.Folder) != nil {
+			s.owe(c.call.Folder)
+		}
 	}
-	if s.core.Stores.Verify() == nil {
-		s.publish(func(g *group.Group) snapshot.Files { return snapshot.Files{Tasks: callers[g.Folder]} })
-	}
+	s.publishOwed()
 }
 
 // Recall implements gate.Change.

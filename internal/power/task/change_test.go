@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
@@ -194,7 +195,7 @@ func TestAGroupsBytesAreLimited(t *testing.T) {
 func TestAGroupsTasksAreLimited(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		f.sql(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
-			INSERT INTO tasks SELECT NULL, 't' || i, ?, 'cron', '@daily', '', 'group', 'paused', '', NULL, NULL, 0, 'main', '', '', NULL, '', '', 'p', '' FROM n`,
+			INSERT INTO tasks SELECT NULL, 't' || i, ?, 'cron', '@daily', '', 'group', 'paused', '', NULL, NULL, 0, 'main', '', '', NULL, '', '', 'p', '', NULL FROM n`,
 			MaxGroupTasks-1, int64(f.core.Groups.ByFolder("family").ID))
 		f.restart()
 		answers := must(f.Change(f.request("family", daily("last")), f.request("family", daily("extra")),
@@ -209,7 +210,9 @@ func (f *fixture) failCommits() (mend func()) {
 	f.sql("CREATE TABLE trap (id INTEGER REFERENCES groups (id) DEFERRABLE INITIALLY DEFERRED)")
 	f.sql("CREATE TRIGGER on_delete AFTER DELETE ON tasks BEGIN INSERT INTO trap VALUES (-1); END")
 	f.sql("CREATE TRIGGER on_update AFTER UPDATE ON tasks BEGIN INSERT INTO trap VALUES (-1); END")
+	f.sql("CREATE TRIGGER on_claim AFTER INSERT ON task_claims BEGIN INSERT INTO trap VALUES (-1); END")
 	return func() {
+		f.sql("DROP TRIGGER on_claim")
 		f.sql("DROP TRIGGER on_delete")
 		f.sql("DROP TRIGGER on_update")
 	}
@@ -252,7 +255,9 @@ func TestCancellationUnderFaults(t *testing.T) {
 				equal(t, "the drafts left", len(must(filepath.Glob(f.path("*", ".tmp-*")))), 0)
 
 				mend()
-				time.Sleep(time.Second)
+				time.Sleep(catchUpDelay)
+				synctest.Wait()
+				equal(t, "whether it is still stale", f.view("family").GeneratedAt.Before(answers[0].ObservedAt), false)
 				f.do("garden", daily("c"))
 				equal(t, "main's next view", f.sees("main"), "a c ")
 				equal(t, "a repeat", f.send(cancel), answers[0])
@@ -402,7 +407,7 @@ func TestAllGroupsBytesAreLimited(t *testing.T) {
 		empty := &Task{ID: "full", Owner: f.core.Groups.ByFolder("open"), Type: "cron", Value: "@daily", Context: "group", Status: Paused}
 		const escapedSize = len(`\u0001`)
 		room := MaxTotalBytes - 2*f.task("a").size() - empty.size()
-		f.sql(`INSERT INTO tasks SELECT NULL, 'full', ?, 'cron', '@daily', '', 'group', 'paused', '', NULL, NULL, 0, 'main', '', '', NULL, '', '', ?, ''`,
+		f.sql(`INSERT INTO tasks SELECT NULL, 'full', ?, 'cron', '@daily', '', 'group', 'paused', '', NULL, NULL, 0, 'main', '', '', NULL, '', '', ?, '', NULL`,
 			empty.Owner.ID, strings.Repeat("\x01", room/escapedSize)+strings.Repeat("x", room%escapedSize))
 		f.restart()
 

@@ -5,16 +5,13 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
-	"github.com/host-authority/host-authority/internal/core/notice"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -32,6 +29,10 @@ const (
 	// set, so a waiting runner looks at the wall clock this often.
 	clockCheckInterval = 2 * time.Second
 	retryDelay         = 5 * time.Second
+	// KillTimeout is how long a run may take to end once its runner has stopped or died.
+	KillTimeout = 10 * time.Second
+	// abandonedFor is how long a task waits after a run that no connected runner has.
+	abandonedFor = KillTimeout + 2*time.Second
 )
 
 // Runner is a connected runner. With none, due tasks stay due.
@@ -47,6 +48,18 @@ type run struct {
 	task   *Task
 }
 
+// abandonedRun is an unreported dispatch that no connected runner has. It may still be ending.
+type abandonedRun struct {
+	taskID string
+	endsBy time.Time
+}
+
+func (s *Scheduler) abandon(t *Task) {
+	s.abandoned[t.LastRun.ID] = abandonedRun{taskID: t.ID, endsBy: time.Now().Add(abandonedFor)}
+}
+
+const whereUnreported = "WHERE run_outcome = 'uncertain'"
+
 // Connect adds a runner that takes up to places runs at once. busyWith has the
 // dispatches that it is still running from an earlier connection.
 func (s *Scheduler) Connect(places int, busyWith []string) (*Runner, error) {
@@ -59,7 +72,7 @@ func (s *Scheduler) Connect(places int, busyWith []string) (*Runner, error) {
 	r := &Runner{s: s, places: cmp.Or(places, DefaultRunning), wake: make(chan struct{}, 1)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	unreported, err := s.read("WHERE run_outcome = 'uncertain'")
+	unreported, err := s.read(whereUnreported)
 	if err != nil {
 		return nil, err
 	}
@@ -79,8 +92,13 @@ func (r *Runner) Close() {
 	defer s.mu.Unlock()
 	delete(s.runners, r)
 	for id, active := range s.running {
-		if active.runner == r {
-			delete(s.running, id)
+		if active.runner != r {
+			continue
+		}
+		delete(s.running, id)
+		s.abandon(active.task)
+		// If it is the service that leaves, the run goes on and is reported after the restart.
+		if s.stopping() == nil {
 			_ = s.core.Log.Record(audit.Event{
 				Kind: audit.KindDispatch, Action: "disconnect", Verdict: audit.Uncertain, Effect: true,
 				Group: active.task.Owner.Folder, Subject: active.task.ID, Ref: id,
@@ -154,7 +172,7 @@ func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time
 	}
 	var ids []string
 	err = s.core.DB.Read(func(tx *state.Tx) (err error) {
-		ids, nextDue, err = s.pickDue(tx, free)
+		ids, nextDue, err = r.pickDue(tx, free)
 		return err
 	})
 	if err != nil || len(ids) == 0 {
@@ -176,52 +194,6 @@ func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time
 	}
 	return dispatches, nextDue, nil
 }
-
-// pickDue picks up to limit due tasks that are neither running nor held. So that
-// one group's backlog does not delay the others, each place goes to the group with
-// the fewest runs, then to the one served longest ago, then to the oldest due time.
-// If it picks none, next is the first due time ahead.
-func (s *Scheduler) pickDue(tx *state.Tx, limit int) (ids []string, next time.Time, err error) {
-	now := time.Now().UnixMilli()
-	busy, runs := map[string]bool{}, map[group.ID]int{}
-	for _, active := range s.running {
-		busy[active.task.ID] = true
-		runs[active.task.Owner.ID]++
-	}
-	runsAhead, lastServed := map[string]int{}, map[string]int64{} // of each task's group
-	err = tx.Each(func(scan state.Scan) error {
-		var id string
-		var owner group.ID
-		if err := scan(&id, &owner); err != nil || busy[id] || s.held[id] != nil { // check: task-never-overlaps
-			return err
-		}
-		ids, runsAhead[id], lastServed[id] = append(ids, id), runs[owner], s.lastServed[owner]
-		runs[owner]++
-		return nil
-	}, `SELECT t.id, g.id FROM groups g CROSS JOIN tasks t
-		ON t.seq IN (SELECT seq FROM tasks WHERE group_id = g.id AND due_at <= ? ORDER BY due_at LIMIT ?)
-		ORDER BY t.due_at, t.seq`, now, limit+len(busy)+len(s.held))
-	slices.SortStableFunc(ids, func(a, b string) int {
-		return cmp.Or(runsAhead[a]-runsAhead[b], cmp.Compare(lastServed[a], lastServed[b]))
-	})
-	if err != nil || len(ids) > 0 {
-		return ids[:min(limit, len(ids))], next, err
-	}
-	at, found, err := state.Value[int64](tx,
-		"SELECT min((SELECT min(due_at) FROM tasks WHERE group_id = g.id AND due_at > ?)) FROM groups g", now)
-	if found {
-		next = time.UnixMilli(at)
-	}
-	return nil, next, err
-}
-
-const (
-	maxDetailBytes = 1024
-	// MaxOutputBytes is how much of the end of a run's output is kept.
-	MaxOutputBytes = 2048
-	// KillTimeout is how long a run may take to end once its runner has stopped or died.
-	KillTimeout = 10 * time.Second
-)
 
 // Dispatch is one due task, with all that was decided when it was handed out.
 type Dispatch struct {
@@ -269,22 +241,38 @@ func (b *batch) dispatch(id string) (*Dispatch, error) {
 	if unreadable != nil {
 		return nil, b.findHeld(b.Tx)
 	}
-	due := t.due()
+	due := t.advance(parsed, zones, b.now)
 	d := &Dispatch{ID: rand.Text(), ScheduledFor: schedule.Format(due), Zone: parsed.Zone(zones).String(), Task: t}
-	t.Owner, t.spentUntil, t.LastRun = owner, due, Run{ID: d.ID, Outcome: Unreported}
-	if parsed.Recurs() {
-		t.setDue(parsed.Next(due, b.now, zones))
-	} else {
-		// A precheck compares next_run with scheduledFor, so it is kept.
-		t.Status, t.NextRun = Completed, d.ScheduledFor
-	}
+	t.Owner, t.LastRun = owner, Run{ID: d.ID, Outcome: Unreported}
+	b.advanced = append(b.advanced, t)
 	if err := b.save(t); err != nil { // check: advance-stored-before-dispatch
+		return nil, err
+	}
+	if err := b.addRun(d, due); err != nil {
 		return nil, err
 	}
 	t.lowerToAuthors(b.core.Groups) // check: author-tier-as-it-stands
 	reason := "due " + d.ScheduledFor + " in " + d.Zone
 	b.addEffect(t, audit.Event{Kind: audit.KindDispatch, Action: "dispatch", Ref: d.ID, Reason: reason})
 	return d, d.fillEnv()
+}
+
+// advance uses up the task's due time, and returns it. A run that the owner
+// asked for leaves the schedule as it is, unless that is due too.
+func (t *Task) advance(parsed schedule.Schedule, zones schedule.Zones, now time.Time) time.Time {
+	requestedAt, due := t.requestedAt, t.activeDue()
+	t.requestedAt = time.Time{}
+	if due.IsZero() || due.After(now) {
+		return requestedAt
+	}
+	t.spentUntil = due
+	if parsed.Recurs() {
+		t.setDue(parsed.Next(due, now, zones))
+	} else {
+		// A precheck compares next_run with scheduledFor, so it is kept.
+		t.Status, t.NextRun = Completed, schedule.Format(due)
+	}
+	return due
 }
 
 func (d *Dispatch) fillEnv() error {
@@ -308,48 +296,4 @@ func (d *Dispatch) fillEnv() error {
 		d.Env[ipc.MainVariable] = "1"
 	}
 	return errors.Join(occurrenceErr, dispatchErr)
-}
-
-// Report records how a dispatched run ended, and frees its runner's place. The
-// first report stands.
-func (s *Scheduler) Report(dispatchID string, succeeded bool, detail string) error {
-	outcome, detail := RunFailed, printable.Cut(detail, maxDetailBytes)
-	if succeeded {
-		outcome = Succeeded
-	}
-	event := audit.Event{
-		Kind: audit.KindDispatch, Action: string(outcome), Verdict: audit.Done, Ref: dispatchID, Reason: detail,
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	active, running := s.running[dispatchID]
-	// The run is over even if that cannot be stored, and then shows as uncertain.
-	delete(s.running, dispatchID)
-	defer s.wakeRunners()
-	var ran *Task // set by the first report only
-	err := s.transact(func(b *batch) error {
-		tasks, err := find(b.Tx, "WHERE run_id = ?", dispatchID)
-		switch {
-		case err != nil:
-			return err
-		case len(tasks) == 0 && running:
-			b.addEffect(active.task, event) // it was cancelled while it ran
-		case len(tasks) == 0:
-			return refusal.TaskNotFound.Errorf("dispatch %.64q is not the last run of any task", dispatchID)
-		case tasks[0].LastRun.Outcome == Unreported:
-			ran = tasks[0]
-			b.addEffect(ran, event)
-			_, err = b.Exec(`UPDATE tasks SET run_outcome = ?, run_detail = ?,
-				expires_at = iif(status = 'completed', ?, NULL) WHERE run_id = ?`,
-				outcome, detail, b.now.Add(KeepCompleted).UnixMilli(), dispatchID)
-		}
-		return err
-	})
-	if err == nil && ran != nil && !succeeded {
-		s.core.Notices.Post(notice.Message{
-			Kind: notice.FailedTask, Folder: ran.Owner.Folder, Ref: dispatchID,
-			Text: fmt.Sprintf("The task %s of %s failed: %s", printable.Quote(ran.ID), ran.Owner.Folder, printable.Quote(detail)),
-		})
-	}
-	return err
 }

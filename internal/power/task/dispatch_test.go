@@ -60,10 +60,10 @@ func TestOneDispatchPerDueTime(t *testing.T) {
 		equal(t, "the summary", f.gauges(), "stored 1, UNCERTAIN 1")
 		runner := f.connect(4)
 		f.nothingFor(runner, time.Minute)
-		f.ok(f.Report(d.ID, false, "exit status 3"))
-		f.ok(f.Report(d.ID, true, ""))
+		f.ok(f.Report(d.ID, false, "exit status 3", ""))
+		f.ok(f.Report(d.ID, true, "", ""))
 		equal(t, "the first report", f.task("a").LastRun, Run{ID: d.ID, Outcome: RunFailed, Detail: "exit status 3"})
-		equal(t, "an unknown report", refusal.CodeOf(f.Report("", true, "")), refusal.TaskNotFound)
+		equal(t, "an unknown report", refusal.CodeOf(f.Report("", true, "", "")), refusal.TaskNotFound)
 		equal(t, "the next due time", f.next(runner).ScheduledFor, "2000-01-02T09:00:00.000Z")
 	})
 }
@@ -100,7 +100,7 @@ func TestWhatIsStoppedWhileItWaitsIsNotDispatched(t *testing.T) {
 		f.do("family", Operation{Verb: Pause, TaskID: "paused"})
 		f.ok(f.Remove("removed"))
 		f.ok(f.core.Groups.Remove("garden"))
-		f.ok(f.Report(d.ID, true, ""))
+		f.ok(f.Report(d.ID, true, "", ""))
 		f.nothingFor(runner, time.Minute)
 		equal(t, "main's view", f.sees("main"), "paused ")
 	})
@@ -122,8 +122,8 @@ func TestAWaitingRunnerIsWoken(t *testing.T) {
 		}
 		a := wokenBy(func() { f.do("family", overdue("a")) })
 		f.do("family", overdue("b"))
-		b := wokenBy(func() { f.ok(f.Report(a.ID, true, "")) })
-		f.ok(f.Report(b.ID, true, ""))
+		b := wokenBy(func() { f.ok(f.Report(a.ID, true, "", "")) })
+		f.ok(f.Report(b.ID, true, "", ""))
 		f.ok(f.core.Pause.Set(true))
 		f.do("family", overdue("c"))
 		wokenBy(func() { f.ok(f.core.Pause.Set(false)) })
@@ -176,10 +176,10 @@ func TestACompletedTaskRunsAgainOnlyForALaterTime(t *testing.T) {
 		d := f.next(runner)
 		row := f.view("family").Tasks[0]
 		equal(t, "the published row", row.Status+" "+row.NextRun, "completed "+d.ScheduledFor)
-		f.ok(f.Report(d.ID, true, ""))
+		f.ok(f.Report(d.ID, true, "", ""))
 
-		f.do("family", Operation{Verb: Pause, TaskID: "a"})
-		equal(t, "resume", f.do("family", Operation{Verb: Resume, TaskID: "a"}), Answer{TaskID: "a"})
+		f.refused("family", Operation{Verb: Pause, TaskID: "a"}, refusal.TaskCompleted)
+		f.refused("family", Operation{Verb: Resume, TaskID: "a"}, refusal.TaskCompleted)
 		f.refused("family", Operation{Verb: Update, TaskID: "a", Value: new("1999-12-31T13:00:00+01:00")}, refusal.InvalidSchedule)
 		f.nothingFor(runner, time.Minute)
 
@@ -192,7 +192,7 @@ func TestOnlyReportedOneTimeTasksExpire(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		runner := f.connect(4)
 		f.do("family", overdue("reported"))
-		f.ok(f.Report(f.next(runner).ID, true, ""))
+		f.ok(f.Report(f.next(runner).ID, true, "", ""))
 		f.do("family", overdue("unreported"))
 		f.next(runner)
 		time.Sleep(KeepCompleted - time.Minute)
@@ -269,7 +269,7 @@ func TestAZoneChangeLosesNoWaitingRun(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		f.do("family", scheduling("a", "cron", "0 1,2 * * *", "local"))
 		runner := f.connect(1)
-		f.ok(f.Report(f.next(runner).ID, true, ""))
+		f.ok(f.Report(f.next(runner).ID, true, "", ""))
 		time.Sleep(90 * time.Minute)
 		// In Tokyo, 02:00 came before the run that has already happened.
 		must(f.SetZone("Asia/Tokyo"))
@@ -294,13 +294,13 @@ func TestGroupsTakeTurns(t *testing.T) {
 			return last
 		}
 		one := f.connect(1)
-		f.ok(f.Report(take(one).ID, true, ""))
-		f.ok(f.Report(take(one).ID, true, ""))
+		f.ok(f.Report(take(one).ID, true, "", ""))
+		f.ok(f.Report(take(one).ID, true, "", ""))
 		equal(t, "one at a time", fmt.Sprint(order), "[f6 g0]")
-		take(f.connect(3))
+		take(f.connect(4))
 		equal(t, "several at once", fmt.Sprint(order[2:]), "[f5 g1 f4]")
 		f.do("garden", overdue("g3"))
-		f.ok(f.Report(take(one).ID, true, ""))
+		f.ok(f.Report(take(one).ID, true, "", ""))
 		take(one)
 		equal(t, "while family has more running", fmt.Sprint(order[5:]), "[g2 g3]")
 	})
@@ -349,7 +349,7 @@ func TestATaskThatStopsParsingIsHeldUntilItIsMended(t *testing.T) {
 		runner := f.connect(1)
 		d := f.next(runner)
 		equal(t, "what runs", d.Task.ID, "good")
-		f.ok(f.Report(d.ID, true, ""))
+		f.ok(f.Report(d.ID, true, "", ""))
 		equal(t, "the findings", len(f.Health().Findings), 2)
 
 		f.refused("family", Operation{Verb: Update, TaskID: "lost", Value: new("0 3 * * *")}, refusal.InvalidTimezone)

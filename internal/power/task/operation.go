@@ -3,7 +3,9 @@ package task
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -47,26 +49,49 @@ func (b *batch) apply(caller *group.Group, requestID string, op *Operation) (t *
 		t, err = b.create(caller, requestID, op)
 		return t, true, err
 	}
-	if t, err = b.get(op.TaskID); err != nil {
+	if t, err = get(b.Tx, op.TaskID); err != nil {
 		return nil, false, err
 	}
-	switch {
-	case caller.ID != t.Owner.ID && caller.Tier != group.Main: // check: only-main-acts-on-others
-		return nil, false, refusal.Denied.Errorf("only main may act on the tasks of %s", t.Owner.Folder)
-	case op.Verb == Cancel:
-		return t, true, b.delete(t)
-	case t.Status == Cancelled:
-		return nil, false, refusal.TaskNotFound.Errorf("task %q was imported as cancelled; it can only be removed", t.ID)
-	case op.Verb == Update:
-		return t, true, b.update(caller, t, op)
-	case op.Verb == Pause && t.Status == Active:
-		t.Status = Paused
-	case op.Verb == Resume && t.Status == Paused:
-		t.Status = Active
-	default:
-		return t, false, nil // in particular, a completed task does not run again
+	if err := t.checkAccess(caller); err != nil {
+		return nil, false, err
 	}
-	return t, true, b.save(t)
+	if op.Verb == Cancel {
+		return t, true, b.delete(t)
+	}
+	if err := t.checkNotCancelled(); err != nil {
+		return nil, false, err
+	}
+	if op.Verb == Update {
+		return t, true, b.update(caller, t, op)
+	}
+	if t.Status == Completed && t.LastRun.ID == "" {
+		return t, false, nil // an import of a finished task; the answer has no next run
+	}
+	changed, err = b.setPaused(t, op.Verb == Pause)
+	return t, changed, err
+}
+
+func (t *Task) checkNotCancelled() error {
+	if t.Status == Cancelled {
+		return refusal.TaskNotFound.Errorf("task %q was imported as cancelled; it can only be removed", t.ID)
+	}
+	return nil
+}
+
+// setPaused also drops a run that the owner asked for, if it pauses.
+func (b *batch) setPaused(t *Task, paused bool) (changed bool, err error) {
+	if t.Status == Completed { // check: completed-task-stays-completed
+		return false, refusal.TaskCompleted.Errorf("task %q is completed, so there is nothing to pause or resume", t.ID)
+	}
+	status, requestedAt := Active, t.requestedAt
+	if paused {
+		status, requestedAt = Paused, time.Time{}
+	}
+	if t.Status == status && t.requestedAt.Equal(requestedAt) {
+		return false, nil
+	}
+	t.Status, t.requestedAt = status, requestedAt
+	return true, b.save(t)
 }
 
 func (b *batch) create(caller *group.Group, requestID string, op *Operation) (*Task, error) {
@@ -74,18 +99,35 @@ func (b *batch) create(caller *group.Group, requestID string, op *Operation) (*T
 	if err != nil {
 		return nil, err
 	}
-	t := &Task{
-		ID: cmp.Or(op.TaskID, deriveID(caller, requestID)), Owner: owner, AuthorTier: caller.Tier,
-		Context: cmp.Or(op.Context, IsolatedContext), Status: Active, Continuation: op.Continuation,
+	t := &Task{ID: cmp.Or(op.TaskID, deriveID(caller, requestID)), Owner: owner, AuthorTier: caller.Tier}
+	t.addAuthor(caller)
+	return t, b.insert(t, op)
+}
+
+// insert completes a task that has only its id, group and authors, and stores it.
+func (b *batch) insert(t *Task, op *Operation) error {
+	t.Context, t.Status, t.Continuation = cmp.Or(op.Context, IsolatedContext), Active, op.Continuation
+	t.edit(op)
+	if err := b.completeOnce(t); err != nil {
+		return err
 	}
-	edit(caller, t, op)
 	if err := b.plan(t); err != nil {
-		return nil, err
+		return err
 	}
 	if err := b.checkStorable(t); err != nil {
-		return nil, err
+		return err
 	}
-	return t, b.save(t)
+	return b.save(t)
+}
+
+// completeOnce gives a once value the form that a snapshot can prove: a T, and
+// the host's zone if it has neither a zone nor an offset.
+func (b *batch) completeOnce(t *Task) error {
+	host, err := b.hostZone()
+	if err == nil {
+		t.Value, t.Zone = schedule.Complete(t.Type, t.Value, t.Zone, host.String())
+	}
+	return err
 }
 
 func deriveID(caller *group.Group, requestID string) string {
@@ -111,7 +153,16 @@ func (b *batch) target(caller *group.Group, jid string) (*group.Group, error) {
 
 func (b *batch) update(caller *group.Group, t *Task, op *Operation) error {
 	before := *t
-	edit(caller, t, op)
+	t.edit(op)
+	if op.Prompt != nil || op.Script != nil {
+		t.addAuthor(caller)
+	}
+	if op.Type != nil || op.Value != nil || op.Zone != nil {
+		// Both, so that the same time given again is no new schedule.
+		if err := errors.Join(b.completeOnce(t), b.completeOnce(&before)); err != nil {
+			return err
+		}
+	}
 	if op.Zone == nil && t.Zone != "" && (t.Type != before.Type || t.Value != before.Value) {
 		// An interval, or a time with an offset, takes no zone, so the old one is dropped.
 		if _, err := schedule.Parse(t.Type, t.Value, "UTC"); refusal.CodeOf(err) == refusal.InvalidTimezone {
@@ -133,10 +184,7 @@ func (b *batch) update(caller *group.Group, t *Task, op *Operation) error {
 	return b.save(t)
 }
 
-func edit(author *group.Group, t *Task, op *Operation) {
-	if op.Prompt != nil || op.Script != nil {
-		t.addAuthor(author)
-	}
+func (t *Task) edit(op *Operation) {
 	for field, given := range map[*string]*string{
 		&t.Prompt: op.Prompt, &t.Script: op.Script, &t.Type: op.Type, &t.Value: op.Value, &t.Zone: op.Zone,
 	} {

@@ -1,15 +1,12 @@
 package task
 
 import (
-	"context"
-	"fmt"
-	"maps"
-	"slices"
-	"time"
+	"cmp"
+	"crypto/rand"
+	"errors"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
-	"github.com/host-authority/host-authority/internal/core/gate"
-	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -22,82 +19,94 @@ func (s *Scheduler) List(folder string) (tasks []*Task, err error) {
 	defer s.mu.Unlock()
 	tasks, err = s.read("WHERE ?1 IN ('', g.folder) ORDER BY g.folder, seq", folder)
 	for _, t := range tasks {
-		if _, running := s.running[t.LastRun.ID]; running {
-			t.LastRun.Outcome = Running
-		}
-		t.lowerToAuthors(s.core.Groups)
+		s.describe(t)
 	}
 	return tasks, err
 }
 
+// describe adds to a stored task what only the running service knows.
+func (s *Scheduler) describe(t *Task) {
+	if _, running := s.running[t.LastRun.ID]; running {
+		t.LastRun.Outcome = Running
+	}
+	t.lowerToAuthors(s.core.Groups)
+}
+
+// Add schedules a task of the owner's for a group. Its text is trusted as main's is.
+func (s *Scheduler) Add(folder string, op Operation) (*Task, error) {
+	if err := s.gate.CheckOn(); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	owner := s.core.Groups.ByFolder(folder)
+	if owner == nil {
+		return nil, refusal.UnknownGroup.Errorf("no group is registered for folder %q", folder)
+	}
+	t := &Task{ID: cmp.Or(op.TaskID, deriveID(owner, rand.Text())), Owner: owner, AuthorTier: group.Main}
+	return t, s.transact(func(b *batch) error {
+		b.addEffect(t, audit.Event{Kind: audit.KindTask, Action: string(Schedule), By: audit.ByOwner})
+		return b.insert(t, &op)
+	})
+}
+
 // Remove cancels any group's task for the owner.
 func (s *Scheduler) Remove(id string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.transact(func(b *batch) error {
-		t, err := b.get(id)
-		if err != nil {
+	_, err := s.changeForOwner(id, string(Cancel), (*batch).delete)
+	return err
+}
+
+// SetPaused pauses or resumes any group's task for the owner.
+func (s *Scheduler) SetPaused(id string, paused bool) (*Task, error) {
+	verb := Resume
+	if paused {
+		verb = Pause
+	}
+	return s.changeForOwner(id, string(verb), func(b *batch, t *Task) error {
+		if err := t.checkNotCancelled(); err != nil {
 			return err
 		}
-		b.addEffect(t, audit.Event{Kind: audit.KindTask, Action: string(Cancel), By: audit.ByOwner})
-		return b.delete(t)
-	})
-}
-
-// Health implements gate.Power. In a running service it reads only indexes, so it suits a metrics scrape.
-func (s *Scheduler) Health() gate.Health {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var stored, due int
-	var dueSince int64
-	var unreported []string
-	on, runners := s.gate.CheckOn() == nil, len(s.runners)
-	err := s.core.DB.Read(func(tx *state.Tx) error {
-		err := tx.Each(func(scan state.Scan) error { return scan(&stored, &due, &dueSince) },
-			"SELECT (SELECT count(*) FROM tasks), count(*), coalesce(min(due_at), 0) FROM tasks WHERE due_at <= ?",
-			time.Now().UnixMilli())
-		if err == nil {
-			unreported, err = state.Column[string](tx, "SELECT run_id FROM tasks WHERE run_outcome = 'uncertain'")
-		}
-		if err == nil && on && s.held == nil {
-			err = s.findHeld(tx)
-		}
+		_, err := b.setPaused(t, paused)
 		return err
 	})
-	uncertain := len(slices.DeleteFunc(unreported, func(id string) bool { return s.running[id].runner != nil }))
-	health := gate.Health{Name: "Tasks", On: on, Unreadable: err, Gauges: []gate.Gauge{
-		{Name: "tasks", Label: "stored", Help: "Tasks that are stored.", Value: stored},
-		{Name: "due_tasks", Label: "due", Help: "Tasks that wait for a runner.", Value: due},
-		{Name: "running_tasks", Label: "running", Help: "Tasks that a runner has.", Value: len(s.running)},
-		{Name: "uncertain_runs", Label: "UNCERTAIN", Help: "Tasks whose last run was never reported.", Value: uncertain},
-		{Name: "runners", Label: "runners", Help: "Runners that are connected.", Value: runners},
-	}}
-
-	const startRunner = "Start one: authority tasks dispatch -- COMMAND, or a host plugin."
-	found := &health.Findings
-	switch {
-	case !on:
-		found.Add("tasks", gate.Off, "TASKS_ENABLED is not true", "")
-	case err != nil:
-		found.Add("tasks", gate.Fail, err, gate.StoresFix)
-	case runners == 0 && due > 0:
-		since := time.UnixMilli(dueSince).Format(time.RFC3339)
-		found.Add("tasks", gate.Fail, fmt.Sprintf("no runner is connected; due: %d, since %s", due, since), startRunner)
-	case uncertain > 0:
-		found.Add("tasks", gate.Warn, fmt.Sprintf("runs that were dispatched and never reported: %d", uncertain),
-			"See authority tasks list, and check what became of them. They are not run again.")
-	case runners == 0 && stored > 0:
-		found.Add("tasks", gate.Warn, fmt.Sprintf("no runner is connected; stored: %d", stored), startRunner)
-	default:
-		found.Add("tasks", gate.OK, fmt.Sprintf("stored: %d; runners: %d", stored, runners), "")
-	}
-	if held := slices.Sorted(maps.Keys(s.held)); len(held) > 0 {
-		found.Add("schedules", gate.Fail,
-			fmt.Sprintf("held tasks: %d, such as %q: %v", len(held), held[0], s.held[held[0]]),
-			"Restore the time zone, have the task's group update its schedule, or run authority tasks cancel.")
-	}
-	return health
 }
 
-// Probe implements gate.Power. Tasks depend on nothing outside the stores.
-func (s *Scheduler) Probe(context.Context) gate.Findings { return nil }
+// RunNow makes a task due for one run outside its schedule, even if it is paused
+// or completed. It returns what that run must wait for, if anything.
+func (s *Scheduler) RunNow(id string) (waitsFor string, err error) {
+	if err := s.gate.CheckOn(); err != nil {
+		return "", err
+	}
+	_, err = s.changeForOwner(id, "run", func(b *batch, t *Task) error {
+		if err := errors.Join(t.checkNotCancelled(), s.held[id], t.checkRunnable()); err != nil {
+			return err
+		}
+		if t.due().IsZero() { // check: held-task-is-not-run-by-hand
+			return refusal.InvalidRequest.Errorf("task %q was imported with no due time, so it is held", id)
+		}
+		switch {
+		case s.core.Pause.Check() != nil:
+			waitsFor = "authority resume"
+		case len(s.runners) == 0:
+			waitsFor = "a runner to connect"
+		case s.running[t.LastRun.ID].runner != nil:
+			waitsFor = "its present run to end"
+		}
+		t.requestedAt = earlier(t.requestedAt, b.now)
+		return b.save(t)
+	})
+	return waitsFor, err
+}
+
+func (s *Scheduler) changeForOwner(id, action string, change func(*batch, *Task) error) (t *Task, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err = s.transact(func(b *batch) error {
+		if t, err = get(b.Tx, id); err != nil {
+			return err
+		}
+		b.addEffect(t, audit.Event{Kind: audit.KindTask, Action: action, By: audit.ByOwner})
+		return change(b, t)
+	})
+	return t, err
+}

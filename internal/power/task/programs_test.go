@@ -90,7 +90,7 @@ func TestTheAgentService(t *testing.T) {
 	expect.OK(t, err)
 	h.same(h.Run("timezone", "Asia/Tokyo"), "Your zone is now Asia/Tokyo. Local tasks rescheduled: 1.\n")
 	h.same(h.Run("timezone"), "Asia/Tokyo\n")
-	h.same(strings.Join(strings.Fields(h.Run("tasks", "list"))[9:], " "), "a family once 2040-01-01T00:00:00 local paused 2039-12-31T15:00:00Z - do a")
+	h.same(strings.Join(strings.Fields(h.Run("tasks", "list"))[8:], " "), "a family paused 2039-12-31 15:00:00 - once 2040-01-01T00:00:00 local: do a")
 	_, err = h.Agent.ResumeTask(ctx, &pb.ResumeTaskRequest{Group: "family", RequestId: "p", TaskId: "a"})
 	h.same(rpc.RefusalCode(err), refusal.BindingMismatch)
 	h.same(rpc.LookedUp(err), true)

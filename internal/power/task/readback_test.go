@@ -59,7 +59,10 @@ func (f *fixture) changeSomething(t *rapid.T) {
 			rapid.SampledFrom([]Status{Active, Paused, Completed, Cancelled}).Draw(t, "status"),
 			rapid.OneOf(rapid.Just(""), rapid.Just("2001-01-01T00:00:00+05:30"), anyTime).Draw(t, "next run"))
 		row.Folder, row.Prompt = folder, *op.Prompt
-		must(f.Import([]Foreign{row}, ImportOptions{}))
+		// A held row is kept as it is, and may make the reader hold, as the contract wants.
+		if must(f.Import([]Foreign{row}, ImportOptions{DryRun: true}))[0].Held == nil {
+			must(f.Import([]Foreign{row}, ImportOptions{}))
+		}
 	case "dispatch":
 		runner := f.connect(MaxRunning)
 		_, _, err := runner.claim(t.Context())

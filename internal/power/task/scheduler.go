@@ -30,13 +30,17 @@ type Scheduler struct {
 	hostZone   func() (*time.Location, error)
 	background sync.WaitGroup
 	stop       context.CancelFunc
+	stopping   func() error // fails once the service is stopping
 
 	// mu guards all below, and is held from a change's start until it is published.
-	mu      sync.Mutex
-	views   *snapshot.Writer
-	ledger  ledger
-	runners map[*Runner]bool
-	running map[string]run // by dispatch id
+	mu        sync.Mutex
+	views     *snapshot.Writer
+	ledger    ledger
+	runners   map[*Runner]bool
+	running   map[string]run          // by dispatch id
+	abandoned map[string]abandonedRun // by dispatch id
+	// owed has the folders whose task views are behind.
+	owed map[string]bool
 	// held has, by task id, why a stored schedule cannot be read. It is nil until findHeld.
 	held map[string]error
 	// lastServed is the value that dispatched had after each group's latest dispatch.
@@ -55,6 +59,7 @@ func New(c *core.Core) *Scheduler {
 		hostZone: sync.OnceValues(func() (*time.Location, error) { return schedule.HostZone(c.Settings.Zone) }),
 		ledger:   ledger{written: map[group.ID]int{}, unstored: map[requestKey]record{}},
 		runners:  map[*Runner]bool{}, running: map[string]run{}, lastServed: map[group.ID]int64{},
+		abandoned: map[string]abandonedRun{}, owed: map[string]bool{}, stopping: context.Background().Err,
 	}
 	c.Groups.Observe(s.groupsChanged)
 	c.Pause.OnResume(func() {
@@ -78,7 +83,15 @@ func (s *Scheduler) Start(ctx context.Context) error {
 	if err := s.core.DB.Read(s.findHeld); err != nil {
 		return err
 	}
+	unreported, err := s.read(whereUnreported)
+	if err != nil {
+		return err
+	}
+	for _, t := range unreported {
+		s.abandon(t) // its runner may not be the first to connect again
+	}
 	s.publish(s.views.Overdue)
+	s.stopping = ctx.Err
 	ctx, s.stop = context.WithCancel(ctx)
 	s.background.Go(func() {
 		for {
@@ -99,6 +112,10 @@ func (s *Scheduler) Start(ctx context.Context) error {
 func (s *Scheduler) Close() {
 	s.stop()
 	s.background.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.publishOwed()
+	clear(s.owed) // the next start writes every view
 }
 
 // upkeep does what no request prompts. With nothing to do, it writes nothing.
@@ -131,6 +148,8 @@ type batch struct {
 	callers, changed map[string]bool
 	usage            map[string]snapshot.Usage // by folder, with the changes so far
 	totalBytes       int
+	// advanced has the tasks that were dispatched. A batch that has any changes no other.
+	advanced []*Task
 }
 
 // transact is the one way in which tasks change: work decides and writes, its
@@ -160,13 +179,7 @@ func (s *Scheduler) transact(work func(*batch) error) (err error) {
 		return err
 	}
 	clear(s.ledger.unstored)
-	for folder := range b.changed {
-		s.views.Invalidate(folder)
-	}
-	s.publish(func(g *group.Group) snapshot.Files {
-		showsChange := b.changed[g.Folder] || g.Tier == group.Main && len(b.changed) > 0
-		return snapshot.Files{Tasks: showsChange || b.callers[g.Folder]}
-	})
+	b.publishChanges()
 	return nil
 }
 
@@ -174,44 +187,4 @@ func (s *Scheduler) transact(work func(*batch) error) (err error) {
 func (b *batch) addEffect(t *Task, event audit.Event) {
 	event.Effect, event.Group, event.JID, event.Subject = true, t.Owner.Folder, t.Owner.JID, t.ID
 	b.events = append(b.events, event)
-}
-
-// publish makes a change known: it writes the outdated snapshots, releases the
-// held tasks that are mended or gone, and wakes the runners.
-func (s *Scheduler) publish(outdated func(*group.Group) snapshot.Files) {
-	if s.gate.CheckOn() != nil {
-		return // while tasks are off, the snapshot files are the host's own
-	}
-	s.views.Publish(outdated, time.Now())
-	if len(s.held) > 0 {
-		_ = s.core.DB.Read(s.findHeld) // if this fails, they stay held until the next upkeep
-	}
-	s.wakeRunners()
-}
-
-func (s *Scheduler) groupsChanged(changes []group.Change) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	changed, anyRemoved := map[string]bool{}, false
-	for _, change := range changes {
-		if change.After != nil {
-			changed[change.After.Folder] = true
-		} else {
-			anyRemoved = true
-			s.views.Invalidate(change.Before.Folder)
-		}
-	}
-	s.publish(func(g *group.Group) snapshot.Files {
-		isMain := g.Tier == group.Main
-		return snapshot.Files{Tasks: changed[g.Folder] || isMain && anyRemoved, Groups: changed[g.Folder] || isMain}
-	})
-	return nil
-}
-
-// Snapshot publishes the caller's two snapshots afresh and returns their bytes.
-func (s *Scheduler) Snapshot(folder string) (snapshot.Contents, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	call := s.gate.Begin(gate.Request{Folder: folder}, "snapshot")
-	return gate.Read(call, func() (snapshot.Contents, error) { return s.views.Refresh(call.Caller) })
 }

@@ -20,15 +20,17 @@ const (
 const (
 	selectTasks = `SELECT t.id, g.id, g.folder, g.jid, prompt, script, schedule_type, schedule_value, timezone,
 		context_mode, status, next_run, continuation, author_tier, authors, spent_until,
-		coalesce(run_id, ''), run_outcome, run_detail FROM tasks t CROSS JOIN groups g ON g.id = t.group_id `
-	// A task that is no longer completed no longer expires.
+		coalesce(run_id, ''), run_outcome, run_detail, t.seq, requested_at,
+		(SELECT scheduled_for FROM task_runs r WHERE task_seq = t.seq ORDER BY r.seq DESC LIMIT 1)
+		FROM tasks t CROSS JOIN groups g ON g.id = t.group_id `
+	// A task that is no longer completed, or is to run again, no longer expires.
 	saveTask = `INSERT INTO tasks (id, group_id, context_mode, continuation, prompt, script, schedule_type,
 		schedule_value, timezone, status, next_run, due_at, spent_until, author_tier, authors, run_id, run_outcome,
-		run_detail) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?)
+		run_detail, requested_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET prompt = ?5, script = ?6, schedule_type = ?7, schedule_value = ?8, timezone = ?9,
 		status = ?10, next_run = ?11, due_at = ?12, spent_until = ?13, author_tier = ?14, authors = ?15,
-		run_id = excluded.run_id, run_outcome = ?17, run_detail = ?18,
-		expires_at = iif(?10 = 'completed', expires_at, NULL)`
+		run_id = excluded.run_id, run_outcome = ?17, run_detail = ?18, requested_at = ?19,
+		expires_at = iif(?10 = 'completed' AND ?19 IS NULL, expires_at, NULL)`
 )
 
 // find returns the tasks that the constant clause selects. Each Owner has only
@@ -38,9 +40,11 @@ func find(tx *state.Tx, clause string, args ...any) (tasks []*Task, err error) {
 		t := &Task{Owner: &group.Group{}}
 		var authorTier, authors string
 		var spentUntil int64
+		var requestedAt, lastDue sql.NullInt64
 		err := scan(&t.ID, &t.Owner.ID, &t.Owner.Folder, &t.Owner.JID, &t.Prompt, &t.Script, &t.Type, &t.Value, &t.Zone,
 			&t.Context, &t.Status, &t.NextRun, &t.Continuation, &authorTier, &authors, &spentUntil,
-			&t.LastRun.ID, &t.LastRun.Outcome, &t.LastRun.Detail)
+			&t.LastRun.ID, &t.LastRun.Outcome, &t.LastRun.Detail, &t.seq, &requestedAt, &lastDue)
+		t.requestedAt, t.lastDue = instantOf(requestedAt), instantOf(lastDue)
 		t.AuthorTier, _ = group.ParseTier(authorTier) // what is not a tier parses as the lowest
 		t.authors, t.spentUntil, t.storedSize = strings.Fields(authors), time.UnixMilli(spentUntil).UTC(), t.size()
 		tasks = append(tasks, t)
@@ -59,8 +63,8 @@ func (s *Scheduler) read(clause string, args ...any) (tasks []*Task, err error) 
 }
 
 // get returns the task with that id.
-func (b *batch) get(id string) (*Task, error) {
-	tasks, err := find(b.Tx, "WHERE t.id = ?", id)
+func get(tx *state.Tx, id string) (*Task, error) {
+	tasks, err := find(tx, "WHERE t.id = ?", id)
 	if err != nil {
 		return nil, err
 	}
@@ -108,10 +112,10 @@ func (b *batch) resize(t *Task, size int) {
 
 // save stores a new or changed task. A new one must have passed checkStorable.
 func (b *batch) save(t *Task) error {
-	dueAt := sql.NullInt64{Int64: t.due().UnixMilli(), Valid: t.Status == Active && !t.due().IsZero()}
+	dueAt := millisOf(earlier(t.activeDue(), t.requestedAt))
 	_, err := b.Exec(saveTask, t.ID, t.Owner.ID, t.Context, t.Continuation, t.Prompt, t.Script, t.Type,
 		t.Value, t.Zone, t.Status, t.NextRun, dueAt, t.spentUntil.UnixMilli(), t.AuthorTier.String(),
-		strings.Join(t.authors, " "), t.LastRun.ID, t.LastRun.Outcome, t.LastRun.Detail)
+		strings.Join(t.authors, " "), t.LastRun.ID, t.LastRun.Outcome, t.LastRun.Detail, millisOf(t.requestedAt))
 	b.resize(t, t.size())
 	return err
 }
@@ -120,4 +124,16 @@ func (b *batch) delete(t *Task) error {
 	_, err := b.Exec("DELETE FROM tasks WHERE id = ?", t.ID)
 	b.resize(t, 0)
 	return err
+}
+
+// millisOf stores the zero time as null, and instantOf reads it back.
+func millisOf(at time.Time) sql.NullInt64 {
+	return sql.NullInt64{Int64: at.UnixMilli(), Valid: !at.IsZero()}
+}
+
+func instantOf(millis sql.NullInt64) time.Time {
+	if !millis.Valid {
+		return time.Time{}
+	}
+	return time.UnixMilli(millis.Int64).UTC()
 }

@@ -52,7 +52,11 @@ type Task struct {
 	AuthorTier group.Tier
 	LastRun    Run
 
+	seq     int64    // its row, or 0 if it is new
 	authors []string // each an authorKey
+	lastDue time.Time
+	// requestedAt is when the owner asked for a run that has yet to start.
+	requestedAt time.Time
 	// spentUntil is the latest due time that was handed out. Due times only
 	// rise, so no edit and no clock can have one handed out twice.
 	spentUntil time.Time
@@ -78,12 +82,28 @@ const (
 )
 
 // LastDue is the due time of LastRun.
-func (t *Task) LastDue() time.Time { return t.spentUntil }
+func (t *Task) LastDue() time.Time { return t.lastDue }
 
 // due is NextRun as an instant, or the zero time.
 func (t *Task) due() time.Time {
 	at, _ := schedule.ParseInstant(t.NextRun)
 	return at
+}
+
+// activeDue is when the schedule next starts a run, or the zero time.
+func (t *Task) activeDue() time.Time {
+	if t.Status != Active {
+		return time.Time{}
+	}
+	return t.due()
+}
+
+// checkAccess refuses a group that may neither change the task nor see its runs.
+func (t *Task) checkAccess(caller *group.Group) error {
+	if caller.ID != t.Owner.ID && caller.Tier != group.Main { // check: only-main-acts-on-others
+		return refusal.Denied.Errorf("only main may act on the tasks of %s", t.Owner.Folder)
+	}
+	return nil
 }
 
 // setDue leaves the task without a next run if at cannot be written down.
@@ -128,12 +148,14 @@ func isName(text string) bool {
 }
 
 // size is how many bytes the task adds to a snapshot.
-func (t *Task) size() int {
-	return len(snapshot.Task{
+func (t *Task) size() int { return len(t.record().Append(nil)) }
+
+func (t *Task) record() snapshot.Task {
+	return snapshot.Task{
 		ID: t.ID, Folder: t.Owner.Folder, Prompt: t.Prompt, Script: snapshot.Nullable(t.Script),
 		Type: t.Type, Value: t.Value, Zone: snapshot.Nullable(t.Zone),
 		Context: t.Context, Status: string(t.Status), NextRun: snapshot.Nullable(t.NextRun),
-	}.Append(nil))
+	}
 }
 
 // authorKey names one registration of a group, which a folder alone does not.

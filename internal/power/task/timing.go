@@ -110,16 +110,40 @@ func (s *Scheduler) SetZone(name string) (moved int, err error) {
 		from := cmp.Or(zones.Owner, zone)
 		zones.Owner = zone
 		moved, err = b.replan("AND timezone = 'local'", zones, func(t *Task, parsed schedule.Schedule) time.Time {
-			// A waiting run whose wall time has passed in the new zone too must not be
-			// lost. If the task already ran for that instant, replan keeps the old one.
-			if same := schedule.Move(t.due(), from, zone); !t.due().After(b.now) && !same.After(b.now) {
-				return parsed.First(same.Add(-time.Millisecond), zones)
-			}
-			return parsed.First(t.after(b.now), zones)
+			return t.dueAfterTravel(parsed, from, zones, b.now)
 		})
 		return err
 	})
 	return moved, err
+}
+
+// dueAfterTravel is the task's due time once the owner has moved from a zone to
+// zones.Owner. The occurrence that was next stays next, at its wall time in the
+// new zone, so that none is skipped or repeated. If that has passed, it is due at once.
+func (t *Task) dueAfterTravel(
+	parsed schedule.Schedule, from *time.Location, zones schedule.Zones, now time.Time,
+) time.Time {
+	due := t.due()
+	firstFromDue := func(owner *time.Location) time.Time {
+		return parsed.First(due.Add(-time.Millisecond), schedule.Zones{Host: zones.Host, Owner: owner})
+	}
+	moved := schedule.Move(due, from, zones.Owner)
+	// An hourly job follows real time, as it does when clocks change. A due time
+	// that the schedule does not give, such as an imported one, names no occurrence.
+	hourly := parsed.FollowsRealTime() && firstFromDue(zones.Owner).Sub(due) < time.Hour
+	switch {
+	case !parsed.Recurs():
+		moved = parsed.First(now, zones)
+	case hourly || !firstFromDue(from).Equal(due):
+		if !due.After(now) {
+			return due
+		}
+		return parsed.First(t.after(now), zones)
+	}
+	if !moved.After(t.spentUntil) {
+		return earlier(due, t.after(now).Add(time.Millisecond))
+	}
+	return moved
 }
 
 // replan gives a new due time to the unfinished tasks that the constant

@@ -17,6 +17,8 @@ type Abilities struct {
 	Harnesses bool `json:"harnesses"`
 	// Tasks is whether tasks are on.
 	Tasks bool `json:"tasks"`
+	// Timezone is the host's IANA zone, while tasks are on.
+	Timezone string `json:"timezone,omitempty"`
 }
 
 // HasRole reports whether the group's vehicle role is least or higher.

@@ -71,7 +71,7 @@ var malformed = map[string]string{
 	`{"type":"pause_task","taskId":7,"requestId":"r"}`:                     "r",
 	`{"type":"pause_task","taskId":"a","taskId":"b"}`:                      "",
 	`{"type":"cancel_task","request_id":"a","requestId":"b"}`:              "a",
-	`{"type":"schedule_task","requestId":"r","prompt":"\ud83d"}`:           "r",
+	`{"type":"schedule_task","requestId":"r","prompt":["text"]}`:           "r",
 	`{"type":"schedule_task","prompt":{"type":"Buffer","data":[255]}}`:     "",
 	`{"type":"schedule_task","prompt":{}}`:                                 "",
 	`{"type":"schedule_task","schedule_value":60000}`:                      "",

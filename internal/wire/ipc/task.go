@@ -84,13 +84,17 @@ func (t PauseTask) encode() (Type, any)    { return TypePauseTask, t }
 func (t ResumeTask) encode() (Type, any)   { return TypeResumeTask, t }
 func (t CancelTask) encode() (Type, any)   { return TypeCancelTask, t }
 
+// mendText reads what is not Unicode as U+FFFD. JavaScript writes half of a
+// surrogate pair wherever a program cuts a prompt in the middle of an emoji.
+var mendText = jsontext.AllowInvalidUTF8(true)
+
 func parseScheduleTask(data []byte) (Body, error) {
 	var file struct {
 		ScheduleTask
 		Prompt longText `json:"prompt"`
 		Script longText `json:"script"`
 	}
-	err := json.Unmarshal(data, &file)
+	err := json.Unmarshal(data, &file, mendText)
 	task := file.ScheduleTask
 	task.Prompt, task.Script = string(file.Prompt), string(file.Script)
 	return task, err
@@ -103,7 +107,7 @@ func parseUpdateTask(data []byte) (Body, error) {
 		Script   jsondoc.Field[longText] `json:"script"`
 		Timezone jsondoc.Field[string]   `json:"timezone"`
 	}
-	err := json.Unmarshal(data, &file)
+	err := json.Unmarshal(data, &file, mendText)
 	update := file.UpdateTask
 	update.Prompt = (*string)(file.Prompt)
 	update.Script, update.Timezone = clearedByNull(file.Script), clearedByNull(file.Timezone)

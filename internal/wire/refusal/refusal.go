@@ -44,6 +44,7 @@ const (
 	InvalidTimezone    Code = "invalid_timezone"
 	TaskExists         Code = "task_exists"
 	TaskNotFound       Code = "task_not_found"
+	TaskCompleted      Code = "task_completed"
 	TaskLimit          Code = "task_limit"
 
 	NotEnrolled             Code = "not_enrolled"
@@ -92,6 +93,7 @@ var messages = map[Code]string{
 	InvalidTimezone:    "The time zone is invalid. Use an IANA name or local, and only with cron or with a once value that has no offset.",
 	TaskExists:         "A task with this id exists and was left as it is. Update it, or choose another id.",
 	TaskNotFound:       "No task with this id exists. List the tasks to find the right id.",
+	TaskCompleted:      "This task has had its one run, so nothing was changed. Read its history, or give it a new time.",
 	TaskLimit:          "This group has reached its limit of tasks. Cancel some first.",
 
 	NotEnrolled: "The owner has not enrolled this chat for planning, or the home zone is missing or has " +

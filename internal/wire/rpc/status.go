@@ -31,7 +31,7 @@ func canonical(code refusal.Code) codes.Code {
 		return codes.InvalidArgument
 	case refusal.Disabled, refusal.Paused, refusal.Storage, refusal.Policy, refusal.PolicyVersion,
 		refusal.JournalVersion, refusal.SandboxUnavailable, refusal.HarnessFailed,
-		refusal.NotEnrolled, refusal.ChargeEnrollmentVersion, refusal.NoEvidence:
+		refusal.NotEnrolled, refusal.ChargeEnrollmentVersion, refusal.NoEvidence, refusal.TaskCompleted:
 		return codes.FailedPrecondition
 	case refusal.BindingMismatch, refusal.TaskExists:
 		return codes.AlreadyExists

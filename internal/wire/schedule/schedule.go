@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -118,6 +119,24 @@ func parseOnce(value string, retainedForms bool) (at time.Time, hasOffset bool, 
 	}
 	return at.UTC().Truncate(time.Millisecond), offset != "", nil
 }
+
+// Complete returns a new schedule as it is stored. A once value may be given with a
+// space for the T, and with neither a zone nor an offset it takes the host's zone.
+// Any other schedule, and one that is not valid, is returned as it is.
+func Complete(kind, value, zone, hostZone string) (storedValue, storedZone string) {
+	withT := strings.Replace(value, " ", "T", 1)
+	_, hasOffset, err := parseOnce(withT, false)
+	switch {
+	case kind != Once || err != nil:
+		return value, zone
+	case hasOffset:
+		return withT, zone
+	}
+	return withT, cmp.Or(zone, hostZone)
+}
+
+// FollowsRealTime reports whether the schedule is cron with a wildcard for the hour.
+func (s Schedule) FollowsRealTime() bool { return s.cron != nil && s.cron.realTime }
 
 // Zone is the zone in which the schedule is read, given the host's and the owner's.
 func (s Schedule) Zone(zones Zones) *time.Location {

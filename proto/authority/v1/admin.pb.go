@@ -24,7 +24,7 @@ var File_authority_v1_admin_proto protoreflect.FileDescriptor
 
 const file_authority_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x18authority/v1/admin.proto\x12\fauthority.v1\x1a\x1bauthority/v1/approval.proto\x1a\x1bauthority/v1/charging.proto\x1a\x1bauthority/v1/dispatch.proto\x1a\x18authority/v1/event.proto\x1a\x18authority/v1/group.proto\x1a\x1aauthority/v1/harness.proto\x1a\x17authority/v1/late.proto\x1a\x18authority/v1/mount.proto\x1a\x19authority/v1/notice.proto\x1a\x19authority/v1/status.proto\x1a\x19authority/v1/tessie.proto2\xa9\x1a\n" +
+	"\x18authority/v1/admin.proto\x12\fauthority.v1\x1a\x1bauthority/v1/approval.proto\x1a\x1bauthority/v1/charging.proto\x1a\x1bauthority/v1/dispatch.proto\x1a\x18authority/v1/event.proto\x1a\x18authority/v1/group.proto\x1a\x1aauthority/v1/harness.proto\x1a\x17authority/v1/late.proto\x1a\x18authority/v1/mount.proto\x1a\x19authority/v1/notice.proto\x1a\x16authority/v1/run.proto\x1a\x19authority/v1/status.proto\x1a\x19authority/v1/tessie.proto2\xea\x1c\n" +
 	"\fAdminService\x12C\n" +
 	"\x06Status\x12\x1b.authority.v1.StatusRequest\x1a\x1c.authority.v1.StatusResponse\x12I\n" +
 	"\bDiagnose\x12\x1d.authority.v1.DiagnoseRequest\x1a\x1e.authority.v1.DiagnoseResponse\x12L\n" +
@@ -63,7 +63,11 @@ const file_authority_v1_admin_proto_rawDesc = "" +
 	"\fPairTelegram\x12!.authority.v1.PairTelegramRequest\x1a\".authority.v1.PairTelegramResponse0\x01\x12a\n" +
 	"\x10PairTelegramUser\x12%.authority.v1.PairTelegramUserRequest\x1a&.authority.v1.PairTelegramUserResponse\x12[\n" +
 	"\x0eUnpairTelegram\x12#.authority.v1.UnpairTelegramRequest\x1a$.authority.v1.UnpairTelegramResponse\x12L\n" +
-	"\tListTasks\x12\x1e.authority.v1.ListTasksRequest\x1a\x1f.authority.v1.ListTasksResponse\x12O\n" +
+	"\tListTasks\x12\x1e.authority.v1.ListTasksRequest\x1a\x1f.authority.v1.ListTasksResponse\x12U\n" +
+	"\fListTaskRuns\x12!.authority.v1.ListTaskRunsRequest\x1a\".authority.v1.ListTaskRunsResponse\x12F\n" +
+	"\aAddTask\x12\x1c.authority.v1.AddTaskRequest\x1a\x1d.authority.v1.AddTaskResponse\x12X\n" +
+	"\rSetTaskPaused\x12\".authority.v1.SetTaskPausedRequest\x1a#.authority.v1.SetTaskPausedResponse\x12F\n" +
+	"\aRunTask\x12\x1c.authority.v1.RunTaskRequest\x1a\x1d.authority.v1.RunTaskResponse\x12O\n" +
 	"\n" +
 	"RemoveTask\x12\x1f.authority.v1.RemoveTaskRequest\x1a .authority.v1.RemoveTaskResponse\x12R\n" +
 	"\vImportTasks\x12 .authority.v1.ImportTasksRequest\x1a!.authority.v1.ImportTasksResponse\x12I\n" +
@@ -106,50 +110,58 @@ var file_authority_v1_admin_proto_goTypes = []any{
 	(*PairTelegramUserRequest)(nil),    // 31: authority.v1.PairTelegramUserRequest
 	(*UnpairTelegramRequest)(nil),      // 32: authority.v1.UnpairTelegramRequest
 	(*ListTasksRequest)(nil),           // 33: authority.v1.ListTasksRequest
-	(*RemoveTaskRequest)(nil),          // 34: authority.v1.RemoveTaskRequest
-	(*ImportTasksRequest)(nil),         // 35: authority.v1.ImportTasksRequest
-	(*TimezoneRequest)(nil),            // 36: authority.v1.TimezoneRequest
-	(*DispatchTasksRequest)(nil),       // 37: authority.v1.DispatchTasksRequest
-	(*ReportDispatchRequest)(nil),      // 38: authority.v1.ReportDispatchRequest
-	(*StatusResponse)(nil),             // 39: authority.v1.StatusResponse
-	(*DiagnoseResponse)(nil),           // 40: authority.v1.DiagnoseResponse
-	(*SetPausedResponse)(nil),          // 41: authority.v1.SetPausedResponse
-	(*ListEventsResponse)(nil),         // 42: authority.v1.ListEventsResponse
-	(*AddGroupResponse)(nil),           // 43: authority.v1.AddGroupResponse
-	(*ImportGroupsResponse)(nil),       // 44: authority.v1.ImportGroupsResponse
-	(*ListGroupsResponse)(nil),         // 45: authority.v1.ListGroupsResponse
-	(*SetGroupResponse)(nil),           // 46: authority.v1.SetGroupResponse
-	(*RemoveGroupResponse)(nil),        // 47: authority.v1.RemoveGroupResponse
-	(*ReportChatsResponse)(nil),        // 48: authority.v1.ReportChatsResponse
-	(*ListChatsResponse)(nil),          // 49: authority.v1.ListChatsResponse
-	(*PlanMountsResponse)(nil),         // 50: authority.v1.PlanMountsResponse
-	(*ListVehiclesResponse)(nil),       // 51: authority.v1.ListVehiclesResponse
-	(*ListJournalResponse)(nil),        // 52: authority.v1.ListJournalResponse
-	(*ResolveJournalResponse)(nil),     // 53: authority.v1.ResolveJournalResponse
-	(*PlanChargingResponse)(nil),       // 54: authority.v1.PlanChargingResponse
-	(*DiagnoseChargingResponse)(nil),   // 55: authority.v1.DiagnoseChargingResponse
-	(*ListLateRecordsResponse)(nil),    // 56: authority.v1.ListLateRecordsResponse
-	(*CancelLateProposalResponse)(nil), // 57: authority.v1.CancelLateProposalResponse
-	(*ListApprovalsResponse)(nil),      // 58: authority.v1.ListApprovalsResponse
-	(*WatchApprovalsResponse)(nil),     // 59: authority.v1.WatchApprovalsResponse
-	(*AnswerApprovalResponse)(nil),     // 60: authority.v1.AnswerApprovalResponse
-	(*AddRulesResponse)(nil),           // 61: authority.v1.AddRulesResponse
-	(*ListRulesResponse)(nil),          // 62: authority.v1.ListRulesResponse
-	(*RevokeRuleResponse)(nil),         // 63: authority.v1.RevokeRuleResponse
-	(*TidyHarnessesResponse)(nil),      // 64: authority.v1.TidyHarnessesResponse
-	(*ListNoticesResponse)(nil),        // 65: authority.v1.ListNoticesResponse
-	(*FollowNoticesResponse)(nil),      // 66: authority.v1.FollowNoticesResponse
-	(*ReportNoticeResponse)(nil),       // 67: authority.v1.ReportNoticeResponse
-	(*GetTelegramPairingResponse)(nil), // 68: authority.v1.GetTelegramPairingResponse
-	(*PairTelegramResponse)(nil),       // 69: authority.v1.PairTelegramResponse
-	(*PairTelegramUserResponse)(nil),   // 70: authority.v1.PairTelegramUserResponse
-	(*UnpairTelegramResponse)(nil),     // 71: authority.v1.UnpairTelegramResponse
-	(*ListTasksResponse)(nil),          // 72: authority.v1.ListTasksResponse
-	(*RemoveTaskResponse)(nil),         // 73: authority.v1.RemoveTaskResponse
-	(*ImportTasksResponse)(nil),        // 74: authority.v1.ImportTasksResponse
-	(*TimezoneResponse)(nil),           // 75: authority.v1.TimezoneResponse
-	(*DispatchTasksResponse)(nil),      // 76: authority.v1.DispatchTasksResponse
-	(*ReportDispatchResponse)(nil),     // 77: authority.v1.ReportDispatchResponse
+	(*ListTaskRunsRequest)(nil),        // 34: authority.v1.ListTaskRunsRequest
+	(*AddTaskRequest)(nil),             // 35: authority.v1.AddTaskRequest
+	(*SetTaskPausedRequest)(nil),       // 36: authority.v1.SetTaskPausedRequest
+	(*RunTaskRequest)(nil),             // 37: authority.v1.RunTaskRequest
+	(*RemoveTaskRequest)(nil),          // 38: authority.v1.RemoveTaskRequest
+	(*ImportTasksRequest)(nil),         // 39: authority.v1.ImportTasksRequest
+	(*TimezoneRequest)(nil),            // 40: authority.v1.TimezoneRequest
+	(*DispatchTasksRequest)(nil),       // 41: authority.v1.DispatchTasksRequest
+	(*ReportDispatchRequest)(nil),      // 42: authority.v1.ReportDispatchRequest
+	(*StatusResponse)(nil),             // 43: authority.v1.StatusResponse
+	(*DiagnoseResponse)(nil),           // 44: authority.v1.DiagnoseResponse
+	(*SetPausedResponse)(nil),          // 45: authority.v1.SetPausedResponse
+	(*ListEventsResponse)(nil),         // 46: authority.v1.ListEventsResponse
+	(*AddGroupResponse)(nil),           // 47: authority.v1.AddGroupResponse
+	(*ImportGroupsResponse)(nil),       // 48: authority.v1.ImportGroupsResponse
+	(*ListGroupsResponse)(nil),         // 49: authority.v1.ListGroupsResponse
+	(*SetGroupResponse)(nil),           // 50: authority.v1.SetGroupResponse
+	(*RemoveGroupResponse)(nil),        // 51: authority.v1.RemoveGroupResponse
+	(*ReportChatsResponse)(nil),        // 52: authority.v1.ReportChatsResponse
+	(*ListChatsResponse)(nil),          // 53: authority.v1.ListChatsResponse
+	(*PlanMountsResponse)(nil),         // 54: authority.v1.PlanMountsResponse
+	(*ListVehiclesResponse)(nil),       // 55: authority.v1.ListVehiclesResponse
+	(*ListJournalResponse)(nil),        // 56: authority.v1.ListJournalResponse
+	(*ResolveJournalResponse)(nil),     // 57: authority.v1.ResolveJournalResponse
+	(*PlanChargingResponse)(nil),       // 58: authority.v1.PlanChargingResponse
+	(*DiagnoseChargingResponse)(nil),   // 59: authority.v1.DiagnoseChargingResponse
+	(*ListLateRecordsResponse)(nil),    // 60: authority.v1.ListLateRecordsResponse
+	(*CancelLateProposalResponse)(nil), // 61: authority.v1.CancelLateProposalResponse
+	(*ListApprovalsResponse)(nil),      // 62: authority.v1.ListApprovalsResponse
+	(*WatchApprovalsResponse)(nil),     // 63: authority.v1.WatchApprovalsResponse
+	(*AnswerApprovalResponse)(nil),     // 64: authority.v1.AnswerApprovalResponse
+	(*AddRulesResponse)(nil),           // 65: authority.v1.AddRulesResponse
+	(*ListRulesResponse)(nil),          // 66: authority.v1.ListRulesResponse
+	(*RevokeRuleResponse)(nil),         // 67: authority.v1.RevokeRuleResponse
+	(*TidyHarnessesResponse)(nil),      // 68: authority.v1.TidyHarnessesResponse
+	(*ListNoticesResponse)(nil),        // 69: authority.v1.ListNoticesResponse
+	(*FollowNoticesResponse)(nil),      // 70: authority.v1.FollowNoticesResponse
+	(*ReportNoticeResponse)(nil),       // 71: authority.v1.ReportNoticeResponse
+	(*GetTelegramPairingResponse)(nil), // 72: authority.v1.GetTelegramPairingResponse
+	(*PairTelegramResponse)(nil),       // 73: authority.v1.PairTelegramResponse
+	(*PairTelegramUserResponse)(nil),   // 74: authority.v1.PairTelegramUserResponse
+	(*UnpairTelegramResponse)(nil),     // 75: authority.v1.UnpairTelegramResponse
+	(*ListTasksResponse)(nil),          // 76: authority.v1.ListTasksResponse
+	(*ListTaskRunsResponse)(nil),       // 77: authority.v1.ListTaskRunsResponse
+	(*AddTaskResponse)(nil),            // 78: authority.v1.AddTaskResponse
+	(*SetTaskPausedResponse)(nil),      // 79: authority.v1.SetTaskPausedResponse
+	(*RunTaskResponse)(nil),            // 80: authority.v1.RunTaskResponse
+	(*RemoveTaskResponse)(nil),         // 81: authority.v1.RemoveTaskResponse
+	(*ImportTasksResponse)(nil),        // 82: authority.v1.ImportTasksResponse
+	(*TimezoneResponse)(nil),           // 83: authority.v1.TimezoneResponse
+	(*DispatchTasksResponse)(nil),      // 84: authority.v1.DispatchTasksResponse
+	(*ReportDispatchResponse)(nil),     // 85: authority.v1.ReportDispatchResponse
 }
 var file_authority_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: authority.v1.AdminService.Status:input_type -> authority.v1.StatusRequest
@@ -186,52 +198,60 @@ var file_authority_v1_admin_proto_depIdxs = []int32{
 	31, // 31: authority.v1.AdminService.PairTelegramUser:input_type -> authority.v1.PairTelegramUserRequest
 	32, // 32: authority.v1.AdminService.UnpairTelegram:input_type -> authority.v1.UnpairTelegramRequest
 	33, // 33: authority.v1.AdminService.ListTasks:input_type -> authority.v1.ListTasksRequest
-	34, // 34: authority.v1.AdminService.RemoveTask:input_type -> authority.v1.RemoveTaskRequest
-	35, // 35: authority.v1.AdminService.ImportTasks:input_type -> authority.v1.ImportTasksRequest
-	36, // 36: authority.v1.AdminService.Timezone:input_type -> authority.v1.TimezoneRequest
-	37, // 37: authority.v1.AdminService.DispatchTasks:input_type -> authority.v1.DispatchTasksRequest
-	38, // 38: authority.v1.AdminService.ReportDispatch:input_type -> authority.v1.ReportDispatchRequest
-	39, // 39: authority.v1.AdminService.Status:output_type -> authority.v1.StatusResponse
-	40, // 40: authority.v1.AdminService.Diagnose:output_type -> authority.v1.DiagnoseResponse
-	41, // 41: authority.v1.AdminService.SetPaused:output_type -> authority.v1.SetPausedResponse
-	42, // 42: authority.v1.AdminService.ListEvents:output_type -> authority.v1.ListEventsResponse
-	43, // 43: authority.v1.AdminService.AddGroup:output_type -> authority.v1.AddGroupResponse
-	44, // 44: authority.v1.AdminService.ImportGroups:output_type -> authority.v1.ImportGroupsResponse
-	45, // 45: authority.v1.AdminService.ListGroups:output_type -> authority.v1.ListGroupsResponse
-	46, // 46: authority.v1.AdminService.SetGroup:output_type -> authority.v1.SetGroupResponse
-	47, // 47: authority.v1.AdminService.RemoveGroup:output_type -> authority.v1.RemoveGroupResponse
-	48, // 48: authority.v1.AdminService.ReportChats:output_type -> authority.v1.ReportChatsResponse
-	49, // 49: authority.v1.AdminService.ListChats:output_type -> authority.v1.ListChatsResponse
-	50, // 50: authority.v1.AdminService.PlanMounts:output_type -> authority.v1.PlanMountsResponse
-	51, // 51: authority.v1.AdminService.ListVehicles:output_type -> authority.v1.ListVehiclesResponse
-	52, // 52: authority.v1.AdminService.ListJournal:output_type -> authority.v1.ListJournalResponse
-	53, // 53: authority.v1.AdminService.ResolveJournal:output_type -> authority.v1.ResolveJournalResponse
-	54, // 54: authority.v1.AdminService.PlanCharging:output_type -> authority.v1.PlanChargingResponse
-	55, // 55: authority.v1.AdminService.DiagnoseCharging:output_type -> authority.v1.DiagnoseChargingResponse
-	56, // 56: authority.v1.AdminService.ListLateRecords:output_type -> authority.v1.ListLateRecordsResponse
-	57, // 57: authority.v1.AdminService.CancelLateProposal:output_type -> authority.v1.CancelLateProposalResponse
-	58, // 58: authority.v1.AdminService.ListApprovals:output_type -> authority.v1.ListApprovalsResponse
-	59, // 59: authority.v1.AdminService.WatchApprovals:output_type -> authority.v1.WatchApprovalsResponse
-	60, // 60: authority.v1.AdminService.AnswerApproval:output_type -> authority.v1.AnswerApprovalResponse
-	61, // 61: authority.v1.AdminService.AddRules:output_type -> authority.v1.AddRulesResponse
-	62, // 62: authority.v1.AdminService.ListRules:output_type -> authority.v1.ListRulesResponse
-	63, // 63: authority.v1.AdminService.RevokeRule:output_type -> authority.v1.RevokeRuleResponse
-	64, // 64: authority.v1.AdminService.TidyHarnesses:output_type -> authority.v1.TidyHarnessesResponse
-	65, // 65: authority.v1.AdminService.ListNotices:output_type -> authority.v1.ListNoticesResponse
-	66, // 66: authority.v1.AdminService.FollowNotices:output_type -> authority.v1.FollowNoticesResponse
-	67, // 67: authority.v1.AdminService.ReportNotice:output_type -> authority.v1.ReportNoticeResponse
-	68, // 68: authority.v1.AdminService.GetTelegramPairing:output_type -> authority.v1.GetTelegramPairingResponse
-	69, // 69: authority.v1.AdminService.PairTelegram:output_type -> authority.v1.PairTelegramResponse
-	70, // 70: authority.v1.AdminService.PairTelegramUser:output_type -> authority.v1.PairTelegramUserResponse
-	71, // 71: authority.v1.AdminService.UnpairTelegram:output_type -> authority.v1.UnpairTelegramResponse
-	72, // 72: authority.v1.AdminService.ListTasks:output_type -> authority.v1.ListTasksResponse
-	73, // 73: authority.v1.AdminService.RemoveTask:output_type -> authority.v1.RemoveTaskResponse
-	74, // 74: authority.v1.AdminService.ImportTasks:output_type -> authority.v1.ImportTasksResponse
-	75, // 75: authority.v1.AdminService.Timezone:output_type -> authority.v1.TimezoneResponse
-	76, // 76: authority.v1.AdminService.DispatchTasks:output_type -> authority.v1.DispatchTasksResponse
-	77, // 77: authority.v1.AdminService.ReportDispatch:output_type -> authority.v1.ReportDispatchResponse
-	39, // [39:78] is the sub-list for method output_type
-	0,  // [0:39] is the sub-list for method input_type
+	34, // 34: authority.v1.AdminService.ListTaskRuns:input_type -> authority.v1.ListTaskRunsRequest
+	35, // 35: authority.v1.AdminService.AddTask:input_type -> authority.v1.AddTaskRequest
+	36, // 36: authority.v1.AdminService.SetTaskPaused:input_type -> authority.v1.SetTaskPausedRequest
+	37, // 37: authority.v1.AdminService.RunTask:input_type -> authority.v1.RunTaskRequest
+	38, // 38: authority.v1.AdminService.RemoveTask:input_type -> authority.v1.RemoveTaskRequest
+	39, // 39: authority.v1.AdminService.ImportTasks:input_type -> authority.v1.ImportTasksRequest
+	40, // 40: authority.v1.AdminService.Timezone:input_type -> authority.v1.TimezoneRequest
+	41, // 41: authority.v1.AdminService.DispatchTasks:input_type -> authority.v1.DispatchTasksRequest
+	42, // 42: authority.v1.AdminService.ReportDispatch:input_type -> authority.v1.ReportDispatchRequest
+	43, // 43: authority.v1.AdminService.Status:output_type -> authority.v1.StatusResponse
+	44, // 44: authority.v1.AdminService.Diagnose:output_type -> authority.v1.DiagnoseResponse
+	45, // 45: authority.v1.AdminService.SetPaused:output_type -> authority.v1.SetPausedResponse
+	46, // 46: authority.v1.AdminService.ListEvents:output_type -> authority.v1.ListEventsResponse
+	47, // 47: authority.v1.AdminService.AddGroup:output_type -> authority.v1.AddGroupResponse
+	48, // 48: authority.v1.AdminService.ImportGroups:output_type -> authority.v1.ImportGroupsResponse
+	49, // 49: authority.v1.AdminService.ListGroups:output_type -> authority.v1.ListGroupsResponse
+	50, // 50: authority.v1.AdminService.SetGroup:output_type -> authority.v1.SetGroupResponse
+	51, // 51: authority.v1.AdminService.RemoveGroup:output_type -> authority.v1.RemoveGroupResponse
+	52, // 52: authority.v1.AdminService.ReportChats:output_type -> authority.v1.ReportChatsResponse
+	53, // 53: authority.v1.AdminService.ListChats:output_type -> authority.v1.ListChatsResponse
+	54, // 54: authority.v1.AdminService.PlanMounts:output_type -> authority.v1.PlanMountsResponse
+	55, // 55: authority.v1.AdminService.ListVehicles:output_type -> authority.v1.ListVehiclesResponse
+	56, // 56: authority.v1.AdminService.ListJournal:output_type -> authority.v1.ListJournalResponse
+	57, // 57: authority.v1.AdminService.ResolveJournal:output_type -> authority.v1.ResolveJournalResponse
+	58, // 58: authority.v1.AdminService.PlanCharging:output_type -> authority.v1.PlanChargingResponse
+	59, // 59: authority.v1.AdminService.DiagnoseCharging:output_type -> authority.v1.DiagnoseChargingResponse
+	60, // 60: authority.v1.AdminService.ListLateRecords:output_type -> authority.v1.ListLateRecordsResponse
+	61, // 61: authority.v1.AdminService.CancelLateProposal:output_type -> authority.v1.CancelLateProposalResponse
+	62, // 62: authority.v1.AdminService.ListApprovals:output_type -> authority.v1.ListApprovalsResponse
+	63, // 63: authority.v1.AdminService.WatchApprovals:output_type -> authority.v1.WatchApprovalsResponse
+	64, // 64: authority.v1.AdminService.AnswerApproval:output_type -> authority.v1.AnswerApprovalResponse
+	65, // 65: authority.v1.AdminService.AddRules:output_type -> authority.v1.AddRulesResponse
+	66, // 66: authority.v1.AdminService.ListRules:output_type -> authority.v1.ListRulesResponse
+	67, // 67: authority.v1.AdminService.RevokeRule:output_type -> authority.v1.RevokeRuleResponse
+	68, // 68: authority.v1.AdminService.TidyHarnesses:output_type -> authority.v1.TidyHarnessesResponse
+	69, // 69: authority.v1.AdminService.ListNotices:output_type -> authority.v1.ListNoticesResponse
+	70, // 70: authority.v1.AdminService.FollowNotices:output_type -> authority.v1.FollowNoticesResponse
+	71, // 71: authority.v1.AdminService.ReportNotice:output_type -> authority.v1.ReportNoticeResponse
+	72, // 72: authority.v1.AdminService.GetTelegramPairing:output_type -> authority.v1.GetTelegramPairingResponse
+	73, // 73: authority.v1.AdminService.PairTelegram:output_type -> authority.v1.PairTelegramResponse
+	74, // 74: authority.v1.AdminService.PairTelegramUser:output_type -> authority.v1.PairTelegramUserResponse
+	75, // 75: authority.v1.AdminService.UnpairTelegram:output_type -> authority.v1.UnpairTelegramResponse
+	76, // 76: authority.v1.AdminService.ListTasks:output_type -> authority.v1.ListTasksResponse
+	77, // 77: authority.v1.AdminService.ListTaskRuns:output_type -> authority.v1.ListTaskRunsResponse
+	78, // 78: authority.v1.AdminService.AddTask:output_type -> authority.v1.AddTaskResponse
+	79, // 79: authority.v1.AdminService.SetTaskPaused:output_type -> authority.v1.SetTaskPausedResponse
+	80, // 80: authority.v1.AdminService.RunTask:output_type -> authority.v1.RunTaskResponse
+	81, // 81: authority.v1.AdminService.RemoveTask:output_type -> authority.v1.RemoveTaskResponse
+	82, // 82: authority.v1.AdminService.ImportTasks:output_type -> authority.v1.ImportTasksResponse
+	83, // 83: authority.v1.AdminService.Timezone:output_type -> authority.v1.TimezoneResponse
+	84, // 84: authority.v1.AdminService.DispatchTasks:output_type -> authority.v1.DispatchTasksResponse
+	85, // 85: authority.v1.AdminService.ReportDispatch:output_type -> authority.v1.ReportDispatchResponse
+	43, // [43:86] is the sub-list for method output_type
+	0,  // [0:43] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -251,6 +271,7 @@ func file_authority_v1_admin_proto_init() {
 	file_authority_v1_late_proto_init()
 	file_authority_v1_mount_proto_init()
 	file_authority_v1_notice_proto_init()
+	file_authority_v1_run_proto_init()
 	file_authority_v1_status_proto_init()
 	file_authority_v1_tessie_proto_init()
 	type x struct{}

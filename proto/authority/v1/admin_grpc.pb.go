@@ -53,6 +53,10 @@ const (
 	AdminService_PairTelegramUser_FullMethodName   = "/authority.v1.AdminService/PairTelegramUser"
 	AdminService_UnpairTelegram_FullMethodName     = "/authority.v1.AdminService/UnpairTelegram"
 	AdminService_ListTasks_FullMethodName          = "/authority.v1.AdminService/ListTasks"
+	AdminService_ListTaskRuns_FullMethodName       = "/authority.v1.AdminService/ListTaskRuns"
+	AdminService_AddTask_FullMethodName            = "/authority.v1.AdminService/AddTask"
+	AdminService_SetTaskPaused_FullMethodName      = "/authority.v1.AdminService/SetTaskPaused"
+	AdminService_RunTask_FullMethodName            = "/authority.v1.AdminService/RunTask"
 	AdminService_RemoveTask_FullMethodName         = "/authority.v1.AdminService/RemoveTask"
 	AdminService_ImportTasks_FullMethodName        = "/authority.v1.AdminService/ImportTasks"
 	AdminService_Timezone_FullMethodName           = "/authority.v1.AdminService/Timezone"
@@ -139,6 +143,14 @@ type AdminServiceClient interface {
 	UnpairTelegram(ctx context.Context, in *UnpairTelegramRequest, opts ...grpc.CallOption) (*UnpairTelegramResponse, error)
 	// ListTasks returns the tasks, each with how its last run ended.
 	ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (*ListTasksResponse, error)
+	// ListTaskRuns returns one task, with its latest runs.
+	ListTaskRuns(ctx context.Context, in *ListTaskRunsRequest, opts ...grpc.CallOption) (*ListTaskRunsResponse, error)
+	// AddTask schedules a task for any group. Its author_tier is main.
+	AddTask(ctx context.Context, in *AddTaskRequest, opts ...grpc.CallOption) (*AddTaskResponse, error)
+	// SetTaskPaused pauses or resumes any group's task.
+	SetTaskPaused(ctx context.Context, in *SetTaskPausedRequest, opts ...grpc.CallOption) (*SetTaskPausedResponse, error)
+	// RunTask makes a task due for one run outside its schedule.
+	RunTask(ctx context.Context, in *RunTaskRequest, opts ...grpc.CallOption) (*RunTaskResponse, error)
 	// RemoveTask cancels any group's task.
 	RemoveTask(ctx context.Context, in *RemoveTaskRequest, opts ...grpc.CallOption) (*RemoveTaskResponse, error)
 	// ImportTasks stores another scheduler's tasks as they are. An id imports once, ever.
@@ -535,6 +547,46 @@ func (c *adminServiceClient) ListTasks(ctx context.Context, in *ListTasksRequest
 	return out, nil
 }
 
+func (c *adminServiceClient) ListTaskRuns(ctx context.Context, in *ListTaskRunsRequest, opts ...grpc.CallOption) (*ListTaskRunsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTaskRunsResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListTaskRuns_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) AddTask(ctx context.Context, in *AddTaskRequest, opts ...grpc.CallOption) (*AddTaskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddTaskResponse)
+	err := c.cc.Invoke(ctx, AdminService_AddTask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) SetTaskPaused(ctx context.Context, in *SetTaskPausedRequest, opts ...grpc.CallOption) (*SetTaskPausedResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetTaskPausedResponse)
+	err := c.cc.Invoke(ctx, AdminService_SetTaskPaused_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) RunTask(ctx context.Context, in *RunTaskRequest, opts ...grpc.CallOption) (*RunTaskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RunTaskResponse)
+	err := c.cc.Invoke(ctx, AdminService_RunTask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) RemoveTask(ctx context.Context, in *RemoveTaskRequest, opts ...grpc.CallOption) (*RemoveTaskResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RemoveTaskResponse)
@@ -673,6 +725,14 @@ type AdminServiceServer interface {
 	UnpairTelegram(context.Context, *UnpairTelegramRequest) (*UnpairTelegramResponse, error)
 	// ListTasks returns the tasks, each with how its last run ended.
 	ListTasks(context.Context, *ListTasksRequest) (*ListTasksResponse, error)
+	// ListTaskRuns returns one task, with its latest runs.
+	ListTaskRuns(context.Context, *ListTaskRunsRequest) (*ListTaskRunsResponse, error)
+	// AddTask schedules a task for any group. Its author_tier is main.
+	AddTask(context.Context, *AddTaskRequest) (*AddTaskResponse, error)
+	// SetTaskPaused pauses or resumes any group's task.
+	SetTaskPaused(context.Context, *SetTaskPausedRequest) (*SetTaskPausedResponse, error)
+	// RunTask makes a task due for one run outside its schedule.
+	RunTask(context.Context, *RunTaskRequest) (*RunTaskResponse, error)
 	// RemoveTask cancels any group's task.
 	RemoveTask(context.Context, *RemoveTaskRequest) (*RemoveTaskResponse, error)
 	// ImportTasks stores another scheduler's tasks as they are. An id imports once, ever.
@@ -794,6 +854,18 @@ func (UnimplementedAdminServiceServer) UnpairTelegram(context.Context, *UnpairTe
 }
 func (UnimplementedAdminServiceServer) ListTasks(context.Context, *ListTasksRequest) (*ListTasksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTasks not implemented")
+}
+func (UnimplementedAdminServiceServer) ListTaskRuns(context.Context, *ListTaskRunsRequest) (*ListTaskRunsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTaskRuns not implemented")
+}
+func (UnimplementedAdminServiceServer) AddTask(context.Context, *AddTaskRequest) (*AddTaskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddTask not implemented")
+}
+func (UnimplementedAdminServiceServer) SetTaskPaused(context.Context, *SetTaskPausedRequest) (*SetTaskPausedResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetTaskPaused not implemented")
+}
+func (UnimplementedAdminServiceServer) RunTask(context.Context, *RunTaskRequest) (*RunTaskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RunTask not implemented")
 }
 func (UnimplementedAdminServiceServer) RemoveTask(context.Context, *RemoveTaskRequest) (*RemoveTaskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveTask not implemented")
@@ -1415,6 +1487,78 @@ func _AdminService_ListTasks_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ListTaskRuns_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTaskRunsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListTaskRuns(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListTaskRuns_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListTaskRuns(ctx, req.(*ListTaskRunsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_AddTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddTaskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).AddTask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_AddTask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).AddTask(ctx, req.(*AddTaskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_SetTaskPaused_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetTaskPausedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).SetTaskPaused(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_SetTaskPaused_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).SetTaskPaused(ctx, req.(*SetTaskPausedRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_RunTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RunTaskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).RunTask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_RunTask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).RunTask(ctx, req.(*RunTaskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_RemoveTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RemoveTaskRequest)
 	if err := dec(in); err != nil {
@@ -1624,6 +1768,22 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListTasks",
 			Handler:    _AdminService_ListTasks_Handler,
+		},
+		{
+			MethodName: "ListTaskRuns",
+			Handler:    _AdminService_ListTaskRuns_Handler,
+		},
+		{
+			MethodName: "AddTask",
+			Handler:    _AdminService_AddTask_Handler,
+		},
+		{
+			MethodName: "SetTaskPaused",
+			Handler:    _AdminService_SetTaskPaused_Handler,
+		},
+		{
+			MethodName: "RunTask",
+			Handler:    _AdminService_RunTask_Handler,
 		},
 		{
 			MethodName: "RemoveTask",

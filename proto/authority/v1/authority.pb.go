@@ -24,7 +24,8 @@ var File_authority_v1_authority_proto protoreflect.FileDescriptor
 
 const file_authority_v1_authority_proto_rawDesc = "" +
 	"\n" +
-	"\x1cauthority/v1/authority.proto\x12\fauthority.v1\x1a\x19authority/v1/bridge.proto\x1a\x1aauthority/v1/harness.proto\x1a\x17authority/v1/task.proto\x1a\x19authority/v1/tessie.proto\x1a\x1bauthority/v1/workflow.proto2\xb0\b\n" +
+	"\x1cauthority/v1/authority.proto\x12\fauthority.v1\x1a\x19authority/v1/bridge.proto\x1a\x1aauthority/v1/harness.proto\x1a\x16authority/v1/run.proto\x1a\x17authority/v1/task.proto\x1a\x19authority/v1/tessie.proto\x1a\x1bauthority/v1/workflow.proto2\xcd\n" +
+	"\n" +
 	"\x10AuthorityService\x12C\n" +
 	"\x06Policy\x12\x1b.authority.v1.PolicyRequest\x1a\x1c.authority.v1.PolicyResponse\x12F\n" +
 	"\aRequest\x12\x1c.authority.v1.RequestRequest\x1a\x1d.authority.v1.RequestResponse\x12R\n" +
@@ -41,36 +42,45 @@ const file_authority_v1_authority_proto_rawDesc = "" +
 	"ResumeTask\x12\x1f.authority.v1.ResumeTaskRequest\x1a .authority.v1.ResumeTaskResponse\x12O\n" +
 	"\n" +
 	"CancelTask\x12\x1f.authority.v1.CancelTaskRequest\x1a .authority.v1.CancelTaskResponse\x12R\n" +
-	"\vChangeTasks\x12 .authority.v1.ChangeTasksRequest\x1a!.authority.v1.ChangeTasksResponse\x12Y\n" +
+	"\vChangeTasks\x12 .authority.v1.ChangeTasksRequest\x1a!.authority.v1.ChangeTasksResponse\x12R\n" +
+	"\vTaskHistory\x12 .authority.v1.TaskHistoryRequest\x1a!.authority.v1.TaskHistoryResponse\x12^\n" +
+	"\x0fClaimOccurrence\x12$.authority.v1.ClaimOccurrenceRequest\x1a%.authority.v1.ClaimOccurrenceResponse\x12g\n" +
+	"\x12ReportLostRequests\x12'.authority.v1.ReportLostRequestsRequest\x1a(.authority.v1.ReportLostRequestsResponse\x12Y\n" +
 	"\fAttachBridge\x12!.authority.v1.AttachBridgeRequest\x1a\".authority.v1.AttachBridgeResponse(\x010\x01BIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
 
 var file_authority_v1_authority_proto_goTypes = []any{
-	(*PolicyRequest)(nil),         // 0: authority.v1.PolicyRequest
-	(*RequestRequest)(nil),        // 1: authority.v1.RequestRequest
-	(*RunWorkflowRequest)(nil),    // 2: authority.v1.RunWorkflowRequest
-	(*ListHarnessesRequest)(nil),  // 3: authority.v1.ListHarnessesRequest
-	(*RunHarnessRequest)(nil),     // 4: authority.v1.RunHarnessRequest
-	(*SnapshotRequest)(nil),       // 5: authority.v1.SnapshotRequest
-	(*ScheduleTaskRequest)(nil),   // 6: authority.v1.ScheduleTaskRequest
-	(*UpdateTaskRequest)(nil),     // 7: authority.v1.UpdateTaskRequest
-	(*PauseTaskRequest)(nil),      // 8: authority.v1.PauseTaskRequest
-	(*ResumeTaskRequest)(nil),     // 9: authority.v1.ResumeTaskRequest
-	(*CancelTaskRequest)(nil),     // 10: authority.v1.CancelTaskRequest
-	(*ChangeTasksRequest)(nil),    // 11: authority.v1.ChangeTasksRequest
-	(*AttachBridgeRequest)(nil),   // 12: authority.v1.AttachBridgeRequest
-	(*PolicyResponse)(nil),        // 13: authority.v1.PolicyResponse
-	(*RequestResponse)(nil),       // 14: authority.v1.RequestResponse
-	(*RunWorkflowResponse)(nil),   // 15: authority.v1.RunWorkflowResponse
-	(*ListHarnessesResponse)(nil), // 16: authority.v1.ListHarnessesResponse
-	(*RunHarnessResponse)(nil),    // 17: authority.v1.RunHarnessResponse
-	(*SnapshotResponse)(nil),      // 18: authority.v1.SnapshotResponse
-	(*ScheduleTaskResponse)(nil),  // 19: authority.v1.ScheduleTaskResponse
-	(*UpdateTaskResponse)(nil),    // 20: authority.v1.UpdateTaskResponse
-	(*PauseTaskResponse)(nil),     // 21: authority.v1.PauseTaskResponse
-	(*ResumeTaskResponse)(nil),    // 22: authority.v1.ResumeTaskResponse
-	(*CancelTaskResponse)(nil),    // 23: authority.v1.CancelTaskResponse
-	(*ChangeTasksResponse)(nil),   // 24: authority.v1.ChangeTasksResponse
-	(*AttachBridgeResponse)(nil),  // 25: authority.v1.AttachBridgeResponse
+	(*PolicyRequest)(nil),              // 0: authority.v1.PolicyRequest
+	(*RequestRequest)(nil),             // 1: authority.v1.RequestRequest
+	(*RunWorkflowRequest)(nil),         // 2: authority.v1.RunWorkflowRequest
+	(*ListHarnessesRequest)(nil),       // 3: authority.v1.ListHarnessesRequest
+	(*RunHarnessRequest)(nil),          // 4: authority.v1.RunHarnessRequest
+	(*SnapshotRequest)(nil),            // 5: authority.v1.SnapshotRequest
+	(*ScheduleTaskRequest)(nil),        // 6: authority.v1.ScheduleTaskRequest
+	(*UpdateTaskRequest)(nil),          // 7: authority.v1.UpdateTaskRequest
+	(*PauseTaskRequest)(nil),           // 8: authority.v1.PauseTaskRequest
+	(*ResumeTaskRequest)(nil),          // 9: authority.v1.ResumeTaskRequest
+	(*CancelTaskRequest)(nil),          // 10: authority.v1.CancelTaskRequest
+	(*ChangeTasksRequest)(nil),         // 11: authority.v1.ChangeTasksRequest
+	(*TaskHistoryRequest)(nil),         // 12: authority.v1.TaskHistoryRequest
+	(*ClaimOccurrenceRequest)(nil),     // 13: authority.v1.ClaimOccurrenceRequest
+	(*ReportLostRequestsRequest)(nil),  // 14: authority.v1.ReportLostRequestsRequest
+	(*AttachBridgeRequest)(nil),        // 15: authority.v1.AttachBridgeRequest
+	(*PolicyResponse)(nil),             // 16: authority.v1.PolicyResponse
+	(*RequestResponse)(nil),            // 17: authority.v1.RequestResponse
+	(*RunWorkflowResponse)(nil),        // 18: authority.v1.RunWorkflowResponse
+	(*ListHarnessesResponse)(nil),      // 19: authority.v1.ListHarnessesResponse
+	(*RunHarnessResponse)(nil),         // 20: authority.v1.RunHarnessResponse
+	(*SnapshotResponse)(nil),           // 21: authority.v1.SnapshotResponse
+	(*ScheduleTaskResponse)(nil),       // 22: authority.v1.ScheduleTaskResponse
+	(*UpdateTaskResponse)(nil),         // 23: authority.v1.UpdateTaskResponse
+	(*PauseTaskResponse)(nil),          // 24: authority.v1.PauseTaskResponse
+	(*ResumeTaskResponse)(nil),         // 25: authority.v1.ResumeTaskResponse
+	(*CancelTaskResponse)(nil),         // 26: authority.v1.CancelTaskResponse
+	(*ChangeTasksResponse)(nil),        // 27: authority.v1.ChangeTasksResponse
+	(*TaskHistoryResponse)(nil),        // 28: authority.v1.TaskHistoryResponse
+	(*ClaimOccurrenceResponse)(nil),    // 29: authority.v1.ClaimOccurrenceResponse
+	(*ReportLostRequestsResponse)(nil), // 30: authority.v1.ReportLostRequestsResponse
+	(*AttachBridgeResponse)(nil),       // 31: authority.v1.AttachBridgeResponse
 }
 var file_authority_v1_authority_proto_depIdxs = []int32{
 	0,  // 0: authority.v1.AuthorityService.Policy:input_type -> authority.v1.PolicyRequest
@@ -85,22 +95,28 @@ var file_authority_v1_authority_proto_depIdxs = []int32{
 	9,  // 9: authority.v1.AuthorityService.ResumeTask:input_type -> authority.v1.ResumeTaskRequest
 	10, // 10: authority.v1.AuthorityService.CancelTask:input_type -> authority.v1.CancelTaskRequest
 	11, // 11: authority.v1.AuthorityService.ChangeTasks:input_type -> authority.v1.ChangeTasksRequest
-	12, // 12: authority.v1.AuthorityService.AttachBridge:input_type -> authority.v1.AttachBridgeRequest
-	13, // 13: authority.v1.AuthorityService.Policy:output_type -> authority.v1.PolicyResponse
-	14, // 14: authority.v1.AuthorityService.Request:output_type -> authority.v1.RequestResponse
-	15, // 15: authority.v1.AuthorityService.RunWorkflow:output_type -> authority.v1.RunWorkflowResponse
-	16, // 16: authority.v1.AuthorityService.ListHarnesses:output_type -> authority.v1.ListHarnessesResponse
-	17, // 17: authority.v1.AuthorityService.RunHarness:output_type -> authority.v1.RunHarnessResponse
-	18, // 18: authority.v1.AuthorityService.Snapshot:output_type -> authority.v1.SnapshotResponse
-	19, // 19: authority.v1.AuthorityService.ScheduleTask:output_type -> authority.v1.ScheduleTaskResponse
-	20, // 20: authority.v1.AuthorityService.UpdateTask:output_type -> authority.v1.UpdateTaskResponse
-	21, // 21: authority.v1.AuthorityService.PauseTask:output_type -> authority.v1.PauseTaskResponse
-	22, // 22: authority.v1.AuthorityService.ResumeTask:output_type -> authority.v1.ResumeTaskResponse
-	23, // 23: authority.v1.AuthorityService.CancelTask:output_type -> authority.v1.CancelTaskResponse
-	24, // 24: authority.v1.AuthorityService.ChangeTasks:output_type -> authority.v1.ChangeTasksResponse
-	25, // 25: authority.v1.AuthorityService.AttachBridge:output_type -> authority.v1.AttachBridgeResponse
-	13, // [13:26] is the sub-list for method output_type
-	0,  // [0:13] is the sub-list for method input_type
+	12, // 12: authority.v1.AuthorityService.TaskHistory:input_type -> authority.v1.TaskHistoryRequest
+	13, // 13: authority.v1.AuthorityService.ClaimOccurrence:input_type -> authority.v1.ClaimOccurrenceRequest
+	14, // 14: authority.v1.AuthorityService.ReportLostRequests:input_type -> authority.v1.ReportLostRequestsRequest
+	15, // 15: authority.v1.AuthorityService.AttachBridge:input_type -> authority.v1.AttachBridgeRequest
+	16, // 16: authority.v1.AuthorityService.Policy:output_type -> authority.v1.PolicyResponse
+	17, // 17: authority.v1.AuthorityService.Request:output_type -> authority.v1.RequestResponse
+	18, // 18: authority.v1.AuthorityService.RunWorkflow:output_type -> authority.v1.RunWorkflowResponse
+	19, // 19: authority.v1.AuthorityService.ListHarnesses:output_type -> authority.v1.ListHarnessesResponse
+	20, // 20: authority.v1.AuthorityService.RunHarness:output_type -> authority.v1.RunHarnessResponse
+	21, // 21: authority.v1.AuthorityService.Snapshot:output_type -> authority.v1.SnapshotResponse
+	22, // 22: authority.v1.AuthorityService.ScheduleTask:output_type -> authority.v1.ScheduleTaskResponse
+	23, // 23: authority.v1.AuthorityService.UpdateTask:output_type -> authority.v1.UpdateTaskResponse
+	24, // 24: authority.v1.AuthorityService.PauseTask:output_type -> authority.v1.PauseTaskResponse
+	25, // 25: authority.v1.AuthorityService.ResumeTask:output_type -> authority.v1.ResumeTaskResponse
+	26, // 26: authority.v1.AuthorityService.CancelTask:output_type -> authority.v1.CancelTaskResponse
+	27, // 27: authority.v1.AuthorityService.ChangeTasks:output_type -> authority.v1.ChangeTasksResponse
+	28, // 28: authority.v1.AuthorityService.TaskHistory:output_type -> authority.v1.TaskHistoryResponse
+	29, // 29: authority.v1.AuthorityService.ClaimOccurrence:output_type -> authority.v1.ClaimOccurrenceResponse
+	30, // 30: authority.v1.AuthorityService.ReportLostRequests:output_type -> authority.v1.ReportLostRequestsResponse
+	31, // 31: authority.v1.AuthorityService.AttachBridge:output_type -> authority.v1.AttachBridgeResponse
+	16, // [16:32] is the sub-list for method output_type
+	0,  // [0:16] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -113,6 +129,7 @@ func file_authority_v1_authority_proto_init() {
 	}
 	file_authority_v1_bridge_proto_init()
 	file_authority_v1_harness_proto_init()
+	file_authority_v1_run_proto_init()
 	file_authority_v1_task_proto_init()
 	file_authority_v1_tessie_proto_init()
 	file_authority_v1_workflow_proto_init()

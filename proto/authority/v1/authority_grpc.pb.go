@@ -19,19 +19,22 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AuthorityService_Policy_FullMethodName        = "/authority.v1.AuthorityService/Policy"
-	AuthorityService_Request_FullMethodName       = "/authority.v1.AuthorityService/Request"
-	AuthorityService_RunWorkflow_FullMethodName   = "/authority.v1.AuthorityService/RunWorkflow"
-	AuthorityService_ListHarnesses_FullMethodName = "/authority.v1.AuthorityService/ListHarnesses"
-	AuthorityService_RunHarness_FullMethodName    = "/authority.v1.AuthorityService/RunHarness"
-	AuthorityService_Snapshot_FullMethodName      = "/authority.v1.AuthorityService/Snapshot"
-	AuthorityService_ScheduleTask_FullMethodName  = "/authority.v1.AuthorityService/ScheduleTask"
-	AuthorityService_UpdateTask_FullMethodName    = "/authority.v1.AuthorityService/UpdateTask"
-	AuthorityService_PauseTask_FullMethodName     = "/authority.v1.AuthorityService/PauseTask"
-	AuthorityService_ResumeTask_FullMethodName    = "/authority.v1.AuthorityService/ResumeTask"
-	AuthorityService_CancelTask_FullMethodName    = "/authority.v1.AuthorityService/CancelTask"
-	AuthorityService_ChangeTasks_FullMethodName   = "/authority.v1.AuthorityService/ChangeTasks"
-	AuthorityService_AttachBridge_FullMethodName  = "/authority.v1.AuthorityService/AttachBridge"
+	AuthorityService_Policy_FullMethodName             = "/authority.v1.AuthorityService/Policy"
+	AuthorityService_Request_FullMethodName            = "/authority.v1.AuthorityService/Request"
+	AuthorityService_RunWorkflow_FullMethodName        = "/authority.v1.AuthorityService/RunWorkflow"
+	AuthorityService_ListHarnesses_FullMethodName      = "/authority.v1.AuthorityService/ListHarnesses"
+	AuthorityService_RunHarness_FullMethodName         = "/authority.v1.AuthorityService/RunHarness"
+	AuthorityService_Snapshot_FullMethodName           = "/authority.v1.AuthorityService/Snapshot"
+	AuthorityService_ScheduleTask_FullMethodName       = "/authority.v1.AuthorityService/ScheduleTask"
+	AuthorityService_UpdateTask_FullMethodName         = "/authority.v1.AuthorityService/UpdateTask"
+	AuthorityService_PauseTask_FullMethodName          = "/authority.v1.AuthorityService/PauseTask"
+	AuthorityService_ResumeTask_FullMethodName         = "/authority.v1.AuthorityService/ResumeTask"
+	AuthorityService_CancelTask_FullMethodName         = "/authority.v1.AuthorityService/CancelTask"
+	AuthorityService_ChangeTasks_FullMethodName        = "/authority.v1.AuthorityService/ChangeTasks"
+	AuthorityService_TaskHistory_FullMethodName        = "/authority.v1.AuthorityService/TaskHistory"
+	AuthorityService_ClaimOccurrence_FullMethodName    = "/authority.v1.AuthorityService/ClaimOccurrence"
+	AuthorityService_ReportLostRequests_FullMethodName = "/authority.v1.AuthorityService/ReportLostRequests"
+	AuthorityService_AttachBridge_FullMethodName       = "/authority.v1.AuthorityService/AttachBridge"
 )
 
 // AuthorityServiceClient is the client API for AuthorityService service.
@@ -87,6 +90,12 @@ type AuthorityServiceClient interface {
 	// ChangeTasks applies task operations in order, each with its own result.
 	// They share one commit and one writing of the snapshots.
 	ChangeTasks(ctx context.Context, in *ChangeTasksRequest, opts ...grpc.CallOption) (*ChangeTasksResponse, error)
+	// TaskHistory returns a task's latest runs, to its own group or to main.
+	TaskHistory(ctx context.Context, in *TaskHistoryRequest, opts ...grpc.CallOption) (*TaskHistoryResponse, error)
+	// ClaimOccurrence durably gives a task's run to the first request that asks for it.
+	ClaimOccurrence(ctx context.Context, in *ClaimOccurrenceRequest, opts ...grpc.CallOption) (*ClaimOccurrenceResponse, error)
+	// ReportLostRequests has the owner told of refusals that no agent will hear of.
+	ReportLostRequests(ctx context.Context, in *ReportLostRequestsRequest, opts ...grpc.CallOption) (*ReportLostRequestsResponse, error)
 	// AttachBridge stays open while a bridge runs. The authority sends one
 	// message at once; the bridge sends one at once and another whenever its
 	// health changes.
@@ -221,6 +230,36 @@ func (c *authorityServiceClient) ChangeTasks(ctx context.Context, in *ChangeTask
 	return out, nil
 }
 
+func (c *authorityServiceClient) TaskHistory(ctx context.Context, in *TaskHistoryRequest, opts ...grpc.CallOption) (*TaskHistoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TaskHistoryResponse)
+	err := c.cc.Invoke(ctx, AuthorityService_TaskHistory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *authorityServiceClient) ClaimOccurrence(ctx context.Context, in *ClaimOccurrenceRequest, opts ...grpc.CallOption) (*ClaimOccurrenceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ClaimOccurrenceResponse)
+	err := c.cc.Invoke(ctx, AuthorityService_ClaimOccurrence_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *authorityServiceClient) ReportLostRequests(ctx context.Context, in *ReportLostRequestsRequest, opts ...grpc.CallOption) (*ReportLostRequestsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportLostRequestsResponse)
+	err := c.cc.Invoke(ctx, AuthorityService_ReportLostRequests_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *authorityServiceClient) AttachBridge(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachBridgeRequest, AttachBridgeResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &AuthorityService_ServiceDesc.Streams[0], AuthorityService_AttachBridge_FullMethodName, cOpts...)
@@ -287,6 +326,12 @@ type AuthorityServiceServer interface {
 	// ChangeTasks applies task operations in order, each with its own result.
 	// They share one commit and one writing of the snapshots.
 	ChangeTasks(context.Context, *ChangeTasksRequest) (*ChangeTasksResponse, error)
+	// TaskHistory returns a task's latest runs, to its own group or to main.
+	TaskHistory(context.Context, *TaskHistoryRequest) (*TaskHistoryResponse, error)
+	// ClaimOccurrence durably gives a task's run to the first request that asks for it.
+	ClaimOccurrence(context.Context, *ClaimOccurrenceRequest) (*ClaimOccurrenceResponse, error)
+	// ReportLostRequests has the owner told of refusals that no agent will hear of.
+	ReportLostRequests(context.Context, *ReportLostRequestsRequest) (*ReportLostRequestsResponse, error)
 	// AttachBridge stays open while a bridge runs. The authority sends one
 	// message at once; the bridge sends one at once and another whenever its
 	// health changes.
@@ -336,6 +381,15 @@ func (UnimplementedAuthorityServiceServer) CancelTask(context.Context, *CancelTa
 }
 func (UnimplementedAuthorityServiceServer) ChangeTasks(context.Context, *ChangeTasksRequest) (*ChangeTasksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ChangeTasks not implemented")
+}
+func (UnimplementedAuthorityServiceServer) TaskHistory(context.Context, *TaskHistoryRequest) (*TaskHistoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TaskHistory not implemented")
+}
+func (UnimplementedAuthorityServiceServer) ClaimOccurrence(context.Context, *ClaimOccurrenceRequest) (*ClaimOccurrenceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ClaimOccurrence not implemented")
+}
+func (UnimplementedAuthorityServiceServer) ReportLostRequests(context.Context, *ReportLostRequestsRequest) (*ReportLostRequestsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportLostRequests not implemented")
 }
 func (UnimplementedAuthorityServiceServer) AttachBridge(grpc.BidiStreamingServer[AttachBridgeRequest, AttachBridgeResponse]) error {
 	return status.Error(codes.Unimplemented, "method AttachBridge not implemented")
@@ -577,6 +631,60 @@ func _AuthorityService_ChangeTasks_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AuthorityService_TaskHistory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TaskHistoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuthorityServiceServer).TaskHistory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuthorityService_TaskHistory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuthorityServiceServer).TaskHistory(ctx, req.(*TaskHistoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AuthorityService_ClaimOccurrence_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClaimOccurrenceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuthorityServiceServer).ClaimOccurrence(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuthorityService_ClaimOccurrence_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuthorityServiceServer).ClaimOccurrence(ctx, req.(*ClaimOccurrenceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AuthorityService_ReportLostRequests_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportLostRequestsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuthorityServiceServer).ReportLostRequests(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuthorityService_ReportLostRequests_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuthorityServiceServer).ReportLostRequests(ctx, req.(*ReportLostRequestsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AuthorityService_AttachBridge_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(AuthorityServiceServer).AttachBridge(&grpc.GenericServerStream[AttachBridgeRequest, AttachBridgeResponse]{ServerStream: stream})
 }
@@ -638,6 +746,18 @@ var AuthorityService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ChangeTasks",
 			Handler:    _AuthorityService_ChangeTasks_Handler,
+		},
+		{
+			MethodName: "TaskHistory",
+			Handler:    _AuthorityService_TaskHistory_Handler,
+		},
+		{
+			MethodName: "ClaimOccurrence",
+			Handler:    _AuthorityService_ClaimOccurrence_Handler,
+		},
+		{
+			MethodName: "ReportLostRequests",
+			Handler:    _AuthorityService_ReportLostRequests_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

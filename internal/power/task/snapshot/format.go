@@ -16,6 +16,7 @@ import (
 const (
 	taskVersion  = 3
 	groupVersion = 1
+	separator    = ",\n"
 	// maxGroupBytes keeps the group snapshot within what a reader takes.
 	maxGroupBytes = 15 << 20
 )
@@ -51,7 +52,7 @@ func (t Task) Append(records []byte) []byte {
 	t.Version = taskVersion
 	// Only text that is not UTF-8 could fail, and one damaged row must not cost a group its snapshot.
 	encoded, _ := json.Marshal(&t, jsontext.AllowInvalidUTF8(true))
-	return append(append(records, ",\n"...), encoded...)
+	return append(append(records, separator...), encoded...)
 }
 
 // encodeTasks joins lists of records into a snapshot. A folder's name and a time need no escaping.

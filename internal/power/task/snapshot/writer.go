@@ -4,7 +4,9 @@
 package snapshot
 
 import (
+	"bytes"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
@@ -53,6 +55,20 @@ func NewWriter(c *core.Core) *Writer {
 
 // Invalidate has the folder's tasks read again when they are next needed.
 func (w *Writer) Invalidate(folder string) { delete(w.encoded, folder) }
+
+// Replace spares reading a folder's tasks again after a change to one of them.
+func (w *Writer) Replace(t Task) {
+	tasks, record := w.encoded[t.Folder], t.Append(nil)
+	// JSON escapes the quotes and line breaks in strings, so no task's text can pass for these.
+	start := bytes.Index(tasks.records, record[:bytes.Index(record, []byte(`,"groupFolder":`))])
+	if start < 0 {
+		w.Invalidate(t.Folder)
+		return
+	}
+	old, _, _ := bytes.Cut(tasks.records[start+len(separator):], []byte(separator))
+	tasks.records = slices.Replace(tasks.records, start, start+len(separator)+len(old), record...)
+	w.encoded[t.Folder] = tasks
+}
 
 // Usage returns what each folder's tasks take, and the bytes of all of them.
 func (w *Writer) Usage() (byFolder map[string]Usage, totalBytes int, err error) {

@@ -1,0 +1,83 @@
+package task_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+)
+
+func TestAFailedJobIsSeenByTheOwnerAndItsGroup(t *testing.T) {
+	t.Parallel()
+	h := serve(t)
+	h.AddGroup("garden", "trusted")
+	h.Bridge()
+	const script = `ipc-bridge agent tasks claim --per-date >&2 || exit; echo '{"wakeAgent":true}'`
+	expect.Says(t, h.Run("tasks", "add", "--group", "family", "--id", "a", "--interval", "1h", "--prompt", "p", "--script", script), "Added a. Next run: 20")
+	expect.Says(t, h.Run("tasks", "list"), "every 1h: p")
+	expect.Says(t, h.Try("tasks", "add", "--group", "family", "--interval", "5s", "--prompt", "p").Stderr, "from 60000")
+	h.same(h.Run("tasks", "pause", "a"), "Paused a.\n")
+	expect.Says(t, h.Run("tasks", "run", "a"), "waits for a runner to connect")
+	h.Start(h.Command("authority", "tasks", "runner", "--", "sh", "-c", `printf 'no \033[2Jkey\n'; exit 7`))
+	h.awaitRuns("a:failed")
+
+	ending := []string{"failed after ", "the agent: exit status 7\n", "  | a: claimed 20", `  | no \x1b[2Jkey`}
+	expect.Says(t, h.Run("tasks", "show", "a"), append(ending, "Status    paused")...)
+	expect.Says(t, h.Run("status"), "1 FAILED")
+	expect.Says(t, h.Try("doctor").Stdout, "tasks whose last run failed: 1")
+	expect.Says(t, h.Run("exec", "family", "--", "ipc-bridge", "agent", "tasks", "history", "a"), ending...)
+	stranger := h.Try("exec", "garden", "--", "ipc-bridge", "agent", "tasks", "history", "a")
+	h.same([]any{stranger.Code, stranger.Stdout}, []any{4, ""})
+	expect.Says(t, h.Run("tasks", "resume", "a"), "Resumed a. Next run: 20")
+	h.authority.Stop()
+	expect.Says(t, h.Run("tasks", "show", "a"), ending...)
+}
+
+func TestAPrechecksSecondClaimIsAHold(t *testing.T) {
+	t.Parallel()
+	h := serve(t)
+	h.Bridge()
+	h.Run("tasks", "add", "--group", "family", "--id", "a", "--once", "2020-01-01 00:00", "--prompt", "p",
+		"--script", "ipc-bridge agent tasks claim && ipc-bridge agent tasks claim")
+	h.Start(h.Command("authority", "tasks", "runner", "--", "true"))
+	h.awaitRuns("a:failed")
+	expect.Says(t, h.Run("tasks", "show", "a"), "the precheck: exit status 5", "a: claimed 2020-01-01T00:00:00.000Z", "hold (already_claimed)")
+	expect.Says(t, h.Try("tasks", "pause", "a").Stderr, `task "a" is completed`)
+	expect.Says(t, h.Try("exec", "family", "--", "ipc-bridge", "agent", "tasks", "resume", "a").Stderr, "task_completed")
+}
+
+func TestAOnceValueWithNoZoneCanBeProved(t *testing.T) {
+	t.Parallel()
+	h := serve(t)
+	h.Bridge()
+	tasks := func(args ...string) testbed.Result {
+		return h.Try(append([]string{"exec", "family", "--", "ipc-bridge", "agent", "tasks"}, append(args, "--once", "2040-01-31 09:00:00", "--prompt", "p")...)...)
+	}
+	for id, zone := range map[string]string{"bare": "", "elsewhere": "Asia/Tokyo"} {
+		expect.Says(t, tasks("schedule", "--id", id, "--timezone", zone).Stdout, "next run 2040-01-31")
+	}
+	h.same(tasks("verify", "created", "bare", "--since", "2020-01-01T00:00:00Z").Stdout, "bare: verified created\n")
+	expect.Says(t, tasks("verify", "created", "elsewhere", "--since", "2020-01-01T00:00:00Z").Stderr, "hold (mismatch)")
+}
+
+func TestARequestWithNoIDIsStoredOrReachesTheOwner(t *testing.T) {
+	t.Parallel()
+	h := serve(t)
+	h.Bridge()
+	h.WriteTaskFile("family", "1.json", []byte(`{"type":"schedule_task","prompt":"Party \ud83c","schedule_type":"cron","schedule_value":"0 9 * * *"}`))
+	testbed.Eventually(t, "it is stored", func() bool {
+		return strings.Contains(h.read(h.IPCDir, "family", ipc.TaskSnapshot), "\"Party \uFFFD\"")
+	})
+	for name, c := range map[string]struct{ file, want string }{
+		"2.json": {`{"type":"schedule_task","prompt":"p","schedule_type":"cron","schedule_value":"soon"}`, "A request to schedule_task from family was refused as invalid_schedule."},
+		"3.json": {`{"type":"update_task","taskId":7}`, "A request to update_task from family was refused as invalid_request."},
+		"4.json": {`not JSON`, "A request from family was refused as invalid_request."},
+	} {
+		h.WriteTaskFile("family", name, []byte(c.file))
+		testbed.Eventually(t, "the owner is told of "+name, func() bool { return strings.Contains(h.Run("notices", "list", "--json"), c.want) })
+	}
+	h.Ask("family", ipc.PauseTask{TaskID: "absent"})
+	h.same(strings.Count(h.Run("notices", "list", "--json"), "lost_request"), 3)
+}
