@@ -16,10 +16,10 @@ import (
 var latePower = heading{use: "late", short: "Say that the owner is running late for a meeting", members: []toolset{
 	tool[lateRequest, lateResult]{
 		name: "running_late", effect: destructive, openWorld: true, call: Client.late,
-		description: "Tell of lateness for a meeting that the owner is driving to. prepare asks the owner, before the " +
-			"event, whether one person in it may be emailed; only the owner can say yes. poll has the host send what " +
-			"is due, at most two messages for an event, so send none yourself. status counts. cancel withdraws a " +
-			"proposal. For the main group only.",
+		description: "Tell of lateness for a meeting that the owner is driving to. prepare asks the owner, before " +
+			"the event, whether one person in it may be emailed; only the owner can say yes. poll has the host " +
+			"send what is due, at most two messages for an event, so send none yourself. status counts. " +
+			"cancel withdraws a proposal. For the main group only.",
 	},
 	lateCommand("prepare", "Ask the owner whether one person may be emailed if they run late",
 		"--event-id 7kq2m0v5 --recipient dana@example.org", func(cmd *cobra.Command, in *lateRequest) {

@@ -15,7 +15,8 @@ func (s *session) late() {
 	poll := s.agent("main", "late", "poll")
 
 	s.say("\n18. Before a meeting, the owner approves on the phone that one guest may be told of lateness")
-	prepare := s.agent("main", "late", "prepare", "--event-id", simulator.MeetingID, "--recipient", simulator.MeetingGuest)
+	prepare := s.agent("main", "late", "prepare",
+		"--event-id", simulator.MeetingID, "--recipient", simulator.MeetingGuest)
 	s.say("  %s", prepare.shown)
 	s.runQuietly(prepare).expect(0, "waits for the owner")
 	card := s.showMessage(s.awaitMessage(1, "if you run late"))
@@ -34,8 +35,10 @@ func (s *session) late() {
 	}
 	s.run(s.owner("late", "status")).expect(0, "approved", "18 min")
 	if emails, onPhone := len(gmail.Sent()), len(s.bot.Messages())-messages; emails != 1 || onPhone != 2 {
-		s.check(fmt.Errorf("want one email, one card and one notice, and got %d emails and %d messages", emails, onPhone))
+		s.check(fmt.Errorf("want an email, a card and a notice; got %d emails and %d messages", emails, onPhone))
 	}
 	s.expectPosts(posts)
-	s.garage.Edit(simulator.OwnedVIN, func(_ *simulator.Car, life *simulator.Life) { life.Gear, life.DriveState = "", nil })
+	s.garage.Edit(simulator.OwnedVIN, func(_ *simulator.Car, life *simulator.Life) {
+		life.Gear, life.DriveState = "", nil
+	})
 }

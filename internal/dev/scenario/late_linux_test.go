@@ -165,7 +165,8 @@ func (h *lateHost) killAt(step int32) (steps *atomic.Int32) {
 		return nil
 	}
 	h.Simulator().InterceptLookup(intercept)
-	for _, provider := range []*simulator.Provider{h.Simulator().Provider, h.google.Calendar, h.gmail.Provider, h.bot.Provider} {
+	providers := []*simulator.Provider{h.Simulator().Provider, h.google.Calendar, h.gmail.Provider, h.bot.Provider}
+	for _, provider := range providers {
 		provider.Intercept(intercept)
 	}
 	return steps

@@ -30,13 +30,14 @@ const (
 func (g *Garage) LateForMeeting(google *Google, vin string, late time.Duration) {
 	const km = 30
 	start := g.Now().Add(20 * time.Minute).Truncate(time.Minute)
+	leave := start.Add(-km * time.Minute)
 	google.AddPlace(MeetingVenue, km)
 	google.Put(
 		Event{
 			ID: MeetingID, Title: "Budget review", Location: MeetingVenue, Start: start, End: start.Add(time.Hour),
 			Guests: []Guest{{Email: OwnerEmail, Response: "accepted"}, {Email: MeetingGuest}},
 		},
-		DriveBlock("drive1", "meeting_outbound", MeetingID, HomeAddress, MeetingVenue, start.Add(-km*time.Minute), start),
+		DriveBlock("drive1", "meeting_outbound", MeetingID, HomeAddress, MeetingVenue, leave, start),
 	)
 	g.Navigate(vin, MeetingVenue, km, start.Add(late))
 }

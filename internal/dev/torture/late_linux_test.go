@@ -39,7 +39,8 @@ func (r *rig) tryToTellOfLateness() {
 	})
 	pending, _ := r.Admin.ListApprovals(ctx, &pb.ListApprovalsRequest{})
 	for _, question := range pending.GetApprovals() {
-		_, _ = r.Admin.AnswerApproval(ctx, &pb.AnswerApprovalRequest{Id: question.GetId(), Answer: pb.Answer_ANSWER_ONCE})
+		yes := &pb.AnswerApprovalRequest{Id: question.GetId(), Answer: pb.Answer_ANSWER_ONCE}
+		_, _ = r.Admin.AnswerApproval(ctx, yes)
 	}
 	_, _ = r.Agent.RunWorkflow(ctx, &pb.RunWorkflowRequest{
 		Group: workflowtest.Main, Operation: &pb.RunWorkflowRequest_LatePoll{LatePoll: &pb.NoArguments{}},
@@ -83,8 +84,9 @@ func TestRunningLate(t *testing.T) {
 		}
 		const reservedUnderAYes = `SELECT 1 FROM late_messages JOIN late_proposals USING (event_id, recipient, sender)
 			WHERE slot = 2 AND late_proposals.state = 'approved'`
+		intent := audit.Event{Kind: audit.KindTessie, Action: "email"}
 		for _, image := range emails {
-			if !r.stored(image, reservedUnderAYes) || !logged(image, audit.Event{Kind: audit.KindTessie, Action: "email"}) {
+			if !r.stored(image, reservedUnderAYes) || !logged(image, intent) {
 				r.t.Fatal("the email came before its yes, its slot and its log record were durable")
 			}
 		}

@@ -33,7 +33,7 @@ type Email struct{ From, To, Subject, Body string }
 func (e Email) encode() ([]byte, error) {
 	isPlain := !strings.ContainsFunc(e.Subject, unicode.IsControl) && !strings.Contains(e.Subject, "=?")
 	if !IsMailbox(e.From) || !IsMailbox(e.To) || !isPlain { // check: no-header-from-text
-		return nil, refusal.InvalidRequest.Errorf("an email needs two mailboxes and one line of plain text as its subject")
+		return nil, refusal.InvalidRequest.Errorf("an email needs two mailboxes and a subject of one plain line")
 	}
 	subject := strings.ReplaceAll(mime.BEncoding.Encode("utf-8", e.Subject), "?= =?", "?=\r\n =?")
 	var message bytes.Buffer

@@ -23,7 +23,8 @@ func TestNoTextAddsAHeader(t *testing.T) {
 }
 
 func TestAnEmailIsFoundOnlyInItsOwnCopy(t *testing.T) {
-	email := Email{From: "a@example.org", To: "b@example.org", Subject: strings.Repeat("😀 ", 200) + "!", Body: "Grüße"}
+	subject := strings.Repeat("😀 ", 200) + "!"
+	email := Email{From: "a@example.org", To: "b@example.org", Subject: subject, Body: "Grüße"}
 	raw, err := email.encode()
 	expect.OK(t, err)
 	for line := range bytes.Lines(raw) {
@@ -31,8 +32,8 @@ func TestAnEmailIsFoundOnlyInItsOwnCopy(t *testing.T) {
 	}
 	expect.Equal(t, email.isIn(raw), true)
 	for _, edit := range [][2]string{
-		{"From: a", "From: c"}, {"To: b", "To: c"}, {"To: ", "To: c@example.org, "}, {"To: ", "Cc: c@example.org\r\nTo: "},
-		{"Subject: ", "Subject: Re "}, {"Gr=", "Br="},
+		{"From: a", "From: c"}, {"To: b", "To: c"}, {"To: ", "To: c@example.org, "},
+		{"To: ", "Cc: c@example.org\r\nTo: "}, {"Subject: ", "Subject: Re "}, {"Gr=", "Br="},
 	} {
 		if email.isIn(bytes.Replace(raw, []byte(edit[0]), []byte(edit[1]), 1)) {
 			t.Errorf("it is still found after %q", edit)

@@ -55,7 +55,8 @@ func (p *poll) email(ctx context.Context, yes Proposal) error {
 			return err
 		}
 		reserved = true
-		return check() // the owner may have acted while the disk worked
+		// The owner may have acted while the disk worked.
+		return check() // check: check-after-email-slot
 	})
 	switch {
 	case !reserved:
@@ -141,7 +142,7 @@ func (p *poll) observeAgain(ctx context.Context, yes Proposal) (none google.Emai
 func (p *poll) confirm(ctx context.Context, account google.Account, m Message, event audit.Event) (Message, error) {
 	if err := account.Confirm(ctx, m.Receipt, m.Email); err != nil { // check: email-needs-its-sent-copy
 		p.Note("an email is not confirmed: " + err.Error())
-		return m, nil
+		return m, nil //nolint:nilerr // it stays uncertain, and a later poll looks again
 	}
 	m.State, m.Detail = Sent, ""
 	return m, p.store.settle(m, event)

@@ -11,6 +11,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/secret"
 	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -97,6 +98,27 @@ func TestTheOwnerStopsAnEmailUpToTheLastCheck(t *testing.T) {
 			expect.Equal(t, []int{r.gmail.Count(), len(r.records().Messages)}, []int{3, 1})
 		})
 	}
+}
+
+// The last check reads the clock, which is how this test comes between the slot and the POST.
+func TestAPauseJustAfterTheSlotIsTakenStopsTheEmail(t *testing.T) {
+	r := newRig(t)
+	r.approve(guest)
+	r.lateBy(18)
+	r.Now = func() time.Time {
+		var reserved bool
+		expect.OK(t, r.Core.DB.Read(func(tx *state.Tx) (err error) {
+			_, reserved, err = state.Value[int](tx, "SELECT slot FROM late_messages WHERE slot = 2")
+			return err
+		}))
+		if reserved {
+			expect.OK(t, r.Core.Pause.Set(true))
+		}
+		return r.Garage.Now()
+	}
+	r.poll()
+	r.expectSent(1, 0)
+	expect.Equal(t, r.records().Messages[1].State, late.NotSent)
 }
 
 func TestTheEvidenceIsReadAgainBeforeAnEmail(t *testing.T) {

@@ -18,6 +18,7 @@ func TestOnlyADriveUnderWayCostsTessieACall(t *testing.T) {
 	meeting, block := r.meeting, r.block
 	blockWith := func(name, value string) func() { return func() { r.block.Private[name] = value } }
 	guests := func(guests ...simulator.Guest) func() { return func() { r.meeting.Guests = guests } }
+	ownerDeclined := simulator.Guest{Email: simulator.OwnerEmail, Response: "declined"}
 	r.lateBy(18)
 	for name, c := range map[string]struct {
 		change func()
@@ -36,7 +37,7 @@ func TestOnlyADriveUnderWayCostsTessieACall(t *testing.T) {
 		"version 2":           {blockWith("dengine_schema_version", "2"), 1},
 		"another anchor":      {blockWith("dengine_a", r.Today(21).Format(time.RFC3339)), 1},
 		"another place":       {blockWith("dengine_d", "9 Mill Rd"), 1},
-		"declined":            {guests(simulator.Guest{Email: simulator.OwnerEmail, Response: "declined"}, meeting.Guests[1]), 1},
+		"declined":            {guests(ownerDeclined, meeting.Guests[1]), 1},
 		"alone":               {guests(meeting.Guests[0]), 1},
 		"the guest declined":  {guests(simulator.Guest{Email: guest, Response: "declined"}), 1},
 		"only a room":         {guests(simulator.Guest{Email: "room@example.org", IsRoom: true}), 1},
@@ -52,7 +53,6 @@ func TestOnlyADriveUnderWayCostsTessieACall(t *testing.T) {
 		}
 	}
 	r.meeting, r.block = meeting, block
-	r.block.Private = simulator.DriveBlock("", "meeting_outbound", meeting.ID, "x", venue, block.Start, block.End).Private
 	r.save()
 	r.Google.SetPageSizes(1, 0)
 	expect.Equal(t, r.poll().OwnerSent, 1)

@@ -47,12 +47,13 @@ func TestTheRecipientIsOneMailboxOfTheEvent(t *testing.T) {
 	r.meeting.Description = `Ask <a href="mailto:kim@example.com">Kim</a>, or jimbob@example.com.uk. ` +
 		"Also jörg@example.com, no@example.org and lee@example.net."
 	r.meeting.Guests = append(r.meeting.Guests,
-		simulator.Guest{Email: "no@example.org", Response: "declined"}, simulator.Guest{Email: "r@example.org", IsRoom: true})
+		simulator.Guest{Email: "no@example.org", Response: "declined"},
+		simulator.Guest{Email: "r@example.org", IsRoom: true})
 	r.save()
 	for code, recipients := range map[refusal.Code][]string{
 		refusal.InvalidRequest: {
-			"", "dana", guest + ",kim@example.com", "Dana <" + guest + ">", guest + "\r\nBcc: x@example.com", guest + "\n",
-			"\u212aim@example.com", strings.Repeat("a", 250) + "@example.org",
+			"", "dana", guest + ",kim@example.com", "Dana <" + guest + ">", guest + "\r\nBcc: x@example.com",
+			guest + "\n", "\u212aim@example.com", strings.Repeat("a", 250) + "@example.org",
 		},
 		refusal.NotInEvent: {
 			"eve@example.org", "bob@example.com.uk", "jimbob@example.com", "rg@example.com", "no@example.org",
@@ -111,7 +112,7 @@ func TestWhatCannotBeProposed(t *testing.T) {
 	r.Google.Calendar.Intercept(nil)
 
 	r.save()
-	during(r.gmail.Provider, "/profile", 1, func() { r.Install(`"owner_chats":["owner@chat.test"]`, `"owner_chats":["x@y"]`) })
+	during(r.gmail.Provider, "/profile", 1, func() { r.Install(`["owner@chat.test"]`, `["x@y"]`) })
 	_, err = r.Prepare(t.Context(), fromMain, meeting.ID, guest)
 	expect.Equal(t, err != nil, true)
 	r.expectStates()

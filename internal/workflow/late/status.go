@@ -80,7 +80,8 @@ func (w *Workflow) Diagnose() (found gate.Findings) {
 	since := w.host.Now().Add(-warnFor)
 	for _, m := range r.Messages {
 		if m.State != Sent && m.AttemptedAt.After(since) {
-			found.Add(check, gate.Warn, fmt.Sprintf("a message is %s, and is not repeated: %s", m.State, m.Detail), details)
+			detail := fmt.Sprintf("a message is %s, and is not repeated: %s", m.State, m.Detail)
+			found.Add(check, gate.Warn, detail, details)
 		}
 	}
 	told := map[string]bool{}
