@@ -31,6 +31,8 @@ type chargingResult struct {
 	Lines []string       `json:"lines"`
 }
 
+func init() { powers = append(powers, listedIf(runsWorkflows, chargingPower)) }
+
 var chargingPower = heading{use: "charging", short: "Charge for tomorrow's calendar", members: []toolset{
 	tool[chargingInput, chargingResult]{
 		name: "calendar_charging", openWorld: true, call: Client.charging,

@@ -23,6 +23,8 @@ import (
 // runTimeout leaves the owner time to answer. An approval normally expires sooner.
 const runTimeout = time.Hour
 
+func init() { powers = append(powers, listedIf(hasHarnesses, harnessPower)) }
+
 var harnessPower = heading{"harness", "List and run the command-line tools that the owner has curated", []toolset{
 	tool[struct{}, ipc.HarnessList]{
 		name: "list_harnesses", effect: readOnly,

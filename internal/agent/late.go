@@ -12,6 +12,8 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
+func init() { powers = append(powers, listedIf(runsWorkflows, latePower)) }
+
 // latePower is four commands, and one MCP tool for them all.
 var latePower = heading{use: "late", short: "Say that the owner is running late for a meeting", members: []toolset{
 	tool[lateRequest, lateResult]{

@@ -15,6 +15,8 @@ import (
 
 const exampleTask = ` --cron "0 7 * * *" --timezone local --prompt "Check the battery"`
 
+func init() { powers = append(powers, listedIf(hasTasks, taskPower)) }
+
 var taskPower = heading{"tasks", "Manage tasks, and prove what happened to them", []toolset{
 	tool[newTask, ChangedTask]{
 		name: "schedule_task", effect: additive,

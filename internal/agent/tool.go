@@ -9,18 +9,10 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
-	"github.com/host-authority/host-authority/internal/wire/operation"
 )
 
-// powers is everything that an agent can ask for.
-var powers = []toolset{
-	listedIf(hasRole(operation.Read), vehiclePower),
-	listedIf(runsWorkflows, briefTool),
-	listedIf(runsWorkflows, chargingPower),
-	listedIf(runsWorkflows, latePower),
-	listedIf(hasHarnesses, harnessPower),
-	listedIf(hasTasks, taskPower),
-}
+// powers is everything that an agent can ask for. Each power's file adds its own.
+var powers []toolset
 
 // toolset is a tool or a heading. It is declared once, and offered both on the
 // command line and through MCP.

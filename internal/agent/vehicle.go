@@ -25,6 +25,8 @@ const (
 	controlTimeout = claimTimeout + (130+35+120)*time.Second
 )
 
+func init() { powers = append(powers, listedIf(hasRole(operation.Read), vehiclePower)) }
+
 var vehiclePower = heading{members: []toolset{
 	tool[struct{}, fleet]{
 		name: "list_vehicles", effect: readOnly, openWorld: true,

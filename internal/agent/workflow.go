@@ -27,6 +27,8 @@ func runWorkflow[Data any](ctx context.Context, c Client, asked ipc.Workflow) (*
 	return askFor[Data](ctx, c, request{body: asked, timeout: workflowTimeout, waitingFor: "the host's providers"})
 }
 
+func init() { powers = append(powers, listedIf(runsWorkflows, briefTool)) }
+
 var briefTool = tool[struct{}, briefResult]{
 	name: "morning_summary", effect: readOnly, openWorld: true,
 	description: "Check every car for a night spent unplugged, too little charge for today's drives, a low tire " +
