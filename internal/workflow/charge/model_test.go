@@ -290,7 +290,7 @@ func (m *model) judgeLimit() {
 	if now.ChargeLimit != m.daily && m.isRestorationDue(m.raisedFor) && m.isRestorationDue(m.seen) {
 		m.failf("the limit is still %d%%, and not the daily %d%%", now.ChargeLimit, m.daily)
 	}
-	if isNeeded && now.ChargingState != "Disconnected" && now.ChargeLimit < t.percent {
+	if isNeeded && now.ChargingState != "Disconnected" && max(now.ChargeLimit, now.Battery) < t.percent {
 		m.failf("the limit is %d%%, and tomorrow needs %d%%", now.ChargeLimit, t.percent)
 	}
 	if isNeeded && now.ChargeLimit != m.daily {
