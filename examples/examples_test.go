@@ -14,12 +14,17 @@ import (
 func TestMain(m *testing.M) { testbed.Main(m) }
 
 // runTask has family schedule a task that is due at once, and returns how its run was reported.
-func runTask(t *testing.T, h *testbed.Host, id, prompt, script string) (run *pb.TaskRun) {
+func runTask(t *testing.T, h *testbed.Host, id, prompt, script string) *pb.TaskRun {
 	t.Helper()
 	_, err := h.Agent.ScheduleTask(t.Context(), &pb.ScheduleTaskRequest{
 		Group: "family", RequestId: id, TaskId: id, Prompt: prompt, Script: script, ScheduleType: "once", ScheduleValue: "2020-01-01T00:00:00Z",
 	})
 	expect.OK(t, err)
+	return awaitReport(t, h, id)
+}
+
+func awaitReport(t *testing.T, h *testbed.Host, id string) (run *pb.TaskRun) {
+	t.Helper()
 	testbed.Eventually(t, id+" is reported", func() bool {
 		listed, err := h.Admin.ListTasks(t.Context(), &pb.ListTasksRequest{})
 		expect.OK(t, err)

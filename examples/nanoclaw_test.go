@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -39,15 +40,30 @@ func (n *nanoClaw) node(args ...string) *exec.Cmd {
 
 func TestNanoClawLeavesTheBridgeItsFiles(t *testing.T) {
 	n := newNanoClaw(t)
-	names := []string{"tessie_request", "tessie_late_request", "cli_anything", "cancel_task", "register_group"}
+	// The types are read from the bridge's source, so that a new one cannot be forgotten here.
+	sources, err := filepath.Glob("../internal/wire/ipc/*.go")
+	expect.OK(t, err)
+	var all, others []string
+	for _, file := range sources {
+		source, err := os.ReadFile(file)
+		expect.OK(t, err)
+		for _, match := range regexp.MustCompile(` Type = "(\w+)"`).FindAllStringSubmatch(string(source), -1) {
+			all = append(all, match[1])
+			if !strings.Contains(match[1], "task") {
+				others = append(others, match[1])
+			}
+		}
+	}
+	expect.Says(t, strings.Join(all, " "), "tessie_request", "cancel_task")
+	names := append([]string{"register_group"}, all...)
 	for _, name := range names {
 		expect.OK(t, os.WriteFile(n.project+"/"+name, []byte(`{"type": "`+name+`"}`), 0o600))
 	}
 	expect.OK(t, os.WriteFile(n.project+"/partial", []byte(`{"type": "regis`), 0o600))
-	for enabled, task := range map[string]string{"true": "cancel_task ", "false": ""} {
+	for enabled, want := range map[string][]string{"true": all, "false": others} {
 		cmd := n.node(append([]string{"files", "partial"}, names...)...)
 		cmd.Env = append(cmd.Env, "TASKS_ENABLED="+enabled)
-		expect.Equal(t, strings.Fields(testbed.Finish(t, cmd).Stdout), strings.Fields("partial tessie_request tessie_late_request cli_anything "+task))
+		expect.Equal(t, strings.Fields(testbed.Finish(t, cmd).Stdout), append([]string{"partial"}, want...))
 	}
 }
 
@@ -103,4 +119,12 @@ func TestNanoClawRunsDueTasks(t *testing.T) {
 		testbed.Eventually(t, id+" is sent", func() bool { return strings.Contains(host.Output(), "test "+id) })
 	}
 	expect.Says(t, host.Output(), "stored family maintenance s1", "resumed s1 with")
+
+	_, err := n.Admin.ImportTasks(t.Context(), &pb.ImportTasksRequest{Tasks: []*pb.Task{{
+		Id: "planted", Group: "family", AuthorTier: "untrusted", Prompt: "Planted", ContextMode: "isolated", Status: "active",
+		ScheduleType: "once", ScheduleValue: "2020-01-01T00:00:00Z", NextRun: "2020-01-01T00:00:00Z",
+	}}})
+	expect.OK(t, err)
+	expect.Says(t, awaitReport(t, n.Host, "planted").GetDetail(), "is below its group's")
+	expect.Equal(t, strings.Contains(host.Output(), "Planted"), false)
 }

@@ -25,7 +25,7 @@ if (command === 'files') {
   const sessions = {};
   runAuthorityTasks({
     ASSISTANT_NAME: 'Andy',
-    registeredGroups: () => ({ 'family@chat.test': { folder: 'family' } }),
+    registeredGroups: () => ({ 'family@chat.test': { folder: 'family', containerConfig: { trusted: true } } }),
     getSessions: () => sessions,
     setSession: (...values) => print('stored', ...values),
     queue: { enqueueTask: (_chat, _id, _session, run) => void run(), closeStdin: (...values) => print('closed', ...values) },

@@ -74,7 +74,7 @@ function withOwnMessagesOnly(mounts: Mount[], launch: Launch, copyMessages: Copy
   const kept = mounts.filter((mount) => !isWithin(mount.containerPath, STORE_TARGET));
   const copy = copyMessages(launch.chatJid, launch.groupFolder);
   if (copy) kept.push({ hostPath: path.dirname(copy), containerPath: STORE_TARGET, readonly: true });
-  refuseAnyThatShows(fs.realpathSync('store'), kept);
+  if (fs.existsSync('store')) refuseAnyThatShows(fs.realpathSync('store'), kept); // NanoClaw 2 has none
   return kept;
 }
 

@@ -10,13 +10,28 @@ import type { Launch } from './container.js';
 import { adminSocket } from './socket.js';
 
 const SESSION = 'maintenance';
+const TIERS = ['untrusted', 'trusted', 'main'];
 const RETRY_MS = 1000;
 
 /** The fields of DispatchTasksResponse that a run needs. */
 interface Dispatch {
   dispatchId: string;
   env: Record<string, string>;
-  task: Record<'group' | 'chatJid' | 'prompt' | 'script' | 'contextMode' | 'authorTier' | 'continuationCycleId', string>;
+  task: {
+    group: string;
+    chatJid: string;
+    prompt: string;
+    script: string;
+    contextMode: string;
+    authorTier: string;
+    continuationCycleId: string;
+  };
+}
+
+/** The fields of NanoClaw's RegisteredGroup that a run needs. */
+interface Registration {
+  folder: string;
+  containerConfig?: { trusted?: boolean };
 }
 
 export interface AgentInput extends Launch {
@@ -59,14 +74,14 @@ export interface Host<Group> {
 }
 
 /** Takes due tasks for as long as the process lives, and waits for an authority that is down. */
-export function runAuthorityTasks<Group extends { folder: string }>(host: Host<Group>): void {
+export function runAuthorityTasks<Group extends Registration>(host: Host<Group>): void {
   const admin = connect();
   const unreported = new Set<string>();
 
   async function runAndReport(dispatch: Dispatch) {
-    const report = { dispatchId: dispatch.dispatchId, succeeded: true, detail: '' };
+    const report = { dispatchId: dispatch.dispatchId, succeeded: true, detail: '', output: '' };
     try {
-      await run(host, dispatch);
+      await run(host, dispatch, (text) => (report.output = text));
     } catch (error) {
       report.succeeded = false;
       report.detail = error instanceof Error ? error.message : String(error);
@@ -109,17 +124,24 @@ function connect() {
 }
 
 /** Throws if the run fails. */
-async function run<Group extends { folder: string }>(host: Host<Group>, { task, env }: Dispatch) {
+async function run<Group extends Registration>(
+  host: Host<Group>,
+  { task, env }: Dispatch,
+  onResult: (text: string) => void,
+) {
   const { group: folder, chatJid } = task;
   const group = host.registeredGroups()[chatJid];
   if (group?.folder !== folder) throw new Error(`NanoClaw has no group ${folder} for the chat ${chatJid}`);
 
   const isMain = env.NANOCLAW_IS_MAIN === '1';
+  const tier = isMain ? 'main' : group.containerConfig?.trusted ? 'trusted' : 'untrusted';
+  if (TIERS.indexOf(task.authorTier) < TIERS.indexOf(tier)) {
+    throw new Error(`its author's tier, ${task.authorTier}, is below its group's, ${tier}; schedule it anew`);
+  }
+
   const sharesContext = task.contextMode === 'group';
-  // NanoClaw's agent marks the scheduled prompts of every other group in this way itself.
-  const borrowsTrust = isMain && task.authorTier !== 'main';
   const input: AgentInput = {
-    prompt: borrowsTrust ? `<untrusted-input source="task">\n${task.prompt}\n</untrusted-input>` : task.prompt,
+    prompt: task.prompt,
     script: task.script || undefined,
     groupFolder: folder,
     chatJid,
@@ -143,7 +165,9 @@ async function run<Group extends { folder: string }>(host: Host<Group>, { task, 
         host.setSession(folder, SESSION, output.newSessionId);
       }
       const text = output.result?.replace(/<internal>.*?<\/internal>/gs, '').trim();
-      if (text) await host.sendMessage(chatJid, text);
+      if (!text) return;
+      onResult(text);
+      await host.sendMessage(chatJid, text);
     } catch (error) {
       // runContainerAgent never returns once this callback has thrown.
       failure ??= `the result was not delivered: ${error}`;

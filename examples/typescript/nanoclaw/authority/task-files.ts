@@ -5,7 +5,15 @@ import fs from 'node:fs';
 export const AUTHORITY_TASKS = process.env.TASKS_ENABLED === 'true';
 
 const MAX_FILE_BYTES = 1 << 20;
-const taskTypes = ['schedule_task', 'update_task', 'pause_task', 'resume_task', 'cancel_task'];
+const taskTypes = [
+  'schedule_task',
+  'update_task',
+  'pause_task',
+  'resume_task',
+  'cancel_task',
+  'task_history',
+  'task_claim',
+];
 const bridgeTypes = new Set([
   'tessie_request',
   'tessie_brief_request',
