@@ -141,7 +141,7 @@ func (t *Task) checkRunnable() error {
 // hold takes away an imported task's due time, so that it stays in the snapshots and
 // never runs. Its other values are kept, unless one could not be stored or shown.
 func (t *Task) hold() {
-	if !t.due().IsZero() {
+	if !t.due().IsZero() || t.Zone == schedule.Local { // a change of zone would replace even an unreadable one
 		t.NextRun = ""
 	}
 	if !slices.Contains(storedStatuses, t.Status) {

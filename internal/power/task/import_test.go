@@ -111,3 +111,13 @@ func TestAnUnreadableRowIsHeldOrRefusedAlone(t *testing.T) {
 		equal(t, "main's view", f.sees("main"), "good taken ")
 	})
 }
+
+func TestNothingButANewScheduleReleasesAHeldRow(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		must(f.Import([]Foreign{foreign("held", "cron", "@daily", "local", Paused, "soon")}, ImportOptions{}))
+		f.do("family", Operation{Verb: Resume, TaskID: "held"})
+		must(f.SetZone("Asia/Tokyo"))
+		f.restart()
+		equal(t, "its next run", f.task("held").NextRun, "")
+	})
+}
