@@ -178,6 +178,24 @@ func (d *Dir) Lstat(name string) (info Info, err error) {
 	return info, nil
 }
 
+// LstatEach is Lstat of each name, in one use of the descriptor.
+func (d *Dir) LstatEach(names []string) ([]Info, error) {
+	infos := make([]Info, len(names))
+	err := d.Control("stat", func(dirfd int) (err error) {
+		for i, name := range names {
+			err = errNotOneEntry
+			if isOneEntry(name) {
+				infos[i], err = lstatat(dirfd, name)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+		}
+		return nil
+	})
+	return infos, err
+}
+
 // Attached checks that the directory's path still leads to it, and describes it.
 func (d *Dir) Attached() (Info, error) {
 	if d.fault != nil {
@@ -296,13 +314,17 @@ func (d *Dir) Control(op string, use func(fd int) error) error {
 // at is Control for an operation on the entry name.
 func (d *Dir) at(op, name string, use func(dirfd int) error) error {
 	err := errNotOneEntry
-	if name != "" && name != "." && name != ".." && !strings.Contains(name, "/") { // check: name-is-one-entry
+	if isOneEntry(name) {
 		err = d.control(use)
 	}
 	if err != nil {
 		return &fs.PathError{Op: op, Path: d.Join(name), Err: err}
 	}
 	return nil
+}
+
+func isOneEntry(name string) bool {
+	return name != "" && name != "." && name != ".." && !strings.Contains(name, "/") // check: name-is-one-entry
 }
 
 func (d *Dir) control(use func(fd int) error) (err error) {

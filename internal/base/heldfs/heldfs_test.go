@@ -110,6 +110,8 @@ func TestNoOperationLeavesTheDirectory(t *testing.T) {
 		_, _, err := dir.Read(name, private)
 		is(t, err, heldfs.ErrUnsafe)
 		is(t, dir.Remove(name), heldfs.ErrUnsafe)
+		_, err = dir.LstatEach([]string{"file", name})
+		is(t, err, heldfs.ErrUnsafe)
 	}
 	is(t, dir.Create("dangling", nil), fs.ErrExist)
 	_, err = dir.Lock("dangling")

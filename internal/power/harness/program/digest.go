@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -64,7 +65,11 @@ func (d *Digester) digest(paths []string, now time.Time) (Digest, error) {
 		if err != nil {
 			return Digest{}, err
 		}
-		sum, err := w.sum(parent, filepath.Base(path), 0)
+		var sum Digest
+		info, err := parent.Lstat(filepath.Base(path))
+		if err == nil {
+			sum, err = w.sum(parent, filepath.Base(path), info, 0)
+		}
 		parent.Close()
 		if err != nil {
 			return Digest{}, err
@@ -81,15 +86,11 @@ type walk struct {
 	files         int
 }
 
-func (w *walk) sum(parent *heldfs.Dir, name string, depth int) (Digest, error) {
+func (w *walk) sum(parent *heldfs.Dir, name string, info heldfs.Info, depth int) (_ Digest, err error) {
 	w.files++
 	if w.files > maxFiles || depth > maxDepth {
 		return Digest{}, fmt.Errorf("%s: an installation has at most %d files, %d directories deep",
 			parent.Join(name), maxFiles, maxDepth)
-	}
-	info, err := parent.Lstat(name)
-	if err != nil {
-		return Digest{}, err
 	}
 	version := fileVersion{id: info.ID, size: info.Size, changed: info.Changed.UnixNano()}
 	f, known := w.known[version]
@@ -125,9 +126,13 @@ func (w *walk) readDir(parent *heldfs.Dir, name string, info heldfs.Info, names 
 		}
 		slices.Sort(names)
 	}
-	var listing []byte
-	for _, name := range names {
-		sum, err := w.sum(dir, name, depth+1)
+	infos, err := dir.LstatEach(names)
+	if err != nil {
+		return file{}, err
+	}
+	listing := make([]byte, 0, len(names)*2*sha256.Size) // enough for most names
+	for i, name := range names {
+		sum, err := w.sum(dir, name, infos[i], depth+1)
 		if err != nil {
 			return file{}, err
 		}
@@ -150,7 +155,10 @@ func sumOfFile(parent *heldfs.Dir, name string, info heldfs.Info) (Digest, error
 }
 
 func sumOf(info heldfs.Info, contents []byte) Digest {
-	return sha256.Sum256(append(fmt.Appendf(nil, "%o\x00", info.Mode), contents...))
+	hash := sha256.New()
+	hash.Write(append(strconv.AppendUint(nil, uint64(info.Mode), 8), 0))
+	hash.Write(contents)
+	return Digest(hash.Sum(nil))
 }
 
 func appendEntry(listing []byte, name string, sum Digest) []byte {
