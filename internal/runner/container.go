@@ -91,6 +91,8 @@ func (c Container) Job(ctx context.Context, run Run) (detail string, err error) 
 	return "", nil
 }
 
+var errNoVerdict = errors.New(`the precheck's last line is not JSON such as {"wakeAgent":true}, of at most 1 MiB`)
+
 // parseVerdict reads the last line that a precheck printed. NanoClaw's forks spell its key in two ways.
 func parseVerdict(printed string) (wake bool, data *jsontext.Value, err error) {
 	printed = strings.TrimSpace(printed)
@@ -104,7 +106,7 @@ func parseVerdict(printed string) (wake bool, data *jsontext.Value, err error) {
 	given := cmp.Or(verdict.Camel, verdict.Snake)
 	switch {
 	case err != nil || given == nil:
-		return false, nil, errors.New(`the precheck's last line is not JSON such as {"wakeAgent":true}, of at most 1 MiB`)
+		return false, nil, errNoVerdict
 	case verdict.Snake != nil && *verdict.Snake != *given:
 		return false, nil, errors.New("the precheck's wakeAgent and wake_agent disagree")
 	}

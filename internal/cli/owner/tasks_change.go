@@ -63,7 +63,8 @@ func (a *app) taskCommand(
 	verb, short string, change func(cmd *cobra.Command, id string, admin pb.AdminServiceClient) (string, error),
 ) *cobra.Command {
 	return &cobra.Command{
-		Use: verb + " ID", Short: short, Example: "  authority tasks " + verb + " morning-brief", Args: cobra.ExactArgs(1),
+		Use: verb + " ID", Short: short, Args: cobra.ExactArgs(1),
+		Example: "  authority tasks " + verb + " morning-brief",
 		RunE: a.withAdmin(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
 			done, err := change(cmd, args[0], admin)
 			if err == nil {

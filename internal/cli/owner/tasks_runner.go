@@ -58,7 +58,8 @@ exec, with the flags given here, unless --enter names another way in.`,
 		return container.Job, err
 	})
 	cmd.Flags().AddFlagSet(execFlags)
-	cmd.Flags().StringVar(&program, "enter", "", "start `PROGRAM` FOLDER COMMAND... to enter a container, in place of exec")
+	cmd.Flags().StringVar(&program, "enter", "",
+		"start `PROGRAM` FOLDER COMMAND... to enter a container, in place of exec")
 	return cmd
 }
 

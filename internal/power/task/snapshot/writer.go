@@ -60,7 +60,8 @@ func (w *Writer) Invalidate(folder string) { delete(w.encoded, folder) }
 func (w *Writer) Replace(t Task) {
 	tasks, record := w.encoded[t.Folder], t.Append(nil)
 	// JSON escapes the quotes and line breaks in strings, so no task's text can pass for these.
-	start := bytes.Index(tasks.records, record[:bytes.Index(record, []byte(`,"groupFolder":`))])
+	upToID, _, _ := bytes.Cut(record, []byte(`,"groupFolder":`))
+	start := bytes.Index(tasks.records, upToID)
 	if start < 0 {
 		w.Invalidate(t.Folder)
 		return
