@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/core/approval"
@@ -29,10 +28,18 @@ const (
 	dateLayout    = "Mon 2 Jan 15:04 MST"
 )
 
-// addressLike matches coordinates, and a street with its number.
-var addressLike = regexp.MustCompile(`(?i)\d\.\d{3,}°?\s*[ns]?[,; ]\s*-?\d+\.\d{3}|` +
-	`\b\d+\w? (\pL+\.? ){1,3}(st|street|rd|road|ave|avenue|blvd|boulevard|dr|drive|ln|lane|way|place|square)\b|` +
-	`(stra(ß|ss)e|str\.|weg|platz|allee) \d|\d,? (rue|avenue|boulevard) `)
+var (
+	// addressLike matches coordinates, and a street with its number.
+	addressLike = regexp.MustCompile(`(?i)\d\.\d{3,}°?\s*[ns]?[,; ]\s*-?\d+\.\d{3}|` +
+		`\b\d+\w? ([\pL\d'’-]+\.? ){1,3}(st|street|rd|road|ave|avenue|blvd|boulevard|dr|drive|ln|lane|way|` +
+		`place|square|ct|court|terrace|pkwy|parkway|hwy|highway)\b|` +
+		`(stra(ß|ss)e|str\.|weg|platz|allee) \d|\d,? (rue|avenue|boulevard) `)
+	placeSeparator = regexp.MustCompile(`[,;|()\r\n]|\s[/–-]\s`)
+	// numbered matches a house number or a postal code.
+	numbered = regexp.MustCompile(`\S*\d\S*`)
+	// word takes a letter of any script but Latin for a word, since some put no space between words.
+	word = regexp.MustCompile(`[\p{Latin}\d]+|[\pL\pN]`)
+)
 
 // titleOf is the event's title as one short line in which everything shows.
 func titleOf(event google.Event) string {
@@ -52,7 +59,7 @@ func titleOf(event google.Event) string {
 // topicOf is what a message to a third person calls the event.
 func topicOf(event google.Event, homeAddress string) string {
 	title := titleOf(event)
-	places := strings.FieldsFunc(event.Location+","+homeAddress, func(r rune) bool { return r == ',' || r == '\n' })
+	places := partsOf(event.Location + "," + homeAddress)
 	if title == "" || addressLike.MatchString(title) || mentions(title, places) { // check: no-place-in-email
 		return plainTopic
 	}
@@ -69,18 +76,24 @@ func withoutCars(topic string, cars []workflow.Car) string {
 	return topic
 }
 
+// partsOf has each part of a place, such as its street or its town, both with its numbers and without.
+func partsOf(place string) (parts []string) {
+	for _, part := range placeSeparator.Split(place, -1) {
+		parts = append(parts, part, numbered.ReplaceAllString(part, ""))
+	}
+	return parts
+}
+
 // mentions reports whether text holds any of names as whole words, in any case.
 func mentions(text string, names []string) bool {
-	spaced := func(s string) string {
-		isGap := func(r rune) bool { return unicode.IsSpace(r) || unicode.IsPunct(r) }
-		return " " + strings.Join(strings.FieldsFunc(strings.ToLower(s), isGap), " ") + " "
-	}
+	wordsIn := func(s string) string { return strings.Join(word.FindAllString(strings.ToLower(s), -1), " ") }
+	textWords := " " + wordsIn(text) + " "
 	return slices.ContainsFunc(names, func(name string) bool {
-		name = spaced(name)
-		if strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxLatin1 }) {
-			name = strings.TrimSpace(name) // some scripts put no space between words
+		if words := wordsIn(name); words != "" {
+			return strings.Contains(textWords, " "+words+" ")
 		}
-		return strings.TrimSpace(name) != "" && strings.Contains(spaced(text), name)
+		name = strings.TrimSpace(name) // a car's whole name may be an emoji
+		return name != "" && strings.Contains(text, name)
 	})
 }
 
