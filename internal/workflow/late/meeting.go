@@ -3,6 +3,7 @@ package late
 import (
 	"crypto/sha256"
 	"fmt"
+	"html"
 	"slices"
 	"strings"
 	"time"
@@ -68,7 +69,8 @@ func checkRecipient(event google.Event, recipient string) error {
 // wordsOf splits the event's text only where no mailbox could go on, so that part
 // of one mailbox never passes for another.
 func wordsOf(event google.Event) []string {
-	words := strings.FieldsFunc(event.Title+" "+event.Location+" "+event.Description, func(r rune) bool {
+	description := html.UnescapeString(event.Description) // Google's editor saves it as HTML
+	words := strings.FieldsFunc(event.Title+" "+event.Location+" "+description, func(r rune) bool {
 		return unicode.IsSpace(r) || strings.ContainsRune(`<>()[],;:"`, r)
 	})
 	for i, word := range words {

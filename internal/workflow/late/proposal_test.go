@@ -45,7 +45,8 @@ func TestAProposalShowsAllAndOutlivesARestart(t *testing.T) {
 func TestTheRecipientIsOneMailboxOfTheEvent(t *testing.T) {
 	r := newRig(t)
 	r.meeting.Description = `Ask <a href="mailto:kim@example.com">Kim</a>, or jimbob@example.com.uk. ` +
-		"Also jörg@example.com, no@example.org and lee@example.net."
+		"Also jörg@example.com, no@example.org and lee@example.net. " +
+		"Pat &lt;o&#39;brien@example.net&gt;, o&#39;neil@x.net"
 	r.meeting.Guests = append(r.meeting.Guests,
 		simulator.Guest{Email: "no@example.org", Response: "declined"},
 		simulator.Guest{Email: "r@example.org", IsRoom: true})
@@ -57,7 +58,7 @@ func TestTheRecipientIsOneMailboxOfTheEvent(t *testing.T) {
 		},
 		refusal.NotInEvent: {
 			"eve@example.org", "bob@example.com.uk", "jimbob@example.com", "rg@example.com", "no@example.org",
-			"r@example.org", simulator.OwnerEmail,
+			"r@example.org", "neil@x.net", simulator.OwnerEmail,
 		},
 	} {
 		for _, recipient := range recipients {
@@ -68,6 +69,7 @@ func TestTheRecipientIsOneMailboxOfTheEvent(t *testing.T) {
 	}
 	expect.Equal(t, len(r.Core.Desk.Pending()), 0)
 	r.prepare("lee@example.net")
+	r.prepare("o'brien@example.net")
 
 	// A contact who is no attendee waits only once the owner says so.
 	r.meeting.Guests = nil
