@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/group"
@@ -31,6 +32,17 @@ func TestWithoutAYesTheOwnerHearsAtMostTwice(t *testing.T) {
 			expect.Equal(t, r.Tessie.Count(), calls)
 		})
 	}
+}
+
+func TestTheDelayIsJudgedInTheWholeMinutesThatAreTold(t *testing.T) {
+	r := newRig(t)
+	r.Garage.Navigate(red, venue, venueKm, r.meeting.Start.Add(10*time.Minute+29*time.Second))
+	r.poll()
+	r.expectSent(0, 0)
+	r.Garage.Navigate(red, venue, venueKm, r.meeting.Start.Add(10*time.Minute+31*time.Second))
+	r.poll()
+	r.expectSent(1, 0)
+	expect.Says(t, r.notices[0], "about 11 minutes late")
 }
 
 func TestNothingGivesASlotBack(t *testing.T) {
