@@ -81,7 +81,7 @@ var messages = map[Code]string{
 	PolicyVersion:      "The vehicle policy has an unsupported version. Ask the owner to keep the old file and install a version 2 or 3 policy.",
 	JournalVersion:     "This command's journal has an unsupported version. Ask the owner to update the host and keep the journal. Check the cached vehicle state; never delete the journal or resend the command.",
 	Gateway:            "The provider could not be reached, or the credential gateway refused the request. Ask the owner to run authority doctor.",
-	Provider:           "A provider such as Tessie failed, or its answer could not be understood. Try again later, and tell the owner if it goes on.",
+	Provider:           "Tessie or Google failed, or its answer could not be understood. Try again later, and tell the owner if it goes on.",
 	ReplyTooLarge:      "The answer is too large. Narrow the range with from and to.",
 	ApprovalDenied:     "The owner did not allow this request. Do not ask again unless they tell you to.",
 	ApprovalPending:    "The owner has been asked and has not answered yet. Nothing was sent. Tell them; once they say yes, send the same request with a new id within two minutes.",

@@ -159,6 +159,7 @@ func TestAFailingCalendarFailsThePoll(t *testing.T) {
 	failing(r.Google.Calendar, "/", &simulator.Fault{Status: 500, Body: simulator.Marker})
 	_, err := r.Poll(t.Context(), fromMain)
 	expect.Refused(t, err, refusal.Provider)
+	expect.Says(t, refusal.CodeOf(err).Message(), "Google")
 	found := r.Diagnose()
 	expect.Equal(t, found[1].Result, gate.Warn)
 	expect.Equal(t, found[1].Detail, "held: Google Calendar answered with status 500")
