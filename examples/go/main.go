@@ -4,8 +4,8 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log"
 	"os"
@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/protobuf/encoding/protojson"
 
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -45,16 +46,14 @@ func adminSocket() (string, error) {
 	if len(os.Args) > 1 {
 		return os.Args[1], nil
 	}
-	var status struct {
-		AdminSocket string `json:"admin_socket"`
-	}
+	var status pb.StatusResponse
 	cmd := exec.Command("authority", "status", "--json")
 	cmd.Stderr = os.Stderr
 	output, err := cmd.Output() // while the authority is down, it fails and still prints
-	if json.Unmarshal(output, &status) != nil {
-		return "", fmt.Errorf("authority status named no socket: %w", err)
+	if invalid := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(output, &status); invalid != nil {
+		return "", fmt.Errorf("authority status named no socket: %w", cmp.Or(err, invalid))
 	}
-	return status.AdminSocket, nil
+	return status.GetAdminSocket(), nil
 }
 
 // remind takes dispatches until the stream ends.

@@ -29,7 +29,9 @@ if (!folder || !chat || !owner || agent.length === 0) {
   process.exit(2);
 }
 const socket = values.socket ?? adminSocket();
-if (!existsSync(socket)) console.error(`waiting for an authority at ${socket}; authority status prints the socket to use`);
+if (!existsSync(socket)) {
+  console.error(`waiting for an authority at ${socket}; authority status prints the socket to use`);
+}
 
 const includeDirs = [fileURLToPath(new URL('../../../proto', import.meta.url))];
 const definition = loadSync('authority/v1/admin.proto', { includeDirs, defaults: true, enums: String });

@@ -28,7 +28,10 @@ if (command === 'files') {
     registeredGroups: () => ({ 'family@chat.test': { folder: 'family', containerConfig: { trusted: true } } }),
     getSessions: () => sessions,
     setSession: (...values) => print('stored', ...values),
-    queue: { enqueueTask: (_chat, _id, _session, run) => void run(), closeStdin: (...values) => print('closed', ...values) },
+    queue: {
+      enqueueTask: (_chat, _id, _session, run) => void run(),
+      closeStdin: (...values) => print('closed', ...values),
+    },
     onProcess: () => {},
     async sendMessage(chatJid, text) {
       if (text === 'Undeliverable') throw new Error('the channel is down');
@@ -37,7 +40,8 @@ if (command === 'files') {
     // The agent repeats its prompt, and a task's script stands for the error that it ends with.
     async runContainerAgent(_group, input, _onProcess, onOutput) {
       print('resumed', input.sessionId, 'with', ...planArguments([], input, copyMessages));
-      await onOutput({ status: input.script ? 'error' : 'success', error: input.script, result: input.prompt, newSessionId: 's1' });
+      const status = input.script ? 'error' : 'success';
+      await onOutput({ status, error: input.script, result: input.prompt, newSessionId: 's1' });
       return { status: 'success', result: null };
     },
   });

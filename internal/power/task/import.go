@@ -133,7 +133,8 @@ func (t *Task) checkRunnable() error {
 		return err
 	}
 	if t.NextRun != "" && t.due().IsZero() {
-		return refusal.InvalidRequest.Errorf("next run %.64q is not an RFC 3339 time in the years 1000 to 9998", t.NextRun)
+		return refusal.InvalidRequest.Errorf("next run %.64q is not an RFC 3339 time in the years 1000 to 9998",
+			t.NextRun)
 	}
 	return t.check()
 }
