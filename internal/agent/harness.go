@@ -61,8 +61,11 @@ func (c Client) askForHarnesses(ctx context.Context, body ipc.ListHarnesses) (*i
 }
 
 func printHarnesses(cmd *cobra.Command, list *ipc.HarnessList) error {
-	const header = "NAME\tVERSION\tNETWORK\tGLOBAL FLAGS\tSUBCOMMANDS"
-	return command.List(cmd, list.Harnesses, header, func(h ipc.Harness) []string {
+	table := command.Table{
+		Header: "NAME\tVERSION\tNETWORK\tGLOBAL FLAGS\tSUBCOMMANDS",
+		Empty:  "No harness is listed for this group. The owner can add one.",
+	}
+	return command.List(cmd, list.Harnesses, table, func(h ipc.Harness) []string {
 		flags, subcommands := strings.Join(h.GlobalFlags, " "), strings.Join(h.Subcommands, ", ")
 		return []string{h.Name, h.Version, strconv.FormatBool(h.Network), flags, subcommands}
 	})

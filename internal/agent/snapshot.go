@@ -118,8 +118,11 @@ func pageOf(tasks []taskproof.Task, offset int) (*taskPage, error) {
 }
 
 func printTasks(cmd *cobra.Command, page *taskPage) error {
-	const header = "ID\tGROUP\tSTATUS\tSCHEDULE\tZONE\tNEXT RUN\tPROMPT"
-	return command.List(cmd, page.Tasks, header, func(t taskproof.Task) []string {
+	table := command.Table{
+		Header: "ID\tGROUP\tSTATUS\tSCHEDULE\tZONE\tNEXT RUN\tPROMPT",
+		Empty:  "There are no tasks here. Add one with ipc-bridge agent tasks schedule.",
+	}
+	return command.List(cmd, page.Tasks, table, func(t taskproof.Task) []string {
 		return []string{
 			t.ID, t.Folder, t.Status, t.ScheduleType + " " + t.ScheduleValue,
 			cmp.Or(t.Timezone, "-"), cmp.Or(t.NextRun, "-"), printable.Cut(t.Prompt, 60),

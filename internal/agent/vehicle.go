@@ -92,7 +92,11 @@ func printFleet(cmd *cobra.Command, f *fleet) error {
 	for _, v := range f.Vehicles {
 		rows = append(rows, row{v, f.Role})
 	}
-	return command.List(cmd, rows, "ALIAS\tVIN\tDEFAULT\tSHARED\tROLE", func(r row) []string {
+	table := command.Table{
+		Header: "ALIAS\tVIN\tDEFAULT\tSHARED\tROLE",
+		Empty:  "No car is admitted. The owner can see why with authority vehicles.",
+	}
+	return command.List(cmd, rows, table, func(r row) []string {
 		return []string{r.Alias, r.VIN, strconv.FormatBool(r.Default), strconv.FormatBool(r.Shared), r.Role}
 	})
 }

@@ -95,11 +95,12 @@ func (s adminService) ImportTasks(_ context.Context, request *pb.ImportTasksRequ
 	response := &pb.ImportTasksResponse{}
 	for i, result := range results {
 		message := &pb.ImportedTask{TaskId: rows[i].ID, Outcome: "imported", Historical: result.Historical, Due: result.Due}
-		if result.Refusal != nil {
+		switch {
+		case result.Refusal != nil:
 			message.Outcome, message.Reason = "refused", forOwner(result.Refusal)
-		} else if result.Repeat {
+		case result.Repeat:
 			message.Outcome = "already_imported"
-		} else {
+		default:
 			message.Reason = textOf(result.Held)
 		}
 		response.Results = append(response.Results, message)

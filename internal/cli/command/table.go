@@ -2,6 +2,7 @@ package command
 
 import (
 	"bufio"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -20,14 +21,26 @@ const (
 	minWrapWidth = 14
 )
 
-// List prints items as a table under the tab-separated header, or with --json
-// as an array. Nothing is cut: the last column goes on over further lines, and if
-// the others leave it no room, each item gets a line for each of its cells.
-func List[T any](cmd *cobra.Command, items []T, header string, row func(T) []string) error {
+// Table is the fixed text of a list.
+type Table struct {
+	// Header is the columns' names, with tabs between them.
+	Header string
+	// Empty is printed in place of a table with no rows, and says what to do next.
+	Empty string
+}
+
+// List prints items as a table, or with --json as an array. Nothing is cut: the
+// last column goes on over further lines, and if the others leave it no room,
+// each item gets a line for each of its cells.
+func List[T any](cmd *cobra.Command, items []T, table Table, row func(T) []string) error {
 	if WantsJSON(cmd) {
 		return JSON(cmd, items)
 	}
-	rows := [][]string{strings.Split(header, "\t")}
+	if len(items) == 0 {
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), table.Empty)
+		return err
+	}
+	rows := [][]string{strings.Split(table.Header, "\t")}
 	for _, item := range items {
 		cells := row(item)
 		for i, cell := range cells {

@@ -14,7 +14,7 @@ func listed(t testing.TB, header string, rows ...[]string) string {
 	var out strings.Builder
 	cmd := &cobra.Command{}
 	cmd.SetOut(&out)
-	expect.OK(t, List(cmd, rows, header, func(row []string) []string { return row }))
+	expect.OK(t, List(cmd, rows, Table{Header: header}, func(row []string) []string { return row }))
 	return out.String()
 }
 

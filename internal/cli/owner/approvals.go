@@ -71,8 +71,11 @@ func listApprovals(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) 
 	if err != nil {
 		return err
 	}
-	const header = "ID\tGROUP\tOF\tPIN\tNETWORK\tEXPIRES\tCALL"
-	err = command.List(cmd, response.GetApprovals(), header, func(a *pb.Approval) []string {
+	table := command.Table{
+		Header: "ID\tGROUP\tOF\tPIN\tNETWORK\tEXPIRES\tCALL",
+		Empty:  "Nothing waits for you. Run authority approvals to answer questions as they come.",
+	}
+	err = command.List(cmd, response.GetApprovals(), table, func(a *pb.Approval) []string {
 		return slices.Concat([]string{a.GetId(), a.GetGroup()}, subjectCells(a),
 			[]string{command.Time(a.GetExpiresAt().AsTime()), strings.Join(callWords(a), " ")})
 	})

@@ -15,7 +15,11 @@ func (a *app) groupCommands() []*cobra.Command {
 			if err != nil {
 				return err
 			}
-			return command.List(cmd, response.GetGroups(), "FOLDER\tJID\tTIER\tNAME", func(g *pb.Group) []string {
+			table := command.Table{
+				Header: "FOLDER\tJID\tTIER\tNAME",
+				Empty:  "There are no groups. Add one with authority group add, or run authority setup.",
+			}
+			return command.List(cmd, response.GetGroups(), table, func(g *pb.Group) []string {
 				return []string{g.GetFolder(), g.GetJid(), g.GetTier(), g.GetName()}
 			})
 		}),

@@ -48,7 +48,11 @@ func (a *app) harnessList() *cobra.Command {
 					LeftOut: oneLine(listing.Unusable),
 				}
 			}
-			return command.List(cmd, rows, "NAME\tPACKAGE\tVERSION\tNETWORK\tSTATE", listedHarness.cells)
+			table := command.Table{
+				Header: "NAME\tPACKAGE\tVERSION\tNETWORK\tSTATE",
+				Empty:  "The registry is empty. Add a harness with authority harness add.",
+			}
+			return command.List(cmd, rows, table, listedHarness.cells)
 		},
 	})
 }
@@ -139,7 +143,11 @@ func printVerified(cmd *cobra.Command, listings []registry.Listing, wheel string
 			failed++
 		}
 	}
-	err := command.List(cmd, rows, "NAME\tRESULT", func(row verifiedHarness) []string {
+	table := command.Table{
+		Header: "NAME\tRESULT",
+		Empty:  "The registry is empty. Add a harness with authority harness add.",
+	}
+	err := command.List(cmd, rows, table, func(row verifiedHarness) []string {
 		return []string{row.Name, cmp.Or(row.Problem, "matches its "+row.pinnedTo)}
 	})
 	if err == nil && failed > 0 {

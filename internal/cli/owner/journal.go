@@ -25,7 +25,11 @@ func (a *app) journalCommand() *cobra.Command {
 			if shown := len(response.GetEntries()); shown < int(response.GetTotal()) {
 				cmd.PrintErrf("These are the newest %d of %d; --limit shows more.\n", shown, response.GetTotal())
 			}
-			return command.List(cmd, response.GetEntries(), "ID\tTIME\tGROUP\tVIN\tACTION\tSTATE", func(e *pb.JournalEntry) []string {
+			table := command.Table{
+				Header: "ID\tTIME\tGROUP\tVIN\tACTION\tSTATE",
+				Empty:  "No such control is on record. Refused ones are in authority log --kind tessie.",
+			}
+			return command.List(cmd, response.GetEntries(), table, func(e *pb.JournalEntry) []string {
 				return []string{e.GetId()[:shortID], command.Time(e.GetTime().AsTime()), e.GetGroup(), e.GetVin(), e.GetAction(), outcomeOfControl(e)}
 			})
 		}),

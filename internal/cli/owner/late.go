@@ -46,12 +46,12 @@ func printLateStatus(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient
 }
 
 func printSection[T any](cmd *cobra.Command, title string, items []T, header string, row func(T) []string) error {
+	separator := "\n"
 	if len(items) == 0 {
-		command.Printf(cmd, "%s: none\n", title)
-		return nil
+		separator = " "
 	}
-	command.Printf(cmd, "%s:\n", title)
-	return command.List(cmd, items, header, row)
+	command.Printf(cmd, "%s:%s", title, separator)
+	return command.List(cmd, items, command.Table{Header: header, Empty: "none"}, row)
 }
 
 func proposalRow(p *pb.LateProposal) []string {

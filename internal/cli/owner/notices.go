@@ -21,7 +21,11 @@ func (a *app) noticesCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return command.List(cmd, response.GetNotices(), "ID\tTIME\tKIND\tSTATE\tCHANNEL\tTEXT", noticeRow)
+			table := command.Table{
+				Header: "ID\tTIME\tKIND\tSTATE\tCHANNEL\tTEXT",
+				Empty:  "There are no notices. To get them on your phone, run authority telegram pair.",
+			}
+			return command.List(cmd, response.GetNotices(), table, noticeRow)
 		}),
 	})
 	follow := &cobra.Command{

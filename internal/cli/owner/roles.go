@@ -155,7 +155,11 @@ func (a *app) showPolicy(cmd *cobra.Command, _ []string, admin pb.AdminServiceCl
 	if err != nil {
 		return err
 	}
-	err = command.List(cmd, slices.Sorted(maps.Keys(draft.Roles)), "FOLDER\tJID\tROLE", func(jid string) []string {
+	table := command.Table{
+		Header: "FOLDER\tJID\tROLE",
+		Empty:  "No chat has a role. Give one with authority policy grant.",
+	}
+	err = command.List(cmd, slices.Sorted(maps.Keys(draft.Roles)), table, func(jid string) []string {
 		return []string{cmp.Or(groups.find((*pb.Group).GetJid, jid).GetFolder(), "-"), jid, draft.Roles[jid].String()}
 	})
 	if err != nil {
@@ -167,7 +171,11 @@ func (a *app) showPolicy(cmd *cobra.Command, _ []string, admin pb.AdminServiceCl
 	}
 	command.Printf(cmd, "\n")
 	yes := map[bool]string{true: "yes", false: "no"}
-	return command.List(cmd, draft.Vehicles, "ALIAS\tVIN\tSHARED\tDEFAULT", func(v policy.Vehicle) []string {
+	table = command.Table{
+		Header: "ALIAS\tVIN\tSHARED\tDEFAULT",
+		Empty:  "The policy lists no car. See those of your account with authority vehicles.",
+	}
+	return command.List(cmd, draft.Vehicles, table, func(v policy.Vehicle) []string {
 		isDefault := draft.DefaultVehicle != nil && *draft.DefaultVehicle == v.Alias
 		return []string{v.Alias, v.VIN, yes[v.Shared], yes[isDefault]}
 	})

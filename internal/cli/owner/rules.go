@@ -126,7 +126,11 @@ func listRules(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) erro
 	if err != nil {
 		return err
 	}
-	return command.List(cmd, response.GetRules(), "ID\tRULE\tGROUP\tREQUEST\tVEHICLE\tSTATE", func(r *pb.Rule) []string {
+	table := command.Table{
+		Header: "ID\tRULE\tGROUP\tREQUEST\tVEHICLE\tSTATE",
+		Empty:  "There are no rules. Add one with authority rules add.",
+	}
+	return command.List(cmd, response.GetRules(), table, func(r *pb.Rule) []string {
 		asked, vehicle, state := r.GetControl(), cmp.Or(r.GetVehicle(), r.GetVin(), "any"), "in force"
 		if r.GetHarness() != "" {
 			asked, vehicle = r.GetHarness()+" "+r.GetSubcommand(), "-"

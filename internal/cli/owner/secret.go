@@ -118,7 +118,11 @@ func (a *app) listSecrets(cmd *cobra.Command, _ []string) error {
 			rows = append(rows, listedSecret{Name: name, SetAt: at.UTC()})
 		}
 	}
-	return command.List(cmd, rows, "NAME\tSET", func(row listedSecret) []string {
+	table := command.Table{
+		Header: "NAME\tSET",
+		Empty:  "No secret is set. Store one with authority secret set.",
+	}
+	return command.List(cmd, rows, table, func(row listedSecret) []string {
 		return []string{string(row.Name), command.Time(row.SetAt)}
 	})
 }

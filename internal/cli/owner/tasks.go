@@ -38,8 +38,11 @@ func (a *app) tasksList() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			const header = "ID\tGROUP\tSTATUS\tNEXT RUN\tLAST RUN\tTASK"
-			return command.List(cmd, response.Tasks, header, taskRow)
+			table := command.Table{
+				Header: "ID\tGROUP\tSTATUS\tNEXT RUN\tLAST RUN\tTASK",
+				Empty:  "There are no tasks. Add one with authority tasks add.",
+			}
+			return command.List(cmd, response.Tasks, table, taskRow)
 		}),
 	})
 	cmd.Flags().StringVar(&folder, "group", "", "only the tasks of this `folder`")

@@ -43,7 +43,11 @@ func (a *app) listVehicles(cmd *cobra.Command, _ []string) error {
 	} else if !draft.IsNew {
 		current = draft.Policy
 	}
-	return command.List(cmd, inventory.List(current), "VIN\tNAME\tACCESS\tADMITTED AS", func(v fleet.Listing) []string {
+	table := command.Table{
+		Header: "VIN\tNAME\tACCESS\tADMITTED AS",
+		Empty:  "This Tessie account has no car. Add one in the Tessie app.",
+	}
+	return command.List(cmd, inventory.List(current), table, func(v fleet.Listing) []string {
 		access := cmp.Or(strings.ToLower(v.Access), "unknown")
 		if v.Archived {
 			access += ", archived"

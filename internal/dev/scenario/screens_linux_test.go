@@ -26,3 +26,17 @@ func TestRoutineRecordsStayOutOfTheDefaultLog(t *testing.T) {
 	expect.Says(t, err.Error(), "group")
 	expect.Equal(t, counts(), [2]int{0, 1})
 }
+
+func TestAnEmptyTableSaysWhatToDoNext(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.Serve()
+	for list, next := range map[string]string{
+		"group": "authority group add", "rules": "authority rules add", "tasks": "authority tasks add",
+		"secret": "authority secret set", "notices": "authority telegram pair",
+		"journal": "authority log", "approvals": "authority approvals",
+	} {
+		expect.Says(t, h.Run(list, "list"), next)
+		expect.Equal(t, h.Run(list, "list", "--json"), "[]\n")
+	}
+}

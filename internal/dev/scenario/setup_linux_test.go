@@ -169,7 +169,7 @@ func TestRolesAreGivenWithoutWritingJSON(t *testing.T) {
 	o := arrive(t)
 	o.env = append(o.env, "AUTHORITY_ROUTE=direct")
 	o.run(0, "init")
-	expect.Equal(t, o.run(0, "secret list"), "NAME  SET\n")
+	expect.Says(t, o.run(0, "secret list"), "No secret is set")
 	o.run(0, "secret set tessie")
 	red := regexp.MustCompile(simulator.OwnedVIN + ` +Red +owner +(.*)`)
 	expect.Equal(t, red.FindStringSubmatch(o.run(0, "vehicles"))[1], "-")
