@@ -28,7 +28,7 @@ const (
 	// flushTimeout is how long the last replies get to leave at a shutdown.
 	flushTimeout = 250 * time.Millisecond
 	// monitorInterval is how soon a deleted directory is noticed.
-	monitorInterval = time.Second
+	monitorInterval = 2 * time.Second
 	// maxListenFailures in a row stop the service.
 	maxListenFailures = 3
 )

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -89,17 +90,33 @@ func BenchmarkIdle(b *testing.B) {
 	for b.Loop() {
 		time.Sleep(period)
 	}
-	measure := fmt.Sprintf("Idle with %d groups, both processes", len(folders)+2)
+	measure := fmt.Sprintf("Idle with %d groups, both programs", len(folders)+2)
 	figure(measure+": CPU", "%.3f%% of a core", 100*(h.cpuNanoseconds()-before)/float64(b.Elapsed()))
 	figure(measure+": resident memory", "%.1f MiB (%.1f anonymous)", h.sum("status", "VmRSS:")/1024, h.sum("status", "RssAnon:")/1024)
 }
 
 func (h *host) cpuNanoseconds() float64 { return h.sum("task/*/schedstat", "") }
 
-// sum adds up the number after label in some files under /proc, for both programs.
+func (h *host) childrenOf(process *testbed.Process) (pids []int) {
+	lists, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", process.Process.Pid))
+	expect.OK(h.b, err)
+	for _, list := range lists {
+		text, err := os.ReadFile(list)
+		expect.OK(h.b, err)
+		for word := range strings.FieldsSeq(string(text)) {
+			pid, err := strconv.Atoi(word)
+			expect.OK(h.b, err)
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// sum adds up the number after label in some files under /proc, for both
+// programs and the bridge's restarter.
 func (h *host) sum(pattern, label string) (total float64) {
-	for _, process := range []*testbed.Process{h.authority, h.bridge} {
-		paths, err := filepath.Glob(fmt.Sprintf("/proc/%d/%s", process.Process.Pid, pattern))
+	for _, pid := range append(h.childrenOf(h.bridge), h.authority.Process.Pid, h.bridge.Process.Pid) {
+		paths, err := filepath.Glob(fmt.Sprintf("/proc/%d/%s", pid, pattern))
 		expect.OK(h.b, err)
 		for _, path := range paths {
 			text, err := os.ReadFile(path)
