@@ -9,7 +9,7 @@ import (
 )
 
 // Due is the occurrence that the host dispatched. It reserves nothing: a caller
-// that must act only once keeps its own durable record of occurrences.
+// that must act only once also claims the occurrence from the host.
 type Due struct {
 	TaskID string `json:"task_id"`
 	// ScheduledFor is in UTC with milliseconds.

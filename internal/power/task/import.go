@@ -65,6 +65,9 @@ func (s *Scheduler) Import(rows []Foreign, options ImportOptions) ([]Imported, e
 	if err != nil && !errors.Is(err, errDryRun) {
 		return nil, err
 	}
+	if !options.DryRun && s.gate.CheckOn() == nil {
+		_ = s.core.DB.Read(s.findHeld) // for doctor; if this fails, the next start finds them
+	}
 	return results, nil
 }
 

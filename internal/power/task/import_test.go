@@ -31,7 +31,8 @@ func TestHistoricalRowsAreKeptLiterally(t *testing.T) {
 			equal(t, rows[i].ID, result, Imported{Historical: true, Due: rows[i].ID == "suffix"})
 		}
 		f.do("family", Operation{Verb: Update, TaskID: "space", Prompt: new("edited")})
-		f.do("family", Operation{Verb: Resume, TaskID: "date"})
+		f.refused("family", Operation{Verb: Resume, TaskID: "date"}, refusal.TaskCompleted)
+		f.refused("family", Operation{Verb: Pause, TaskID: "date"}, refusal.TaskCompleted)
 		f.refused("family", Operation{Verb: Resume, TaskID: "tombstone"}, refusal.TaskNotFound)
 		f.refused("family", daily("tombstone"), refusal.TaskExists)
 		time.Sleep(KeepCompleted + time.Minute)
@@ -119,5 +120,23 @@ func TestNothingButANewScheduleReleasesAHeldRow(t *testing.T) {
 		must(f.SetZone("Asia/Tokyo"))
 		f.restart()
 		equal(t, "its next run", f.task("held").NextRun, "")
+	})
+}
+
+func TestAnImportedHoldIsNamedAtOnceAndCostsOtherRunsNoSearch(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		findings := func() string { return fmt.Sprint(f.Health().Findings) }
+		const oneHeld = `held tasks: 1, such as "held"`
+		f.do("family", overdue("due"))
+		f.do("family", daily("unread"))
+		must(f.Import([]Foreign{foreign("held", "cron", "soon", "", Active, "")}, ImportOptions{}))
+		equal(t, "whether it is named", strings.Contains(findings(), oneHeld), true)
+
+		// Only a search of every task would come upon this one.
+		f.sql("UPDATE tasks SET timezone = 'Mars/Olympus' WHERE id = 'unread'")
+		f.ok(f.Report(f.next(f.connect(1)).ID, true, "", ""))
+		equal(t, "whether it is still the only one", strings.Contains(findings(), oneHeld), true)
+		f.ok(f.Remove("held"))
+		equal(t, "whether any is held once it is gone", strings.Contains(findings(), "held tasks"), false)
 	})
 }

@@ -64,9 +64,6 @@ func (b *batch) apply(caller *group.Group, requestID string, op *Operation) (t *
 	if op.Verb == Update {
 		return t, true, b.update(caller, t, op)
 	}
-	if t.Status == Completed && t.LastRun.ID == "" {
-		return t, false, nil // an import of a finished task; the answer has no next run
-	}
 	changed, err = b.setPaused(t, op.Verb == Pause)
 	return t, changed, err
 }

@@ -48,7 +48,7 @@ func (s *Scheduler) publish(outdated func(*group.Group) snapshot.Files) {
 	}
 	s.views.Publish(outdated, time.Now())
 	if len(s.held) > 0 {
-		_ = s.core.DB.Read(s.findHeld) // if this fails, they stay held until the next upkeep
+		_ = s.core.DB.Read(s.releaseMended) // if this fails, they stay held until the next upkeep
 	}
 	s.wakeRunners()
 }

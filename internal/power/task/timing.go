@@ -75,6 +75,31 @@ func (s *Scheduler) findHeld(tx *state.Tx) error {
 	return nil
 }
 
+// releaseMended forgets the held tasks that are mended or gone. It follows every
+// dispatch, so it reads no other task, or one held task would make a backlog's cost quadratic.
+func (s *Scheduler) releaseMended(tx *state.Tx) error {
+	owner, err := ownerZone(tx, time.UTC)
+	if err != nil {
+		return err
+	}
+	for id := range s.held {
+		tasks, err := find(tx, "WHERE t.id = ? AND status IN ('active', 'paused')", id)
+		if err != nil {
+			return err
+		}
+		var cause error
+		if len(tasks) > 0 {
+			_, cause = tasks[0].schedule(owner)
+		}
+		if cause == nil {
+			delete(s.held, id)
+		} else {
+			s.held[id] = cause
+		}
+	}
+	return nil
+}
+
 // Zone returns the name of the owner's current zone.
 func (s *Scheduler) Zone() (name string, err error) {
 	err = s.core.DB.Read(func(tx *state.Tx) (err error) {
