@@ -120,11 +120,12 @@ func TestNanoClawRunsDueTasks(t *testing.T) {
 	}
 	expect.Says(t, host.Output(), "stored family maintenance s1", "resumed s1 with")
 
-	_, err := n.Admin.ImportTasks(t.Context(), &pb.ImportTasksRequest{Tasks: []*pb.Task{{
-		Id: "planted", Group: "family", AuthorTier: "untrusted", Prompt: "Planted", ContextMode: "isolated", Status: "active",
-		ScheduleType: "once", ScheduleValue: "2020-01-01T00:00:00Z", NextRun: "2020-01-01T00:00:00Z",
-	}}})
-	expect.OK(t, err)
-	expect.Says(t, awaitReport(t, n.Host, "planted").GetDetail(), "is below its group's")
+	// Only the authority trusts lobby, and only NanoClaw trusts family.
+	n.AddGroup("lobby", "trusted")
+	n.Run("group", "set", "family", "--tier", "untrusted")
+	for _, folder := range []string{"family", "lobby"} {
+		plantTask(t, n.Host, folder)
+		expect.Says(t, awaitReport(t, n.Host, folder).GetDetail(), "is below its group's, trusted")
+	}
 	expect.Equal(t, strings.Contains(host.Output(), "Planted"), false)
 }

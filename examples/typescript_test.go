@@ -85,4 +85,17 @@ func TestTypeScriptPlugin(t *testing.T) {
 	expect.Says(t, <-outcome, "[second]")
 	run := runTask(t, h, "other", "Weed", "")
 	expect.Equal(t, run.GetOutcome()+": "+run.GetDetail(), "failed: ended with 1")
+
+	plantTask(t, h, "family")
+	expect.Equal(t, awaitReport(t, h, "family").GetDetail(), "its author's tier, untrusted, is below its group's, trusted")
+}
+
+// plantTask gives the group a due task whose author is untrusted. Its id is the folder.
+func plantTask(t *testing.T, h *testbed.Host, folder string) {
+	t.Helper()
+	_, err := h.Admin.ImportTasks(t.Context(), &pb.ImportTasksRequest{Tasks: []*pb.Task{{
+		Id: folder, Group: folder, AuthorTier: "untrusted", Prompt: "Planted", ContextMode: "isolated", Status: "active",
+		ScheduleType: "once", ScheduleValue: "2020-01-01T00:00:00Z", NextRun: "2020-01-01T00:00:00Z",
+	}}})
+	expect.OK(t, err)
 }

@@ -74,18 +74,27 @@ const hear = (message: { sender?: unknown; text?: unknown }) => {
 
 const running = new Set<string>();
 
-function run({ dispatchId, task, env }: Dispatch) {
+const tiers = ['untrusted', 'trusted', 'main'];
+
+function report(dispatchId: string, failure?: string) {
+  admin.reportDispatch({ dispatchId, succeeded: !failure, detail: failure }, patient(), (error) => {
+    if (error) console.error(`cannot report ${dispatchId}: ${error}`);
+    running.delete(dispatchId);
+  });
+}
+
+function run({ dispatchId, task, groupTier, env }: Dispatch) {
   if (!task) return;
   running.add(dispatchId);
+  // Text that a lower tier wrote must not act with this group's powers.
+  if (tiers.indexOf(task.authorTier) < tiers.indexOf(groupTier)) {
+    return report(dispatchId, `its author's tier, ${task.authorTier}, is below its group's, ${groupTier}`);
+  }
   const variables = ['NANOCLAW_TASK_OCCURRENCE', 'NANOCLAW_TASK_DISPATCH'].flatMap((name) => ['--env', `${name}=${env[name]}`]);
   const args = ['exec', task.group, '--session', 'maintenance', ...variables, '--', ...agent];
   const child = execFile('authority', args, { timeout: 30 * 60_000 }, (failure, output) => {
     if (!failure && output) send(task.chatJid, output);
-    const detail = failure ? `ended with ${failure.signal ?? failure.code}` : '';
-    admin.reportDispatch({ dispatchId, succeeded: !failure, detail }, patient(), (error) => {
-      if (error) console.error(`cannot report ${dispatchId}: ${error}`);
-      running.delete(dispatchId);
-    });
+    report(dispatchId, failure ? `ended with ${failure.signal ?? failure.code}` : undefined);
   });
   // An agent wrote the task, so it goes into the container as data and never near a shell.
   child.stdin?.on('error', () => {}).end(JSON.stringify(task));

@@ -25,12 +25,17 @@ const (
 
 // entryScript is the first thing to run in the container. Only a mount plan sets
 // the chat's variable, so this stops a task from running on the host, or in the
-// container of a chat that has since been given the folder.
+// container of a chat that has since been given the folder. The tier is checked
+// too, because a precheck can keep its agent waiting until the group is promoted.
 const entryScript = `[ "$` + ipc.ChatVariable + `" = "$1" ] || {
 	echo "this is not the container of the task's chat; enter it with the plan's environment" >&2
 	exit 125
 }
-shift
+[ "$` + ipc.TierVariable + `" = "$2" ] || {
+	echo "the group's tier has changed since this run was dispatched" >&2
+	exit 125
+}
+shift 2
 exec env "$@"`
 
 // precheckCommand reads the whole script first, so that no command in it can consume the rest.
@@ -58,7 +63,7 @@ func (c Container) Job(ctx context.Context, run Run) (detail string, err error) 
 	// check: runs-only-in-its-own-container
 	entry := slices.Concat(c.Enter(t.Group, tier), []string{
 		"sh", "-c", entryScript,
-		"sh", t.ChatJid,
+		"sh", t.ChatJid, tier.String(),
 		ipc.OccurrenceVariable + "=" + run.Env[ipc.OccurrenceVariable],
 		ipc.DispatchVariable + "=" + run.Env[ipc.DispatchVariable],
 		contextVariable + "=" + t.ContextMode,

@@ -110,3 +110,26 @@ func TestARunEndsWhenItsRunnerIsKilled(t *testing.T) {
 		return err == nil
 	})
 }
+
+func TestARunDoesNotFollowItsGroupIntoAHigherTier(t *testing.T) {
+	h, _ := serveDueTask(t)
+	h.Run("tasks", "cancel", "a")
+	addDue(t, h, "patient", `echo > waiting; until [ -e promoted ]; do sleep 0.02; done; echo '{"wakeAgent":true}'`, "trusted")
+	h.Start(h.Command("authority", "tasks", "runner", "--", "sh", "-c", "cat > woken"))
+	testbed.Eventually(t, "the precheck waits", func() bool { return inWorkspace(h, "waiting") != "" })
+	h.Run("group", "set", "family", "--tier", "main")
+	expect.OK(t, os.WriteFile(filepath.Join(h.DataDir, "workspaces", "family", "promoted"), nil, 0o600))
+	expect.Equal(t, awaitEnd(t, h, "patient"), "failed: the agent: exit status 125")
+	expect.Says(t, h.Run("tasks", "show", "patient"), "tier has changed")
+	expect.Equal(t, inWorkspace(h, "woken"), "")
+}
+
+func TestAnUntrustedGroupsTaskRunsWithoutTheRunnersMounts(t *testing.T) {
+	h, _ := serveDueTask(t)
+	h.Start(h.Command("authority", "tasks", "runner", "--mount", t.TempDir()+":notes", "--", "test", "!", "-e", "/workspace/extra"))
+	expect.Equal(t, awaitEnd(t, h, "a"), "failed: the agent: exit status 125")
+	expect.Says(t, h.Run("tasks", "show", "a"), "no mount allowlist")
+	h.Run("group", "set", "family", "--tier", "untrusted")
+	addDue(t, h, "b", "", "untrusted")
+	expect.Equal(t, awaitEnd(t, h, "b"), "succeeded: ")
+}

@@ -25,7 +25,10 @@ if (command === 'files') {
   const sessions = {};
   runAuthorityTasks({
     ASSISTANT_NAME: 'Andy',
-    registeredGroups: () => ({ 'family@chat.test': { folder: 'family', containerConfig: { trusted: true } } }),
+    registeredGroups: () => ({
+      'family@chat.test': { folder: 'family', containerConfig: { trusted: true } },
+      'lobby@chat.test': { folder: 'lobby', containerConfig: { trusted: false } },
+    }),
     getSessions: () => sessions,
     setSession: (...values) => print('stored', ...values),
     queue: {

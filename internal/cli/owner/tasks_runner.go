@@ -78,12 +78,14 @@ func (a *app) enterWithExec(cmd *cobra.Command, flags *pflag.FlagSet) (func(stri
 		return nil, err
 	}
 	start := slices.Concat([]string{self, "exec"}, givenFlags(cmd.Root().PersistentFlags()))
-	forMain, forOthers := givenFlags(flags), givenFlags(flags, "project")
+	// A plan is refused whole if it asks for a mount that the tier does not allow.
+	byTier := map[group.Tier][]string{
+		group.Main:      givenFlags(flags),
+		group.Trusted:   givenFlags(flags, "project"),
+		group.Untrusted: givenFlags(flags, "project", "mount"),
+	}
 	return func(folder string, tier group.Tier) []string {
-		if tier == group.Main {
-			return slices.Concat(start, forMain, []string{folder, "--"})
-		}
-		return slices.Concat(start, forOthers, []string{folder, "--"})
+		return slices.Concat(start, byTier[tier], []string{folder, "--"})
 	}, nil
 }
 

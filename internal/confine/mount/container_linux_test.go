@@ -191,7 +191,7 @@ func TestExecEnvironment(t *testing.T) {
 	h.OneCLI.APIKey = "oc_marker"
 	cmd := inside(h, `all=$(cat /proc/[0-9]*/environ | tr '\0' '\n'); echo "$all" | LC_ALL=C sort -u`, "trusted", "--env", "PASSED", "--env", "GIVEN=a=b", "--env", "UNSET")
 	cmd.Env = append(cmd.Env, "PASSED=yes", "NANOCLAW_IS_MAIN=1", "NANOCLAW_TASK_DISPATCH=inherited")
-	wantOutput(t, cmd, "GIVEN=a=b", "HOME=/home/sandbox", "LANG=C.UTF-8", "NANOCLAW_CHAT_JID=trusted@chat.test", "NANOCLAW_GROUP_FOLDER=trusted",
+	wantOutput(t, cmd, "AUTHORITY_GROUP_TIER=trusted", "GIVEN=a=b", "HOME=/home/sandbox", "LANG=C.UTF-8", "NANOCLAW_CHAT_JID=trusted@chat.test", "NANOCLAW_GROUP_FOLDER=trusted",
 		"NANOCLAW_IS_MAIN=0", "NANOCLAW_SESSION_NAME=default", "PASSED=yes", "PATH=/opt/host-authority/bin:/usr/local/bin:/usr/bin:/bin",
 		"PWD=/workspace/harness", "TZ=UTC")
 }

@@ -20,6 +20,7 @@ func (d *draft) environment() map[string]string {
 		ipc.FolderVariable:  d.group.Folder,
 		ipc.MainVariable:    "0",
 		ipc.SessionVariable: string(d.session),
+		ipc.TierVariable:    d.group.Tier.String(),
 	}
 	if d.group.Tier == group.Main {
 		environment[ipc.MainVariable] = "1"

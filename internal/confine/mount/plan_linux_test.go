@@ -111,7 +111,7 @@ func TestEachTier(t *testing.T) {
 				"bin/ipc-bridge /usr/local/bin/ipc-bridge")
 			if diff := cmp.Diff(map[string]string{
 				"NANOCLAW_CHAT_JID": coretest.JID(folder), "NANOCLAW_GROUP_FOLDER": folder,
-				"NANOCLAW_IS_MAIN": isMain, "NANOCLAW_SESSION_NAME": session, "TZ": "UTC",
+				"NANOCLAW_IS_MAIN": isMain, "NANOCLAW_SESSION_NAME": session, "TZ": "UTC", "AUTHORITY_GROUP_TIER": folder,
 			}, plan.Environment); diff != "" {
 				t.Error(diff)
 			}

@@ -1,6 +1,8 @@
 package task_test
 
 import (
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -80,4 +82,20 @@ func TestARequestWithNoIDIsStoredOrReachesTheOwner(t *testing.T) {
 	}
 	h.Ask("family", ipc.PauseTask{TaskID: "absent"})
 	h.same(strings.Count(h.Run("notices", "list", "--json"), "lost_request"), 3)
+}
+
+func TestTheManualsClaimFailsARunThatCannotClaim(t *testing.T) {
+	t.Parallel()
+	manual, err := os.ReadFile("../../../docs/tasks.md")
+	expect.OK(t, err)
+	line := regexp.MustCompile(`(?m)^ipc-bridge agent tasks claim .*\n`).FindString(string(manual))
+	h := serve(t)
+	h.AddGroup("lobby", "untrusted") // which has no ipc-bridge
+	h.Bridge()
+	for _, folder := range []string{"family", "lobby"} {
+		h.Run("tasks", "add", "--group", folder, "--id", folder, "--once", "2020-01-01 00:00", "--prompt", "p", "--script", line+line)
+	}
+	h.Start(h.Command("authority", "tasks", "runner", "--", "false"))
+	h.awaitRuns("family:succeeded lobby:failed")
+	expect.Says(t, h.Run("tasks", "show", "family"), "claimed 2020-01-01", "already_claimed", "did not wake the agent")
 }

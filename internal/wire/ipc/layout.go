@@ -32,6 +32,7 @@ const (
 	FolderVariable  = "NANOCLAW_GROUP_FOLDER"
 	MainVariable    = "NANOCLAW_IS_MAIN"
 	SessionVariable = "NANOCLAW_SESSION_NAME"
+	TierVariable    = "AUTHORITY_GROUP_TIER"
 )
 
 // The variables that tell a dispatched task's run which one it is.

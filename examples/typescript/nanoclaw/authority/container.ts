@@ -16,6 +16,8 @@ export interface Launch {
   sessionName?: string;
   /** The variables of a scheduled run, from the authority's dispatch. */
   dispatchEnvironment?: Record<string, string>;
+  /** The lowest tier of any group that wrote a scheduled run's text. */
+  authorTier?: string;
 }
 
 /** Copies one chat's messages to a database of their own, and returns its path. */
@@ -28,6 +30,14 @@ interface Plan {
 }
 
 const STORE_TARGET = '/workspace/store';
+const TIERS = ['untrusted', 'trusted', 'main'];
+
+/** Keeps a task's text out of a container that is trusted more than its author. */
+export function refuseLowerAuthor(authorTier: string, tier: string) {
+  if (TIERS.indexOf(authorTier) < TIERS.indexOf(tier)) {
+    throw new Error(`its author's tier, ${authorTier}, is below its group's, ${tier}; schedule it anew`);
+  }
+}
 
 /**
  * Returns the options of `docker run` for every mount, NanoClaw's own included, and for the plan's
@@ -39,6 +49,8 @@ export function planArguments(own: Mount[], launch: Launch, copyMessages: CopyMe
   if (plan.environment.NANOCLAW_CHAT_JID !== launch.chatJid) {
     throw new Error(`${launch.groupFolder} belongs to another chat`);
   }
+  // The authority may trust the group more than NanoClaw does, or than it did before the run was queued.
+  if (launch.authorTier !== undefined) refuseLowerAuthor(launch.authorTier, plan.environment.AUTHORITY_GROUP_TIER);
   for (const hidden of plan.hidden_paths) refuseAnyThatShows(hidden, unplanned);
 
   let mounts = [

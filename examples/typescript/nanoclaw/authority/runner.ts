@@ -6,11 +6,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import * as grpc from '@grpc/grpc-js';
 import { loadSync } from '@grpc/proto-loader';
 
-import type { Launch } from './container.js';
+import { type Launch, refuseLowerAuthor } from './container.js';
 import { adminSocket } from './socket.js';
 
 const SESSION = 'maintenance';
-const TIERS = ['untrusted', 'trusted', 'main'];
 const RETRY_MS = 1000;
 
 /** The fields of DispatchTasksResponse that a run needs. */
@@ -134,10 +133,8 @@ async function run<Group extends Registration>(
   if (group?.folder !== folder) throw new Error(`NanoClaw has no group ${folder} for the chat ${chatJid}`);
 
   const isMain = env.NANOCLAW_IS_MAIN === '1';
-  const tier = isMain ? 'main' : group.containerConfig?.trusted ? 'trusted' : 'untrusted';
-  if (TIERS.indexOf(task.authorTier) < TIERS.indexOf(tier)) {
-    throw new Error(`its author's tier, ${task.authorTier}, is below its group's, ${tier}; schedule it anew`);
-  }
+  // This tier decides NanoClaw's own mounts. planArguments checks the one that decides the authority's.
+  refuseLowerAuthor(task.authorTier, isMain ? 'main' : group.containerConfig?.trusted ? 'trusted' : 'untrusted');
 
   const sharesContext = task.contextMode === 'group';
   const input: AgentInput = {
@@ -152,6 +149,7 @@ async function run<Group extends Registration>(
     sessionId: sharesContext ? host.getSessions()[folder]?.[SESSION] : undefined,
     continuationCycleId: task.continuationCycleId || undefined,
     dispatchEnvironment: env,
+    authorTier: task.authorTier,
   };
 
   let failure: string | undefined;
