@@ -78,6 +78,11 @@ func (a *app) harnessSet() *cobra.Command {
   authority harness set drawio --wheel ~/harnesses/cli_anything_drawio-1.1.0-py3-none-any.whl`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			changes := false
+			cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) { changes = changes || flag.Changed })
+			if !changes {
+				return errors.New("name a field to change; authority harness set --help lists them")
+			}
 			old, err := registry.At(&a.Settings, nil).Whole(args[0])
 			if err != nil {
 				return err

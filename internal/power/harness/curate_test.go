@@ -103,6 +103,7 @@ func TestALongHarnessIsEditedAndRenewedAsOne(t *testing.T) {
 	expect.Says(t, h.Run("harness", "allow", "paint", "notes", "--group", "family", "--for", "1d"), "32 subcommands of paint", "4 subcommands of paint-2")
 	expect.Equal(t, h.runs("paint-2", "layer new"), "did layer new\n")
 
+	expect.Says(t, h.Try("harness", "set", "paint").Stderr, "name a field to change")
 	edited := h.Run("harness", "set", "paint", "--timeout", "9", "--drop-subcommand", "brush b1")
 	expect.Says(t, edited, "- timeout 60", "+ timeout 9", `- subcommands "brush b1"`, "has lapsed: allow paint-2 layer new by family", "harness renew paint")
 	expect.Equal(t, strings.Count(edited, "has lapsed"), 36)
