@@ -153,10 +153,13 @@ func (r *Registry) store(groups []Group) error {
 	}
 	r.index(changes...)
 	// A workspace comes after its commit, because one without a group marks files to set aside.
+	// The group is registered whatever happens here, so a failure is left to RestoreDirectories.
 	for _, change := range changes {
-		err = errors.Join(err, refusal.Storage.Wrap(makeTree(r.stores.Workspaces, change.After.Folder)))
+		if makeTree(r.stores.Workspaces, change.After.Folder) != nil {
+			r.incomplete[change.After.Folder] = true
+		}
 	}
-	return errors.Join(err, r.notify(changes...))
+	return r.notify(changes...)
 }
 
 // checkVacant refuses a group that is malformed, or takes another's folder or chat.

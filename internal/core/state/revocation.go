@@ -89,6 +89,7 @@ func (r *reserved) apply(tx *Tx) (err error) {
 // reserve is the revocations that the database does not have yet.
 type reserve struct {
 	pending []*reserved
+	written int   // how many of them the file has
 	logged  int   // how many of them the event log has
 	serial  int64 // the highest that was given out
 	end     int64 // of the pending lines in the file
@@ -104,19 +105,19 @@ func (r *reserve) apply(tx *Tx) error {
 }
 
 // Revoke puts the revocations in force for every later Read and Write. An error
-// means that they could be stored nowhere, and may end with this process.
+// means that they could be stored nowhere, and may end with this process. Each
+// call also stores any such earlier ones, so a repeat may call it with none.
 func (db *DB) Revoke(revocations ...Revocation) error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	var entries []*reserved
 	for _, revocation := range revocations {
 		revocation.Event.By, revocation.Event.Effect = audit.ByOwner, true
 		db.reserve.serial++
-		entries = append(entries, &reserved{Revocation: revocation, Serial: db.reserve.serial, Time: time.Now()})
+		entry := &reserved{Revocation: revocation, Serial: db.reserve.serial, Time: time.Now()}
+		db.reserve.pending = append(db.reserve.pending, entry)
 	}
-	db.reserve.pending = append(db.reserve.pending, entries...)
 
-	reserveErr := db.appendToReserve(entries) // check: revocation-kept-in-reserve
+	reserveErr := db.appendToReserve() // check: revocation-kept-in-reserve
 	err := db.storeRevocations()
 	if err != nil && reserveErr != nil {
 		return refusal.Uncertain.Errorf("it is in force, but perhaps only until the authority stops: %w", err)
@@ -171,9 +172,13 @@ func (db *DB) storeRevocations() error {
 
 func checksum(line []byte) []byte { return fmt.Appendf(nil, "%08x ", crc32.ChecksumIEEE(line)) }
 
-func (db *DB) appendToReserve(entries []*reserved) error {
+// appendToReserve writes the pending revocations that the file lacks.
+func (db *DB) appendToReserve() error {
+	if db.reserve.written == len(db.reserve.pending) {
+		return nil
+	}
 	var lines []byte
-	for _, entry := range entries {
+	for _, entry := range db.reserve.pending[db.reserve.written:] {
 		encoded, err := json.Marshal(entry)
 		if err != nil {
 			return err
@@ -196,8 +201,12 @@ func (db *DB) appendToReserve(entries []*reserved) error {
 	if err != nil {
 		return err
 	}
+	if err := file.Sync(); err != nil { // check: sync-reserve
+		return err
+	}
 	db.reserve.end += int64(len(lines))
-	return file.Sync() // check: sync-reserve
+	db.reserve.written = len(db.reserve.pending)
+	return nil
 }
 
 // loadReserve takes up the revocations that an earlier process left pending,
@@ -220,7 +229,8 @@ func (db *DB) loadReserve() error {
 		// check: reserve-checksum
 		whole := bytes.HasPrefix(line, checksum(encoded)) && json.Unmarshal(encoded, entry) == nil
 		if whole && entry.Serial > db.reserve.serial { // check: reserve-applied-once
-			db.reserve = reserve{pending: append(db.reserve.pending, entry), serial: entry.Serial, end: end}
+			pending := append(db.reserve.pending, entry)
+			db.reserve = reserve{pending: pending, written: len(pending), serial: entry.Serial, end: end}
 		}
 	}
 	_ = db.StoreRevocations() // this fails on a full disk, which must not keep the owner out

@@ -114,7 +114,8 @@ func TestTakingBackAYesToEmail(t *testing.T) {
 			_, err := r.Admin.CancelLateProposal(r.ctx(), &pb.CancelLateProposalRequest{Id: id})
 			return err
 		},
-		inForce: func(r *rig) bool { return proposal(r).GetState() == "cancelled" },
-		record:  audit.Event{Kind: audit.KindTessie, Action: "cancel"},
+		inForce:  func(r *rig) bool { return proposal(r).GetState() == "cancelled" },
+		record:   audit.Event{Kind: audit.KindTessie, Action: "cancel"},
+		delicate: []string{"write state/data/authority/reserve"},
 	}})
 }

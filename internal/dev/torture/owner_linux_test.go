@@ -55,7 +55,8 @@ func TestOwnerChanges(t *testing.T) {
 			}
 			return registered
 		},
-		record: audit.Event{Kind: audit.KindGroup, Action: "add"},
+		record:   audit.Event{Kind: audit.KindGroup, Action: "add"},
+		delicate: []string{"mkdir state/data/workspaces/*"},
 	}, {
 		name: "group remove",
 		setUp: func(r *rig) {

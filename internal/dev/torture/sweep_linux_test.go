@@ -48,8 +48,8 @@ const sampleSize = 2
 
 // sweep runs trial from the disk's present state: once with no fault, to learn
 // the steps, and then with each fault at each step. Without -long it tries a
-// sample, and a power cut, a kill, an error and a lasting error at each operation
-// that matches a delicate pattern.
+// sample, and a power cut, a kill, an error, a lasting error and a full disk at
+// each operation that matches a delicate pattern.
 func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...string) {
 	t, saved := r.t, r.save()
 	r.disk.Report()
@@ -99,6 +99,7 @@ func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...str
 						plan{disk.Fault{Step: i + 1, Halt: true}, killThenCut},
 						plan{disk.Fault{Step: i + 1, Errno: syscall.EIO}, cutPower},
 						plan{disk.Fault{Step: i + 1, Errno: syscall.EIO, Lasting: true}, killThenCut})
+					plans = append(plans, fullDiskAtLast(ops[:i+1])...)
 				}
 			}
 			if len(plans) == before {
@@ -130,4 +131,18 @@ func (e ending) loss() disk.Loss {
 		return disk.LoseContents
 	}
 	return disk.LoseAll
+}
+
+// fullDiskAtLast is the plan that fills the disk at the last of ops, if that needs room.
+func fullDiskAtLast(ops []disk.Op) []plan {
+	full := disk.Fault{Errno: syscall.ENOSPC, Lasting: true}
+	if !full.Counts(ops[len(ops)-1]) {
+		return nil
+	}
+	for _, op := range ops {
+		if full.Counts(op) {
+			full.Step++
+		}
+	}
+	return []plan{{full, killThenCut}}
 }

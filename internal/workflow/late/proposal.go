@@ -206,7 +206,14 @@ func (w *Workflow) Cancel(ctx context.Context, request gate.Request, id string) 
 }
 
 // Revoke is Cancel for the owner, whom no policy, pause or full disk keeps from it.
-func (w *Workflow) Revoke(id string) (Proposal, error) { return w.cancel(id, w.store.revoke) }
+func (w *Workflow) Revoke(id string) (Proposal, error) {
+	p, err := w.cancel(id, w.store.revoke)
+	if err != nil {
+		return p, err
+	}
+	// A proposal that had ended already may have ended only in memory, if the disk was failing.
+	return p, w.store.db.Revoke()
+}
 
 func (w *Workflow) cancel(id string, end func(Proposal, ProposalState, audit.Event) error) (Proposal, error) {
 	p, err := w.store.proposal(w.host.Now(), id)
