@@ -229,8 +229,8 @@ func (db *DB) loadReserve() error {
 		// check: reserve-checksum
 		whole := bytes.HasPrefix(line, checksum(encoded)) && json.Unmarshal(encoded, entry) == nil
 		if whole && entry.Serial > db.reserve.serial { // check: reserve-applied-once
-			pending := append(db.reserve.pending, entry)
-			db.reserve = reserve{pending: pending, written: len(pending), serial: entry.Serial, end: end}
+			db.reserve = reserve{pending: append(db.reserve.pending, entry), serial: entry.Serial, end: end}
+			db.reserve.written = len(db.reserve.pending)
 		}
 	}
 	_ = db.StoreRevocations() // this fails on a full disk, which must not keep the owner out
