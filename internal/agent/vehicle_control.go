@@ -15,13 +15,13 @@ import (
 
 // controlResult is a control that was sent to Tessie.
 type controlResult struct {
-	Outcome   string `json:"outcome" jsonschema:"confirmed, unconfirmed, failed, or accepted if no state can show it"`
+	Outcome   string `json:"outcome"` // confirmed, unconfirmed, failed, or accepted if no state can show it
 	Action    string `json:"action"`
 	Alias     string `json:"alias"`
 	VIN       string `json:"vin"`
 	RequestID string `json:"request_id"`
-	Status    int    `json:"status" jsonschema:"Tessie's HTTP status"`
-	Accepted  bool   `json:"accepted" jsonschema:"whether Tessie said yes, which does not show that the car acted"`
+	Status    int    `json:"status"`   // Tessie's HTTP status
+	Accepted  bool   `json:"accepted"` // whether Tessie said yes, which does not show that the car acted
 	// DispatchedAtEpoch is by the host's clock, and nil if the host gave no time.
 	DispatchedAtEpoch *float64 `json:"dispatched_at_epoch,omitzero"`
 }

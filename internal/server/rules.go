@@ -65,10 +65,11 @@ func (s adminService) AddRules(_ context.Context, request *pb.AddRulesRequest) (
 		}
 		common.Group, common.Folder = g.ID, g.Folder
 	}
-	rules, err := vehicle.RulesFor(common, request.GetControls())
+	rulesFor, names := vehicle.RulesFor, request.GetControls()
 	if common.Harness != "" {
-		rules, err = s.harnesses.RulesFor(common, request.GetSubcommands())
+		rulesFor, names = s.harnesses.RulesFor, request.GetSubcommands()
 	}
+	rules, err := rulesFor(common, names)
 	if err != nil {
 		return nil, refusal.InvalidRequest.Wrap(err)
 	}

@@ -48,11 +48,12 @@ func List[T any](cmd *cobra.Command, items []T, table Table, row func(T) []strin
 		}
 		rows = append(rows, cells)
 	}
-	if widths := columnWidths(rows); Columns-indentOf(widths) < min(widths[len(widths)-1], minWrapWidth) {
+	widths := columnWidths(rows)
+	if Columns-indentOf(widths) < min(widths[len(widths)-1], minWrapWidth) {
 		rows = labelledCells(rows[0], rows[1:])
+		widths = columnWidths(rows)
 	}
 	out := bufio.NewWriter(cmd.OutOrStdout())
-	widths := columnWidths(rows)
 	for _, cells := range rows {
 		_, _ = out.WriteString(formatRow(cells, widths)) // Flush reports a failure
 	}

@@ -151,17 +151,11 @@ func chooseSubcommands(cmd *cobra.Command, offered []usage.Topic) ([]string, err
 		return nil, errors.New("nothing was added; choose from these with --subcommand, or give --all")
 	}
 	command.Printf(cmd, "Which may agents ask for? Give numbers such as 1 4-9, or all: ")
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no answer chooses nothing
-		answers <- line
-	}()
-	select {
-	case answer := <-answers:
-		return parseChoice(answer, usage.Names(offered))
-	case <-cmd.Context().Done():
+	line, err := readUntilInterrupted(cmd, func() ([]byte, error) { return bufio.NewReader(os.Stdin).ReadBytes('\n') })
+	if errors.Is(err, errInterrupted) { // after any other failure, an empty answer chooses nothing
 		return nil, cmd.Context().Err()
 	}
+	return parseChoice(string(line), usage.Names(offered))
 }
 
 func parseChoice(answer string, offered []string) (chosen []string, err error) {

@@ -43,11 +43,7 @@ func (a *app) harnessAllow() *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&common.Group, "group", "", "the group's `folder`")
-	cmd.Flags().Func("for", "end the rules after this `duration`, such as 12h or 7d", func(text string) error {
-		lasts, err := parseDuration(text)
-		common.Duration = durationpb.New(lasts)
-		return err
-	})
+	cmd.Flags().Func("for", "end the rules after this `duration`, such as 12h or 7d", ruleDuration(&common))
 	_ = cmd.MarkFlagRequired("group")
 	return cmd
 }

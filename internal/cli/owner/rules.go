@@ -68,11 +68,7 @@ matching deny wins; otherwise the newest matching rule decides.`,
 	flags.StringVar(&request.Harness, "harness", "", "the harness's `name`")
 	flags.StringArrayVar(&request.Subcommands, "subcommand", nil, "the subcommand's exact `words`; repeat for each")
 	flags.Int32Var(&request.PerHour, "per-hour", 0, "allow each control `N` times an hour, and ask after that")
-	flags.Func("for", "end the rule after this `duration`, such as 90m, 12h or 7d", func(text string) error {
-		lasts, err := parseDuration(text)
-		request.Duration = durationpb.New(lasts)
-		return err
-	})
+	flags.Func("for", "end the rule after this `duration`, such as 90m, 12h or 7d", ruleDuration(&request))
 	return cmd
 }
 
@@ -85,6 +81,15 @@ func checkRuleFlags(cmd *cobra.Command) error {
 		}
 	}
 	return nil
+}
+
+// ruleDuration reads the flag --for.
+func ruleDuration(into *pb.AddRulesRequest) func(string) error {
+	return func(text string) error {
+		lasts, err := parseDuration(text)
+		into.Duration = durationpb.New(lasts)
+		return err
+	}
 }
 
 // parseDuration is time.ParseDuration with days.

@@ -50,7 +50,7 @@ func (s *Simulator) ServeGoogle() *Google {
 		return s.Serve(host, gatewayAdds, mux)
 	}
 	const events = "GET /calendar/v3/calendars/primary/events"
-	g.Calendar = serve("www.googleapis.com", http.Header{"Authorization": {"Bearer " + g.gatewayToken}},
+	g.Calendar = serve("www.googleapis.com", bearer(g.gatewayToken),
 		map[string]googleHandler{events: g.withToken(g.calendar.list), events + "/{id}": g.withToken(g.calendar.get)})
 	g.Routes = serve("routes.googleapis.com", http.Header{"X-Goog-Api-Key": {g.mapsKey}},
 		map[string]googleHandler{"POST /directions/v2:computeRoutes": g.computeRoutes})

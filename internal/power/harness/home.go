@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
@@ -130,6 +131,7 @@ func (r *Runner) groupsChanged(changes []group.Change) error {
 // TidyHomes removes the homes of the groups and harnesses that are gone. While
 // the registry or an entry cannot be read, its harnesses are not known to be.
 func (r *Runner) TidyHomes() error {
+	parse := sync.OnceValues(r.registry.Parse)
 	return r.removeHomes(func(name string) bool {
 		// Both are read after the home was listed, so a new group's or harness's is never taken.
 		groups := r.core.Groups.All()
@@ -137,7 +139,7 @@ func (r *Runner) TidyHomes() error {
 		if owner < 0 {
 			return true
 		}
-		listings, err := r.registry.Parse()
+		listings, err := parse()
 		return err == nil && !slices.ContainsFunc(listings, func(listing registry.Listing) bool {
 			if listing.Entry == nil {
 				return listing.Name == "" || strings.Contains(name, "."+listing.Name+".")

@@ -26,7 +26,7 @@ func (s *Scheduler) Health() gate.Health {
 			"SELECT (SELECT count(*) FROM tasks), count(*), coalesce(min(due_at), 0) FROM tasks WHERE due_at <= ?",
 			time.Now().UnixMilli())
 		if err == nil {
-			unreported, err = state.Column[string](tx, "SELECT run_id FROM tasks WHERE run_outcome = 'uncertain'")
+			unreported, err = state.Column[string](tx, "SELECT run_id FROM tasks "+whereUnreported)
 		}
 		if err == nil {
 			err = tx.Each(func(scan state.Scan) error { return scan(&failed, &failedID) },

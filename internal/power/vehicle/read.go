@@ -50,6 +50,11 @@ func (a *access) readInventory(ctx context.Context) (*fleet.Inventory, error) {
 	if err != nil {
 		return nil, err
 	}
+	return a.fetchAndReauthorize(ctx)
+}
+
+// fetchAndReauthorize tells a caller that was revoked meanwhile nothing of the fetch, not even its failure.
+func (a *access) fetchAndReauthorize(ctx context.Context) (*fleet.Inventory, error) {
 	inventory, fetchErr := a.fetchInventory(ctx)
 	if err := a.reauthorize(); err != nil { // check: role-after-inventory
 		return nil, err

@@ -94,12 +94,9 @@ func (w *Workflow) Cars(ctx context.Context) ([]Car, error) {
 		if err := a.Authorize(); err != nil {
 			return nil, err
 		}
-		inventory, fetchErr := a.fetchInventory(ctx)
-		if err := a.reauthorize(); err != nil {
+		inventory, err := a.fetchAndReauthorize(ctx)
+		if err != nil {
 			return nil, err
-		}
-		if fetchErr != nil {
-			return nil, fetchErr
 		}
 		for _, vehicle := range inventory.Admit(a.policy).Vehicles {
 			cars = append(cars, a.carOf(inventory, vehicle))

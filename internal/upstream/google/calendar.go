@@ -125,10 +125,10 @@ func (c *Calendar) Get(ctx context.Context, id string) (Event, error) {
 		return Event{}, err
 	}
 	var event Event
-	switch reason := soleReason(response); {
-	case response.Status == http.StatusGone && reason == "global/deleted": // check: only-deleted-is-cancelled
+	switch {
+	case response.Status == http.StatusGone && soleReason(response) == "global/deleted": // check: only-deleted-is-cancelled
 		return Event{ID: id, Cancelled: true}, nil
-	case response.Status == http.StatusNotFound && reason == "global/notFound":
+	case response.Status == http.StatusNotFound && soleReason(response) == "global/notFound":
 		return Event{}, refusal.Provider.Wrap(ErrNoEvent)
 	case response.Status != http.StatusOK:
 		return Event{}, statusError("Google Calendar", response.Status)

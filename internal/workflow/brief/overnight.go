@@ -22,9 +22,6 @@ const (
 	maxHistories = 4
 )
 
-// pluggedIn lists the charging states of a car with a cable in it.
-var pluggedIn = []string{energy.Charging, energy.Starting, energy.Complete, "Stopped", "NoPower"}
-
 // sample is one of the states that Tessie stored.
 type sample struct {
 	Seconds       int64                   `json:"timestamp"`
@@ -50,7 +47,7 @@ func (c *checker) checkOvernight(ctx context.Context, car workflow.Car) (*ipc.Al
 		return nil, unknownf("the enrollment has no daily_limit_percent")
 	case !car.Battery.Known:
 		return nil, unknownf("the car has no current state of charge")
-	case battery.Percent >= float64(limit) || slices.Contains(pluggedIn, battery.State):
+	case battery.Percent >= float64(limit) || energy.IsPluggedIn(battery.State):
 		return nil, nil
 	case battery.State != energy.Disconnected:
 		return nil, unknownf("the car's charging state is not a known one")
@@ -120,7 +117,7 @@ func continuous(samples []sample, from, to time.Time) ([]sample, error) {
 // judgeNight returns the stretch for which the car has stood where it is now, if that
 // spans the night and no sample shows a cable. A car that came home late counts too.
 func judgeNight(samples []sample, car workflow.Car, midnight time.Time) (*ipc.AlertDetail, error) {
-	if slices.ContainsFunc(samples, func(s sample) bool { return slices.Contains(pluggedIn, s.ChargingState) }) {
+	if slices.ContainsFunc(samples, func(s sample) bool { return energy.IsPluggedIn(s.ChargingState) }) {
 		return nil, nil
 	}
 	arrival := 0

@@ -124,9 +124,6 @@ func (v *visit) takeBaseline(limit int) error {
 	})
 }
 
-// pluggedIn has the charging states of a car that has a cable.
-var pluggedIn = []string{energy.Charging, energy.Starting, energy.Complete, "Stopped", "NoPower"}
-
 func (v *visit) forecast() (drive.Forecast, error) {
 	forecasts, err := v.forecasts()
 	if err != nil {
@@ -155,7 +152,7 @@ func (v *visit) prepareForTomorrow(ctx context.Context) error {
 	case shortfall == 0, v.car.InGear:
 	case battery.State == energy.Disconnected:
 		o.Kind, o.ShortfallKWh = ipc.ChargeUnplugged, shortfall
-	case !slices.Contains(pluggedIn, battery.State):
+	case !energy.IsPluggedIn(battery.State):
 		return refusal.NoEvidence.Errorf("the car does not say whether it is plugged in")
 	case o.RequiredPercent > v.record.limit():
 		planned.Day, planned.Managed = dayOf(v.tomorrow().From), new(o.RequiredPercent)
@@ -197,7 +194,7 @@ func (v *visit) recheckRaise(ctx context.Context, car workflow.Car) error {
 	switch {
 	case !slices.EqualFunc(planned.Drives, current.Drives, isSame): // check: calendar-rechecked-before-raise
 		return errors.New("tomorrow's drives changed")
-	case !slices.Contains(pluggedIn, car.Battery.Value.State):
+	case !energy.IsPluggedIn(car.Battery.Value.State):
 		return errors.New("the car was unplugged")
 	case !v.Now().Before(v.tomorrow().From):
 		return errors.New("the evening is over")

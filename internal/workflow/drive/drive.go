@@ -90,8 +90,6 @@ type Schedule struct {
 	// Drives are in order of their start. A RoundTrip may turn out, once it is
 	// Routed, to lie just outside the period.
 	Drives []Drive
-	// Events has, by id, the events of the period and of a day on either side.
-	Events map[string]google.Event
 }
 
 // Read finds the drives of a period. It asks the calendar, and nobody else.
@@ -105,10 +103,11 @@ func Read(ctx context.Context, run *workflow.Run, period Period) (Schedule, erro
 }
 
 func scheduleOf(events []google.Event, period Period, homeAddress string) (Schedule, error) {
-	s := Schedule{Period: period, Events: map[string]google.Event{}}
+	s := Schedule{Period: period}
+	seriesOf := map[string]string{}
 	hasBlock := map[string]bool{}
 	for _, event := range events {
-		s.Events[event.ID] = event
+		seriesOf[event.ID] = event.SeriesID
 		hasBlock[meetingOf(event)] = true
 	}
 	byKey := map[string]int{}
@@ -128,7 +127,7 @@ func scheduleOf(events []google.Event, period Period, homeAddress string) (Sched
 			continue
 		}
 		meeting := meetingOf(event)
-		d.eventIDs = []string{event.ID, event.SeriesID, meeting, s.Events[meeting].SeriesID}
+		d.eventIDs = []string{event.ID, event.SeriesID, meeting, seriesOf[meeting]}
 		// The engine may write a leg twice, and tidy up later.
 		if i, isRepeat := byKey[d.Key()]; !isRepeat {
 			byKey[d.Key()] = len(s.Drives)

@@ -2,6 +2,7 @@ package energy
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -59,6 +60,11 @@ const (
 	Charging     = "Charging"
 	Starting     = "Starting"
 )
+
+// IsPluggedIn reports whether a car in that charging state has a cable in it.
+func IsPluggedIn(state string) bool {
+	return slices.Contains([]string{Charging, Starting, Complete, "Stopped", "NoPower"}, state)
+}
 
 // Battery is a car's charge as it was observed.
 type Battery struct {

@@ -32,7 +32,7 @@ func columns(line string) (term, description string) {
 // each with invocation, which is the program and the words so far.
 func commandsIn(help, invocation string) (commands []Topic) {
 	add := func(name, summary string) {
-		isNew := !slices.Contains(Names(commands), name)
+		isNew := !slices.ContainsFunc(commands, func(c Topic) bool { return c.Name == name })
 		isUsable := registry.IsSubcommand(name) && !slices.Contains(notForAgents, name)
 		if isNew && isUsable && len(commands) <= maxCommands {
 			commands = append(commands, Topic{Name: name, Summary: summary})
