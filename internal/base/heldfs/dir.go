@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -224,6 +225,12 @@ func (d *Dir) Verify(mode fs.FileMode) error {
 	return nil
 }
 
+type listingBuffer [8192]byte
+
+// listingBuffers keeps the buffer off the caller's stack, which would stay at
+// its grown size. The bridge has a goroutine for each group.
+var listingBuffers = sync.Pool{New: func() any { return new(listingBuffer) }}
+
 // Scan calls visit with each entry's name, in no order, until it returns false.
 // Its memory does not grow with the directory.
 func (d *Dir) Scan(visit func(name string) bool) error {
@@ -237,10 +244,11 @@ func (d *Dir) Scan(visit func(name string) bool) error {
 		return err
 	}
 	defer unix.Close(fd)
-	buffer := make([]byte, 8192)
+	buffer := listingBuffers.Get().(*listingBuffer)
+	defer listingBuffers.Put(buffer)
 	var names []string
 	for {
-		n, err := unix.ReadDirent(fd, buffer)
+		n, err := unix.ReadDirent(fd, buffer[:])
 		if err != nil {
 			return &fs.PathError{Op: "list", Path: d.path, Err: err}
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/host-authority/host-authority/internal/bridge"
 	"github.com/host-authority/host-authority/internal/core/settings"
@@ -45,6 +46,7 @@ func Command() *cobra.Command {
 }
 
 func serve(ctx context.Context, config *settings.Settings) error {
+	growDescriptorTable()
 	b, err := bridge.Open(config)
 	if err != nil {
 		return err
@@ -54,4 +56,18 @@ func serve(ctx context.Context, config *settings.Settings) error {
 	_, _ = daemon.SdNotify(true, daemon.SdNotifyReady)
 	b.Confine()
 	return b.Serve(ctx)
+}
+
+// growDescriptorTable makes room at once for the directories of 5,000 groups.
+// Each time that Linux doubles the table, every open waits some 10 ms, and Go
+// starts a thread for each group that waits. Those threads never end.
+func growDescriptorTable() {
+	const wanted = 16384
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return
+	}
+	if last, err := unix.FcntlInt(uintptr(unix.Stderr), unix.F_DUPFD_CLOEXEC, int(min(wanted, limit.Cur))-1); err == nil {
+		_ = unix.Close(last)
+	}
 }

@@ -57,12 +57,14 @@ func Parse(method, path string, query map[string]string, body string) (*Call, er
 	return call.validate()
 }
 
-var nameLike = regexp.MustCompile(`^[A-Za-z_/{}]{1,100}$`)
+const maxLoggedBytes = 100
+
+var nameLike = regexp.MustCompile(`^[A-Za-z_/{}]+$`)
 
 // loggable hides an agent's word unless it looks like a name, because it might
 // be an address or a coordinate.
 func loggable(word string) string {
-	if nameLike.MatchString(word) {
+	if len(word) <= maxLoggedBytes && nameLike.MatchString(word) {
 		return word
 	}
 	return "(not shown)"

@@ -19,7 +19,9 @@ const Local = "local"
 type Zones struct{ Host, Owner *time.Location }
 
 // zoneName keeps out the other files of a system's zone directory.
-var zoneName = regexp.MustCompile(`^[A-Z][\w+-]{0,20}(/[A-Z][\w+-]{0,20}){0,2}$`)
+var zoneName = regexp.MustCompile(`^[A-Z][\w+-]*(/[A-Z][\w+-]*){0,2}$`)
+
+const maxZoneBytes = 65
 
 // loadedZones spares each of many stored tasks the reading and parsing of a zone file.
 var loadedZones sync.Map
@@ -29,7 +31,7 @@ func LoadZone(name string) (*time.Location, error) {
 	if zone, ok := loadedZones.Load(name); ok {
 		return zone.(*time.Location), nil
 	}
-	if zoneName.MatchString(name) && name != "Local" && name != "Factory" {
+	if len(name) <= maxZoneBytes && zoneName.MatchString(name) && name != "Local" && name != "Factory" {
 		if zone, err := time.LoadLocation(name); err == nil {
 			loadedZones.Store(name, zone)
 			return zone, nil
