@@ -31,7 +31,8 @@ type input struct {
 }
 
 // OnHost is the job that starts the owner's own command, with the task as JSON on its standard input.
-func OnHost(argv []string) Job {
+// With shareOutput, what it prints also goes to the task's history, which the group reads.
+func OnHost(argv []string, shareOutput bool) Job {
 	return func(ctx context.Context, run Run) (string, error) {
 		t := run.Task
 		line, err := json.Marshal(input{
@@ -40,16 +41,24 @@ func OnHost(argv []string) Job {
 			ScheduleValue: t.ScheduleValue, ScheduledFor: run.ScheduledFor, Timezone: run.Timezone,
 			Continuation: t.ContinuationCycleId, DispatchID: run.DispatchId,
 		})
+		if err != nil {
+			return "", err
+		}
+		p := process{
+			argv: argv, env: run.Env, stdin: string(line) + "\n", stdout: os.Stdout, stderr: os.Stderr, grace: run.grace,
+		}
+		if !shareOutput { // check: host-command-output-not-shared
+			return "", p.run(ctx)
+		}
 		stdout, flushStdout, stdoutErr := relay(io.MultiWriter(run.output, os.Stdout))
 		defer flushStdout()
 		stderr, flushStderr, stderrErr := relay(io.MultiWriter(run.output, os.Stderr))
 		defer flushStderr()
-		if err := errors.Join(err, stdoutErr, stderrErr); err != nil {
+		if err := errors.Join(stdoutErr, stderrErr); err != nil {
 			return "", err
 		}
-		return "", process{
-			argv: argv, env: run.Env, stdin: string(line) + "\n", stdout: stdout, stderr: stderr, grace: run.grace,
-		}.run(ctx)
+		p.stdout, p.stderr = stdout, stderr
+		return "", p.run(ctx)
 	}
 }
 

@@ -1,11 +1,13 @@
 package runner
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -19,6 +21,10 @@ import (
 const (
 	// contextVariable tells the agent command the task's context mode.
 	contextVariable = "AUTHORITY_TASK_CONTEXT"
+	// stepVariable tells the program that enters a container which Step it is for.
+	stepVariable = "AUTHORITY_TASK_STEP"
+	// maxHostBytes bounds what is kept of that program's own messages.
+	maxHostBytes = 900
 	// maxVerdictBytes bounds the last line of a precheck.
 	maxVerdictBytes = 1 << 20
 )
@@ -27,7 +33,9 @@ const (
 // the chat's variable, so this stops a task from running on the host, or in the
 // container of a chat that has since been given the folder. The tier is checked
 // too, because a precheck can keep its agent waiting until the group is promoted.
-const entryScript = `[ "$` + ipc.ChatVariable + `" = "$1" ] || {
+// Its NUL byte marks where the container's own output begins.
+const entryScript = `printf '\0' >&2
+[ "$` + ipc.ChatVariable + `" = "$1" ] || {
 	echo "this is not the container of the task's chat; enter it with the plan's environment" >&2
 	exit 125
 }
@@ -41,16 +49,38 @@ exec env "$@"`
 // precheckCommand reads the whole script first, so that no command in it can consume the rest.
 var precheckCommand = []string{"bash", "-c", `eval "$(cat)"`, "precheck"}
 
+// Step is one of a run's two commands, each of which has a container of its own.
+type Step string
+
+// The steps.
+const (
+	Precheck Step = "precheck"
+	Agent    Step = "agent"
+)
+
+// Enter returns the words that run a command, put after them, in the folder's container.
+type Enter func(folder string, tier group.Tier, step Step) []string
+
 // Container runs a task's precheck, and then the agent, in its group's container.
 type Container struct {
-	// Enter returns the words that run a command, put after them, in the folder's container.
-	Enter func(folder string, tier group.Tier) []string
+	Enter Enter
 	// Agent reads the prompt on its standard input.
 	Agent []string
 }
 
 // Job is a Job.
 func (c Container) Job(ctx context.Context, run Run) (detail string, err error) {
+	detail, err = c.runSteps(ctx, run)
+	switch {
+	case errors.Is(err, errNotEntered): // check: host-errors-stay-with-owner
+		fmt.Fprintln(run.output, errNotEntered) // its cause can name the host's files
+	case err != nil:
+		fmt.Fprintln(run.output, err)
+	}
+	return detail, err
+}
+
+func (c Container) runSteps(ctx context.Context, run Run) (detail string, err error) {
 	t := run.Task
 	tier, err := group.ParseTier(run.GroupTier)
 	if err != nil {
@@ -60,23 +90,11 @@ func (c Container) Job(ctx context.Context, run Run) (detail string, err error) 
 	if author < tier {                         // check: text-borrows-no-trust
 		return "", fmt.Errorf("its author's tier, %s, is below its group's, %s; schedule it anew", author, tier)
 	}
-	// check: runs-only-in-its-own-container
-	entry := slices.Concat(c.Enter(t.Group, tier), []string{
-		"sh", "-c", entryScript,
-		"sh", t.ChatJid, tier.String(),
-		ipc.OccurrenceVariable + "=" + run.Env[ipc.OccurrenceVariable],
-		ipc.DispatchVariable + "=" + run.Env[ipc.DispatchVariable],
-		contextVariable + "=" + t.ContextMode,
-	})
-	inside := func(argv []string, stdin string, stdout io.Writer) error {
-		return process{
-			argv: slices.Concat(entry, argv), stdin: stdin, stdout: stdout, stderr: run.output, grace: run.grace,
-		}.run(ctx)
-	}
 	prompt := t.Prompt + "\n"
 	if t.Script != "" {
 		printed := &tail{limit: maxVerdictBytes}
-		if err := inside(precheckCommand, t.Script, io.MultiWriter(printed, run.output)); err != nil {
+		precheck := process{argv: precheckCommand, stdin: t.Script, stdout: io.MultiWriter(printed, run.output)}
+		if err := c.runInside(ctx, run, tier, Precheck, precheck); err != nil {
 			return "", fmt.Errorf("the precheck: %w", err)
 		}
 		wake, data, err := parseVerdict(printed.String())
@@ -90,10 +108,54 @@ func (c Container) Job(ctx context.Context, run Run) (detail string, err error) 
 			prompt += "\nThe task's precheck reported this data:\n" + data.String() + "\n"
 		}
 	}
-	if err := inside(c.Agent, prompt, run.output); err != nil {
+	if err := c.runInside(ctx, run, tier, Agent, process{argv: c.Agent, stdin: prompt}); err != nil {
 		return "", fmt.Errorf("the agent: %w", err)
 	}
 	return "", nil
+}
+
+var errNotEntered = errors.New("the container did not start")
+
+// runInside runs p in the group's container. Unless p has a stdout, both streams go to the history.
+func (c Container) runInside(ctx context.Context, run Run, tier group.Tier, step Step, p process) error {
+	// check: runs-only-in-its-own-container
+	p.argv = slices.Concat(c.Enter(run.Task.Group, tier, step), []string{
+		"sh", "-c", entryScript,
+		"sh", run.Task.ChatJid, tier.String(),
+		ipc.OccurrenceVariable + "=" + run.Env[ipc.OccurrenceVariable],
+		ipc.DispatchVariable + "=" + run.Env[ipc.DispatchVariable],
+		contextVariable + "=" + run.Task.ContextMode,
+	}, p.argv)
+	stderr := &entrySplitter{host: tail{limit: maxHostBytes}, container: run.output}
+	p.env, p.stderr, p.grace = map[string]string{stepVariable: string(step)}, stderr, run.grace
+	if p.stdout == nil {
+		p.stdout = stderr
+	}
+	err := p.run(ctx)
+	if err != nil && !stderr.entered {
+		return fmt.Errorf("%w (%w): %s", errNotEntered, err, strings.TrimSpace(stderr.host.String()))
+	}
+	fmt.Fprint(os.Stderr, stderr.host.String())
+	return err
+}
+
+// entrySplitter parts what the host printed on the way into a container from
+// what was printed inside, which follows entryScript's NUL byte.
+type entrySplitter struct {
+	host      tail
+	container io.Writer
+	entered   bool
+}
+
+func (s *entrySplitter) Write(data []byte) (int, error) {
+	inside := data
+	if !s.entered { // check: host-output-kept-from-history
+		var before []byte
+		before, inside, s.entered = bytes.Cut(data, []byte{0})
+		_, _ = s.host.Write(before) // a tail cannot fail
+	}
+	_, err := s.container.Write(inside)
+	return len(data), err
 }
 
 var errNoVerdict = errors.New(`the precheck's last line is not JSON such as {"wakeAgent":true}, of at most 1 MiB`)

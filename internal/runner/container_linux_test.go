@@ -37,6 +37,13 @@ func awaitEnd(t *testing.T, h *testbed.Host, id string) (ending string) {
 	return ending
 }
 
+// groupReads returns the text that the task's group gets about its last run.
+func groupReads(t *testing.T, h *testbed.Host, id string) string {
+	response, err := h.Agent.TaskHistory(t.Context(), &pb.TaskHistoryRequest{Group: "family", TaskId: id})
+	expect.OK(t, err)
+	return response.Runs[0].Detail + response.Runs[0].Output
+}
+
 func inWorkspace(h *testbed.Host, name string) string {
 	text, _ := os.ReadFile(filepath.Join(h.DataDir, "workspaces", "family", name)) // a missing file reads as empty
 	return string(text)
@@ -83,6 +90,8 @@ func TestTheOwnersWayIntoAContainerMustLeadThere(t *testing.T) {
 	write.Stdin = strings.NewReader(`#!/bin/sh
 plan=$(authority mounts "$1" --format bwrap) || exit
 shift
+echo "entering from $PWD" >&2
+echo "$AUTHORITY_TASK_STEP" >> steps
 [ -e mistaken ] && exec "$@"
 eval "exec bwrap $plan -- \"\$@\""
 `)
@@ -91,12 +100,16 @@ eval "exec bwrap $plan -- \"\$@\""
 	h.Start(h.Command("authority", "tasks", "runner", "--enter", enter, "--", "sh", "-c", `echo "$NANOCLAW_TASK_DISPATCH" > woken`))
 	expect.Equal(t, awaitEnd(t, h, "a"), "succeeded: ")
 	expect.Says(t, inWorkspace(h, "woken"), `"taskId":"a"`, `"timezone":"UTC"`)
+	expect.Equal(t, groupReads(t, h, "a"), "")
 
 	expect.OK(t, os.WriteFile(filepath.Join(h.Root, "mistaken"), nil, 0o600))
 	addDue(t, h, "on-host", `touch escaped; echo '{"wakeAgent":false}'`, "trusted")
 	expect.Equal(t, awaitEnd(t, h, "on-host"), "failed: the precheck: exit status 125")
 	_, err := os.Stat(filepath.Join(h.Root, "escaped"))
 	expect.Says(t, err, "no such file")
+	steps, err := os.ReadFile(filepath.Join(h.Root, "steps"))
+	expect.OK(t, err)
+	expect.Equal(t, string(steps), "agent\nprecheck\n")
 }
 
 func TestARunEndsWhenItsRunnerIsKilled(t *testing.T) {
@@ -127,9 +140,36 @@ func TestARunDoesNotFollowItsGroupIntoAHigherTier(t *testing.T) {
 func TestAnUntrustedGroupsTaskRunsWithoutTheRunnersMounts(t *testing.T) {
 	h, _ := serveDueTask(t)
 	h.Start(h.Command("authority", "tasks", "runner", "--mount", t.TempDir()+":notes", "--", "test", "!", "-e", "/workspace/extra"))
-	expect.Equal(t, awaitEnd(t, h, "a"), "failed: the agent: exit status 125")
-	expect.Says(t, h.Run("tasks", "show", "a"), "no mount allowlist")
+	expect.Says(t, awaitEnd(t, h, "a"), "failed: the agent: the container did not start", "no mount allowlist at "+h.Root)
+	expect.Equal(t, groupReads(t, h, "a"), "the container did not start\n")
 	h.Run("group", "set", "family", "--tier", "untrusted")
 	addDue(t, h, "b", "", "untrusted")
 	expect.Equal(t, awaitEnd(t, h, "b"), "succeeded: ")
+}
+
+func TestOnlyTheAgentGetsTheRunnersVariables(t *testing.T) {
+	h, _ := serveDueTask(t)
+	addDue(t, h, "b", `cat /proc/[0-9]*/environ > precheck; echo '{"wakeAgent":true}'`, "trusted")
+	runner := h.Command("authority", "tasks", "runner", "--max-running", "1", "--env", "KEY", "--env", "OTHER=marker-2", "--",
+		"sh", "-c", `echo "$KEY $OTHER" > agent`)
+	runner.Env = append(runner.Env, "KEY=marker-1")
+	h.Start(runner)
+	expect.Equal(t, awaitEnd(t, h, "b"), "succeeded: ")
+	expect.Equal(t, inWorkspace(h, "agent"), "marker-1 marker-2\n")
+	expect.Says(t, inWorkspace(h, "precheck"), "NANOCLAW_GROUP_FOLDER=family")
+	expect.Equal(t, strings.Contains(inWorkspace(h, "precheck"), "marker"), false)
+}
+
+func TestAHostCommandsOutputIsSharedOnlyOnRequest(t *testing.T) {
+	h, _ := serveDueTask(t)
+	runner := h.Start(h.Command("authority", "tasks", "dispatch", "--", "sh", "-c", "echo private; exit 1"))
+	expect.Equal(t, awaitEnd(t, h, "a"), "failed: exit status 1")
+	expect.Equal(t, groupReads(t, h, "a"), "")
+	runner.Stop()
+	expect.Says(t, runner.Output(), "private")
+
+	h.Start(h.Command("authority", "tasks", "dispatch", "--share-output", "--", "echo", "shared"))
+	addDue(t, h, "b", "", "trusted")
+	expect.Equal(t, awaitEnd(t, h, "b"), "succeeded: ")
+	expect.Equal(t, groupReads(t, h, "b"), "shared\n")
 }

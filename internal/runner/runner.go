@@ -25,13 +25,13 @@ const (
 	retryInterval = 100 * time.Millisecond
 )
 
-// Job carries out one run, which fails if it returns an error. The detail is for the task's history.
+// Job carries out one run, which fails if it returns an error. Only the owner sees the detail or the error.
 type Job func(context.Context, Run) (detail string, err error)
 
 // Run is a due task in a Job's hands.
 type Run struct {
 	*pb.DispatchTasksResponse
-	output io.Writer     // for the task's history
+	output io.Writer     // for the task's history, which its group reads
 	grace  time.Duration // from SIGTERM to SIGKILL
 }
 

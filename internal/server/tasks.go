@@ -105,7 +105,10 @@ func taskRequest(verb task.Verb, message taskEnvelope) task.Request {
 	if checkEnvelope(message) != nil {
 		verb = ""
 	}
-	return task.Request{Request: requestOf(message), Operation: task.Operation{Verb: verb, TaskID: message.GetTaskId()}}
+	return task.Request{
+		Request: requestOf(message), Undated: message.GetWrittenAt() == nil,
+		Operation: task.Operation{Verb: verb, TaskID: message.GetTaskId()},
+	}
 }
 
 func scheduleRequest(m *pb.ScheduleTaskRequest) task.Request {

@@ -37,3 +37,10 @@ func TestAnEmptyDispatchIsMalformed(t *testing.T) {
 	expect(t, "absent", second(c.reader().Due(intent)), accepted)
 	expect(t, "empty", second(c.set("NANOCLAW_TASK_DISPATCH", setButEmpty).reader().Due(intent)), BadDispatch)
 }
+
+func TestATaskThatWillNeverRunIsNotProvedActive(t *testing.T) {
+	reader := trusted(v3(row3.with("next_run", "null"))).reader()
+	expect(t, "created", reader.Created(intended, before), Mismatch)
+	expect(t, "watcher", reader.Watcher(intended, before), Mismatch)
+	expect(t, "absent", reader.Absent("t1", before), Present)
+}

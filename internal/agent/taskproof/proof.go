@@ -112,6 +112,8 @@ func (v view) match(intent Intent, statuses ...string) error {
 		return Unusable.holdf("the task %s is a version-1 record, which cannot prove its zone", id)
 	case !slices.Contains(statuses, t.Status):
 		return Mismatch.holdf("the task %s is %s, not %s", id, t.Status, statuses[0])
+	case t.NextRun == "" && slices.Equal(statuses, []string{"active"}): // check: task-that-never-runs-not-proved
+		return Mismatch.holdf("the task %s has no next run; update its schedule to give it one", id)
 	}
 	for _, field := range []struct{ name, got, want string }{
 		{"schedule_type", t.ScheduleType, intent.ScheduleType},

@@ -22,15 +22,18 @@ import (
 )
 
 func (a *app) tasksDispatch() *cobra.Command {
-	return a.asRunner(&cobra.Command{
+	var shareOutput bool
+	cmd := a.asRunner(&cobra.Command{
 		Use: "dispatch -- CMD [ARG...]", Short: "Start a command on the host for each task as it falls due",
 		Long: `Start CMD for each task as it falls due, with the task as JSON on standard input
-and its NANOCLAW_ variables in the environment. Exit code 0 is reported as success.
-The task's group can read the end of what CMD prints.`,
+and its NANOCLAW_ variables in the environment. Exit code 0 is reported as success.`,
 		Example: "  authority tasks dispatch -- ./start-agent.sh",
 	}, func(_ *cobra.Command, args []string) (runner.Job, error) {
-		return runner.OnHost(args), a.checkRunner(args[0])
+		return runner.OnHost(args, shareOutput), a.checkRunner(args[0])
 	})
+	cmd.Flags().BoolVar(&shareOutput, "share-output", false,
+		"keep the end of what CMD prints in the task's history, which its group reads")
+	return cmd
 }
 
 func (a *app) tasksRunner() *cobra.Command {
@@ -40,7 +43,8 @@ func (a *app) tasksRunner() *cobra.Command {
 		Use: "runner -- AGENT [ARG...]", Short: "Run each due task's precheck and agent in its group's container",
 		Long: `Run each due task in its group's container: first its script, as a precheck, and
 then AGENT, with the prompt on standard input. The container is that of authority
-exec, with the flags given here, unless --enter names another way in.`,
+exec, with the flags given here, unless --enter names another way in. Only AGENT
+gets the variables of --env.`,
 		Example: `  authority tasks runner --network --env ANTHROPIC_API_KEY -- claude -p
   authority tasks runner --enter ./enter-docker.sh -- claude -p`,
 	}, func(cmd *cobra.Command, args []string) (runner.Job, error) {
@@ -52,7 +56,9 @@ exec, with the flags given here, unless --enter names another way in.`,
 		case len(givenFlags(execFlags)) > 0:
 			err = errors.New("with --enter, your program decides the mounts, variables and network; give it those")
 		default:
-			container.Enter = func(folder string, _ group.Tier) []string { return []string{program, folder} }
+			container.Enter = func(folder string, _ group.Tier, _ runner.Step) []string {
+				return []string{program, folder}
+			}
 			err = a.checkRunner(program)
 		}
 		return container.Job, err
@@ -65,7 +71,7 @@ exec, with the flags given here, unless --enter names another way in.`,
 
 // enterWithExec enters containers through this program's own exec. It first
 // finds the mistakes that would fail every run.
-func (a *app) enterWithExec(cmd *cobra.Command, flags *pflag.FlagSet) (func(string, group.Tier) []string, error) {
+func (a *app) enterWithExec(cmd *cobra.Command, flags *pflag.FlagSet) (runner.Enter, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -79,13 +85,13 @@ func (a *app) enterWithExec(cmd *cobra.Command, flags *pflag.FlagSet) (func(stri
 	}
 	start := slices.Concat([]string{self, "exec"}, givenFlags(cmd.Root().PersistentFlags()))
 	// A plan is refused whole if it asks for a mount that the tier does not allow.
-	byTier := map[group.Tier][]string{
-		group.Main:      givenFlags(flags),
-		group.Trusted:   givenFlags(flags, "project"),
-		group.Untrusted: givenFlags(flags, "project", "mount"),
-	}
-	return func(folder string, tier group.Tier) []string {
-		return slices.Concat(start, byTier[tier], []string{folder, "--"})
+	refusedFlags := map[group.Tier][]string{group.Trusted: {"project"}, group.Untrusted: {"project", "mount"}}
+	return func(folder string, tier group.Tier, step runner.Step) []string {
+		withheld := refusedFlags[tier]
+		if step != runner.Agent { // check: precheck-gets-no-agent-variable
+			withheld = slices.Concat(withheld, []string{"env"})
+		}
+		return slices.Concat(start, givenFlags(flags, withheld...), []string{folder, "--"})
 	}, nil
 }
 

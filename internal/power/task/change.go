@@ -19,6 +19,8 @@ const MaxChanges = 256
 type Request struct {
 	gate.Request
 	Operation
+	// Undated says that WrittenAt is only the time of arrival. No agent can set it.
+	Undated bool
 }
 
 // Answer is what became of a Request.
@@ -55,6 +57,7 @@ var outcomes = map[refusal.Code]Outcome{
 type change struct {
 	call    *gate.Call
 	op      Operation
+	undated bool
 	binding []byte
 	batch   *batch
 	answer  *Answer
@@ -70,7 +73,8 @@ func (s *Scheduler) Change(requests ...Request) ([]Answer, error) {
 	answers := make([]Answer, len(requests))
 	var valid []*change
 	for i, r := range requests {
-		c := &change{call: s.gate.Begin(r.Request, string(r.Verb)), op: r.Operation, answer: &answers[i]}
+		c := &change{op: r.Operation, undated: r.Undated, answer: &answers[i]}
+		c.call = s.gate.Begin(r.Request, string(r.Verb))
 		c.call.Event.Subject = r.TaskID
 		if err := s.validate(c); err != nil {
 			c.refuse(err)
@@ -215,6 +219,9 @@ func (s *Scheduler) answerAfterFault(c *change, fault error) error {
 		c.refuseAfterLookup(err, time.Now())
 		c.answer.LookedUp = false
 	case err != nil:
+		c.refuseAfterLookup(err, time.Now())
+	case c.op.Verb == Cancel && len(s.ledger.unstored) >= maxUnstored: // check: unremembered-receipt-is-uncertain
+		err = refusal.Uncertain.Wrap(fault) // a repeat may yet remove the task
 		c.refuseAfterLookup(err, time.Now())
 	default:
 		err = fault

@@ -149,8 +149,11 @@ func TestBindingsNeverChange(t *testing.T) {
 
 func TestOldAnswersAreForgottenButNeverRepeated(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
-		old := f.request("family", daily("a"))
+		old, plugins := f.request("family", daily("a")), f.request("family", daily("undated"))
+		plugins.Undated = true
 		f.send(old)
+		f.send(plugins)
+		f.ok(f.Remove("undated"))
 		f.do("family", Operation{Verb: Cancel, TaskID: "a"})
 		time.Sleep(time.Second)
 		f.sql(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
@@ -160,10 +163,12 @@ func TestOldAnswersAreForgottenButNeverRepeated(t *testing.T) {
 		f.do("family", daily("b"))
 
 		equal(t, "a forgotten request", f.send(old).Refusal, refusal.Uncertain)
+		plugins.WrittenAt = time.Now()
+		equal(t, "a request with no date", f.send(plugins).TaskID, "undated")
 		equal(t, "the tasks", f.sees("family"), "b ")
 		f.ok(f.core.DB.Read(func(tx *state.Tx) error {
 			kept, _, err := state.Value[int64](tx, "SELECT count(*) FROM task_answers")
-			equal(t, "the answers kept", kept, KeptAnswers)
+			equal(t, "the answers kept", kept, KeptAnswers+1)
 			return err
 		}))
 		old.Folder = "garden"
@@ -429,5 +434,21 @@ func TestAFailedReceiptIsStoredOnceTheDatabaseWorks(t *testing.T) {
 		awaitUpkeep()
 		f.restart()
 		equal(t, "a repeat", f.send(cancel), receipt)
+	})
+}
+
+func TestAReceiptThatCannotBeRememberedIsUncertain(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		f.do("family", daily("a"))
+		f.sql("PRAGMA query_only = ON")
+		defer f.sql("PRAGMA query_only = OFF")
+		f.mu.Lock()
+		for i := range maxUnstored - 1 {
+			f.ledger.unstored[requestKey{id: fmt.Sprint(i)}] = record{}
+		}
+		f.mu.Unlock()
+		cancel := Operation{Verb: Cancel, TaskID: "a"}
+		equal(t, "the last that fits", f.try("family", cancel).Outcome, Failed)
+		equal(t, "the next", f.try("family", cancel).Outcome, Uncertain)
 	})
 }

@@ -106,7 +106,7 @@ func daily(id string) Operation { return scheduling(id, "cron", "0 9 * * *", "")
 
 func (f *fixture) request(folder string, op Operation) Request {
 	id := "r" + strconv.FormatInt(f.ids.Add(1), 10)
-	return Request{gate.Request{Folder: folder, ID: id, WrittenAt: time.Now()}, op}
+	return Request{Request: gate.Request{Folder: folder, ID: id, WrittenAt: time.Now()}, Operation: op}
 }
 
 func (f *fixture) send(r Request) Answer { return must(f.Change(r))[0] }

@@ -33,6 +33,7 @@ type PastRun struct {
 }
 
 // History returns a task's latest runs, newest first, to its own group or to main.
+// It leaves out each Detail, since a runner's errors can name the host's files.
 func (s *Scheduler) History(folder, id string) ([]PastRun, error) {
 	call := s.gate.Begin(gate.Request{Folder: folder}, "history")
 	call.Event.Subject = id
@@ -40,6 +41,9 @@ func (s *Scheduler) History(folder, id string) ([]PastRun, error) {
 		t, runs, err := s.Show(id)
 		if err != nil {
 			return nil, err
+		}
+		for i := range runs {
+			runs[i].Detail = "" // check: detail-only-for-owner
 		}
 		return runs, t.checkAccess(call.Caller) // check: history-only-for-own-group
 	})

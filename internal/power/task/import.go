@@ -139,7 +139,13 @@ func (t *Task) checkRunnable() error {
 		return refusal.InvalidRequest.Errorf("next run %.64q is not an RFC 3339 time in the years 1000 to 9998",
 			t.NextRun)
 	}
-	return t.check()
+	if err := t.check(); err != nil {
+		return err
+	}
+	if t.NextRun == "" && (t.Status == Active || t.Status == Paused) { // check: undated-import-is-held
+		return refusal.InvalidRequest.Errorf("it has no due time, and is held until its schedule is updated")
+	}
+	return nil
 }
 
 // hold takes away an imported task's due time, so that it stays in the snapshots and

@@ -23,7 +23,7 @@ func TestHistoricalRowsAreKeptLiterally(t *testing.T) {
 		rows := []Foreign{
 			foreign("tombstone", "cron", "0 9 * * *", "", Cancelled, "1999-01-01T09:00:00.000Z"),
 			foreign("date", "once", "1999-06-01", "", Completed, "1999-06-01T00:00:00Z"),
-			foreign("space", "once", "2030-06-01 15:30", "", Paused, ""),
+			foreign("space", "once", "2030-06-01 15:30", "", Paused, "2030-06-01T15:30:00.000Z"),
 			foreign("offset", "once", "2030-06-01T15:30:00+02:00", "Europe/Berlin", Active, "2030-06-01T15:30:00+02:00"),
 			foreign("suffix", "interval", "1500.5ms", "", Active, "1999-12-31T23:59:30.000Z"),
 		}
@@ -86,6 +86,7 @@ func TestAnUnreadableRowIsHeldOrRefusedAlone(t *testing.T) {
 			"next run":        func(r *Foreign) { r.NextRun = "2030-02-01 00:00" },
 			"RFC 3339":        func(r *Foreign) { r.NextRun = "2030-02-01T00:00Z" },
 			"9999-":           func(r *Foreign) { r.NextRun = "9999-12-31T23:00:00-05:00" },
+			"no due time":     func(r *Foreign) { r.NextRun = "" },
 			"context mode":    func(r *Foreign) { r.Context = "" },
 			"prompt is empty": func(r *Foreign) { r.Prompt = "" },
 			"task id":         func(r *Foreign) { r.ID = "" },

@@ -3,6 +3,7 @@ package task
 import (
 	"bytes"
 	"crypto/sha256"
+	"math"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -19,6 +20,9 @@ const (
 	KeptAnswers = 20_000
 	trimEvery   = 1000
 	maxUnstored = 4096
+	// undated stands for the date of a plugin's request that gave none. Its
+	// answer is never trimmed, since nothing would tell its repeat from a new request.
+	undated int64 = math.MaxInt64
 )
 
 // ledger keeps each request's answer, which makes operations happen at most once.
@@ -53,6 +57,9 @@ func (c *change) record() record {
 	writtenAt := c.call.WrittenAt.UnixNano()
 	if c.call.WrittenAt.Unix() <= 0 {
 		writtenAt = 1 // a hostile file's ancient date could overflow into the future
+	}
+	if c.undated { // check: undated-answer-kept
+		writtenAt = undated
 	}
 	return record{requestKey{c.call.Caller.ID, c.call.ID}, *c.answer, writtenAt, c.binding}
 }
@@ -107,7 +114,7 @@ func (l ledger) store(tx *state.Tx, r record) error {
 // date of the newest request that was forgotten.
 func trim(tx *state.Tx, id group.ID) error {
 	horizon, tooMany, err := state.Value[int64](tx, `SELECT written_at FROM task_answers WHERE group_id = ?
-		ORDER BY written_at DESC LIMIT 1 OFFSET ?`, id, KeptAnswers)
+		AND written_at < ? ORDER BY written_at DESC LIMIT 1 OFFSET ?`, id, undated, KeptAnswers)
 	if !tooMany {
 		return err
 	}
@@ -121,7 +128,7 @@ func trim(tx *state.Tx, id group.ID) error {
 
 // keepUnstored keeps r for the next commit, if it is a receipt.
 func (l ledger) keepUnstored(r record) {
-	if r.Outcome != "" && len(l.unstored) < maxUnstored {
+	if r.Outcome != "" {
 		l.unstored[r.requestKey] = r
 	}
 }

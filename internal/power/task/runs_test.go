@@ -35,10 +35,12 @@ func TestAHistoryIsBoundedAndOnlyForItsGroupAndMain(t *testing.T) {
 			equal(t, "the runs kept", len(runs), KeptRuns)
 			last := runs[0]
 			equal(t, "the last", fmt.Sprintln(last.Outcome, last.Detail, schedule.Format(last.StartedAt), last.EndedAt.Sub(last.StartedAt)),
-				"failed run 11 2000-01-01T00:12:00.000Z 3s\n")
+				"failed  2000-01-01T00:12:00.000Z 3s\n")
 			equal(t, "its output", last.Output, strings.Repeat("é", MaxOutputBytes/2-2)+"end")
-			equal(t, "the oldest", runs[KeptRuns-1].Detail, "run 2")
 		}
+		_, runs, err := f.Show("a")
+		f.ok(err)
+		equal(t, "the oldest, for the owner", runs[KeptRuns-1].Detail, "run 2")
 		f.next(f.connect(1))
 		equal(t, "a run under way", must(f.History("family", "a"))[0].Outcome, Running)
 		f.setTier("family", group.Untrusted)

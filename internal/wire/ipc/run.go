@@ -36,8 +36,9 @@ type PastRun struct {
 	DurationMS   *int64 `json:"duration_ms,omitzero"`
 	// Outcome is running, succeeded, failed or uncertain.
 	Outcome string `json:"outcome"`
-	Detail  string `json:"detail"`
-	Output  string `json:"output"`
+	// Detail is only for the owner.
+	Detail string `json:"-"`
+	Output string `json:"output"`
 }
 
 // Text describes the run in one line that starts with when. Its output
