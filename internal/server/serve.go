@@ -107,6 +107,9 @@ func (a *Authority) start(ctx context.Context) error {
 	}
 	a.record("start")
 	a.tidy()
+	if err := a.core.Secrets.RemoveDraft(); err != nil { // check: start-takes-secret-draft
+		a.core.Logger.Warn("the copy that an interrupted secret set left cannot be removed", "error", err)
+	}
 	// Before the notices start, since they close the card of any question that is not on the desk.
 	if err := a.late.Start(); err != nil {
 		a.core.Logger.Error("the open proposals cannot be read", "error", err)

@@ -67,7 +67,12 @@ func (d *Dir) Create(name string, data []byte) error {
 // Replace durably puts a private file at name. At every instant, and after a
 // power cut, name is either the whole old file or the whole new one.
 func (d *Dir) Replace(name string, data []byte) error {
-	temporary := temporaryPrefix + rand.Text()
+	return d.ReplaceThrough(temporaryPrefix+rand.Text(), name, data)
+}
+
+// ReplaceThrough is Replace for a caller that must find again the file that a
+// crash can leave. Nothing else may be using the name temporary.
+func (d *Dir) ReplaceThrough(temporary, name string, data []byte) error {
 	err := d.Write(temporary, WriteOptions{Sync: true}, data) // check: sync-replacement-file
 	if err == nil {
 		err = d.Rename(temporary, d, name)

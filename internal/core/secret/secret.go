@@ -47,7 +47,7 @@ func ParseName(text string) (Name, error) {
 
 func (n Name) file() string { return "secret-" + string(n) }
 
-// Store is the secrets in the authority's store. It needs no lock, and reads
+// Store is the secrets in the authority's store. It needs no service, and reads
 // afresh each time, so a new secret needs no restart.
 type Store struct{ dir *heldfs.Dir }
 
@@ -70,21 +70,50 @@ func (s Store) Get(name Name) (settings.Secret, error) {
 	return Parse(name, saved)
 }
 
+// draftFile holds a new secret until it is whole. Only a holder of draftLock touches it.
+const draftFile, draftLock = "draft-secret", "draft-lock"
+
+// withDraft runs use once the draft is its own, and empty.
+func (s Store) withDraft(use func() error) error {
+	lock, err := s.dir.LockWithin(draftLock, time.Minute) // check: secrets-are-set-in-turn
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := s.dir.RemoveAll(draftFile); err != nil { // check: secret-draft-removed
+		return err
+	}
+	return use()
+}
+
+// RemoveDraft deletes the copy of a secret that an interrupted Set left, if there is one.
+func (s Store) RemoveDraft() error {
+	if _, err := s.dir.Lstat(draftFile); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return s.withDraft(s.dir.Sync)
+}
+
 // Set stores a secret that Parse returned, in place of any earlier one.
 func (s Store) Set(name Name, value settings.Secret) error {
-	return s.dir.Replace(name.file(), []byte(value))
+	return s.withDraft(func() error { return s.dir.ReplaceThrough(draftFile, name.file(), []byte(value)) })
 }
 
 // Remove deletes the secret, or fails with ErrNotSet.
 func (s Store) Remove(name Name) error {
 	err := s.dir.Remove(name.file())
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("the secret %s %w", name, ErrNotSet)
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return s.dir.Sync()
+	// An earlier Remove may have died before its sync, and "not set" must outlast a power cut too.
+	// check: removal-takes-secret-draft, sync-secret-removal
+	if err := errors.Join(s.RemoveDraft(), s.dir.Sync()); err != nil {
+		return err
+	}
+	if err != nil {
+		return fmt.Errorf("the secret %s %w", name, ErrNotSet)
+	}
+	return nil
 }
 
 // SetAt is when the secret was stored, or the zero time if it is not set.
