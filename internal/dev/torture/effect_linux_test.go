@@ -141,10 +141,7 @@ func TestControl(t *testing.T) {
 	r.serve()
 	r.check(r.addGroup())
 	control := effect{intended: controlIntended, request: func(r *rig, id string) (proto.Message, error) {
-		v := share(id)
-		return r.Agent.Request(r.ctx(), &pb.RequestRequest{
-			Group: folder, RequestId: id, Method: v.Method, Path: v.Path, Query: v.Query, Confirmation: v.Confirmation,
-		})
+		return r.Agent.Request(r.ctx(), shareRequest(id, id))
 	}}
 	r.sweep("control", func(p plan) disk.Trace { return control.trial(r, p) }, "sync "+path.Join(dataDir, state.TessieDir))
 }

@@ -2,7 +2,6 @@ package torture_test
 
 import (
 	"net/http"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,40 +10,38 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	"github.com/host-authority/host-authority/internal/dev/workflowtest"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-// takeNotices connects a channel that counts the notices about lateness, until the authority ends.
-func (r *rig) takeNotices(count *atomic.Int32) {
-	ctx := r.ctx()
-	stream := must(r.Admin.FollowNotices(ctx, &pb.FollowNoticesRequest{}))(r.t)
-	must(stream.Header())(r.t)
-	go func() {
-		for next, err := stream.Recv(); err == nil; next, err = stream.Recv() {
-			if next.GetNotice().GetKind() == "running_late" {
-				count.Add(1)
-			}
-			report := &pb.ReportNoticeRequest{Id: next.GetNotice().GetId(), Submitted: true, MessageId: "1"}
-			_, _ = r.Admin.ReportNotice(ctx, report) // the disk may be failing
-		}
-	}()
+func (r *rig) proposeEmail() error {
+	prepare := &pb.LatePrepare{EventId: simulator.MeetingID, Recipient: simulator.MeetingGuest}
+	_, err := r.Agent.RunWorkflow(r.ctx(), &pb.RunWorkflowRequest{
+		Group: workflowtest.Main, Operation: &pb.RunWorkflowRequest_LatePrepare{LatePrepare: prepare},
+	})
+	return err
+}
+
+func (r *rig) pollLateness() error {
+	_, err := r.Agent.RunWorkflow(r.ctx(), &pb.RunWorkflowRequest{
+		Group: workflowtest.Main, Operation: &pb.RunWorkflowRequest_LatePoll{LatePoll: &pb.NoArguments{}},
+	})
+	return err
+}
+
+func (r *rig) answer(question string, answer pb.Answer) error {
+	_, err := r.Admin.AnswerApproval(r.ctx(), &pb.AnswerApprovalRequest{Id: question, Answer: answer})
+	return err
 }
 
 // tryToTellOfLateness has the owner say yes to a proposal, and then polls. Any step may fail.
 func (r *rig) tryToTellOfLateness() {
-	ctx := r.ctx()
-	prepare := &pb.LatePrepare{EventId: simulator.MeetingID, Recipient: simulator.MeetingGuest}
-	_, _ = r.Agent.RunWorkflow(ctx, &pb.RunWorkflowRequest{
-		Group: workflowtest.Main, Operation: &pb.RunWorkflowRequest_LatePrepare{LatePrepare: prepare},
-	})
-	pending, _ := r.Admin.ListApprovals(ctx, &pb.ListApprovalsRequest{})
+	_ = r.proposeEmail()
+	pending, _ := r.Admin.ListApprovals(r.ctx(), &pb.ListApprovalsRequest{})
 	for _, question := range pending.GetApprovals() {
-		yes := &pb.AnswerApprovalRequest{Id: question.GetId(), Answer: pb.Answer_ANSWER_ONCE}
-		_, _ = r.Admin.AnswerApproval(ctx, yes)
+		_ = r.answer(question.GetId(), pb.Answer_ANSWER_ONCE)
 	}
-	_, _ = r.Agent.RunWorkflow(ctx, &pb.RunWorkflowRequest{
-		Group: workflowtest.Main, Operation: &pb.RunWorkflowRequest_LatePoll{LatePoll: &pb.NoArguments{}},
-	})
+	_ = r.pollLateness()
 }
 
 func TestRunningLate(t *testing.T) {
@@ -60,27 +57,22 @@ func TestRunningLate(t *testing.T) {
 	})
 	r.sweep("running late", func(p plan) disk.Trace {
 		garage.LateForMeeting(google, simulator.OwnedVIN, 18*time.Minute)
-		var notices atomic.Int32
-		start := func() {
-			r.serve()
-			r.takeNotices(&notices)
-		}
-		start()
+		r.serve()
+		owner := r.newInbox("running_late")
 		r.authority.Set(p.fault)
 		r.tryToTellOfLateness()
 		trace := r.authority.Trace()
-		if p.ending == killThenCut {
-			r.disk.Kill()
-			start()
+		r.restartAfter(p, func() {
+			owner.connect()
 			r.tryToTellOfLateness()
-		}
-		r.check(r.disk.CutPower(p.ending.loss()))
-		start()
-		r.tryToTellOfLateness()
+		})
+		// A worse delay earns a second notice, unless the email has taken its place.
+		garage.Navigate(simulator.OwnedVIN, simulator.MeetingVenue, 30, time.Now().Add(time.Hour))
+		r.check(r.pollLateness())
 
-		emails := r.effects.take("email")
-		if len(emails) > 1 || notices.Load() > 1 || p.fault.Step == 0 && len(emails) == 0 {
-			r.t.Fatalf("there were %d notices and %d emails", notices.Load(), len(emails))
+		emails, notices := r.effects.take("email"), owner.close()
+		if len(emails) > 1 || notices+len(emails) > 2 || p.fault.Step == 0 && (len(emails) != 1 || notices != 1) {
+			r.t.Fatalf("there were %d notices and %d emails", notices, len(emails))
 		}
 		const reservedUnderAYes = `SELECT 1 FROM late_messages JOIN late_proposals USING (event_id, recipient, sender)
 			WHERE slot = 2 AND late_proposals.state = 'approved'`
@@ -94,7 +86,7 @@ func TestRunningLate(t *testing.T) {
 	})
 }
 
-func TestTakingBackAYesToEmail(t *testing.T) {
+func TestAnswersToAProposal(t *testing.T) {
 	proposal := func(r *rig) *pb.LateProposal {
 		return must(r.Admin.ListLateRecords(r.ctx(), &pb.ListLateRecordsRequest{}))(r.t).GetProposals()[0]
 	}
@@ -103,7 +95,22 @@ func TestTakingBackAYesToEmail(t *testing.T) {
 		r.WithTessie()
 		r.WithLateMeeting()
 	}
-	sweepChanges(t, enable, []change{{
+	answering := func(answer pb.Answer, state string) change {
+		var question string
+		return change{
+			name: "proposal " + state,
+			setUp: func(r *rig) {
+				r.check(r.proposeEmail())
+				question = must(r.Admin.ListApprovals(r.ctx(), &pb.ListApprovalsRequest{}))(r.t).GetApprovals()[0].GetId()
+			},
+			request:  func(r *rig) error { return r.answer(question, answer) },
+			inForce:  func(r *rig) bool { return proposal(r).GetState() == state },
+			record:   audit.Event{Kind: audit.KindTessie, Action: "answer", Verdict: audit.Done},
+			repeated: refusal.InvalidRequest,
+		}
+	}
+	yes, no := answering(pb.Answer_ANSWER_ONCE, "approved"), answering(pb.Answer_ANSWER_DENY, "denied")
+	sweepChanges(t, enable, []change{yes, no, {
 		name: "late cancel",
 		setUp: func(r *rig) {
 			r.tryToTellOfLateness() // with no channel, this ends at the yes

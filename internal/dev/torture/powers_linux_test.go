@@ -20,16 +20,15 @@ import (
 // enableTessie gives the groups in folders control of a simulated car.
 func enableTessie(t *testing.T, h *testbed.Host, folders ...string) *simulator.Simulator {
 	t.Helper()
-	sim := must(simulator.Start())(t)
-	t.Cleanup(sim.Close)
-	h.TessieEnabled, h.OneCLI = true, sim.OneCLI()
+	sim := h.Simulator()
+	h.TessieEnabled = true
 
 	var chats []string
 	for _, folder := range folders {
 		chats = append(chats, fmt.Sprintf("%q", coretest.JID(folder)))
 	}
 	policy := fmt.Sprintf(`{"schema_version":2,"vehicle_selection":"explicit","owner_chats":[%s],"control_chats":[],"read_chats":[],
-		"vehicles":[{"vin":%q,"alias":"red","shared":false}],"default_vehicle":null,"low_battery_percent":null}`,
+		"vehicles":[{"vin":%q,"alias":"Red","shared":false}],"default_vehicle":null,"low_battery_percent":null}`,
 		strings.Join(chats, ","), simulator.OwnedVIN)
 	file := filepath.Join(h.Root, "policy.json")
 	if err := os.WriteFile(file, []byte(policy), 0o600); err != nil {
@@ -43,7 +42,7 @@ func enableTessie(t *testing.T, h *testbed.Host, folders ...string) *simulator.S
 // share is a control whose effects the simulator counts under value.
 func share(value string) ipc.Vehicle {
 	return ipc.Vehicle{
-		Method: http.MethodPost, Path: "/" + simulator.OwnedVIN + "/command/share", Confirmation: new("red:share"),
+		Method: http.MethodPost, Path: "/" + simulator.OwnedVIN + "/command/share", Confirmation: new("Red:share"),
 		Query: map[string]string{"value": value, "locale": "en-US", "wait_for_completion": "true", "max_attempts": "1"},
 	}
 }

@@ -2,6 +2,7 @@ package torture_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
 	"os"
@@ -116,7 +117,9 @@ func (r *rig) verifyLog() {
 }
 
 // logged reports whether image's event log allows an effect with like's kind and action.
+// If like has a verdict, the record must have that one.
 func logged(image disk.Image, like audit.Event) bool {
+	verdict := cmp.Or(like.Verdict, audit.Allowed)
 	for name, file := range image {
 		if !strings.HasSuffix(name, ".jsonl") {
 			continue
@@ -124,7 +127,7 @@ func logged(image disk.Image, like audit.Event) bool {
 		for line := range bytes.Lines(file.Data) {
 			var record audit.Record
 			if bytes.Contains(line, []byte(`"`+like.Action+`"`)) && bytes.HasSuffix(line, []byte("\n")) && json.Unmarshal(line, &record) == nil &&
-				record.Effect && record.Verdict == audit.Allowed && record.Kind == like.Kind && record.Action == like.Action &&
+				record.Effect && record.Verdict == verdict && record.Kind == like.Kind && record.Action == like.Action &&
 				record.Request == like.Request && (like.Group == "" || record.Group == like.Group) {
 				return true
 			}

@@ -112,6 +112,19 @@ func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...str
 	}
 }
 
+// restartAfter ends a trial as p says, and calls again after each new start.
+func (r *rig) restartAfter(p plan, again func()) {
+	r.t.Helper()
+	if p.ending == killThenCut {
+		r.disk.Kill()
+		r.serve()
+		again()
+	}
+	r.check(r.disk.CutPower(p.ending.loss()))
+	r.serve()
+	again()
+}
+
 func faultClass(p plan) string {
 	switch {
 	case p.fault.Halt && p.ending == killThenCut:
