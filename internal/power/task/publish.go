@@ -17,13 +17,8 @@ const (
 
 // publishChanges writes the views that show a committed batch, and those of its callers.
 func (b *batch) publishChanges() {
-	for _, t := range b.advanced {
-		b.views.Replace(t.record())
-	}
-	if len(b.advanced) == 0 {
-		for folder := range b.changed {
-			b.views.Invalidate(folder)
-		}
+	for folder, edits := range b.edits {
+		b.views.Apply(folder, edits)
 	}
 	// Main's view has every task, so to rewrite it at each dispatch would make a
 	// backlog's cost quadratic. No proof needs that: a precheck reads its own

@@ -148,7 +148,9 @@ type batch struct {
 	callers, changed map[string]bool
 	usage            map[string]snapshot.Usage // by folder, with the changes so far
 	totalBytes       int
-	// advanced has the tasks that were dispatched. A batch that has any changes no other.
+	// edits has what was saved or deleted in each folder, in order.
+	edits map[string][]snapshot.Edit
+	// advanced has the tasks that were dispatched.
 	advanced []*Task
 }
 
@@ -159,7 +161,9 @@ func (s *Scheduler) transact(work func(*batch) error) (err error) {
 	if err := s.core.Stores.Verify(); err != nil { // check: stores-verified-before-dispatch
 		return err
 	}
-	b := &batch{Scheduler: s, callers: map[string]bool{}, changed: map[string]bool{}}
+	b := &batch{
+		Scheduler: s, callers: map[string]bool{}, changed: map[string]bool{}, edits: map[string][]snapshot.Edit{},
+	}
 	if b.usage, b.totalBytes, err = s.views.Usage(); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/power/task/snapshot"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -116,12 +117,16 @@ func (b *batch) save(t *Task) error {
 	_, err := b.Exec(saveTask, t.ID, t.Owner.ID, t.Context, t.Continuation, t.Prompt, t.Script, t.Type,
 		t.Value, t.Zone, t.Status, t.NextRun, dueAt, t.spentUntil.UnixMilli(), t.AuthorTier.String(),
 		strings.Join(t.authors, " "), t.LastRun.ID, t.LastRun.Outcome, t.LastRun.Detail, millisOf(t.requestedAt))
-	b.resize(t, t.size())
+	record := t.record().Append(nil)
+	b.edits[t.Owner.Folder] = append(b.edits[t.Owner.Folder], snapshot.Edit{Record: record})
+	b.resize(t, len(record))
 	return err
 }
 
 func (b *batch) delete(t *Task) error {
 	_, err := b.Exec("DELETE FROM tasks WHERE id = ?", t.ID)
+	edit := snapshot.Edit{Record: t.record().Append(nil), Deleted: true}
+	b.edits[t.Owner.Folder] = append(b.edits[t.Owner.Folder], edit)
 	b.resize(t, 0)
 	return err
 }

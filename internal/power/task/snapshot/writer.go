@@ -56,19 +56,59 @@ func NewWriter(c *core.Core) *Writer {
 // Invalidate has the folder's tasks read again when they are next needed.
 func (w *Writer) Invalidate(folder string) { delete(w.encoded, folder) }
 
-// Replace spares reading a folder's tasks again after a change to one of them.
-func (w *Writer) Replace(t Task) {
-	tasks, record := w.encoded[t.Folder], t.Append(nil)
-	// JSON escapes the quotes and line breaks in strings, so no task's text can pass for these.
-	upToID, _, _ := bytes.Cut(record, []byte(`,"groupFolder":`))
-	start := bytes.Index(tasks.records, upToID)
-	if start < 0 {
-		w.Invalidate(t.Folder)
+// Edit is a task that was saved or deleted. Its Record is from Task.Append.
+type Edit struct {
+	Record  []byte
+	Deleted bool
+}
+
+// Apply brings a folder's tasks up to date with committed edits, without reading them again.
+func (w *Writer) Apply(folder string, edits []Edit) {
+	tasks, known := w.encoded[folder]
+	if !known {
 		return
 	}
-	old, _, _ := bytes.Cut(tasks.records[start+len(separator):], []byte(separator))
-	tasks.records = slices.Replace(tasks.records, start, start+len(separator)+len(old), record...)
-	w.encoded[t.Folder] = tasks
+	records := tasks.split()
+	places := make(map[string]int, len(records))
+	for i, record := range records {
+		places[upToID(record)] = i
+	}
+	for _, edit := range edits {
+		id := upToID(edit.Record)
+		place, exists := places[id]
+		switch {
+		case exists && edit.Deleted:
+			records[place] = nil
+			delete(places, id)
+		case exists:
+			records[place] = edit.Record
+		case !edit.Deleted:
+			places[id] = len(records)
+			records = append(records, edit.Record)
+		}
+	}
+	w.encoded[folder] = encodedTasks{count: len(places), records: slices.Concat(records...)}
+}
+
+// split returns each record with its separator. JSON escapes the line breaks in
+// strings, so no task's text can pass for one.
+func (t encodedTasks) split() [][]byte {
+	records := make([][]byte, 0, t.count)
+	for rest := t.records; len(rest) > 0; {
+		end := len(rest)
+		if lineBreak := bytes.IndexByte(rest[len(separator):], '\n'); lineBreak >= 0 {
+			end = len(separator) + lineBreak - len(",")
+		}
+		records, rest = append(records, rest[:end]), rest[end:]
+	}
+	return records
+}
+
+// upToID is the start of a record, which tells it from any other task's. JSON
+// escapes the quotes in strings, so no id can cut it short.
+func upToID(record []byte) string {
+	start, _, _ := bytes.Cut(record, []byte(`,"groupFolder":`))
+	return string(start)
 }
 
 // Usage returns what each folder's tasks take, and the bytes of all of them.
