@@ -49,24 +49,22 @@ type row struct {
 
 func (r *row) access() string { return r.LastState.Access }
 
-// Parse reads an answer to /vehicles.
+// Parse reads an answer to /vehicles, and keeps parts of it.
 func Parse(answer []byte) (*Inventory, error) {
-	var list struct {
-		Results rowList `json:"results"`
-	}
+	rows, err := parseRows(answer)
 	// The decoder's error is dropped because it quotes the answer.
-	if json.Unmarshal(answer, &list, lenient) != nil || list.Results == nil {
+	if err != nil || rows == nil {
 		return nil, refusal.Provider.Errorf(
 			"the vehicle list is not a JSON object with an array of at most %d results, each of at most %d bytes",
 			maxRows, maxRowBytes)
 	}
 	// An invalid row still makes a valid one with the same VIN ambiguous.
 	count := map[string]int{}
-	for _, r := range list.Results {
+	for _, r := range rows {
 		count[r.VIN]++
 	}
 	unusable := func(r *row) bool { return !r.valid || count[r.VIN] > 1 } // check: each-vin-once
-	return &Inventory{rows: slices.DeleteFunc(list.Results, unusable)}, nil
+	return &Inventory{rows: slices.DeleteFunc(rows, unusable)}, nil
 }
 
 // State is the cached state in a vehicle's row, or nil if it has none.
@@ -75,38 +73,52 @@ func (inv *Inventory) State(vin string) []byte {
 		State jsontext.Value `json:"last_state"`
 	}
 	i := slices.IndexFunc(inv.rows, func(r *row) bool { return r.VIN == vin })
-	if i < 0 || json.Unmarshal(inv.rows[i].raw, &found) != nil || found.State.Kind() != jsontext.KindBeginObject {
+	// The row has passed the strict reading already.
+	if i < 0 || json.Unmarshal(inv.rows[i].raw, &found, lenient) != nil ||
+		found.State.Kind() != jsontext.KindBeginObject {
 		return nil
 	}
 	return found.State
 }
 
-type rowList []*row
+func parseRows(answer []byte) ([]*row, error) {
+	list := struct {
+		Results rowList `json:"results"`
+	}{rowList{answer: answer}}
+	err := json.Unmarshal(answer, &list, lenient)
+	return list.Results.rows, err
+}
+
+type rowList struct {
+	answer []byte
+	rows   []*row
+}
 
 // UnmarshalJSONFrom reads one row at a time, to stop as soon as a limit is passed.
 func (l *rowList) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	opening, err := decoder.ReadToken()
-	if err != nil || opening.Kind() != jsontext.KindBeginArray || *l != nil {
+	if err != nil || opening.Kind() != jsontext.KindBeginArray || l.rows != nil {
 		return errors.New("the results are not exactly one array")
 	}
-	*l = rowList{}
+	l.rows = []*row{}
+	skimmer := skimmer{decoder: decoder, answer: l.answer}
 	for decoder.PeekKind() != jsontext.KindEndArray {
-		raw, err := decoder.ReadValue()
+		if len(l.rows) == maxRows {
+			return errTooLarge
+		}
+		raw, equivalent, err := skimmer.next()
 		if err != nil {
 			return err
 		}
-		if len(*l) == maxRows || len(raw) > maxRowBytes {
-			return errors.New("the results are too large")
-		}
-		*l = append(*l, parseRow(raw.Clone()))
+		l.rows = append(l.rows, parseRow(raw, equivalent))
 	}
 	_, err = decoder.ReadToken()
 	return err
 }
 
-func parseRow(raw jsontext.Value) *row {
+func parseRow(raw, equivalent []byte) *row {
 	r := &row{raw: raw}
-	if json.Unmarshal(raw, r) == nil {
+	if json.Unmarshal(equivalent, r) == nil {
 		r.valid = operation.IsVIN(r.VIN) && r.Active != nil && (!r.Access.Present || r.Access.Value == r.access())
 		return r
 	}
