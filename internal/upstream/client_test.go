@@ -179,6 +179,7 @@ func TestTheGatewaysOwnRefusalIsNeverAStatus(t *testing.T) {
 		simulator.GatewayAnswer(403, "blocked_by_default_policy"):  upstream.HopRule,
 		simulator.GatewayAnswer(403, "manual_approval_denied"):     upstream.HopRule,
 		simulator.GatewayAnswer(429, "quota_exceeded"):             upstream.HopRule,
+		simulator.GatewayAnswer(403, "a_later_refusal"):            upstream.HopRule,
 		simulator.RateLimited():                                    upstream.HopRule,
 		{Status: 503, Body: `{"error":"gateway_restarting"}`}:      upstream.HopRule,
 		{Status: 502, Body: `{"error":"credential_unavailable"}`}:  upstream.HopCredential,
@@ -202,6 +203,16 @@ func TestTheGatewaysOwnRefusalIsNeverAStatus(t *testing.T) {
 	r.refused(err, refusal.Gateway, upstream.HopCredential)
 	r.sim.SetNoGrant(false)
 	r.succeeds(r.post())
+}
+
+func TestAnUnknownFaultOfTheGatewayMayHideAnEffect(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.sim.Intercept(always(&simulator.Fault{
+		Status: 502, Body: `{"error":"` + private + `"}`, Header: http.Header{"X-Should-Retry": {"false"}},
+	}))
+	_, err := r.post()
+	r.refused(err, refusal.Uncertain, upstream.HopUpstream)
 }
 
 func TestTessiesOwnAnswerComesBackAsItIs(t *testing.T) {

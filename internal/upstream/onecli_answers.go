@@ -57,7 +57,8 @@ var oneCLIAnswers = []oneCLIAnswer{
 }
 
 // refusal is nil if the response is the provider's. No header marks all of
-// the gateway's own answers, so they are known by status and exact code.
+// the gateway's own answers, so they are known by status and exact code. One that
+// a later OneCLI adds is known by the header that most of them have.
 func (o oneCLI) refusal(response Response, header http.Header) error {
 	var body struct {
 		Error  string         `json:"error"`
@@ -65,14 +66,23 @@ func (o oneCLI) refusal(response Response, header http.Header) error {
 		Window jsontext.Value `json:"window"`
 	}
 	// Looking for repeated keys could cost ten times the size of a hostile body.
-	if response.Status >= 400 && json.Unmarshal(response.Body, &body, jsontext.AllowDuplicateNames(true)) == nil {
-		marked := header.Get("X-Should-Retry") == "false" || body.Limit != nil && body.Window != nil
-		for _, known := range oneCLIAnswers {
-			matches := known.code == body.Error && slices.Contains(known.statuses, response.Status)
-			if matches && (marked || !known.generic) {
-				return fail(known.hop, forHost(known.fix, o.host), "OneCLI answered %d %s", response.Status, known.code)
-			}
+	if response.Status < 400 || json.Unmarshal(response.Body, &body, jsontext.AllowDuplicateNames(true)) != nil {
+		return nil
+	}
+	hasHeader := header.Get("X-Should-Retry") == "false"
+	marked := hasHeader || body.Limit != nil && body.Window != nil
+	for _, known := range oneCLIAnswers {
+		matches := known.code == body.Error && slices.Contains(known.statuses, response.Status)
+		if matches && (marked || !known.generic) {
+			return fail(known.hop, forHost(known.fix, o.host), "OneCLI answered %d %s", response.Status, known.code)
 		}
 	}
-	return nil
+	if !hasHeader || body.Error == "" {
+		return nil
+	}
+	hop := HopRule
+	if response.Status >= 500 { // check: unknown-gateway-fault-is-uncertain
+		hop = HopUpstream
+	}
+	return fail(hop, "Read OneCLI's log.", "OneCLI answered %d with a code that is not known here", response.Status)
 }

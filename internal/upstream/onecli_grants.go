@@ -51,16 +51,13 @@ func CheckGrant(ctx context.Context, config settings.OneCLI, want Grant) error {
 	return refusal.Gateway.Wrap(checkGrant(ctx, config, want))
 }
 
-func checkGrant(ctx context.Context, config settings.OneCLI, want Grant) (err error) {
-	api := &holderSearch{}
-	if api.api, err = checkSettings(config); err != nil {
-		return err
-	}
-	if api.key, err = readKey(config); err != nil {
+func checkGrant(ctx context.Context, config settings.OneCLI, want Grant) error {
+	api, err := openAPI(config)
+	if err != nil {
 		return err
 	}
 	var agents []describedAgent
-	if _, err := api.get(ctx, "agents", &agents); err != nil {
+	if _, err := api.list(ctx, "agents", &agents); err != nil {
 		return err
 	}
 	agents = slices.DeleteFunc(agents, func(agent describedAgent) bool { return agent.Identifier != config.Agent })
@@ -68,7 +65,7 @@ func checkGrant(ctx context.Context, config settings.OneCLI, want Grant) (err er
 		return fail(HopAgent, want.Fix, "OneCLI has %d agents by the name of the one for %s", len(agents), want.App)
 	}
 	var grants agentGrants
-	if _, err := api.get(ctx, "agents/"+agents[0].ID+"/grants", &grants); err != nil {
+	if _, err := api.list(ctx, "agents/"+agents[0].ID+"/grants", &grants); err != nil {
 		return err
 	}
 	if fault := want.faultIn(agents[0], grants); fault != "" { // check: agent-has-exactly-the-grant

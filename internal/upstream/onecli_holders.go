@@ -3,16 +3,13 @@ package upstream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/host-authority/host-authority/internal/core/settings"
@@ -38,11 +35,10 @@ type oneCLISecret struct {
 	HostPattern string `json:"hostPattern"`
 }
 
-// holderSearch reads OneCLI's API with the owner's key.
+// holderSearch asks which agents have a secret for host.
 type holderSearch struct {
 	host    string
-	api     *url.URL
-	key     settings.Secret
+	api     oneCLIAPI
 	secrets func() ([]oneCLISecret, error)
 }
 
@@ -53,18 +49,15 @@ func OtherHolders(ctx context.Context, config settings.OneCLI, host string) (hol
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	s := &holderSearch{host: host}
-	if s.api, err = checkSettings(config); err != nil {
-		return nil, err
-	}
-	if s.key, err = readKey(config); err != nil {
+	if s.api, err = openAPI(config); err != nil {
 		return nil, err
 	}
 	s.secrets = sync.OnceValues(func() (secrets []oneCLISecret, err error) {
-		_, err = s.get(ctx, "secrets", &secrets)
+		_, err = s.api.list(ctx, "secrets", &secrets)
 		return secrets, err
 	})
 	var agents []oneCLIAgent
-	if _, err := s.get(ctx, "agents", &agents); err != nil {
+	if _, err := s.api.list(ctx, "agents", &agents); err != nil {
 		return nil, err
 	}
 	agents = slices.DeleteFunc(agents, func(agent oneCLIAgent) bool { return agent.Identifier == config.Agent })
@@ -98,7 +91,7 @@ func (s *holderSearch) holds(ctx context.Context, agent oneCLIAgent) (bool, erro
 	var effective struct {
 		Secrets []grant `json:"secrets"`
 	}
-	status, err := s.get(ctx, "agents/"+agent.ID+"/effective-credentials", &effective)
+	status, err := s.api.list(ctx, "agents/"+agent.ID+"/effective-credentials", &effective)
 	switch {
 	case status == http.StatusNotFound:
 	case err == nil && effective.Secrets == nil:
@@ -110,22 +103,13 @@ func (s *holderSearch) holds(ctx context.Context, agent oneCLIAgent) (bool, erro
 		return true, nil
 	}
 	var granted []string
-	if _, err := s.get(ctx, "agents/"+agent.ID+"/secrets", &granted); err != nil {
+	if _, err := s.api.list(ctx, "agents/"+agent.ID+"/secrets", &granted); err != nil {
 		return false, err
 	}
 	secrets, err := s.secrets()
 	return slices.ContainsFunc(secrets, func(secret oneCLISecret) bool {
 		return hostMatches(secret.HostPattern, s.host) && slices.Contains(granted, secret.ID)
 	}), err
-}
-
-// get's error quotes no answer, since those hold tokens.
-func (s *holderSearch) get(ctx context.Context, resource string, into any) (status int, err error) {
-	response, err := askAPI(ctx, s.api, s.key, resource, nil)
-	if err == nil && (response.Status != http.StatusOK || json.Unmarshal(response.Body, into) != nil) {
-		err = fmt.Errorf("OneCLI did not list its agents or their secrets (status %d)", response.Status)
-	}
-	return response.Status, err
 }
 
 // hostMatches follows OneCLI, where a pattern ignores case and its first * stands for any text.

@@ -35,12 +35,11 @@ type route struct {
 type fixes struct{ reach, connect, tls string }
 
 // newRoute connects to host, through proxy unless that is nil, and trusts only roots.
-func newRoute(host string, proxy *url.URL, roots *x509.CertPool, fix fixes) *route {
+func newRoute(transport *http.Transport, host string, proxy *url.URL, roots *x509.CertPool, fix fixes) *route {
 	r := &route{}
 	if proxy != nil {
 		r.proxyAddr = proxy.Host
 	}
-	transport := newTransport()
 	transport.Proxy = http.ProxyURL(proxy)
 	transport.ProxyConnectHeader = http.Header{"User-Agent": nil} // omits Go's default
 	transport.OnProxyConnectResponse = fix.checkConnect
@@ -55,7 +54,7 @@ func newRoute(host string, proxy *url.URL, roots *x509.CertPool, fix fixes) *rou
 		conn, err := transport.NewClientConn(httptrace.WithClientTrace(ctx, trace), "https", host+":443")
 		network, _ := errors.AsType[*net.OpError](err)
 		switch {
-		case err == nil, hopOf(err) == HopConnect:
+		case err == nil, hopOf(err) != "":
 			return conn, err
 		case failedTLS:
 			return nil, fail(HopTLS, fix.tls, "the TLS handshake for %s failed", host).because(ctx, err)
