@@ -173,6 +173,7 @@ func (f *folder) findRequests() error {
 			// With no date, it goes ahead of every task file.
 			f.inbox.push(&waiting{dated: dated{name: c.name}, key: c.file.key, claim: c})
 		}
+		replies = append(replies, f.findTornReplies()...) // check: torn-reply-replaced
 		if len(replies) > 0 {
 			f.workers.Go(func() { _ = f.publishRecovered(replies) }) // it fails only once the folder has ended
 		}

@@ -127,10 +127,10 @@ func TestLinksInPlaceOfDirectoriesLeadNowhere(t *testing.T) {
 	expect.OK(t, os.Symlink("victim", h.path("alias")))
 	bait := h.path("victim", "messages", "bait.json")
 	expect.OK(t, os.WriteFile(bait, encode(t, ipc.NewID(), share("bait")), 0o600))
-	h.Send("a", ipc.NewID(), ipc.Policy{})
+	id := h.Send("a", ipc.NewID(), ipc.Policy{})
 	p := h.Bridge()
 
-	h.awaitOutput(p, "a reply could not be delivered")
+	h.wantOK(h.Reply("a", id))
 	h.awaitOutput(p, "cannot take files from "+h.path("b", "tasks"))
 	for range 10 {
 		h.served("victim")
@@ -140,11 +140,9 @@ func TestLinksInPlaceOfDirectoriesLeadNowhere(t *testing.T) {
 		t.Errorf("the victim got %v", h.names("victim", "input-default"))
 	}
 
-	// Each group recovers once it has real directories again.
-	expect.OK(t, os.Remove(h.path("a", "input-default")))
+	// The group recovers once it has a real directory again.
 	expect.OK(t, os.Remove(h.path("b", "tasks")))
 	expect.OK(t, os.Mkdir(h.path("b", "tasks"), 0o700))
-	h.served("a")
 	h.served("b")
 }
 

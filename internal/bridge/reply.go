@@ -42,22 +42,19 @@ func (a answer) encode() []byte {
 // carry takes a job from its claims to its replies. It fails only when the
 // folder has ended, and then leaves the spool fit for the next bridge.
 //
-// A reply is published only when no power cut can bring its request back, or a
-// refusal that the agent has seen could still turn into an effect.
+// A request is submitted only when no power cut can make it look new again, or
+// its effect could be reported as a refusal. Its reply is published only when no
+// power cut can bring its claim back, or that refusal could turn into an effect.
 func (f *folder) carry(j *job) error {
+	if err := f.sync(j, j.syncTasks); err != nil { // check: sync-tasks-before-call
+		return err
+	}
 	answers, err := f.submit(j)
 	if err != nil {
 		return err
 	}
 	if err := f.reportLost(j, answers); err != nil { // check: lost-request-reported
 		return err
-	}
-	if !j.key.readOnly {
-		f.syncing.Lock()
-		defer f.syncing.Unlock()
-		if err := f.persist(j.syncTasks); err != nil { // check: sync-tasks-before-reply
-			return err
-		}
 	}
 	var replies []stagedReply
 	for i, c := range j.claims {
@@ -82,12 +79,20 @@ func (f *folder) carry(j *job) error {
 		}
 		f.removeWaitFile(c)
 	}
-	if !j.key.readOnly {
-		if err := f.persist(f.spool.dir.Sync); err != nil { // check: sync-spool-before-reply
-			return err
-		}
+	if err := f.sync(j, f.spool.dir.Sync); err != nil { // check: sync-spool-before-reply
+		return err
 	}
 	return f.publish(replies)
+}
+
+// sync makes a step of j durable, unless j does no harm by being repeated.
+func (f *folder) sync(j *job, syncDir func() error) error {
+	if j.key.readOnly {
+		return nil
+	}
+	f.syncing.Lock()
+	defer f.syncing.Unlock()
+	return f.persist(syncDir)
 }
 
 // syncTasks returns once no power cut can put j's files back in their directory.
@@ -143,9 +148,14 @@ func (f *folder) publish(replies []stagedReply) error {
 }
 
 func (f *folder) deliver(r stagedReply) error {
-	input, err := f.dir.OpenDir(r.session.InputDir()) // check: no-follow-on-reply-directory
-	if errors.Is(err, fs.ErrNotExist) {
-		input, err = f.dir.EnsureDir(r.session.InputDir(), 0o700)
+	name := r.session.InputDir()
+	input, err := f.dir.OpenDir(name)     // check: no-follow-on-reply-directory
+	// The removal fails if another reply has just made the directory.
+	if errors.Is(err, heldfs.ErrUnsafe) && f.dir.Remove(name) == nil {
+		f.log.warn("a link or a file in place of a reply directory was removed", "directory", name)
+	}
+	if errors.Is(err, heldfs.ErrUnsafe) || errors.Is(err, fs.ErrNotExist) {
+		input, err = f.dir.EnsureDir(name, 0o700)
 	}
 	if err != nil {
 		return err
@@ -162,9 +172,36 @@ func isHostFault(err error) bool {
 	return slices.Contains(faults, errno)
 }
 
-// publishRecovered publishes the replies that an earlier bridge staged. Their
-// contents were never synced, so a power cut may have left only a name. Such a
-// reply becomes uncertain.
+// findTornReplies returns a staged reply, with no file yet, for each published
+// one whose contents a power cut took.
+func (f *folder) findTornReplies() (torn []stagedReply) {
+	for _, session := range sessions {
+		input, err := f.dir.OpenDir(session.InputDir())
+		if err != nil {
+			continue
+		}
+		_ = input.Scan(func(name string) bool { // a torn reply that is missed is swept within the hour
+			id, isReply := ipc.ReplyID(name)
+			if isReply && ipc.ValidID(id) && isTorn(input, name) {
+				f.spool.serial++
+				staged := entryName(f.spool.serial, string(session), id, replySuffix)
+				torn = append(torn, stagedReply{name: staged, session: session, id: id})
+			}
+			return len(torn) < maxUnread
+		})
+		input.Close()
+	}
+	return torn
+}
+
+func isTorn(input *heldfs.Dir, name string) bool {
+	reply, _, err := input.Read(name, heldfs.Rule{MaxBytes: ipc.MaxReplyBytes})
+	return err == nil && !jsontext.Value(reply).IsValid(jsontext.AllowDuplicateNames(true))
+}
+
+// publishRecovered publishes the replies that an earlier bridge staged. A reply's
+// contents are never synced, since its reader does not outlast a power cut. One
+// that lost them becomes uncertain.
 func (f *folder) publishRecovered(replies []stagedReply) error {
 	for _, r := range replies {
 		err := f.persist(func() error {

@@ -295,3 +295,31 @@ func (h *host) wantNoBridge() {
 		return err == nil
 	})
 }
+
+func TestAReplyThatAPowerCutLeftTornBecomesUncertain(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "a")
+	const whole = `{"schema_version":1,"status":200,"data":null}`
+	for id, saved := range map[string]string{"empty": "", "zeros": "\x00\x00\x00", "whole": whole} {
+		expect.OK(t, os.WriteFile(h.ReplyPath("a", id), []byte(saved), 0o600))
+	}
+	h.bridgeHere()
+	for _, id := range []string{"empty", "zeros"} {
+		testbed.Eventually(t, id+" is replaced", func() bool {
+			saved, _ := os.ReadFile(h.ReplyPath("a", id))
+			return len(saved) > 3
+		})
+		h.wantRefusal(h.Reply("a", id), refusal.Uncertain)
+	}
+	h.wantOK(h.Reply("a", "whole"))
+}
+
+func TestAClaimThatAPowerCutLeftTornIsUncertain(t *testing.T) {
+	t.Parallel()
+	h, id := newHost(t, "a"), ipc.NewID()
+	h.killedWith(id, share("x"))
+	torn := `{"type":"tessie_request","requestId":"` + id + `","payload":{"sch`
+	expect.OK(t, os.WriteFile(h.spooled()[0], []byte(torn), 0o600))
+	h.bridgeHere()
+	h.wantRefusal(h.Reply("a", id), refusal.Uncertain)
+}

@@ -31,7 +31,8 @@ func (f *folder) submit(j *job) (answers []answer, err error) {
 		for _, c := range j.claims {
 			answers = append(answers, refused(refusal.CodeOf(c.file.fault)))
 		}
-		return answers, nil
+		// A power cut can tear a claim that was whole when it was submitted.
+		return j.markUncertain(answers), nil // check: torn-claim-may-have-arrived
 	}
 	interrupted, failed := 0, 0
 	for attempt := 0; ; attempt++ {

@@ -23,6 +23,8 @@ const (
 	sweepBytes   = 16_000_000
 )
 
+var sessions = []ipc.Session{ipc.DefaultSession, ipc.MaintenanceSession}
+
 // countUnswept counts a reply towards the next sweep. A small reply counts as
 // its share of sweepBytes, so that one sum serves both limits.
 func (f *folder) countUnswept(size int) {
@@ -33,7 +35,7 @@ func (f *folder) countUnswept(size int) {
 
 func (f *folder) sweep() {
 	f.unswept.Store(0)
-	for _, session := range []ipc.Session{ipc.DefaultSession, ipc.MaintenanceSession} {
+	for _, session := range sessions {
 		input, err := f.dir.OpenDir(session.InputDir())
 		if err == nil {
 			err = sweepInput(input)
@@ -68,7 +70,7 @@ func sweepInput(input *heldfs.Dir) error {
 		kept = kept[:fit]
 	}
 	err := input.Scan(func(name string) bool {
-		if !ipc.IsReplyName(name) {
+		if _, isReply := ipc.ReplyID(name); !isReply {
 			return true
 		}
 		if info, err := input.Lstat(name); err == nil && info.Mode.IsRegular() {

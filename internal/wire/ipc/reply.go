@@ -21,9 +21,11 @@ const replyPrefix = "_script_result_"
 // ReplyName is the entry of a session's input directory that answers id.
 func ReplyName(id string) string { return replyPrefix + id + ".json" }
 
-// IsReplyName reports whether name is one that ReplyName makes.
-func IsReplyName(name string) bool {
-	return strings.HasPrefix(name, replyPrefix) && strings.HasSuffix(name, ".json")
+// ReplyID is the inverse of ReplyName. It reports whether name has that form.
+func ReplyID(name string) (id string, isReply bool) {
+	rest, hasPrefix := strings.CutPrefix(name, replyPrefix)
+	id, hasSuffix := strings.CutSuffix(rest, ".json")
+	return id, hasPrefix && hasSuffix
 }
 
 // Reply is a reply file, other than a cancellation's Receipt. It has either an
