@@ -25,6 +25,8 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
+const setLimit = "set_charge_limit"
+
 // Red's daily charge limit, and the one that planTrip calls for.
 const dailyLimit, raisedLimit = 80, 90
 
@@ -84,7 +86,7 @@ func limitIntended(image disk.Image) bool {
 			key := sha256.Sum256(fmt.Appendf(nil, "[%q,%q]", coretest.JID(workflowtest.Main), found[1]))
 			intent := image[path.Join(dataDir, state.TessieDir, fmt.Sprintf("command-%x.json", key))]
 			return intent != nil && bytes.Contains(file.Data, []byte(`"hold_reason":"uncertain"`)) &&
-				logged(image, audit.Event{Kind: audit.KindTessie, Action: "set_charge_limit", Request: string(found[1])})
+				logged(image, audit.Event{Kind: audit.KindTessie, Action: setLimit, Request: string(found[1])})
 		}
 	}
 	return false
@@ -151,7 +153,7 @@ func TestChargeLimitForbidden(t *testing.T) {
 	t.Parallel()
 	for name, forbid := range map[string]func(*rig) error{
 		"charging paused": func(r *rig) error { return r.setPaused(true) },
-		"charging denied": func(r *rig) error { return r.addRule("deny", "", 0, "set_charge_limit") },
+		"charging denied": func(r *rig) error { return r.addRule("deny", "", 0, setLimit) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := newEvening(t)

@@ -5,10 +5,12 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -128,6 +130,18 @@ func TestSecrets(t *testing.T) {
 		},
 		delicate: []string{"rename " + store + "/*"},
 	}.sweep)
+	t.Run("killed and never repeated", func(t *testing.T) {
+		t.Parallel()
+		r, set := newRig(t), edit{args: "secret set maps", input: fresh}
+		setOld(r)
+		_, trace := set.run(r, disk.Fault{})
+		rename := slices.IndexFunc(trace.Ops, func(op disk.Op) bool { return op.Name == "rename" })
+		_, trace = set.run(r, disk.Fault{Step: rename + 1, Halt: true})
+		expect.Equal(t, trace.Struck.Name, "rename")
+		r.disk.Kill()
+		r.serve()
+		onlyInItsFile(r, false)
+	})
 	t.Run("remove", edit{
 		args: "secret remove maps", file: file, repeated: "is not set", setUp: setOld, review: onlyInItsFile,
 		delicate: []string{"sync " + store},

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/dev/workflowtest"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
@@ -29,12 +31,13 @@ const (
 	longKills, shortKills = 1000, 12
 )
 
-// load is agents that keep asking through task files, and a runner, on a real disk.
+// load is agents that keep asking through task files, a runner and an owner with a phone, on a real disk.
 type load struct {
 	*testbed.Host
 	t       *testing.T
 	sim     *simulator.Simulator
 	replies atomic.Int64
+	household
 
 	mu sync.Mutex
 	// These say, by request id, whether the effect was acknowledged or left uncertain.
@@ -45,18 +48,28 @@ func TestRealKills(t *testing.T) {
 	t.Parallel()
 	folders := []string{"family", "work"}
 	l := &load{Host: testbed.New(t), t: t, controls: map[string]bool{}, runs: map[string]bool{}}
-	l.TasksEnabled, l.sim = true, enableTessie(t, l.Host, folders...)
+	l.TasksEnabled, l.sim = true, l.WithTessie()
+	l.enableWorkflows()
 	enableHarness(t, l.Host)
 	processes := map[string]*testbed.Process{"authority": l.Serve(), "ipc-bridge": l.Bridge()}
+
+	for _, folder := range append(folders, asking) {
+		l.AddGroup(folder, "trusted")
+		l.Run("policy", "grant", folder, "owner")
+	}
+	l.Run("rules", "add", "ask", "--group", asking, "--control", "share")
+	l.bot = l.PairPhone()
+	// Kills can leave every message uncertain, so one meeting goes first to show that an email can be sent.
+	if l.runLate(workflowtest.Main); len(l.gmail.Sent()) != 1 {
+		t.Fatal("no email is sent even without a kill")
+	}
 
 	ctx, stop := context.WithCancel(t.Context())
 	var agents sync.WaitGroup
 	defer agents.Wait()
 	defer stop()
-	for _, folder := range folders {
-		l.AddGroup(folder, "trusted")
-		grantRule(t, l.Host, folder)
-		for _, work := range []func(folder string){l.control, l.control, l.read, l.run, l.changeTasks} {
+	keepUp := func(folder string, works ...func(folder string)) {
+		for _, work := range works {
 			agents.Go(func() {
 				for ctx.Err() == nil && !t.Failed() {
 					work(folder)
@@ -64,6 +77,13 @@ func TestRealKills(t *testing.T) {
 			})
 		}
 	}
+	for _, folder := range folders {
+		grantRule(t, l.Host, folder)
+		keepUp(folder, l.control, l.control, l.read, l.run, l.changeTasks)
+	}
+	keepUp(asking, l.askTheOwner)
+	keepUp(workflowtest.Main, l.charge, l.runLate)
+	go l.answerCards(t.Context())
 	agents.Go(func() { l.runDueTasks(ctx, folders[0]) })
 
 	kills, random := shortKills, random(t)
@@ -86,12 +106,14 @@ func TestRealKills(t *testing.T) {
 	stop()
 	agents.Wait()
 	testbed.Eventually(t, "the authority serves", l.Serving)
+	l.charge(workflowtest.Main)
 	l.settle(folders)
+	l.settleMessages()
 }
 
 // ask writes a task file and waits for its reply, which may only be a success
-// or, if mayDoubt is set, uncertain.
-func (l *load) ask(folder, id, what string, body ipc.Body, mayDoubt bool) (reply ipc.RawReply, succeeded bool) {
+// or one of the tolerated refusals.
+func (l *load) ask(folder, id, what string, body ipc.Body, tolerated ...refusal.Code) (reply ipc.RawReply, succeeded bool) {
 	dir := filepath.Join(l.IPCDir, folder)
 	draft := filepath.Join(dir, ipc.TasksDir, id)
 	file, err := ipc.Request{ID: id, Session: ipc.DefaultSession, Body: body}.Encode()
@@ -109,8 +131,8 @@ func (l *load) ask(folder, id, what string, body ipc.Body, mayDoubt bool) (reply
 		return reply, false
 	case reply.Error == nil:
 		totals.add(killsSubject, what+" answered", 1)
-	case reply.Error.Code == refusal.Uncertain && mayDoubt:
-		totals.add(killsSubject, what+" answered uncertain", 1)
+	case slices.Contains(tolerated, reply.Error.Code):
+		totals.add(killsSubject, what+" answered "+string(reply.Error.Code), 1)
 	default:
 		l.t.Errorf("one of the %s, %s, was refused: %s", what, id, file)
 	}
@@ -126,19 +148,19 @@ func (l *load) remember(promises map[string]bool, id string, acknowledged bool) 
 
 func (l *load) control(folder string) {
 	id := ipc.NewID()
-	_, done := l.ask(folder, id, "controls", share(id), true)
+	_, done := l.ask(folder, id, "controls", share(id), refusal.Uncertain)
 	l.remember(l.controls, id, done)
 }
 
 func (l *load) run(folder string) {
 	id := ipc.NewID()
-	_, done := l.ask(folder, id, "harness runs", ipc.RunHarness{Name: sample.Name, Subcommand: "add", Args: []string{id}}, true)
+	_, done := l.ask(folder, id, "harness runs", ipc.RunHarness{Name: sample.Name, Subcommand: "add", Args: []string{id}}, refusal.Uncertain)
 	l.remember(l.runs, id, done)
 }
 
 func (l *load) read(folder string) {
-	l.ask(folder, ipc.NewID(), "reads", ipc.Policy{}, false)
-	l.ask(folder, ipc.NewID(), "reads", ipc.Vehicle{Method: http.MethodGet, Path: "/" + simulator.OwnedVIN + "/state"}, false)
+	l.ask(folder, ipc.NewID(), "reads", ipc.Policy{})
+	l.ask(folder, ipc.NewID(), "reads", ipc.Vehicle{Method: http.MethodGet, Path: "/" + simulator.OwnedVIN + "/state"})
 }
 
 // changeTasks takes a task through its life. Scheduling it twice would be
@@ -153,7 +175,7 @@ func (l *load) changeTasks(folder string) {
 		ipc.ResumeTask{TaskID: id},
 		ipc.CancelTask{TaskID: id},
 	} {
-		reply, _ = l.ask(folder, ipc.NewID(), "task operations", operation, false)
+		reply, _ = l.ask(folder, ipc.NewID(), "task operations", operation)
 	}
 	if !strings.Contains(string(reply.Data), `"outcome":"cancelled"`) {
 		l.t.Errorf("the receipt is %s", reply.Data)
@@ -165,7 +187,7 @@ func (l *load) runDueTasks(ctx context.Context, folder string) {
 	seen := map[string]bool{}
 	for ctx.Err() == nil && !l.t.Failed() {
 		due := time.Now().UTC().Format("2006-01-02T15:04:05.000Z")
-		l.ask(folder, ipc.NewID(), "task operations", ipc.ScheduleTask{TaskID: "due-" + ipc.NewID(), Prompt: "now", ScheduleType: "once", ScheduleValue: due}, false)
+		l.ask(folder, ipc.NewID(), "task operations", ipc.ScheduleTask{TaskID: "due-" + ipc.NewID(), Prompt: "now", ScheduleType: "once", ScheduleValue: due})
 		connected, leave := context.WithTimeout(ctx, 200*time.Millisecond)
 		dispatches, err := l.Admin.DispatchTasks(connected, &pb.DispatchTasksRequest{}, grpc.WaitForReady(true))
 		for err == nil {
@@ -194,7 +216,7 @@ func (l *load) settle(folders []string) {
 			notes[line]++
 		}
 	}
-	l.compare("controls", l.controls, l.sim.Effects, l.sim.Effects(""))
+	l.compare("controls", l.controls, l.sim.Effects, l.sim.Effects("")-l.sim.Effects(setLimit))
 	l.compare("harness runs", l.runs, func(id string) int { return notes[id] }, sumOf(notes)-len(folders))
 
 	for _, pattern := range []string{"*/tasks/*", "*/input-*/*", ipc.ErrorsDir + "/*", bridge.SpoolDir + "/*/*"} {
