@@ -43,7 +43,7 @@ func (a *app) enrollCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "enroll", Short: "Consent to calendar charging, or start it afresh after a hold",
 		Long: "Ask for your figures, show the result, and put it in the policy. A flag answers its question.\n" +
-			"Each enrollment starts afresh: it ends every hold, and takes each car's limit anew as the daily one.",
+			"Each enrollment starts afresh: it ends every hold. A limit that a poll has raised is still put back.",
 		Example: "  authority charging enroll\n  authority charging enroll --vehicle Red --daily-limit 80 --yes",
 		Args:    cobra.NoArgs,
 		RunE: a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
@@ -170,8 +170,10 @@ func (e *enrollment) askAll() error {
 		e.limitNow = e.cars[i].Battery.Value.LimitPercent
 		e.say("Its charge limit is %d%% now.", e.limitNow)
 	}
-	e.answer("daily-limit", "What is its limit on an ordinary day, in percent?",
-		cmp.Or(e.DailyLimitPercent, e.limitNow, 80))
+	if e.policy.Enrollment == nil { // under an enrollment, the present limit may be a raised one
+		e.DailyLimitPercent = cmp.Or(e.limitNow, 80)
+	}
+	e.answer("daily-limit", "What is its limit on an ordinary day, in percent?", e.DailyLimitPercent)
 	e.DailyLimitPercent, _ = flags.GetInt("daily-limit")
 	e.answer("home", "What is your home called among Tessie's saved locations?", asList(e.HomeLabels))
 	e.HomeLabels, _ = flags.GetStringSlice("home")
@@ -203,12 +205,14 @@ func (e *enrollment) show() {
 		e.EveningHour, e.HomeZone, e.DefaultVehicle)
 	e.say("It allows %.4g%% more for cold and %.4g%% more for fast roads, and a reserve of %g%%.",
 		100*e.ColdBuffer, 100*e.HighwayBuffer, e.ReservePercent)
-	e.say("It puts the daily limit back when they are cancelled, or over with the car at %s.", asList(e.HomeLabels))
+	e.say("It puts the daily limit back when they are cancelled, over with the car at %s, or over for a day.",
+		asList(e.HomeLabels))
 	if e.limitNow != 0 && e.DailyLimitPercent != 0 && e.limitNow != e.DailyLimitPercent {
-		e.say("It will wait until you have set the limit from %d%% to the daily %d%%.", e.limitNow, e.DailyLimitPercent)
+		e.say("Unless a poll raised the limit, it waits until you have set it from %d%% to the daily %d%%.",
+			e.limitNow, e.DailyLimitPercent)
 	}
 	if e.policy.Enrollment != nil {
-		e.say("This replaces your enrollment. A limit that is raised now will not be put back.")
+		e.say("This replaces your enrollment. A limit that a poll has raised is still put back.")
 	}
 	e.say("\n%s\n", unseenRace)
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/host-authority/host-authority/internal/workflow"
 )
 
-// lastCheckTimeout bounds the calendar's last answer, for which the car's other controls wait.
+// lastCheckTimeout bounds the last answers of the calendar and of Tessie, for which the car's other controls wait.
 const lastCheckTimeout = 10 * time.Second
 
-// recheck refuses if the reason for a change has gone, given the car as it is in its turn.
+// recheck refuses if the reason for a change has gone, given the car as it is in its turn. It asks the calendar.
 type recheck func(context.Context, workflow.Car) error
 
 // args keeps Tessie, too, from trying a second time.
@@ -69,16 +69,20 @@ func (v *visit) checkAllowed() error {
 	return err
 }
 
-// lastCheck runs in the car's turn, just before the POST.
-func (v *visit) lastCheck(ctx context.Context, listed vehicle.Car, stillDue recheck) error {
+// lastCheck runs in the car's turn, just before the POST. The limit is the last thing that it asks
+// a provider for, so that a change in the Tesla app has the least time to go unseen.
+func (v *visit) lastCheck(ctx context.Context, listed vehicle.Car, stillDue recheck) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, lastCheckTimeout)
 	defer cancel()
-	car := workflow.Observe(listed, v.Now())
-	if !car.Battery.Known || car.Battery.Value.LimitPercent != v.record.Pending.From { // check: limit-rechecked
-		return errors.New("the car no longer shows the limit that was to be changed")
-	}
-	if err := stillDue(ctx, car); err != nil {
+	if err := stillDue(ctx, workflow.Observe(listed, v.Now())); err != nil {
 		return err
+	}
+	if listed.State, err = v.Vehicles.Read(ctx, listed, operation.State.Name, nil); err != nil {
+		return err
+	}
+	battery := workflow.Observe(listed, v.Now()).Battery
+	if !battery.Known || battery.Value.LimitPercent != v.record.Pending.From { // check: limit-rechecked
+		return errors.New("the car no longer shows the limit that was to be changed")
 	}
 	if err := v.store.verify(*v.record); err != nil { // check: record-rechecked-before-post
 		return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -173,5 +174,51 @@ func TestACrashAtEveryBoundary(t *testing.T) {
 				r.expectCounts(2, 1)
 			}
 		})
+	}
+}
+
+func TestAChangeInTheAppDuringTheLastCalendarReadIsSeen(t *testing.T) {
+	r := newRig(t)
+	r.trip("a", mill)
+	r.beforePost(func() {
+		r.Google.Calendar.Intercept(func(simulator.Request) *simulator.Fault { r.setInApp(70); return nil })
+	})
+	r.expect("not_dispatched 70")
+	r.expect("manual_limit_changed 70")
+	r.expectCounts(0, 0)
+}
+
+func TestTheOwnerIsToldOnceOfAChangeThatFailed(t *testing.T) {
+	for name, c := range map[string]struct {
+		fault            *simulator.Fault
+		charging, broker int
+	}{
+		"lost":          {&simulator.Fault{Drop: true}, 0, 1},
+		"status 500":    {&simulator.Fault{Status: 500, Body: "{}"}, 1, 0},
+		"result false":  {&simulator.Fault{Body: `{"result":false}`}, 1, 0},
+		"accepted only": {acceptedOnly, 1, 0},
+	} {
+		for _, action := range []string{raise, restore} {
+			t.Run(name+" "+action, func(t *testing.T) {
+				r := newRig(t)
+				r.trip("a", mill)
+				if action == restore {
+					r.expect("raised 90")
+					r.Until(16)
+				}
+				before := len(r.notices())
+				r.pollWithoutReadback(c.fault)
+				for _, hour := range []int{21, 22, 8, 20} {
+					r.Until(hour)
+					expect.Equal(t, r.poll().Held, 1)
+				}
+				expect.Equal(t, len(r.notices())-before, c.charging)
+				testbed.Eventually(t, "the broker's notices have come", func() bool {
+					r.mu.Lock()
+					defer r.mu.Unlock()
+					return len(r.others) == c.broker
+				})
+			})
+		}
 	}
 }

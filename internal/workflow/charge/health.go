@@ -13,8 +13,8 @@ import (
 const (
 	check      = "charging"
 	timeLayout = "Mon 2 Jan 15:04"
-	filesFix   = "Keep the file. If you have changed the home zone or the owner's chat, change it back. Or else " +
-		"check each car's limit, and at a time before the evening move the charge-* files out of the store."
+	filesFix   = "Keep the file. If it is for another chat or zone, run authority charging enroll. " +
+		"Or else check each car's limit, and move it out of the store at a time before the evening."
 )
 
 // Diagnose says how each car stands and why any is held, from the files and the
@@ -76,7 +76,7 @@ func (c *Charger) diagnoseRecord(found *gate.Findings, name string, r record) {
 	case r.Phase == idle:
 		found.Add(check, gate.OK, fmt.Sprintf("%s: at its daily limit of %d%%", name, r.Baseline), "")
 	case r.Phase == active:
-		const format = "%s: raised from %d%% to %d%%, until the drives of %s are cancelled, or over with it at home"
+		const format = "%s: raised from %d%% to %d%%, until the drives of %s are cancelled or over"
 		found.Add(check, gate.OK, fmt.Sprintf(format, name, r.Baseline, r.limit(), r.Day), "")
 	case r.isHeldFor(uncertain) && isPolling:
 		found.Add(check, gate.OK, name+": a poll is at work on its limit", "")

@@ -14,6 +14,7 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/workflowtest"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/workflow/brief"
 )
 
 func TestRaiseTellAndRestoreAfterTheDrive(t *testing.T) {
@@ -129,6 +130,18 @@ func TestOnlyAProvenCancellationRestores(t *testing.T) {
 		"not found":     {func(r *rig) { r.Google.Purge("a-out"); r.Google.Purge("a-back") }, "no_evidence 90"},
 		"another 410":   {func(r *rig) { r.Google.Calendar.Intercept(gone) }, "no_evidence 90"},
 		"another label": {func(r *rig) { r.Install(simulator.HomeLabel, "Cabin"); r.Until(16) }, "active 90"},
+		"a day away":    {func(r *rig) { r.Garage.DriveTo(red, 30); r.Until(16); r.Until(15) }, "restored 80"},
+		"under a day":   {func(r *rig) { r.Garage.DriveTo(red, 30); r.Until(16); r.Until(14) }, "active 90"},
+		"a day under another label": {func(r *rig) {
+			r.Install(simulator.HomeLabel, "Cabin")
+			r.Until(16)
+			r.Until(15)
+		}, "restored 80"},
+		"a day later, driving": {func(r *rig) {
+			r.Until(16)
+			r.Until(15)
+			r.edit(func(_ *car, l *life) { l.Gear = "D" })
+		}, "active 90"},
 		"written anew": {func(r *rig) {
 			r.cancel("a")
 			r.Google.Put(simulator.DriveBlock("new", "meeting_outbound", "a", home, mill, r.Today(9), r.Today(11)))
@@ -148,6 +161,22 @@ func TestOnlyAProvenCancellationRestores(t *testing.T) {
 			r.expectCounts(1+strings.Count(c.want, "restored"), 1)
 		})
 	}
+}
+
+// With scheduled charging, a car that is plugged in stays stopped until the night.
+func TestScheduledChargingReachesTheRaisedLimit(t *testing.T) {
+	r := newRig(t)
+	r.trip("a", mill)
+	r.edit(func(c *car, _ *life) { c.ChargingState = "Stopped" })
+	r.expect("raised 90")
+	r.Until(1)
+	r.plugIn()
+	r.Until(7)
+	r.expect("active 90")
+	summary, err := brief.Summarize(t.Context(), r.Host, asMain)
+	expect.OK(t, err)
+	red := summary.Vehicles[0]
+	expect.Equal(t, []int{len(red.Alerts), len(red.UnknownChecks)}, []int{0, 0})
 }
 
 func TestAnOrdinaryEventRaisesAndDecliningItRestores(t *testing.T) {
@@ -232,11 +261,9 @@ func TestAnAgentsLimitIsNotSentIfItCannotBeMarked(t *testing.T) {
 	r.expectCounts(1, 1)
 }
 
-func TestNoBaselineIsTakenOnShakyGround(t *testing.T) {
-	r := newRaised(t)
-	r.Install("0123", "4567", `percent":80`, `percent":null`)
-	r.expect("not_daily_limit 90")
-
+func TestNoBaselineIsTakenJustAfterAnAgentsChange(t *testing.T) {
+	r := newRig(t)
+	r.trip("a", mill)
 	expect.OK(t, r.setByAgent(80))
 	now := r.Now
 	r.Now = time.Now

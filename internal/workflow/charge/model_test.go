@@ -240,10 +240,10 @@ func (m *model) failf(format string, args ...any) {
 
 func (m *model) isEvening() bool { return m.now().Hour() >= 20 }
 
-// isRestorationDue is the contract's rule.
+// isRestorationDue is the contract's rule, and ours for a car that stays away.
 func (m *model) isRestorationDue(trips []*trip) bool {
 	for _, t := range trips {
-		if !t.cancelled && (t.end().After(m.Now()) || !m.isHome) {
+		if !t.cancelled && (t.end().After(m.Now()) || !m.isHome && m.Now().Sub(t.end()) < 24*time.Hour) {
 			return false
 		}
 	}

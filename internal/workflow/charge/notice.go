@@ -35,7 +35,7 @@ func (p *poll) notify(ctx context.Context, outcomes []Outcome) (string, error) {
 	switch {
 	case len(news) == 0, ctx.Err() != nil, !p.Now().Before(p.tomorrow().From):
 		return noNews, nil
-	case p.all.noticed[dayOf(p.now)]: // check: one-charge-notice-a-day
+	case p.store.isNoticed(p.enrollment.OwnerChat, dayOf(p.now)): // check: one-charge-notice-a-day
 		return alreadyAttempted, nil
 	case !p.Core.Notices.Connected():
 		p.Note("no channel is connected for the notice")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -27,7 +28,10 @@ const (
 	forbidden   reason = "forbidden"
 )
 
-const enrollAgain = "Set the limit that you want every day in the Tesla app, then run authority charging enroll."
+const (
+	enrollAgain  = "Run authority charging enroll."
+	setAndEnroll = "Set the limit that you want every day in the Tesla app, then run authority charging enroll."
+)
 
 // advice has, for each reason, the words that anyone may see, and how the owner goes on.
 var advice = map[reason]struct{ text, fix string }{
@@ -37,7 +41,7 @@ var advice = map[reason]struct{ text, fix string }{
 	},
 	refused:       {"Tessie refused a change of the limit, which is not sent again", enrollAgain},
 	notDispatched: {"a change of the limit was stopped before it was sent", "The next poll plans afresh."},
-	manualChange:  {"someone else changed the limit, so it is left alone", enrollAgain},
+	manualChange:  {"someone else changed the limit, so it is left alone", setAndEnroll},
 	noEvidence: {
 		"something that the plan needs is missing, out of date or in conflict",
 		"Each poll tries again. If the calendar has lost a drive for good, run authority charging enroll.",
@@ -148,9 +152,11 @@ func (v *visit) isNews() bool {
 	switch {
 	case !v.isEvening || r == nil:
 		return false
-	case r.Day == dayOf(v.tomorrow().From) && (r.isHeldFor(unconfirmed) || r.isHeldFor(refused)):
-		return r.Pending.Action == raise
-	case o.Kind == ipc.ChargeHeld: // the broker itself tells of an uncertain control
+	case r.Phase == held:
+		// The broker itself tells of a control that was sent and has no receipt.
+		isTodays := dayOf(time.UnixMilli(int64(r.Pending.AttemptedAt)).In(v.Home)) == dayOf(v.now)
+		return isTodays && v.Vehicles.Recall(r.Pending.RequestID).Receipt != nil
+	case o.Kind == ipc.ChargeHeld:
 		return false
 	}
 	isRaised := r.Phase == active && r.Day == dayOf(v.tomorrow().From)

@@ -16,8 +16,12 @@ import (
 	"github.com/host-authority/host-authority/internal/workflow/drive"
 )
 
-// maxCount is the most that a poll's readers accept in a count.
-const maxCount = 100
+const (
+	// maxCount is the most that a poll's readers accept in a count.
+	maxCount = 100
+	// reservationDays is how long a reservation is kept after its day, in case a clock is set back.
+	reservationDays = 7
+)
 
 // poll is one pass over the cars.
 type poll struct {
@@ -104,6 +108,11 @@ func (p *poll) visitCars(ctx context.Context) (outcomes []Outcome, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if !p.isPreview { // check: plan-removes-nothing
+		if err := p.store.remove(p.spentFiles(cars)); err != nil {
+			return nil, err
+		}
+	}
 	p.forecasts = sync.OnceValues(func() ([]drive.Forecast, error) {
 		schedule, err := p.schedule()
 		if err != nil {
@@ -143,6 +152,11 @@ func (p *poll) choose(cars []workflow.Car) (chosen []int, missing []string) {
 			wanted = append(wanted, vin)
 		}
 	}
+	for _, car := range cars {
+		if _, isRaised := p.earlierRaise(car); isRaised {
+			wanted = append(wanted, car.VIN)
+		}
+	}
 	for _, name := range wanted {
 		if i, isAdmitted := drive.Find(cars, name); isAdmitted {
 			chosen = append(chosen, i)
@@ -153,6 +167,44 @@ func (p *poll) choose(cars []workflow.Car) (chosen []int, missing []string) {
 	slices.Sort(chosen)
 	slices.Sort(missing)
 	return slices.Compact(chosen), slices.Compact(missing)
+}
+
+// earlierRaise returns the record of an earlier enrollment that raised the car's limit to what it is now.
+func (p *poll) earlierRaise(car workflow.Car) (r record, found bool) {
+	limit := car.Battery.Value.LimitPercent
+	for _, r := range p.all.earlier {
+		if r.VIN != car.VIN || r.Phase == overridden { // check: owners-limit-is-not-taken-over
+			continue
+		}
+		if r.Pending != nil && r.Pending.From == limit {
+			r = r.rolledBack()
+		}
+		if r.Managed != nil && *r.Managed == limit && len(r.Refs) > 0 {
+			return r, true
+		}
+	}
+	return r, false
+}
+
+// spentFiles are those that can decide nothing more: the reservations of days long past, and the
+// records of earlier enrollments that were taken over, or whose cars show no limit to take over.
+func (p *poll) spentFiles(cars []workflow.Car) (spent []file) {
+	for _, r := range p.all.reservations {
+		if r.Day < dayOf(p.now.AddDate(0, 0, -reservationDays)) { // check: recent-reservation-is-kept
+			spent = append(spent, r)
+		}
+	}
+	for _, r := range p.all.earlier {
+		_, isSpent := p.all.records[r.VIN]
+		if i, isAdmitted := drive.Find(cars, r.VIN); isAdmitted && cars[i].Battery.Known && !isSpent {
+			_, isRaised := p.earlierRaise(cars[i])
+			isSpent = !isRaised
+		}
+		if isSpent { // check: earlier-raise-is-kept
+			spent = append(spent, r)
+		}
+	}
+	return spent
 }
 
 // Plan is what a poll would do, if it were evening now.

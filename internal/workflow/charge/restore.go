@@ -20,6 +20,9 @@ const (
 	maxEventReads = 8
 	// lookAhead covers the rest of today and all of tomorrow, even if a clock is set back.
 	lookAhead = 50 * time.Hour
+	// maxAway is how long after its last drive a limit waits for the car to be seen at home.
+	// Without it, a home that Tessie has under another name, or none, would keep the limit up for good.
+	maxAway = 24 * time.Hour
 )
 
 // remaining is the drives of an active record that were not cancelled, as the calendar has them now.
@@ -36,13 +39,13 @@ func (r *remaining) add(event google.Event, legKey string) {
 }
 
 // restoreIfDue puts the baseline back once every drive is cancelled, or once the
-// rest are over and the car is at home.
+// rest are over and the car is at home, or has had a day to get there.
 func (v *visit) restoreIfDue(ctx context.Context) error {
 	left, err := v.remainingDrives(ctx)
 	if err != nil {
 		return err
 	}
-	isDue := len(left.refs) == 0
+	isDue := len(left.refs) == 0 || v.isLongOver(left) && !v.car.InGear
 	if !isDue && !left.lastEnd.After(v.now) { // check: restore-after-the-drives
 		if isDue, err = v.IsHome(ctx, v.car); err != nil {
 			return err
@@ -58,6 +61,8 @@ func (v *visit) restoreIfDue(ctx context.Context) error {
 	return v.save(v.record.withRefs(left.refs))
 }
 
+func (v *visit) isLongOver(left remaining) bool { return v.now.Sub(left.lastEnd) >= maxAway }
+
 // recheckRestore refuses if the restoration is no longer due.
 func (v *visit) recheckRestore(ctx context.Context, car workflow.Car) error {
 	switch left, err := v.remainingDrives(ctx); {
@@ -65,7 +70,7 @@ func (v *visit) recheckRestore(ctx context.Context, car workflow.Car) error {
 		return err
 	case left.lastEnd.After(v.now): // check: calendar-rechecked-before-restore
 		return errors.New("a drive was moved or brought back")
-	case car.InGear || !car.IsAt(v.car.Position):
+	case car.InGear || !car.IsAt(v.car.Position) && !v.isLongOver(left):
 		return errors.New("the car has moved")
 	}
 	return nil
@@ -114,6 +119,10 @@ func (v *visit) homeAddress() string { return string(v.Core.Settings.HomeAddress
 // readEvent gives an ordinary event as cancelled, too, if the owner has declined it or it has lost its place.
 func (v *visit) readEvent(ctx context.Context, ref eventRef) (google.Event, error) {
 	event, err := v.Calendar.Get(ctx, ref.ID)
+	// To enroll again is the owner's word on a drive that the calendar has lost.
+	if v.isTakingOver && errors.Is(err, google.ErrNoEvent) { // check: lost-drive-needs-a-new-enrollment
+		return google.Event{Cancelled: true}, nil
+	}
 	if err != nil || event.Cancelled {
 		return event, err
 	}

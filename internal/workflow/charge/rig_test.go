@@ -45,8 +45,8 @@ type rig struct {
 	hangUp func()
 
 	mu sync.Mutex
-	// sent has each notice that the phone was handed.
-	sent []string
+	// sent has each of charging's notices that the phone was handed, and others the broker's.
+	sent, others []string
 	// phoneSays is the phone's report on a notice.
 	phoneSays notice.State
 }
@@ -84,6 +84,8 @@ func (r *rig) connectPhone() {
 			r.mu.Lock()
 			if n.Kind == workflowName {
 				r.sent = append(r.sent, n.Text)
+			} else {
+				r.others = append(r.others, n.Text)
 			}
 			says := r.phoneSays
 			r.mu.Unlock()
@@ -225,8 +227,9 @@ func (r *rig) beforePost(do func()) {
 func (r *rig) pollWithoutReadback(fault *simulator.Fault) {
 	ctx, stop := context.WithCancel(r.t.Context())
 	defer stop()
+	posts := r.Tessie.Posts()
 	r.Tessie.Intercept(func(request simulator.Request) *simulator.Fault {
-		if strings.HasSuffix(request.Path, "/state") {
+		if strings.HasSuffix(request.Path, "/state") && r.Tessie.Posts() > posts {
 			stop()
 		} else if request.Method == http.MethodPost {
 			return fault

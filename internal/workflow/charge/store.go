@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -20,8 +21,8 @@ import (
 
 const (
 	maxFileBytes = 1 << 20
-	// maxFiles is more than 25 years of a notice every evening.
-	maxFiles = 10_000
+	// maxEntriesListedAgain is as many entries of the store as take about a millisecond to list.
+	maxEntriesListedAgain = 2000
 )
 
 var protected = heldfs.Rule{MaxBytes: maxFileBytes, Private: true}
@@ -30,13 +31,16 @@ var protected = heldfs.Rule{MaxBytes: maxFileBytes, Private: true}
 var errInvalid = errors.New("it cannot be used")
 
 // store is the charge-state and charge-notice files, which lie beside the policy.
-// None is ever removed, and one that cannot be used is never taken for absent.
+// One that cannot be used is never changed, removed or taken for absent.
 type store struct {
 	dir *heldfs.Dir
 	// replace is dir.Replace, unless a test stands for a crash there.
 	replace func(name string, data []byte) error
 	// mu is held from the read of a record to its replacement.
 	mu sync.Mutex
+	// listed has the files' names, once the journal beside them is too large to list each time.
+	// It is dropped whenever a file is not as expected, since someone else has then been at work.
+	listed map[string]bool
 }
 
 // file is a record or a reservation.
@@ -91,67 +95,101 @@ func read[File file](s *store, name string, versionCode refusal.Code) (none File
 	return decode[File](name, saved, versionCode)
 }
 
-func (s *store) write(f file) error { return refusal.Storage.Wrap(s.replace(f.fileName(), encode(f))) }
-
-// names lists, in order, the files that start with any of prefixes.
-func (s *store) names(prefixes ...string) (names []string, err error) {
-	err = s.dir.Scan(func(name string) bool {
-		if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
-			names = append(names, name)
-		}
-		return len(names) <= maxFiles
-	})
-	if len(names) > maxFiles {
-		err = fmt.Errorf("%s has more than %d files of calendar charging", s.dir.Path(), maxFiles)
+// write needs s.mu held.
+func (s *store) write(f file) error {
+	if s.listed != nil { // first, since a write that fails may still leave the file
+		s.listed[f.fileName()] = true // check: written-file-is-listed
 	}
-	slices.Sort(names)
-	return names, refusal.Storage.Wrap(err)
+	return refusal.Storage.Wrap(s.replace(f.fileName(), encode(f)))
 }
 
-// inventory is every file, once all are known to be valid and for the enrolled owner and home.
+// names returns the names of all the files, in order. It needs s.mu held.
+func (s *store) names() ([]string, error) {
+	for name := range s.listed {
+		if _, err := s.dir.Lstat(name); err != nil {
+			s.listed = nil
+			break
+		}
+	}
+	if s.listed != nil {
+		return slices.Sorted(maps.Keys(s.listed)), nil
+	}
+	found, entries := map[string]bool{}, 0
+	err := s.dir.Scan(func(name string) bool {
+		entries++
+		if strings.HasPrefix(name, statePrefix) || strings.HasPrefix(name, noticePrefix) {
+			found[name] = true
+		}
+		return true
+	})
+	if err == nil && entries > maxEntriesListedAgain {
+		s.listed = found
+	}
+	return slices.Sorted(maps.Keys(found)), refusal.Storage.Wrap(err)
+}
+
+// inventory is every file, once all are known to be valid.
 type inventory struct {
 	// records has this enrollment's by VIN, and earlier those of other enrollments.
-	records map[string]record
-	earlier []record
-	// noticed has the days whose notice is used up.
-	noticed map[string]bool
+	records      map[string]record
+	earlier      []record
+	reservations []reservation
 }
 
 func (s *store) inventory(enrollment *policy.Enrollment) (*inventory, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	names, err := s.names(statePrefix, noticePrefix)
+	names, err := s.names()
 	if err != nil {
 		return nil, err
 	}
-	all := &inventory{records: map[string]record{}, noticed: map[string]bool{}}
+	all := &inventory{records: map[string]record{}}
 	for _, name := range names {
-		bound, err := s.readInto(all, name, enrollment.ID)
-		if err != nil {
+		if err := s.readInto(all, name, enrollment); err != nil {
 			return nil, err
-		}
-		// check: charge-file-bound-to-owner, charge-file-bound-to-home
-		if bound.OwnerChat != enrollment.OwnerChat || bound.HomeZone != enrollment.HomeZone {
-			return nil, refusal.NotEnrolled.Errorf("%s is for the chat %s in %s, and the enrollment is not",
-				name, bound.OwnerChat, bound.HomeZone)
 		}
 	}
 	return all, nil
 }
 
-func (s *store) readInto(all *inventory, name, enrollmentID string) (binding, error) {
+func (s *store) readInto(all *inventory, name string, enrollment *policy.Enrollment) error {
 	if strings.HasPrefix(name, noticePrefix) {
 		r, err := read[reservation](s, name, refusal.ChargeNoticeVersion)
-		all.noticed[r.Day] = true
-		return r.binding, err
+		all.reservations = append(all.reservations, r)
+		return err
 	}
 	r, err := read[record](s, name, refusal.ChargeStateVersion)
-	if r.EnrollmentID == enrollmentID {
-		all.records[r.VIN] = r
-	} else {
+	switch {
+	case err != nil:
+		return err
+	case r.EnrollmentID != enrollment.ID:
 		all.earlier = append(all.earlier, r)
+	// check: charge-file-bound-to-owner, charge-file-bound-to-home
+	case r.OwnerChat != enrollment.OwnerChat || r.HomeZone != enrollment.HomeZone:
+		return refusal.NotEnrolled.Errorf("%s is for the chat %s in %s, and its enrollment no longer is",
+			name, r.OwnerChat, r.HomeZone)
+	default:
+		all.records[r.VIN] = r
 	}
-	return r.binding, err
+	return nil
+}
+
+func (s *store) remove(files []file) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, f := range files {
+		if err := s.dir.Remove(f.fileName()); err != nil {
+			return refusal.Storage.Wrap(err)
+		}
+		delete(s.listed, f.fileName())
+	}
+	return nil
+}
+
+// isNoticed goes by the file's name alone, so a day's notice stays used after a move to another zone.
+func (s *store) isNoticed(ownerChat, day string) bool {
+	_, err := s.dir.Lstat(fileName(noticePrefix, ownerChat, day))
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // checkUnchanged refuses unless the file with that name holds known or, if known
@@ -165,7 +203,9 @@ func (s *store) checkUnchanged(name string, known *record) error {
 		return err
 	case known != nil && bytes.Equal(encode(stored), encode(*known)):
 		return nil
-	case stored.Phase == overridden:
+	}
+	s.listed = nil
+	if stored.Phase == overridden {
 		return &hold{reason: manualChange}
 	}
 	return refusal.SourceChanged.Errorf("%s changed during the poll", name)
@@ -202,11 +242,14 @@ func (s *store) swap(known *record, next record, mayWrite func() error) error {
 func (s *store) override(vin string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	names, err := s.names(statePrefix)
+	names, err := s.names()
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
+		if !strings.HasPrefix(name, statePrefix) {
+			continue
+		}
 		r, err := read[record](s, name, refusal.ChargeStateVersion)
 		if err == nil && r.VIN == vin && r.Phase != overridden {
 			err = s.write(r.override())

@@ -76,6 +76,7 @@ func TestAFileThatCannotBeUsedHoldsEverything(t *testing.T) {
 "home_timezone":"Asia/Tokyo","day":"2020-01-01","phase":"reserved","plan_sha256":"` + digest("") + `"}`
 	oldName := fileName(noticePrefix, "owner@chat.test", "2020-01-01")
 	stateName := fileName(statePrefix, "o", red, enrollmentID)
+	ownName := fileName(statePrefix, "owner@chat.test", red, enrollmentID)
 	for name, c := range map[string]struct {
 		file, text string
 		want       refusal.Code
@@ -87,7 +88,7 @@ func TestAFileThatCannotBeUsedHoldsEverything(t *testing.T) {
 		"a bad name":    {"charge-notice-x.json", old, refusal.Storage},
 		"another day":   {oldName, strings.Replace(old, "01-01", "01-02", 1), refusal.Storage},
 		"a bad phase":   {oldName, strings.Replace(old, "reserved", "open", 1), refusal.Storage},
-		"another home":  {oldName, strings.Replace(old, "Tokyo", "Seoul", 1), refusal.NotEnrolled},
+		"another home":  {ownName, strings.NewReplacer("Tokyo", "Seoul", `"o"`, `"owner@chat.test"`).Replace(heldRaise), refusal.NotEnrolled},
 		"another owner": {stateName, heldRaise, refusal.NotEnrolled},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -104,7 +105,7 @@ func TestAFileThatCannotBeUsedHoldsEverything(t *testing.T) {
 			expect.Says(t, r.findings(), "fail every car is held", c.file)
 
 			expect.OK(t, r.setByAgent(70))
-			if name != "another owner" {
+			if c.want != refusal.NotEnrolled {
 				expect.Equal(t, r.files(), map[string]string{path: c.text})
 			}
 		})
@@ -117,4 +118,49 @@ func TestARecordMustBePrivate(t *testing.T) {
 	_, err := r.Poll(t.Context(), asMain)
 	expect.Refused(t, err, refusal.Storage)
 	expect.Refused(t, r.setByAgent(70), refusal.Storage)
+}
+
+func TestSpentFilesDoNotPileUp(t *testing.T) {
+	r := newRig(t)
+	r.Garage.DriveTo(red, 0)
+	for day := range 10 {
+		r.Install(enrollmentID, fmt.Sprintf("%032x", day))
+		r.trip("a", mill)
+		r.expect("unplugged 80")
+		r.Until(8)
+		r.Until(20)
+	}
+	before := r.files()
+	_, err := r.Plan(t.Context())
+	expect.OK(t, err)
+	expect.Equal(t, r.files(), before)
+	r.poll()
+	expect.Equal(t, len(r.files()), 1+reservationDays)
+	r.expectCounts(0, 10)
+}
+
+func TestALargeJournalIsListedOnce(t *testing.T) {
+	r := newRig(t)
+	for i := range maxEntriesListedAgain {
+		expect.OK(t, os.WriteFile(r.store.dir.Join(fmt.Sprint("command-", i)), nil, 0o600))
+	}
+	r.trip("a", mill)
+	r.expect("raised 90")
+	// Only another listing would find this file.
+	stray := r.store.dir.Join("charge-state-stray.json")
+	expect.OK(t, os.WriteFile(stray, nil, 0o600))
+	r.expect("active 90")
+	expect.OK(t, r.setByAgent(80))
+	r.expect("manual_limit_changed 80")
+
+	// A file that goes, or that is there where none was known, has the store listed again.
+	saved := r.state()
+	expect.OK(t, os.Remove(r.statePath()))
+	_, err := r.Status(t.Context(), asMain)
+	expect.Says(t, err, "stray")
+	expect.OK(t, os.Remove(stray))
+	_, err = r.Status(t.Context(), asMain)
+	expect.OK(t, err, os.WriteFile(r.statePath(), []byte(saved), 0o600))
+	r.expect("manual_limit_changed 80")
+	expect.Says(t, r.findings(), "Its daily limit was 80%")
 }

@@ -1,6 +1,7 @@
 package charge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -25,6 +26,8 @@ type visit struct {
 	// record is what the car's file holds, or nil if it has none.
 	record  *record
 	outcome Outcome
+	// isTakingOver is set if this visit made the record from an earlier enrollment's.
+	isTakingOver bool
 }
 
 // run fails only for what ends the whole poll. Anything else holds this car alone.
@@ -96,20 +99,19 @@ func (v *visit) observe() error {
 }
 
 // takeBaseline remembers the limit as the one to go back to, if it is the owner's daily one.
+// A limit that an earlier enrollment raised stays up for its drives, and is then put back.
 func (v *visit) takeBaseline(limit int) error {
 	daily := v.enrollment.DailyLimitPercent
-	raisedIt := func(r record) bool {
-		return r.VIN == v.car.VIN && r.Phase != overridden && r.Managed != nil && *r.Managed == limit
-	}
-	switch {
-	case daily != 0 && limit != daily: // check: baseline-is-the-daily-limit
-		return holdf(notDaily, "the limit is %d%%, and the enrollment says %d%%", limit, daily)
-	case daily == 0 && slices.ContainsFunc(v.all.earlier, raisedIt): // check: raised-limit-is-no-baseline
-		return holdf(notDaily, "it was raised to %d%% under an earlier enrollment", limit)
-	}
 	first := record{
 		binding: v.binding(stateKind), VIN: v.car.VIN, EnrollmentID: v.enrollment.ID, Baseline: limit,
 		checkpoint: checkpoint{Day: dayOf(v.now), Phase: idle},
+	}
+	switch earlier, isRaised := v.earlierRaise(v.car); {
+	case isRaised && daily < limit: // check: raised-limit-is-no-baseline
+		first.Baseline, first.checkpoint = cmp.Or(daily, earlier.Baseline), earlier.checkpoint
+		first.Phase, v.isTakingOver = active, true
+	case daily != 0 && limit != daily: // check: baseline-is-the-daily-limit
+		return holdf(notDaily, "the limit is %d%%, and the enrollment says %d%%", limit, daily)
 	}
 	// Under the store's lock, a group's control either shows here or finds the record to mark.
 	return v.swap(first, func() error {
