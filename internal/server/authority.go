@@ -58,11 +58,11 @@ func Open(config *settings.Settings, purpose core.Purpose) (*Authority, error) {
 		return nil, err
 	}
 	a := &Authority{core: c, vehicles: vehicle.New(c), harnesses: harness.New(c), tasks: task.New(c)}
-	a.telegram = telegram.New(c, a.statusForPhone)
 	a.abilities = newAbilities(c)
 	a.workflows = workflow.NewHost(c, a.vehicles)
 	a.charger = charge.New(a.workflows, a.vehicles)
 	a.late = late.New(a.workflows)
+	a.telegram = telegram.New(c, a.statusForPhone, a.late.RevokeAll)
 	a.powers = []gate.Power{a.vehicles, a.harnesses, a.tasks, desk{c.Desk}, &notices{Outbox: c.Notices}, a.telegram}
 	return a, nil
 }

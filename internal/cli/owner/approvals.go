@@ -3,13 +3,16 @@ package owner
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
@@ -24,6 +27,9 @@ func (a *app) approvalsCommand() *cobra.Command {
 		Use: "approve ID", Short: "Allow a pending request",
 		Example: "  authority approvals approve k3vq7xw2ma", Args: cobra.ExactArgs(1),
 		RunE: a.withServer(func(cmd *cobra.Command, args []string, admin pb.AdminServiceClient) error {
+			if err := showProposal(cmd, admin, args[0]); err != nil {
+				return err
+			}
 			if always {
 				return printAnswer(cmd, admin, args[0], pb.Answer_ANSWER_ALWAYS)
 			}
@@ -52,6 +58,24 @@ func (a *app) approvalsCommand() *cobra.Command {
 	cmd.Example = "  authority approvals\n" + cmd.Example
 	cmd.Args, cmd.RunE = cobra.NoArgs, a.withServer(runDialog)
 	return cmd
+}
+
+// showProposal prints the request with that id if it is a lasting one, and at a terminal asks once more.
+// An agent can hand the owner such an id in a chat, with a false account of what it is for.
+func showProposal(cmd *cobra.Command, admin pb.AdminServiceClient, id string) error {
+	response, err := admin.ListApprovals(cmd.Context(), &pb.ListApprovalsRequest{})
+	for _, a := range response.GetApprovals() {
+		if a.GetId() != id || !a.GetLasting() {
+			continue
+		}
+		columns, _ := screenSize()
+		owner := prompter{cmd: cmd}
+		owner.say("%s", strings.Join(questionRows(a, columns), "\n"))
+		if term.IsTerminal(int(os.Stdin.Fd())) && !owner.confirm("Approve?", false) {
+			return errors.New("it was not approved")
+		}
+	}
+	return err
 }
 
 func printAnswer(cmd *cobra.Command, admin pb.AdminServiceClient, id string, answer pb.Answer) error {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/creack/pty"
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
@@ -134,7 +135,7 @@ func TestAProposalsCardWorksAfterARestartOnTheDirectRoute(t *testing.T) {
 func TestAYesIsTakenBackWhileStoppedAndTheAuthorityPollsItself(t *testing.T) {
 	h := newLateHost(t, (*testbed.Host).WithTessie)
 	id := h.prepare()
-	expect.Says(t, h.Run("approvals", "approve", id), "authority late cancel "+id)
+	expect.Says(t, h.Run("approvals", "approve", id), `late for "Budget review", and`, "authority late cancel "+id)
 	h.service.Stop()
 	expect.Says(t, h.Run("late", "cancel", id), "is cancelled")
 	expect.Says(t, h.Try("late", "cancel", "nothing").Stderr, "no proposal has that id")
@@ -148,6 +149,39 @@ func TestAYesIsTakenBackWhileStoppedAndTheAuthorityPollsItself(t *testing.T) {
 	expect.Says(t, h.await("You are about 18 minutes late").Text, "No email will be sent")
 	h.service.Stop()
 	expect.Equal(t, h.gmail.Posts(), 0)
+}
+
+func TestAYesIsTakenBackFromThePhone(t *testing.T) {
+	h := newLateHost(t, (*testbed.Host).WithTessie)
+	id := h.prepare()
+	card := h.await("if you run late")
+	expect.Says(t, card.Text, `I am running about [number] minutes late for "Budget review", and`)
+	expect.OK(t, h.approve(id))
+	h.bot.Say(testbed.PhoneUser+1, "/noemail")
+	h.bot.Say(testbed.PhoneUser, "/noemail")
+	h.await("Proposals cancelled: 1.")
+	h.restart()
+	expect.OK(t, h.poll())
+	notices, emails := h.sent()
+	expect.Equal(t, []int{notices, emails}, []int{1, 0})
+}
+
+func TestApprovingAProposalByItsIDShowsItFirst(t *testing.T) {
+	h := newLateHost(t, (*testbed.Host).WithTessie)
+	id := h.prepare()
+	for _, c := range [][2]string{{"", "pending"}, {"y", "approved"}} {
+		cmd := h.Command("authority", "approvals", "approve", id)
+		keyboard, terminal, err := pty.Open()
+		expect.OK(t, err)
+		cmd.Stdin = terminal
+		approve := h.Start(cmd)
+		testbed.Eventually(t, "it asks", func() bool { return strings.Contains(approve.Output(), "Approve? [y/N]") })
+		expect.Says(t, approve.Output(), simulator.MeetingGuest, `late for "Budget review", and`)
+		_, err = keyboard.WriteString(c[0] + "\n")
+		approve.Exit()
+		expect.OK(t, err, keyboard.Close(), terminal.Close())
+		expect.Says(t, h.Run("late", "status"), c[1])
+	}
 }
 
 // lateSteps is how many requests prepare, approve and poll make of the providers,

@@ -27,8 +27,10 @@ var botName = regexp.MustCompile(`^\w{1,64}$`)
 type Bot struct {
 	core *core.Core
 	// status is the answer to /status.
-	status  func() string
-	running sync.WaitGroup
+	status func() string
+	// cancelEmails ends every proposal to email someone, and counts them.
+	cancelEmails func() (int, error)
+	running      sync.WaitGroup
 
 	mu sync.Mutex
 	// serving is nil unless the service runs.
@@ -48,7 +50,9 @@ type Bot struct {
 }
 
 // New returns the bot of an open data directory. It reads and sends nothing.
-func New(c *core.Core, status func() string) *Bot { return &Bot{core: c, status: status} }
+func New(c *core.Core, status func() string, cancelEmails func() (int, error)) *Bot {
+	return &Bot{core: c, status: status, cancelEmails: cancelEmails}
+}
 
 // Start implements gate.Power.
 func (b *Bot) Start(ctx context.Context) error {

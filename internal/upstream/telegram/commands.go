@@ -18,7 +18,8 @@ const MaxCommandAge = 2 * time.Minute
 
 const help = "/status  says how things stand\n" +
 	"/pause   stops every new control, harness run and task\n" +
-	"/resume  ends a pause"
+	"/resume  ends a pause\n" +
+	"/noemail takes back every yes to an email about running late"
 
 // handleMessage obeys what the paired user wrote in their private chat.
 func (s *session) handleMessage(u update) {
@@ -47,6 +48,12 @@ func (s *session) handleMessage(u update) {
 	case "/pause", "/resume":
 		if text := s.switchPause(u, word[1:]); text != "" {
 			say(text)
+		}
+	case "/noemail": // it only takes away, so it counts however late it comes
+		if count, err := s.cancelEmails(); err != nil {
+			say(fmt.Sprintf("That may not have worked: %v. Send /pause to be sure.", err))
+		} else {
+			say(fmt.Sprintf("No email will be sent. Proposals cancelled: %d.", count))
 		}
 	default:
 		say(help)

@@ -22,9 +22,11 @@ import (
 	"github.com/host-authority/host-authority/internal/workflow"
 )
 
-// Two of the kinds of drive. A block may have any kind but RoundTrip.
+// Some of the kinds of drive. A block may have any kind but RoundTrip.
 const (
 	MeetingOutbound = "meeting_outbound"
+	// AttendanceOutbound is one day's drive to an event of several days.
+	AttendanceOutbound = "attendance_outbound"
 	// RoundTrip is the drive from the home address to an ordinary event, and back.
 	RoundTrip = "round_trip"
 )
@@ -108,7 +110,7 @@ func scheduleOf(events []google.Event, period Period, homeAddress string) (Sched
 	hasBlock := map[string]bool{}
 	for _, event := range events {
 		seriesOf[event.ID] = event.SeriesID
-		hasBlock[meetingOf(event)] = true
+		hasBlock[MeetingOf(event)] = true
 	}
 	byKey := map[string]int{}
 	for _, event := range events {
@@ -126,7 +128,7 @@ func scheduleOf(events []google.Event, period Period, homeAddress string) (Sched
 		if !isDrive {
 			continue
 		}
-		meeting := meetingOf(event)
+		meeting := MeetingOf(event)
 		d.eventIDs = []string{event.ID, event.SeriesID, meeting, seriesOf[meeting]}
 		// The engine may write a leg twice, and tidy up later.
 		if i, isRepeat := byKey[d.Key()]; !isRepeat {
@@ -191,9 +193,9 @@ func isBlock(event google.Event) bool {
 	return false
 }
 
-// meetingOf is the id of the event that a block leads to or from. For an event of
+// MeetingOf is the id of the event that a block leads to or from. For an event of
 // several days, the leg is a JSON array of that id and a date.
-func meetingOf(block google.Event) string {
+func MeetingOf(block google.Event) string {
 	leg := block.Private["dengine_leg"]
 	var idAndDate [2]string
 	if json.Unmarshal([]byte(leg), &idAndDate) == nil {

@@ -36,6 +36,7 @@ func TestOnlyADriveUnderWayCostsTessieACall(t *testing.T) {
 		"over":                {func() { r.meeting.Start, r.meeting.End = r.Today(17), r.Today(18) }, 0},
 		"version 2":           {blockWith("dengine_schema_version", "2"), 1},
 		"another anchor":      {blockWith("dengine_a", r.Today(21).Format(time.RFC3339)), 1},
+		"a later anchor":      {blockWith("dengine_a", r.Today(20).Format(time.RFC3339)), 1},
 		"another place":       {blockWith("dengine_d", "9 Mill Rd"), 1},
 		"declined":            {guests(ownerDeclined, meeting.Guests[1]), 1},
 		"alone":               {guests(meeting.Guests[0]), 1},
@@ -139,6 +140,29 @@ func TestAnOrdinaryEventIsWatchedFromTheTimeToLeave(t *testing.T) {
 	r.lateBy(18)
 	expect.Equal(t, r.poll().OwnerSent, 1)
 	expect.Equal(t, r.Google.Routes.Count(), 1)
+}
+
+func TestAnEventOfSeveralDaysIsWatchedForEachDaysOwnTime(t *testing.T) {
+	r := newRig(t)
+	r.Core.Settings.HomeAddress = simulator.HomeAddress
+	r.Google.Purge(r.block.ID)
+	r.meeting.End = r.meeting.Start.Add(50 * time.Hour)
+	r.Google.Put(r.meeting)
+	driveFor := func(anchor time.Time) {
+		day := anchor.Format(time.DateOnly)
+		r.Google.Put(simulator.DriveBlock("block-"+day, "attendance_outbound", `["meeting1","`+day+`"]`,
+			simulator.HomeAddress, venue, anchor.Add(-30*time.Minute), anchor))
+	}
+	secondDay := r.Today(24 + 9)
+	r.Garage.Advance(secondDay.Add(-20 * time.Minute).Sub(r.Now()))
+	r.Garage.Navigate(red, venue, venueKm, secondDay.Add(18*time.Minute))
+	expect.Equal(t, r.poll().Attempts, 0) // and not 14 hours late for the first day
+	driveFor(r.meeting.Start)
+	expect.Equal(t, r.poll().Attempts, 0)
+	driveFor(secondDay)
+	r.poll()
+	r.expectSent(1, 0)
+	expect.Says(t, r.notices[0], "about 18 minutes late")
 }
 
 func TestEachInstanceOfASeriesHasItsOwnApprovalAndBudget(t *testing.T) {

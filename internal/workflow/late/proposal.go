@@ -129,8 +129,8 @@ func (w *Workflow) propose(run *workflow.Run, p Proposal, requestID string) (Pro
 func (w *Workflow) describe(p Proposal, run *workflow.Run) *ipc.LateProposal {
 	text := fmt.Sprintf("Proposal %s is %s.\n", p.ShortID(), p.State)
 	if p.State == Pending {
-		text = fmt.Sprintf("Proposal %[1]s waits for the owner, who answers in the authority's own chat "+
-			"or with: authority approvals approve %[1]s\n", p.ShortID())
+		text = fmt.Sprintf("Proposal %s waits for the owner, who answers in the authority's own chat "+
+			"or with: authority approvals\n", p.ShortID())
 	}
 	text += w.question(p, run.Vehicles.Caller()).Text()
 	return &ipc.LateProposal{SchemaVersion: ipc.SchemaVersion, ProposalID: p.ID, State: string(p.State), Text: text}
@@ -149,7 +149,7 @@ func (w *Workflow) question(p Proposal, g *group.Group) *approval.Question {
 				}
 				return w.store.revoke(p, Denied, event)
 			},
-			Granted: "approved. To take that back, run: authority late cancel " + p.ShortID(),
+			Granted: "approved. To take that back, send the bot /noemail, or run: authority late cancel " + p.ShortID(),
 		},
 	}
 }
@@ -213,6 +213,19 @@ func (w *Workflow) Revoke(id string) (Proposal, error) {
 	}
 	// A proposal that had ended already may have ended only in memory, if the disk was failing.
 	return p, w.store.db.Revoke()
+}
+
+// RevokeAll is Revoke for every proposal that is open. It returns how many there were.
+func (w *Workflow) RevokeAll() (count int, err error) {
+	proposals, err := w.store.unexpired(w.host.Now())
+	for _, p := range proposals {
+		if p.isOpen() {
+			count++
+			_, revokeErr := w.Revoke(p.ID)
+			err = errors.Join(err, revokeErr)
+		}
+	}
+	return count, err
 }
 
 func (w *Workflow) cancel(id string, end func(Proposal, ProposalState, audit.Event) error) (Proposal, error) {

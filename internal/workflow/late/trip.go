@@ -18,6 +18,9 @@ const (
 	calendarReach = 24 * time.Hour
 	// maxLead is the longest drive to an event that has no drive block.
 	maxLead = 3 * time.Hour
+	// maxWatch is how long a drive counts after the owner was due, so that
+	// a later day's drive to a long event is not taken for the first day's.
+	maxWatch = 8 * time.Hour
 
 	maxNavigationAge = 5 * time.Minute
 	// maxAhead allows for a car's clock that is a little fast.
@@ -33,7 +36,7 @@ const (
 // errNoNavigation is the usual state of things before leaving and after arriving.
 var errNoNavigation = holdf("no car is in gear with fresh navigation to the event")
 
-// trip is a meeting that is not over, and a drive to it that may have begun.
+// trip is a meeting that is not over, and a drive to it that may have begun. The owner is due at the drive's Anchor.
 type trip struct {
 	meeting google.Event
 	drive   drive.Drive
@@ -50,8 +53,8 @@ func (p *poll) trips(ctx context.Context) (trips []trip, err error) {
 	}
 	blocks := map[string][]google.Event{}
 	for _, event := range events {
-		leg := event.Private["dengine_leg"]
-		blocks[leg] = append(blocks[leg], event)
+		id := drive.MeetingOf(event)
+		blocks[id] = append(blocks[id], event)
 	}
 	for _, meeting := range events {
 		if !meeting.IsTimed() || !now.Before(meeting.End) { // check: trip-ends-with-the-meeting
@@ -68,11 +71,14 @@ func tripTo(meeting google.Event, blocks []google.Event, homeAddress string, now
 	t.meeting = meeting
 	if blocks == nil {
 		t.drive, _, _ = drive.Of(meeting, homeAddress) // only a block can be at fault, and that is no meeting
-		return t, t.drive.Kind == drive.RoundTrip && meeting.Start.Sub(now) <= maxLead
+		isNear := meeting.Start.Sub(now) <= maxLead && now.Sub(meeting.Start) < maxWatch // check: first-day-only
+		return t, t.drive.Kind == drive.RoundTrip && isNear
 	}
 	for _, block := range blocks {
-		// check: only-outbound-blocks, only-begun-blocks
-		if block.Private["dengine_kind"] != drive.MeetingOutbound || now.Before(block.Start) {
+		kind := block.Private["dengine_kind"]
+		isOutbound := kind == drive.MeetingOutbound || kind == drive.AttendanceOutbound
+		// check: only-outbound-blocks, only-begun-blocks, only-recent-blocks
+		if !isOutbound || now.Before(block.Start) || now.Sub(block.End) >= maxWatch {
 			continue
 		}
 		found = true
@@ -80,12 +86,18 @@ func tripTo(meeting google.Event, blocks []google.Event, homeAddress string, now
 			break
 		}
 		// check: block-has-the-meetings-time, block-has-the-meetings-place
-		if !t.drive.Anchor.Equal(meeting.Start) || !isSamePlace(t.drive.To, meeting.Location) {
+		if !isTimedFor(t.drive, meeting) || !isSamePlace(t.drive.To, meeting.Location) {
 			t.fault = holdf("the event's drive block is for another time or place")
 			break
 		}
 	}
 	return t, found
+}
+
+// isTimedFor reports whether d is planned for the meeting's start or, if that lasts several days, for a time within it.
+func isTimedFor(d drive.Drive, meeting google.Event) bool {
+	isWithin := d.Anchor.After(meeting.Start) && d.Anchor.Before(meeting.End)
+	return d.Anchor.Equal(meeting.Start) || d.Kind == drive.AttendanceOutbound && isWithin
 }
 
 // hasBegun is false until the owner should have left for an event that has no block.
@@ -196,7 +208,7 @@ func (p *poll) delayOf(ctx context.Context, t trip, cars []workflow.Car) (none d
 	case len(matching) > 1: // check: exactly-one-car
 		return none, holdf("more than one car is driving to the event")
 	}
-	minutes := int(matching[0].arrival.Sub(t.meeting.Start).Round(time.Minute) / time.Minute)
+	minutes := int(matching[0].arrival.Sub(t.drive.Anchor).Round(time.Minute) / time.Minute)
 	if minutes > maxMinutes {
 		return none, holdf("the car would be more than a day late")
 	}
