@@ -8,22 +8,33 @@ import (
 	"github.com/host-authority/host-authority/internal/workflow"
 )
 
-// charging needs the phone to be paired. Home is put in a zone where it is evening now.
-func (s *session) charging() {
+// keptDays is how many days of drives the calendar has once the demo is over.
+const keptDays = 30
+
+// addDrives puts a long trip in the calendar, on the day that is days from now at home.
+func (s *session) addDrives(days int) (out, back string) {
 	const house, venue = simulator.HomeAddress, "3 Coast Rd, Westport"
-	home := simulator.ZoneWhereItIs(20)
-	tomorrow := func(hour int) time.Time { return workflow.HourOf(time.Now().In(home), 1, hour) }
+	at := func(hour int) time.Time { return workflow.HourOf(time.Now().In(s.home), days, hour) }
+	visit := fmt.Sprint("visit", days)
+	out, back = visit+"-out", visit+"-back"
 	s.google.AddPlace(venue, 120)
 	s.google.Put(
-		simulator.DriveBlock("out", "meeting_outbound", "visit", house, venue, tomorrow(9), tomorrow(11)),
-		simulator.DriveBlock("back", "meeting_return", "visit", venue, house, tomorrow(15), tomorrow(17)))
+		simulator.DriveBlock(out, "meeting_outbound", visit, house, venue, at(9), at(11)),
+		simulator.DriveBlock(back, "meeting_return", visit, venue, house, at(15), at(17)))
+	return out, back
+}
+
+// charging needs the phone to be paired. Home is put in a zone where it is evening now.
+func (s *session) charging() {
+	s.home = simulator.ZoneWhereItIs(20)
+	out, back := s.addDrives(1)
 	s.garage.Edit(simulator.OwnedVIN, func(car *simulator.Car, life *simulator.Life) {
 		car.ChargingState, life.KmFromHome = "Charging", 0
 	})
 	posts, poll := s.sim.Posts(), s.agent("main", "charging", "poll")
 
 	s.say("\n20. Tomorrow has a long drive. In the evening the owner enrolls in charging, and sees the plan")
-	s.runQuietly(s.owner("timezone", "--home", home.String())).expect(0)
+	s.runQuietly(s.owner("timezone", "--home", s.home.String())).expect(0)
 	enroll := s.owner("charging", "enroll", "--yes", "--home", simulator.HomeLabel)
 	s.say("  %s", enroll.shown)
 	s.runQuietly(enroll).expect(0, "One thing cannot be seen", "Enrolled")
@@ -38,11 +49,14 @@ func (s *session) charging() {
 	s.expectLimit(91)
 
 	s.say("\n22. The drive is cancelled, and the next poll puts the limit back")
-	s.google.Cancel("out")
-	s.google.Cancel("back")
+	s.google.Cancel(out)
+	s.google.Cancel(back)
 	s.run(poll).expect(0, "is back at 80%")
 	s.expectPosts(posts + 2)
 	s.expectLimit(80)
+	for day := range keptDays { // so that whoever goes on from here has something to plan
+		s.addDrives(1 + day)
+	}
 }
 
 func (s *session) expectLimit(want int) {

@@ -134,6 +134,7 @@ It is all still running, and the car is unlocked. In another terminal, try:
   %[2]s control lock
   %[2]s harness run notes show &
   authority approvals
+  authority charging plan
   authority doctor
   authority log
 

@@ -23,8 +23,8 @@ func TestTheDemoRunsAndWhatItKeepsWorks(t *testing.T) {
 		"phone | [Always] [Deny] [Once]", "phone | Paused.", "low tire pressure", "Every step turned out as told")
 
 	firstTwo := regexp.MustCompile(`\. (/\S+/env)\n.*`).FindStringSubmatch(demo.Output())
-	result := testbed.Finish(t, exec.Command("sh", "-ec", firstTwo[0]+"\nauthority doctor"))
-	expect.Says(t, result.Stdout+result.Stderr, "Red: lock confirmed")
+	result := testbed.Finish(t, exec.Command("sh", "-ec", firstTwo[0]+"\nauthority doctor\nauthority charging plan"))
+	expect.Says(t, result.Stdout+result.Stderr, "Red: lock confirmed", "would be raised from 80% to 91%")
 	expect.Equal(t, []int{result.Code, demo.Stop()}, []int{0, 0})
 	for _, dir := range []string{filepath.Dir(firstTwo[1]), h.DataDir} {
 		_, err := os.Stat(dir)

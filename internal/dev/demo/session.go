@@ -33,6 +33,7 @@ type session struct {
 	bot       *simulator.Telegram
 	google    *simulator.Google
 	garage    *simulator.Garage
+	home      *time.Location
 	authority *exec.Cmd
 	services  []*exec.Cmd
 	// contained is false where this system cannot start containers.
