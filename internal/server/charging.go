@@ -2,9 +2,11 @@ package server
 
 import (
 	"context"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/workflow/charge"
 	"github.com/host-authority/host-authority/internal/workflow/drive"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
@@ -35,5 +37,6 @@ func plannedDrive(d drive.Drive) *pb.PlannedDrive {
 func (s adminService) DiagnoseCharging(
 	context.Context, *pb.DiagnoseChargingRequest,
 ) (*pb.DiagnoseChargingResponse, error) {
-	return &pb.DiagnoseChargingResponse{Findings: each(s.charger.Diagnose(), findingMessage)}, nil
+	faults := slices.DeleteFunc(s.workflows.Diagnose(), func(f gate.Finding) bool { return f.Result != gate.Fail })
+	return &pb.DiagnoseChargingResponse{Findings: each(append(faults, s.charger.Diagnose()...), findingMessage)}, nil
 }

@@ -90,6 +90,21 @@ func TestFromEnrollingToARestoredLimitAndAnOverride(t *testing.T) {
 	}
 }
 
+func TestAfterAMoveTheOwnerIsToldOnceAndEnrollsAgain(t *testing.T) {
+	e := newEvening(t)
+	e.Serve()
+	e.Bridge()
+	e.agent("charging", "poll")
+	e.Run("timezone", "--home", "Europe/Oslo")
+	for _, view := range []string{e.Try("doctor").Stdout, e.Try("charging", "status").Stdout} {
+		expect.Equal(t, strings.Count(view, "home is in Europe/Oslo"), 1)
+	}
+	e.Run("charging", "enroll", "--yes")
+	expect.Equal(t, e.limit(), 90)
+	e.google.Cancel("m")
+	expect.Equal(t, e.agent("charging", "poll"), "Red: the charge limit is back at 80%.\n")
+}
+
 func TestEnrollAsksUntilItHasAnswers(t *testing.T) {
 	e := newEvening(t)
 	cmd := e.Command("authority", "charging", "enroll", "--vehicle", "Blue", "--home", "Home,Cabin",

@@ -43,7 +43,7 @@ func TestEveryOperationNeedsMainAndItsEnrollment(t *testing.T) {
 	r.Install()
 	r.SetHome("Asia/Seoul")
 	refuses(workflowtest.Main, refusal.NotEnrolled)
-	expect.Says(t, r.findings(), "fail the enrollment is for Asia/Tokyo")
+	expect.Equal(t, r.findings(), "")
 	expect.Equal(t, r.Tessie.Count()+r.Google.Calendar.Count()+len(r.files()), 0)
 }
 

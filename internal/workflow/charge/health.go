@@ -18,15 +18,14 @@ const (
 )
 
 // Diagnose says how each car stands and why any is held, from the files and the
-// last poll. It asks no provider, and has nothing to say without an enrollment.
+// last poll. It asks no provider, and has nothing to say without a valid enrollment.
 func (c *Charger) Diagnose() (found gate.Findings) {
 	current, err := c.vehicles.CurrentPolicy()
 	if err != nil || current.Enrollment == nil || !c.host.Core.Settings.TessieEnabled {
 		return nil
 	}
-	if err := c.host.CheckEnrollment(current.Enrollment); err != nil {
-		found.Add(check, gate.Fail, err, "Check authority timezone --home, then run authority charging enroll.")
-		return found
+	if c.host.CheckEnrollment(current.Enrollment) != nil { // the host's own Diagnose says why
+		return nil
 	}
 	all, err := c.store.inventory(current.Enrollment)
 	if err != nil {
