@@ -136,7 +136,7 @@ func TestTheCredentialFile(t *testing.T) {
 	saved := strings.Replace(
 		r.AuthorizedUser(),
 		`"type": "authorized_user"`,
-		`"token_uri": "https://tokens.invalid/"`,
+		`"token_uri": "https://tokens.invalid/", "scopes": ["one"]`,
 		1,
 	)
 	r.set(secret.Calendar, "\ufeff"+strings.ReplaceAll(saved, "\n", "\r\n"))
