@@ -13,7 +13,7 @@ import (
 func TestAnExpiredCodePairsNobody(t *testing.T) {
 	c, _ := coretest.Open(t, coretest.Settings(t))
 	expect.OK(t, c.Secrets.Set(secret.Telegram, "7:token"))
-	b := New(c, nil)
+	b := New(c, nil, nil)
 	b.Refresh()
 	listening := &session{Bot: b}
 	invite := func(expiresIn time.Duration) {
