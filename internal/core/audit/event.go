@@ -167,14 +167,32 @@ func parse(line []byte) (*Record, error) {
 	if err := json.Unmarshal(line, &record); err != nil || len(line) < sealBytes {
 		return nil, errors.New("it is not a record")
 	}
-	body, seal := line[:len(line)-sealBytes], line[len(line)-sealBytes:]
-	if string(seal) != hashOpen+hashOf(body)+hashClose {
+	if !isSealed(line) {
 		return nil, fmt.Errorf("record %d does not match its hash", record.Seq)
 	}
 	return &record, nil
 }
 
+// isSealed reports whether a line ends in the hash of the rest of it.
+func isSealed(line []byte) bool {
+	body := line[:max(0, len(line)-sealBytes)]
+	return string(line[len(body):]) == hashOpen+hashOf(body)+hashClose
+}
+
 // The tests of a line need no parsing: inside a JSON string their quotes would be escaped.
+
+func timeOf(line []byte) (at time.Time, err error) {
+	_, rest, _ := bytes.Cut(line, []byte(`,"time":"`))
+	text, _, _ := bytes.Cut(rest, []byte(`"`))
+	err = at.UnmarshalText(text)
+	return at, err
+}
+
+// member is a member whose value is text, as a line holds it.
+func member(name, text string) []byte {
+	value, _ := json.Marshal(text, lenientText) // any text can be encoded
+	return fmt.Appendf(nil, `,"%s":%s,`, name, printable.JSON(value))
+}
 
 func isEffect(line []byte) bool { return bytes.Contains(line, []byte(`,"effect":true,`)) }
 

@@ -41,6 +41,7 @@ func Open(dir *heldfs.Dir, retention Retention) (*Log, error) {
 		}
 		return nil, refusal.Storage.Errorf("event log: %w", err)
 	}
+	l.updateIndex()
 	return l, nil
 }
 
@@ -125,6 +126,7 @@ func (l *Log) append(events []Event) (err error) {
 		if err := l.rotate(); err != nil {
 			return err
 		}
+		l.updateIndex()
 	}
 	var lines []byte
 	next := l.head

@@ -1,10 +1,12 @@
 package audit
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
@@ -23,14 +25,23 @@ type Filter struct {
 }
 
 func (f Filter) selects(r *Record) bool {
-	return (f.Group == "" || r.Group == f.Group) && (f.Kind == "" || r.Kind == f.Kind) &&
-		!r.Time.Before(f.Since) && (f.Until.IsZero() || r.Time.Before(f.Until))
+	return (f.Group == "" || r.Group == f.Group) && (f.Kind == "" || r.Kind == f.Kind) && f.overlaps(r.Time, r.Time)
+}
+
+func (f Filter) hasTimes() bool { return !f.Since.IsZero() || !f.Until.IsZero() }
+
+// overlaps reports whether the filter selects any time from earliest to latest.
+func (f Filter) overlaps(earliest, latest time.Time) bool {
+	return !latest.Before(f.Since) && (f.Until.IsZero() || earliest.Before(f.Until))
 }
 
 // Reader reads the log in order, even while it is being written and rotated.
 type Reader struct {
 	dir    *heldfs.Dir
 	filter Filter
+	index  index
+	// members is what a line must hold to be selected.
+	members [][]byte
 
 	at     segment
 	offset int64
@@ -41,10 +52,23 @@ type Reader struct {
 }
 
 // NewReader starts at the oldest record in dir.
-func NewReader(dir *heldfs.Dir, filter Filter) *Reader { return &Reader{dir: dir, filter: filter} }
+func NewReader(dir *heldfs.Dir, filter Filter) *Reader {
+	r := &Reader{dir: dir, filter: filter}
+	if filter.hasTimes() {
+		r.index = readIndex(dir)
+	}
+	if filter.Group != "" {
+		r.members = append(r.members, member("group", filter.Group))
+	}
+	if filter.Kind != "" {
+		r.members = append(r.members, member("kind", string(filter.Kind)))
+	}
+	return r
+}
 
 // Read visits the selected records that it has not visited before. It stops at
-// one that does not match its own hash.
+// a record of the selected times, whatever its group or kind, that does not
+// match its own hash.
 func (r *Reader) Read(visit func(*Record) error) error {
 	segments, err := list(r.dir)
 	if err != nil {
@@ -52,6 +76,9 @@ func (r *Reader) Read(visit func(*Record) error) error {
 	}
 	for _, s := range segments {
 		if s.first < r.at.first {
+			continue
+		}
+		if known, ok := r.index.lookup(r.dir, s); ok && !r.filter.overlaps(known.Earliest, known.Latest) {
 			continue
 		}
 		if s != r.at {
@@ -73,7 +100,7 @@ func (r *Reader) Read(visit func(*Record) error) error {
 
 func (r *Reader) readLine(line []byte, visit func(*Record) error) error {
 	r.line++
-	if r.filter.EffectsOnly && !isEffect(line) {
+	if r.passesOver(line) {
 		return nil
 	}
 	record, err := parse(line)
@@ -94,6 +121,20 @@ func (r *Reader) readLine(line []byte, visit func(*Record) error) error {
 		return nil
 	}
 	return visit(record)
+}
+
+// passesOver is true of a line that, even unparsed, is plainly not selected.
+func (r *Reader) passesOver(line []byte) bool {
+	if r.filter.EffectsOnly && !isEffect(line) {
+		return true
+	}
+	if r.filter.hasTimes() {
+		if at, err := timeOf(line); err == nil && !r.filter.overlaps(at, at) {
+			return true
+		}
+	}
+	lacks := func(member []byte) bool { return !bytes.Contains(line, member) }
+	return slices.ContainsFunc(r.members, lacks) && isSealed(line) // check: damage-hides-no-record
 }
 
 func (r *Reader) damaged(cause error) error {

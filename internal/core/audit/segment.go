@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 )
@@ -69,9 +71,10 @@ func (s segment) name() string { return fmt.Sprintf("%s%012d.jsonl", stages[s.st
 func list(dir *heldfs.Dir) ([]segment, error) {
 	var segments []segment
 	err := dir.Scan(func(name string) bool {
+		digits := strings.TrimSuffix(name[strings.LastIndexByte(name, '-')+1:], ".jsonl")
+		first, err := strconv.ParseUint(digits, 10, 64)
 		for stage := range stagePermanent + 1 {
-			s := segment{stage: stage}
-			if _, err := fmt.Sscanf(name, stages[stage].prefix+"%d.jsonl", &s.first); err == nil && s.name() == name {
+			if s := (segment{first: first, stage: stage}); err == nil && s.name() == name {
 				segments = append(segments, s)
 			}
 		}
@@ -92,8 +95,9 @@ func eachLine(dir *heldfs.Dir, s segment, offset int64, visit func(line []byte) 
 	if _, err := file.Seek(offset, io.SeekStart); err != nil || info.Size <= offset {
 		return offset, err
 	}
-	// Longer than any line that Event.bounded lets through.
-	reader := bufio.NewReaderSize(file, 1<<20)
+	// The buffer holds more than the rest of the file, or than any line that Event.bounded lets through.
+	rest := info.Size - offset
+	reader := bufio.NewReaderSize(io.LimitReader(file, rest), int(min(rest+1, 1<<20)))
 	for {
 		line, err := reader.ReadSlice('\n')
 		if errors.Is(err, io.EOF) {
