@@ -63,7 +63,7 @@ func New(c *core.Core) *Broker {
 // Start indexes the journal while the event log still says who asked for each
 // control, and records the policy's digest. Health reports any fault in either.
 func (b *Broker) Start(context.Context) error {
-	_ = b.history.index()
+	_ = b.history.indexAndStamp()
 	_, _ = b.policies.Current()
 	b.noticeUncertain("asked_at > ?", time.Now().Add(-noticeAfterStop).UnixNano()) // a kill may have cut one off
 	return nil
@@ -75,8 +75,11 @@ func (b *Broker) BeforeGroupSends(action string, prepare func(vin string) error)
 	b.beforeGroupSends[action] = prepare
 }
 
-// Close drops the connections to Tessie.
-func (b *Broker) Close() { b.gateway.Close() }
+// Close drops the connections to Tessie. No control may be under way.
+func (b *Broker) Close() {
+	b.gateway.Close()
+	_ = b.history.indexAndStamp() // if this fails, the next start lists the journal
+}
 
 // Request is a read or a control, as an agent worded it.
 type Request struct {

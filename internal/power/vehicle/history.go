@@ -3,7 +3,6 @@ package vehicle
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -143,94 +142,4 @@ func (h *history) find(clause string, args ...any) (commands []*Command, err err
 		}
 	}
 	return commands, err
-}
-
-// index gives a row to each journal file that has none: one from an earlier
-// release or another host, or one whose writer was killed.
-func (h *history) index() error {
-	h.indexing.Lock()
-	defer h.indexing.Unlock()
-	if h.indexed.Swap(true) {
-		return nil
-	}
-	missing, err := h.withoutRows()
-	if err == nil && len(missing) > 0 {
-		err = h.addRows(missing)
-	}
-	if err != nil {
-		h.indexed.Store(false)
-	}
-	return err
-}
-
-func (h *history) withoutRows() (map[string]*Command, error) {
-	missing := map[string]*Command{}
-	err := h.journal.Each(func(id string) {
-		if _, sending := h.sending.Load(id); !sending {
-			missing[id] = &Command{ID: id, State: Uncertain}
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	return missing, h.core.DB.Read(func(tx *state.Tx) error {
-		known, err := state.Column[string](tx, "SELECT id FROM controls")
-		for _, id := range known {
-			delete(missing, id)
-		}
-		return err
-	})
-}
-
-// addRows stores what the files and the event log say of the commands.
-func (h *history) addRows(commands map[string]*Command) (err error) {
-	for id, c := range commands {
-		if c.Time, err = h.journal.Written(id); err != nil {
-			return err
-		}
-		if entry, _ := h.journal.Read(id); entry.Receipt != nil {
-			c.State = Complete
-		}
-	}
-	reader := audit.NewReader(h.core.Stores.Authority, audit.Filter{EffectsOnly: true, SkipDamaged: true})
-	err = reader.Read(func(r *audit.Record) error {
-		if c := commands[r.Ref]; c != nil {
-			c.learn(r)
-		}
-		return nil
-	})
-	if err != nil {
-		return refusal.Storage.Wrap(err)
-	}
-	return h.core.DB.Write(func(tx *state.Tx) error {
-		for _, c := range commands {
-			if err := c.insert(tx); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// learn takes in one of the log's records of the command.
-func (c *Command) learn(r *audit.Record) {
-	if c.Folder == "" { // every record names the asker, so a damaged intent loses nothing
-		c.setAsker(r.Event, r.Time)
-	}
-	switch {
-	case r.Kind == audit.KindJournal && c.State != Complete:
-		c.State, c.Note = Resolved, r.Reason
-	case r.Kind != audit.KindTessie:
-	case r.Verdict == audit.Allowed:
-		c.setAsker(r.Event, r.Time)
-		if c.State == NotSent { // the attempt before this one left no file
-			c.State, c.Note = Uncertain, ""
-		}
-	case r.Verdict == audit.Done && c.State == Complete:
-		_, c.Note, _ = strings.Cut(r.Reason, noteSeparator)
-	case r.Verdict == audit.Refused && c.State == Uncertain:
-		c.State, c.Note = NotSent, r.Reason
-	case r.Verdict == audit.Uncertain && c.State == Uncertain:
-		c.Note = r.Reason
-	}
 }

@@ -14,23 +14,29 @@ import (
 const maxFindingBytes = 1000
 
 // withPrefix selects the ids that start with ?1. An id is hex digits, which sort before g.
+// Unless a query names another index, SQLite then reads every row for an empty prefix.
 const withPrefix = "WHERE id >= ?1 AND id < ?1 || 'g' "
 
 // Commands returns the newest limit entries whose id has the prefix, oldest
 // first, and how many there are in all.
 func (b *Broker) Commands(prefix string, onlyUnresolved bool, limit int) (commands []*Command, total int, err error) {
 	if onlyUnresolved {
-		commands, err = b.history.find(withPrefix+"AND state = 'uncertain' ORDER BY asked_at, id", prefix)
+		const uncertain = "INDEXED BY controls_uncertain " + withPrefix + "AND state = 'uncertain' "
+		commands, err = b.history.find(uncertain+"ORDER BY asked_at, id", prefix)
 		commands = slices.DeleteFunc(commands, func(c *Command) bool { return !c.needsFinding() })
 		return commands[max(0, len(commands)-limit):], len(commands), err
 	}
-	commands, err = b.history.find(withPrefix+"ORDER BY asked_at DESC, id DESC LIMIT ?2", prefix, limit)
+	selection, count := withPrefix, "SELECT count(*) FROM controls "+withPrefix
+	if prefix == "" {
+		selection, count = "INDEXED BY controls_by_time "+withPrefix, "SELECT count(*) FROM controls"
+	}
+	commands, err = b.history.find(selection+"ORDER BY asked_at DESC, id DESC LIMIT ?2", prefix, limit)
 	if err != nil {
 		return nil, 0, err
 	}
 	slices.Reverse(commands)
 	err = b.core.DB.Read(func(tx *state.Tx) (err error) {
-		total, _, err = state.Value[int](tx, "SELECT count(*) FROM controls "+withPrefix, prefix)
+		total, _, err = state.Value[int](tx, count, prefix)
 		return err
 	})
 	return commands, total, err

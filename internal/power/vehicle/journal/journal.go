@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"io/fs"
 	"strings"
 	"time"
@@ -22,6 +23,8 @@ const (
 	namePrefix = "command-"
 	nameSuffix = ".json"
 	hexDigits  = 2 * sha256.Size
+	// settleTime is two ticks of the slowest clock by which a kernel dates files.
+	settleTime = 20 * time.Millisecond
 )
 
 var protected = heldfs.Rule{MaxBytes: 64 << 10, Private: true}
@@ -108,6 +111,25 @@ func (j Journal) Each(visit func(id string)) error {
 		}
 		return true
 	}))
+}
+
+// Stamp changes whenever a file enters or leaves the store. It is empty if the
+// file system dates its directories too coarsely for that.
+func (j Journal) Stamp() string {
+	info, err := j.dir.Stat()
+	if err != nil || info.Changed.Nanosecond() == 0 {
+		return ""
+	}
+	return fmt.Sprint(info.ID.Inode, " ", info.Changed.UnixNano())
+}
+
+// SettledStamp is Stamp, but returns only once a further change would get another.
+func (j Journal) SettledStamp() string {
+	stamp := j.Stamp()
+	if info, err := j.dir.Stat(); err != nil || time.Since(info.Changed).Abs() < settleTime {
+		time.Sleep(settleTime)
+	}
+	return stamp
 }
 
 // Written is when the entry last changed.

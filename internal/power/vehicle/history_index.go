@@ -1,0 +1,158 @@
+package vehicle
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/host-authority/host-authority/internal/core"
+	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+const (
+	// stampSetting is the journal's stamp at a time when each of its files had a row.
+	stampSetting = "indexed_journal"
+	// A journal of fewer files than this is listed within a millisecond, and gets no stored stamp.
+	minStampedFiles = 500
+	// rowsPerCommit bounds a transaction, which SQLite keeps in memory.
+	rowsPerCommit = 10_000
+)
+
+// index gives a row to each journal file that has none: one from an earlier
+// release or another host, or one whose writer was killed.
+func (h *history) index() error {
+	h.indexing.Lock()
+	defer h.indexing.Unlock()
+	if h.indexed.Swap(true) || h.isStored(h.journal.Stamp()) {
+		return nil
+	}
+	_, err := h.addMissingRows()
+	if err != nil {
+		h.indexed.Store(false)
+	}
+	return err
+}
+
+// indexAndStamp is index for a service that has no control under way. It spares
+// the commands and the start that follow from listing an unchanged journal.
+func (h *history) indexAndStamp() error {
+	if h.core.Purpose != core.Serving {
+		return nil
+	}
+	h.indexing.Lock()
+	defer h.indexing.Unlock()
+	// The stamp is taken first, so that a file which the listing misses changes it.
+	stamp := h.journal.SettledStamp()
+	if h.isStored(stamp) {
+		h.indexed.Store(true)
+		return nil
+	}
+	files, err := h.addMissingRows()
+	h.indexed.Store(err == nil)
+	if err != nil || files < minStampedFiles {
+		return err
+	}
+	return h.core.DB.Write(func(tx *state.Tx) error { return tx.SetSetting(stampSetting, stamp) })
+}
+
+func (h *history) isStored(stamp string) bool {
+	var stored string
+	err := h.core.DB.Read(func(tx *state.Tx) (err error) {
+		stored, err = tx.Setting(stampSetting)
+		return err
+	})
+	return err == nil && stamp != "" && stamp == stored // check: changed-journal-is-listed
+}
+
+// addMissingRows lists the journal, and returns how many files it has.
+func (h *history) addMissingRows() (files int, err error) {
+	missing := map[string]*Command{}
+	err = h.journal.Each(func(id string) {
+		if _, sending := h.sending.Load(id); !sending {
+			missing[id] = nil
+		}
+	})
+	if err != nil {
+		return 0, err
+	}
+	files = len(missing)
+	err = h.core.DB.Read(func(tx *state.Tx) error {
+		return tx.Each(func(scan state.Scan) error {
+			var id string
+			err := scan(&id)
+			delete(missing, id)
+			return err
+		}, "SELECT id FROM controls")
+	})
+	if err != nil || len(missing) == 0 {
+		return files, err
+	}
+	if err := h.describe(missing); err != nil {
+		return files, err
+	}
+	return files, h.insertAll(missing)
+}
+
+// describe fills in what the files and the event log say of the commands with these ids.
+func (h *history) describe(commands map[string]*Command) (err error) {
+	for id := range commands {
+		c := &Command{ID: id, State: Uncertain}
+		if c.Time, err = h.journal.Written(id); err != nil {
+			return err
+		}
+		if entry, _ := h.journal.Read(id); entry.Receipt != nil {
+			c.State = Complete
+		}
+		commands[id] = c
+	}
+	reader := audit.NewReader(h.core.Stores.Authority, audit.Filter{EffectsOnly: true, SkipDamaged: true})
+	return refusal.Storage.Wrap(reader.Read(func(r *audit.Record) error {
+		if c := commands[r.Ref]; c != nil {
+			c.learn(r)
+		}
+		return nil
+	}))
+}
+
+// insertAll goes in the table's own order, so that it writes each page of it once.
+func (h *history) insertAll(commands map[string]*Command) error {
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(commands)), rowsPerCommit) {
+		err := h.core.DB.Write(func(tx *state.Tx) error {
+			for _, id := range ids {
+				if err := commands[id].insert(tx); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// learn takes in one of the log's records of the command.
+func (c *Command) learn(r *audit.Record) {
+	if c.Folder == "" { // every record names the asker, so a damaged intent loses nothing
+		c.setAsker(r.Event, r.Time)
+	}
+	switch {
+	case r.Kind == audit.KindJournal && c.State != Complete:
+		c.State, c.Note = Resolved, r.Reason
+	case r.Kind != audit.KindTessie:
+	case r.Verdict == audit.Allowed:
+		c.setAsker(r.Event, r.Time)
+		if c.State == NotSent { // the attempt before this one left no file
+			c.State, c.Note = Uncertain, ""
+		}
+	case r.Verdict == audit.Done && c.State == Complete:
+		_, c.Note, _ = strings.Cut(r.Reason, noteSeparator)
+	case r.Verdict == audit.Refused && c.State == Uncertain:
+		c.State, c.Note = NotSent, r.Reason
+	case r.Verdict == audit.Uncertain && c.State == Uncertain:
+		c.Note = r.Reason
+	}
+}
