@@ -31,8 +31,12 @@ func taskWithLastRun(t *task.Task) *pb.Task {
 }
 
 func (s adminService) ListTasks(_ context.Context, request *pb.ListTasksRequest) (*pb.ListTasksResponse, error) {
-	tasks, err := s.tasks.List(request.GetGroup())
-	return &pb.ListTasksResponse{Tasks: each(tasks, taskWithLastRun)}, err
+	if request.GetGroup() != "" {
+		tasks, err := s.tasks.List(request.GetGroup())
+		return &pb.ListTasksResponse{Tasks: each(tasks, taskWithLastRun)}, err
+	}
+	tasks, next, err := s.tasks.Page(request.GetPageToken(), int(request.GetPageSize()))
+	return &pb.ListTasksResponse{Tasks: each(tasks, taskWithLastRun), NextPageToken: next}, err
 }
 
 func (s adminService) RemoveTask(_ context.Context, request *pb.RemoveTaskRequest) (*pb.RemoveTaskResponse, error) {

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"time"
@@ -40,15 +41,44 @@ func JSON(cmd *cobra.Command, value any) error {
 func JSONLine(cmd *cobra.Command, value any) error { return printJSON(cmd, value) }
 
 func printJSON(cmd *cobra.Command, value any, options ...json.Options) error {
-	messages := json.MarshalFunc(func(m proto.Message) ([]byte, error) {
-		return protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
-	})
-	encoded, err := json.Marshal(value, append(options, json.WithMarshalers(messages), jsontext.AllowInvalidUTF8(true))...)
+	encoded, err := encodeJSON(value, options...)
 	if err != nil {
 		return err
 	}
-	_, err = cmd.OutOrStdout().Write(append(printable.JSON(encoded), '\n'))
+	_, err = cmd.OutOrStdout().Write(append(encoded, '\n'))
 	return err
+}
+
+// printArray is JSON for an array that comes in pages. If one fails, the array
+// stays open, so that nobody takes it for whole.
+func printArray[T any](cmd *cobra.Command, pages Pages[T]) error {
+	out := bufio.NewWriter(cmd.OutOrStdout()) // Flush reports a failure
+	before, ending := "[\n  ", "[]\n"
+	err := pages.each(func(item T) error {
+		encoded, err := encodeJSON(item, jsontext.WithIndentPrefix("  "), jsontext.WithIndent("  "))
+		if err != nil {
+			return err
+		}
+		_, _ = out.WriteString(before)
+		before, ending = ",\n  ", "\n]\n"
+		_, err = out.Write(encoded)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	_, _ = out.WriteString(ending)
+	return out.Flush()
+}
+
+var messageMarshalers = json.MarshalFunc(func(m proto.Message) ([]byte, error) {
+	return protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
+})
+
+func encodeJSON(value any, options ...json.Options) ([]byte, error) {
+	options = append(options, json.WithMarshalers(messageMarshalers), jsontext.AllowInvalidUTF8(true))
+	encoded, err := json.Marshal(value, options...)
+	return printable.JSON(encoded), err
 }
 
 // Time is how tables show an instant: in the local zone. JSON has the zone too.

@@ -33,52 +33,85 @@ type Table struct {
 // last column goes on over further lines, and if the others leave it no room,
 // each item gets a line for each of its cells.
 func List[T any](cmd *cobra.Command, items []T, table Table, row func(T) []string) error {
+	return ListPages(cmd, func() ([]T, bool, error) { return items, false, nil }, table, row)
+}
+
+// Pages returns the next part of a list, and whether there is more.
+type Pages[T any] func() (items []T, more bool, err error)
+
+func (next Pages[T]) each(visit func(T) error) error {
+	for {
+		items, more, err := next()
+		if err != nil {
+			return err
+		}
+		for _, item := range items {
+			if err := visit(item); err != nil {
+				return err
+			}
+		}
+		if !more {
+			return nil
+		}
+	}
+}
+
+// ListPages is List for more items than memory should hold. It keeps only a table's text.
+func ListPages[T any](cmd *cobra.Command, pages Pages[T], table Table, row func(T) []string) error {
 	if WantsJSON(cmd) {
-		return JSON(cmd, items)
+		return printArray(cmd, pages)
 	}
-	if len(items) == 0 {
-		_, err := fmt.Fprintln(cmd.OutOrStdout(), table.Empty)
-		return err
-	}
-	rows := [][]string{strings.Split(table.Header, "\t")}
-	for _, item := range items {
+	labels := strings.Split(table.Header, "\t")
+	widths := make([]int, len(labels))
+	widen(widths, labels)
+	var rows []string // with tabs between the cells, which printable.Line leaves in none
+	err := pages.each(func(item T) error {
 		cells := row(item)
 		for i, cell := range cells {
 			cells[i] = printable.Line(cell)
 		}
-		rows = append(rows, cells)
+		widen(widths, cells)
+		rows = append(rows, strings.Join(cells, "\t"))
+		return nil
+	})
+	if err != nil {
+		return err
 	}
-	widths := columnWidths(rows)
-	if Columns-indentOf(widths) < min(widths[len(widths)-1], minWrapWidth) {
-		rows = labelledCells(rows[0], rows[1:])
-		widths = columnWidths(rows)
-	}
-	out := bufio.NewWriter(cmd.OutOrStdout())
-	for _, cells := range rows {
-		_, _ = out.WriteString(formatRow(cells, widths)) // Flush reports a failure
+	out := bufio.NewWriter(cmd.OutOrStdout()) // Flush reports a failure
+	switch {
+	case len(rows) == 0:
+		_, _ = fmt.Fprintln(out, table.Empty)
+	case Columns-indentOf(widths) < min(widths[len(widths)-1], minWrapWidth):
+		printLabelled(out, labels, rows)
+	default:
+		_, _ = out.WriteString(formatRow(labels, widths))
+		for _, row := range rows {
+			_, _ = out.WriteString(formatRow(strings.Split(row, "\t"), widths))
+		}
 	}
 	return out.Flush()
 }
 
-// labelledCells turns rows into a table of two columns, with a blank row between items.
-func labelledCells(labels []string, rows [][]string) (pairs [][]string) {
-	for _, cells := range rows {
-		for i, cell := range cells {
-			pairs = append(pairs, []string{labels[i], cell})
-		}
-		pairs = append(pairs, []string{"", ""})
+// printLabelled gives each cell a line, with a blank one between items.
+func printLabelled(out *bufio.Writer, labels, rows []string) {
+	widths := make([]int, 2)
+	for _, label := range labels {
+		widen(widths, []string{label})
 	}
-	return pairs[:len(pairs)-1]
+	for i, row := range rows {
+		if i > 0 {
+			_ = out.WriteByte('\n')
+		}
+		for column, cell := range strings.Split(row, "\t") {
+			_, _ = out.WriteString(formatRow([]string{labels[column], cell}, widths))
+		}
+	}
 }
 
-func columnWidths(rows [][]string) []int {
-	widths := make([]int, len(rows[0]))
-	for _, cells := range rows {
-		for i, cell := range cells {
-			widths[i] = max(widths[i], widthOf(cell))
-		}
+func widen(widths []int, cells []string) {
+	for i, cell := range cells {
+		widths[i] = max(widths[i], widthOf(cell))
 	}
-	return widths
 }
 
 // indentOf is where the last column starts.
@@ -98,6 +131,37 @@ func formatRow(cells []string, widths []int) string {
 	}
 	line.WriteString(strings.Join(wrapWords(cells[last], Columns-indent), "\n"+strings.Repeat(" ", indent)))
 	return strings.TrimRight(line.String(), " ") + "\n"
+}
+
+// Flow lays out one row of a table that is printed as it comes, and so cannot fit
+// its columns to its cells. The cells get at least their widths, and the phrases
+// follow. Whatever would pass the edge goes on beneath the second column.
+func Flow(cells []string, widths []int, phrases []string) string {
+	indent := indentOf(widths[:2])
+	newLine := "\n" + strings.Repeat(" ", indent)
+	var out strings.Builder
+	var used, spaces int
+	put := func(text string) {
+		if used += spaces + widthOf(text); used <= Columns {
+			out.WriteString(strings.Repeat(" ", spaces) + text)
+		} else {
+			lines := wrapWords(text, Columns-indent)
+			out.WriteString(newLine + strings.Join(lines, newLine))
+			used = indent + widthOf(lines[len(lines)-1])
+		}
+		spaces = 0
+	}
+	for i, cell := range cells {
+		if cell = printable.Line(cell); cell != "" {
+			put(cell)
+		}
+		spaces += max(0, widths[i]-widthOf(cell)) + len(gap)
+	}
+	for _, phrase := range phrases {
+		put(printable.Line(phrase))
+		spaces = 1
+	}
+	return out.String() + "\n"
 }
 
 // wrapWords breaks text at spaces, and inside only a word that is longer than a line.

@@ -1,12 +1,14 @@
 package owner
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,8 +26,8 @@ func (a *app) logCommands() []*cobra.Command {
 	log := command.WithJSON(&cobra.Command{
 		Use: "log", Short: "Show the event log, oldest first",
 		Long: `Show the event log, oldest first. Mount plans and snapshot reads that went well are
-left out, unless --all, --kind or --json is given. With --json it is an array, or
-one object a line when following.`,
+left out, unless --all, --kind or --json is given. A long record goes on over further
+lines. With --json each has one line: of an array, or by itself when following.`,
 		Example: `  authority log --group family --kind tessie --since 24h
   authority log --follow`,
 		Args: cobra.NoArgs,
@@ -98,22 +100,25 @@ func instant(into *time.Time) func(string) error {
 
 // printLog streams, since the log can be far larger than memory should be.
 func printLog(cmd *cobra.Command, reader *audit.Reader, follow, all bool) error {
-	const columns = "%-19s  %-8s  %-14s  %-9s  %-8s  %s\n"
-	visit := func(r *audit.Record) error {
+	unbuffered := cmd.OutOrStdout()
+	buffer := bufio.NewWriterSize(unbuffered, 64<<10)
+	cmd.SetOut(buffer)
+	visit := func(r *audit.Record) (err error) {
 		if all || !isRoutine(r) {
-			action, folder := printable.Line(r.Action), printable.Line(r.Group)
-			command.Printf(cmd, columns, command.Time(r.Time), r.Kind, action, r.Verdict, folder, details(r))
+			cells := []string{command.Time(r.Time), string(r.Kind), r.Action, string(r.Verdict), r.Group}
+			err = printLogRow(cmd, cells, details(r)...)
 		}
-		return nil
+		return err
 	}
+	var ending string
 	switch {
 	case !command.WantsJSON(cmd):
-		command.Printf(cmd, columns, "TIME", "KIND", "ACTION", "VERDICT", "GROUP", "DETAILS")
+		_ = printLogRow(cmd, []string{"TIME", "KIND", "ACTION", "VERDICT", "GROUP"}, "DETAILS") // Flush reports a failure
 	case follow:
 		visit = func(r *audit.Record) error { return command.JSONLine(cmd, r) }
 	default:
 		command.Printf(cmd, "[")
-		defer command.Printf(cmd, "]\n")
+		ending = "]\n"
 		separator := ""
 		visit = func(r *audit.Record) error {
 			command.Printf(cmd, "%s", separator)
@@ -121,8 +126,12 @@ func printLog(cmd *cobra.Command, reader *audit.Reader, follow, all bool) error 
 			return command.JSONLine(cmd, r)
 		}
 	}
-	if !follow {
-		return reader.Read(visit)
+	readErr := reader.Read(visit)
+	command.Printf(cmd, "%s", ending)
+	flushErr := buffer.Flush()
+	cmd.SetOut(unbuffered)
+	if err := cmp.Or(readErr, flushErr); err != nil || !follow {
+		return err
 	}
 	if err := reader.Follow(cmd.Context(), visit); !errors.Is(err, context.Canceled) {
 		return err
@@ -130,16 +139,21 @@ func printLog(cmd *cobra.Command, reader *audit.Reader, follow, all bool) error 
 	return nil
 }
 
+func printLogRow(cmd *cobra.Command, cells []string, details ...string) error {
+	widths := []int{len(time.DateTime), 8, 14, 9, 8}
+	_, err := io.WriteString(cmd.OutOrStdout(), command.Flow(cells, widths, details))
+	return err
+}
+
 // isRoutine is true of what every container's start and every look at the tasks leaves.
 func isRoutine(r *audit.Record) bool {
 	return r.Code == "" && (r.Kind == audit.KindMount || r.Kind == audit.KindTask && r.Action == "snapshot")
 }
 
-func details(r *audit.Record) string {
-	var parts []string
+func details(r *audit.Record) (parts []string) {
 	add := func(label, text string) {
 		if text != "" {
-			parts = append(parts, label+printable.Line(text))
+			parts = append(parts, label+text)
 		}
 	}
 	add("", r.Subject)
@@ -161,5 +175,5 @@ func details(r *audit.Record) string {
 	}
 	add("code=", string(r.Code))
 	add("- ", r.Reason)
-	return strings.Join(parts, " ")
+	return parts
 }

@@ -28,21 +28,25 @@ func (a *app) taskCommands() []*cobra.Command {
 	return []*cobra.Command{tasks, a.timezoneCommand()}
 }
 
+const tasksPerPage = 5000
+
 func (a *app) tasksList() *cobra.Command {
 	var folder string
 	cmd := command.WithJSON(&cobra.Command{
 		Use: "list", Short: "List the tasks, and how each one's last run ended",
 		Example: "  authority tasks list --group family", Args: cobra.NoArgs,
 		RunE: a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
-			response, err := admin.ListTasks(cmd.Context(), &pb.ListTasksRequest{Group: folder})
-			if err != nil {
-				return err
+			request := &pb.ListTasksRequest{Group: folder, PageSize: tasksPerPage}
+			nextPage := func() (tasks []*pb.Task, more bool, err error) {
+				response, err := admin.ListTasks(cmd.Context(), request)
+				request.PageToken = response.GetNextPageToken()
+				return response.GetTasks(), request.PageToken != "", err
 			}
 			table := command.Table{
 				Header: "ID\tGROUP\tSTATUS\tNEXT RUN\tLAST RUN\tTASK",
 				Empty:  "There are no tasks. Add one with authority tasks add.",
 			}
-			return command.List(cmd, response.Tasks, table, taskRow)
+			return command.ListPages(cmd, nextPage, table, taskRow)
 		}),
 	})
 	cmd.Flags().StringVar(&folder, "group", "", "only the tasks of this `folder`")

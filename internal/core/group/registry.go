@@ -40,6 +40,9 @@ type Change struct{ Before, After *Group }
 // folderKey ignores case, as some file systems do.
 func folderKey(folder string) string { return strings.ToLower(folder) }
 
+// CompareFolders orders folders alphabetically, whatever their case.
+func CompareFolders(a, b string) int { return cmp.Compare(folderKey(a), folderKey(b)) }
+
 // Open loads the groups.
 func Open(config *settings.Settings, stores *state.Stores, db *state.DB) (*Registry, error) {
 	r := &Registry{

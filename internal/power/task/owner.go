@@ -4,20 +4,61 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
+	"slices"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
+// maxPageBytes ends a page of long tasks early.
+const maxPageBytes = 4 << 20
+
 // List returns the folder's tasks, or all of them if it is empty.
-func (s *Scheduler) List(folder string) (tasks []*Task, err error) {
-	if folder != "" && s.core.Groups.ByFolder(folder) == nil {
-		return nil, refusal.UnknownGroup.Errorf("no group is registered for folder %q", folder)
+func (s *Scheduler) List(folder string) ([]*Task, error) {
+	if folder == "" {
+		tasks, _, err := s.Page("", 0)
+		return tasks, err
+	}
+	g, err := s.core.Groups.Find(folder)
+	if err != nil {
+		return nil, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tasks, err = s.read("WHERE ?1 IN ('', g.folder) ORDER BY g.folder, seq", folder)
+	return s.listGroup(g.ID)
+}
+
+// Page returns the tasks of whole groups, in order of folder and starting at
+// from, until it has size of them; 0 is no limit. Unless next is empty, the
+// following page starts there.
+func (s *Scheduler) Page(from string, size int) (tasks []*Task, next string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	groups := s.core.Groups.All()
+	slices.SortFunc(groups, func(a, b *group.Group) int { return group.CompareFolders(a.Folder, b.Folder) })
+	var bytes int
+	for _, g := range groups {
+		if group.CompareFolders(g.Folder, from) < 0 {
+			continue
+		}
+		if size > 0 && (len(tasks) >= size || bytes >= maxPageBytes) {
+			return tasks, g.Folder, nil
+		}
+		own, err := s.listGroup(g.ID)
+		if err != nil {
+			return nil, "", err
+		}
+		for _, t := range own {
+			bytes += t.storedSize
+		}
+		tasks = append(tasks, own...)
+	}
+	return tasks, "", nil
+}
+
+func (s *Scheduler) listGroup(id group.ID) ([]*Task, error) {
+	tasks, err := s.read("WHERE t.group_id = ? ORDER BY t.seq", id)
 	for _, t := range tasks {
 		s.describe(t)
 	}
