@@ -140,6 +140,7 @@ func TestItHasNoEffectAndLeaksNothing(t *testing.T) {
 	r := newMorning(t)
 	r.edit(func(c *car, l *life) { warn(c, l); c.Asleep = true })
 	expect.OK(t, r.Core.Pause.Set(true))
+	defer r.Core.Notices.Connect("phone", false).Close()
 	before := len(r.Events())
 	shown := encode(t, r.summary())
 	r.Google.Put(
@@ -162,6 +163,9 @@ func TestItHasNoEffectAndLeaksNothing(t *testing.T) {
 			t.Errorf("sent %+v", request)
 		}
 	}
+	notices, err := r.Core.Notices.All()
+	expect.OK(t, err)
+	expect.Equal(t, len(notices), 0)
 	stored, err := os.ReadDir(r.Core.Stores.Tessie.Path())
 	expect.OK(t, err)
 	stored = slices.DeleteFunc(stored, func(entry os.DirEntry) bool { return strings.HasPrefix(entry.Name(), ".") })
@@ -214,6 +218,14 @@ func TestAChangeDuringTheRunVoidsIt(t *testing.T) {
 			expect.Equal(t, summary, nil)
 		})
 	}
+}
+
+func TestAHomeZoneThatAppearsDuringTheRunVoidsIt(t *testing.T) {
+	r := newMorning(t)
+	r.storeZone("")
+	r.on(red+"/tire_pressure", func(simulator.Request) *simulator.Fault { r.storeZone(workflowtest.Zone); return nil })
+	_, err := r.ask(workflowtest.Main)
+	expect.Refused(t, err, refusal.SourceChanged)
 }
 
 // The policy is broken for one read, and whole again before the run's last checks.
@@ -317,19 +329,8 @@ func TestFromNoCarToAHundred(t *testing.T) {
 	for i, vin := range r.Tessie.AddCars(100) {
 		r.Garage.DriveTo(vin, 0)
 		r.Garage.Edit(vin, func(c *car, l *life) {
-			c.Name, l.Tires, l.CannotHeat = strings.Repeat(
-				"車",
-				82,
-			)+strconv.Itoa(
-				i,
-			), [4]string{
-				"low",
-				"low",
-				"low",
-				"low",
-			}, new(
-				true,
-			)
+			c.Name = strings.Repeat("車", 82) + strconv.Itoa(i)
+			l.Tires, l.CannotHeat = [4]string{"low", "low", "low", "low"}, new(true)
 		})
 		id := "drive" + strconv.Itoa(i)
 		cars[id] = vin

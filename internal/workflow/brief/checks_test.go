@@ -26,6 +26,7 @@ func TestTires(t *testing.T) {
 			unknown,
 			func(r rig) { r.stale(0, true); r.answer("tire_pressure", 200, `{"front_left_status":"low"}`) },
 		},
+		"no object":       {unknown, func(r rig) { r.answer("tire_pressure", 200, "[]") }},
 		"Tessie has none": {unknown, func(r rig) { r.answer("tire_pressure", 404, "") }},
 		"a pressure alone": {unknown, func(r rig) {
 			r.answer("tire_pressure", 200, fmt.Sprintf(`{"timestamp":%d,"front_left":0.4}`, r.Now().Unix()))
@@ -166,6 +167,7 @@ func TestTheHistory(t *testing.T) {
 		"no rows":            history(unknown, 120, func([]string) []string { return nil }),
 		"1200 rows":          history(alert, 33, func(rows []string) []string { return rows[:1200] }),
 		"1201 rows":          history(unknown, 33, same),
+		"under 8 MiB":        history(alert, 120, replacing("{", "{"+strings.Repeat(" ", 7<<20))),
 		"over 8 MiB":         history(unknown, 120, replacing("{", "{"+strings.Repeat(" ", 8<<20))),
 		"an undated row":     history(unknown, 120, replacing("timestamp", "time")),
 		"no position":        history(unknown, 120, replacing("latitude", "altitude")),
@@ -175,6 +177,7 @@ func TestTheHistory(t *testing.T) {
 			func(rows []string) []string { rows[200] = `{"speed":4,` + rows[200][1:]; return rows },
 		),
 		"a malformed row": history(unknown, 120, replacing("null", "7")),
+		"results of text": {unknown, func(r rig) { r.answer("states", 200, `{"results":"none"}`) }},
 		"not a list":      {unknown, func(r rig) { r.answer("states", 200, `{"result":{}}`) }},
 	})
 }

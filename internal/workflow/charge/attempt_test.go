@@ -10,6 +10,7 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/dev/workflowtest"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -90,6 +91,7 @@ func TestTheLastCheckBeforeARaise(t *testing.T) {
 		"midnight":    {func(r *rig) { r.Until(0) }, "unchanged 80"},
 		"renamed":     {func(r *rig) { r.edit(func(c *car, _ *life) { c.Name = "Rose" }) }, "raised 90"},
 		"re-enrolled": {func(r *rig) { r.Install("0123", "4567") }, "raised 90"},
+		"role lost":   {func(r *rig) { r.Install(workflowtest.Enrollment, "null", "owner@", "other@") }, "raised 90"},
 		"moved house": {func(r *rig) { r.SetHome("Asia/Seoul") }, "raised 90"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -147,6 +149,16 @@ func TestACheckpointComesBackOnlyWithAuthorityAndAWitness(t *testing.T) {
 	expect.OK(t, err)
 	expect.Equal(t, fmt.Sprint(commands[0].State, " ", commands[1].State, " ", r.Tessie.Posts()),
 		"not_sent uncertain 1")
+}
+
+func TestAnOverrideKeepsACheckpointFromComingBack(t *testing.T) {
+	r := newRig(t)
+	r.trip("a", mill)
+	r.beforePost(func() { r.trip("a", mill) })
+	r.expect("not_dispatched 80")
+	r.on("/vehicles", func() *simulator.Fault { expect.OK(t, r.store.override(red)); return nil })
+	r.expect("manual_limit_changed 80")
+	expect.Says(t, r.state(), `"phase":"owner_override"`, `"to_limit":90`)
 }
 
 func TestACrashAtEveryBoundary(t *testing.T) {

@@ -99,7 +99,10 @@ func TestAnEarlierRaiseIsKeptUntilItIsTakenOver(t *testing.T) {
 func TestANewEnrollmentEndsTheWaitForALostDrive(t *testing.T) {
 	r := newRaised(t)
 	r.Google.Purge("a-out")
-	r.Google.Purge("a-back")
+	allDay := simulator.DriveBlock("a-back", "meeting_return", "a", mill, home, r.Today(24), r.Today(48))
+	allDay.AllDay = true
+	r.Google.Put(allDay)
+	r.Until(8)
 	r.expect("no_evidence 90")
 	r.enrollAgain()
 	r.expect("restored 80")

@@ -14,6 +14,7 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/workflowtest"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/workflow/brief"
 )
 
@@ -142,6 +143,12 @@ func TestOnlyAProvenCancellationRestores(t *testing.T) {
 			r.Until(15)
 			r.edit(func(_ *car, l *life) { l.Gear = "D" })
 		}, "active 90"},
+		"a label from elsewhere": {func(r *rig) {
+			r.Until(16)
+			r.on("/location", func() *simulator.Fault {
+				return &simulator.Fault{Body: `{"latitude":1,"longitude":2,"saved_location":"` + simulator.HomeLabel + `"}`}
+			})
+		}, "no_evidence 90"},
 		"written anew": {func(r *rig) {
 			r.cancel("a")
 			r.Google.Put(simulator.DriveBlock("new", "meeting_outbound", "a", home, mill, r.Today(9), r.Today(11)))
@@ -254,6 +261,12 @@ func TestAnAgentsOwnLimitIsStickyBeforeItsPost(t *testing.T) {
 	r.expect("manual_limit_changed 90")
 }
 
+func TestAnAgentsLimitLeavesOtherCarsAlone(t *testing.T) {
+	r := newRaised(t)
+	expect.OK(t, r.store.override(simulator.SharedVIN))
+	r.expect("active 90")
+}
+
 func TestAnAgentsLimitIsNotSentIfItCannotBeMarked(t *testing.T) {
 	r := newRaised(t)
 	r.crashAt(0)
@@ -285,6 +298,25 @@ func TestOneNoticeAnEvening(t *testing.T) {
 	r.plugIn()
 	expect.Equal(t, r.expect("raised 90").Notice, "already_attempted")
 	r.expectCounts(1, 1)
+}
+
+func TestNoNoticeGoesOnceTheEnrollmentHasChanged(t *testing.T) {
+	r := newRig(t)
+	r.trip("a", mill)
+	r.on(setLimit, func() *simulator.Fault { r.enrollAgain(); return nil })
+	_, err := r.Poll(t.Context(), asMain)
+	expect.Refused(t, err, refusal.SourceChanged)
+	r.expectCounts(1, 0)
+}
+
+func TestADriveThatBelongsToNoCarFailsThePoll(t *testing.T) {
+	r := newRig(t)
+	r.Install(`"Red"`, "null")
+	r.poll()
+	r.trip("a", mill)
+	_, err := r.Poll(t.Context(), asMain)
+	expect.Refused(t, err, refusal.NoEvidence)
+	expect.Says(t, r.findings(), "and failed", "no default_vehicle")
 }
 
 func TestANoticeWaitsForAChannel(t *testing.T) {

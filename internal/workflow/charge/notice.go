@@ -41,7 +41,7 @@ func (p *poll) notify(ctx context.Context, outcomes []Outcome) (string, error) {
 		p.Note("no channel is connected for the notice")
 		return noChannel, nil
 	}
-	if err := p.Recheck(); err != nil {
+	if err := p.Recheck(); err != nil { // check: recheck-before-charge-notice
 		return "", err
 	}
 	text := noticeText(news)

@@ -85,6 +85,11 @@ func (v *visit) remainingDrives(ctx context.Context) (left remaining, err error)
 	for i, ref := range refs {
 		reading.Go(func() (err error) {
 			events[i], err = v.readEvent(ctx, ref)
+			// To enroll again is the owner's word on a drive that the calendar has lost or spoilt.
+			isLost := errors.Is(err, google.ErrNoEvent) || refusal.CodeOf(err) == refusal.NoEvidence
+			if v.isTakingOver && isLost && ctx.Err() == nil { // check: lost-drive-needs-a-new-enrollment
+				events[i].Cancelled, err = true, nil
+			}
 			return err
 		})
 	}
@@ -119,10 +124,6 @@ func (v *visit) homeAddress() string { return string(v.Core.Settings.HomeAddress
 // readEvent gives an ordinary event as cancelled, too, if the owner has declined it or it has lost its place.
 func (v *visit) readEvent(ctx context.Context, ref eventRef) (google.Event, error) {
 	event, err := v.Calendar.Get(ctx, ref.ID)
-	// To enroll again is the owner's word on a drive that the calendar has lost.
-	if v.isTakingOver && errors.Is(err, google.ErrNoEvent) { // check: lost-drive-needs-a-new-enrollment
-		return google.Event{Cancelled: true}, nil
-	}
 	if err != nil || event.Cancelled {
 		return event, err
 	}

@@ -2,12 +2,14 @@ package charge
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -113,11 +115,32 @@ func TestAFileThatCannotBeUsedHoldsEverything(t *testing.T) {
 }
 
 func TestARecordMustBePrivate(t *testing.T) {
-	r := newRaised(t)
-	expect.OK(t, os.Chmod(r.statePath(), 0o644))
-	_, err := r.Poll(t.Context(), asMain)
-	expect.Refused(t, err, refusal.Storage)
-	expect.Refused(t, r.setByAgent(70), refusal.Storage)
+	for name, spoil := range map[string]func(path, other string) error{
+		"mode":      func(path, _ string) error { return os.Chmod(path, 0o644) },
+		"hard link": os.Link,
+		"symbolic link": func(path, other string) error {
+			return errors.Join(os.Rename(path, other), os.Symlink(other, path))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRaised(t)
+			expect.OK(t, spoil(r.statePath(), r.store.dir.Join("other")))
+			_, err := r.Poll(t.Context(), asMain)
+			expect.Refused(t, err, refusal.Storage)
+			expect.Refused(t, r.setByAgent(70), refusal.Storage)
+		})
+	}
+}
+
+func TestARecordPastItsBoundChangesNothing(t *testing.T) {
+	r := newRig(t)
+	for i := range 600 {
+		leg := fmt.Sprint(i, strings.Repeat("x", 900))
+		r.Google.Put(simulator.DriveBlock(fmt.Sprint("b", i), "meeting_outbound", leg, home, near, r.Today(33), r.Today(34)))
+	}
+	r.expect("no_evidence 80")
+	expect.Says(t, r.findings(), "too many for a record")
+	expect.Says(t, r.state(), `"phase":"idle"`)
 }
 
 func TestSpentFilesDoNotPileUp(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/workflowtest"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -101,6 +102,57 @@ func TestNavigationMustBeFreshAndLeadThere(t *testing.T) {
 	to("Cafe", venueKm+0.2)()
 	expect.Equal(t, r.poll().OwnerSent, 1)
 	expect.Equal(t, r.Google.Routes.Count(), 1)
+}
+
+func TestACarsClockMayBeALittleFastAndNoCardComesWhileDriving(t *testing.T) {
+	r := newRig(t)
+	now := r.Now()
+	r.Now = func() time.Time { return now }
+	for _, c := range [][2]int{{31, 0}, {29, 1}} {
+		r.lateBy(18)
+		r.report("timestamp", now.Add(time.Duration(c[0])*time.Second).UnixMilli())
+		r.poll()
+		r.expectSent(c[1], 0)
+	}
+	expect.Equal(t, len(r.Core.Desk.Pending()), 0)
+}
+
+func TestEvidenceInConflictOrOutOfRangeHolds(t *testing.T) {
+	for reason, arrange := range map[string]func(*rig){
+		"another time or place": func(r *rig) {
+			r.Google.Put(simulator.DriveBlock(
+				"block2", "meeting_outbound", r.meeting.ID, simulator.HomeAddress, "School", r.block.Start, r.block.End))
+		},
+		"more than a day late": func(r *rig) {
+			r.Garage.Advance(30 * time.Minute)
+			r.lateBy(18)
+			r.report("active_route_minutes_to_arrival", 1440)
+		},
+		"no car": func(r *rig) {
+			r.report("active_route_destination", "Cafe")
+			r.report("active_route_latitude", nil)
+		},
+	} {
+		t.Run(reason, func(t *testing.T) {
+			r := newRig(t)
+			r.lateBy(18)
+			arrange(r)
+			expect.Equal(t, r.poll().Attempts, 0)
+			r.expectHeld(reason)
+		})
+	}
+}
+
+func TestWithNoEnrollmentTheAuthorityPollsForTheOneMainOwner(t *testing.T) {
+	r := newRig(t)
+	coretest.AddGroup(t, r.Core, "second", group.Main)
+	r.Install(workflowtest.Enrollment, "null")
+	request, err := r.ForMain()
+	expect.OK(t, err)
+	expect.Equal(t, request, fromMain)
+	r.Install(workflowtest.Enrollment, "null", `chats":["`, `chats":["second@chat.test","`)
+	_, err = r.ForMain()
+	expect.Refused(t, err, refusal.Denied)
 }
 
 func TestTheNameAloneMatchesInAnyCaseAndTrafficCountsOnce(t *testing.T) {
