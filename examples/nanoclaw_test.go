@@ -80,6 +80,11 @@ func TestNanoClawContainersGetThePlan(t *testing.T) {
 	main := plan("home", "home", n.project+":/workspace/project", store).Stdout
 	expect.Says(t, main, "--env NANOCLAW_IS_MAIN=1", `"target=/workspace/project/data/ipc",readonly`, `/store","target=/workspace/store"`)
 
+	expect.OK(t, os.WriteFile(n.project+"/.env", nil, 0o600), os.WriteFile(n.project+"/keys", nil, 0o600))
+	main = plan("home", "home", n.project+":/workspace/project", "/dev/null:/workspace/project/keys").Stdout
+	expect.Says(t, main, `"source=/dev/null","target=/workspace/project/keys"`, `/store","target=/workspace/project/store",readonly`)
+	expect.Equal(t, strings.Count(main, `"target=/workspace/project/keys"`), 1)
+
 	family := plan("family", "family", store, n.IPCDir+"/family:/workspace/ipc", n.project+"/groups/a,b:/workspace/group").Stdout
 	expect.Says(t, family, "--env NANOCLAW_GROUP_FOLDER=family", "--env NANOCLAW_SESSION_NAME=default",
 		`/copies/family","target=/workspace/store",readonly`, `"target=/workspace/ipc",readonly`, `/a,b","target=/workspace/group" `)

@@ -177,7 +177,9 @@ func TestNoPathIsPrintedBeneathARunningWriter(t *testing.T) {
 	converse(t, h, "trusted", "--mount", shared+":x")
 	h.Run("mounts", "main", "--mount", inner)
 
+	h.Run("mounts", "main")
 	converse(t, h, "trusted", "--mount", shared+":x:rw")
+	h.Run("mounts", "trusted") // so that its last plan no longer tells
 	if got := h.Try("mounts", "main", "--mount", inner); got.Code != 1 || !strings.Contains(got.Stderr, "a running container") {
 		t.Errorf("got %+v", got)
 	}
@@ -269,4 +271,38 @@ func TestAContainerStartsWithAFreshSnapshot(t *testing.T) {
 	h.Serve()
 	h.Run("exec", "trusted", "--", "ipc-bridge", "agent", "tasks", "capabilities")
 	h.Run("exec", "trusted", "--", "ipc-bridge", "agent", "tasks", "capabilities", "--since", time.Now().Add(time.Millisecond).Format(time.RFC3339Nano))
+}
+
+func TestASecretFileStaysHiddenWhenTheHostReplacesIt(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	project := h.Root + "/project"
+	write(t, project+"/.env", "secret")
+	write(t, project+"/.env.swp", "secret")
+	link(t, project+"/README", "src/notes")
+	write(t, project+"/src/notes", "old")
+	link(t, h.DataDir+"/.env", "../.env")
+	printed := func(script string) *exec.Cmd {
+		plan := must(shellquote.Split(h.Run("mounts", "main", "--project", project, "--format", "bwrap")))
+		return exec.Command("bwrap", append(plan, "sh", "-c", script)...)
+	}
+	const script = `echo ready; read _; cd /workspace/project; grep -rs secret .; cat README; touch new && echo wrote`
+	var outputs []io.Reader
+	var inputs []io.Closer
+	for _, cmd := range []*exec.Cmd{inside(h, script, "main", "--project", project), printed(script)} {
+		input, output := must(cmd.StdinPipe()), bufio.NewReader(must(cmd.StdoutPipe()))
+		expect.OK(t, cmd.Start())
+		t.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
+		expect.Equal(t, must(output.ReadString('\n')), "ready\n")
+		inputs, outputs = append(inputs, input), append(outputs, output)
+	}
+
+	for file, content := range map[string]string{"/.env": "secret", "/data/.env": "secret", "/src/notes": "new"} {
+		expect.OK(t, os.Rename(write(t, h.Root+"/saved", content), project+file))
+	}
+	wantOutput(t, printed("cat /workspace/project/README"), "new") // a later plan disturbs no running container
+	for i, output := range outputs {
+		expect.OK(t, inputs[i].Close())
+		expect.Equal(t, string(must(io.ReadAll(output))), "new")
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -13,7 +12,6 @@ import (
 	"github.com/host-authority/host-authority/internal/base/hostpath"
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/core/group"
-	"github.com/host-authority/host-authority/internal/core/protected"
 )
 
 const maxNameBytes = 255
@@ -184,80 +182,4 @@ func (d *draft) agentsMayReplace(file string) bool {
 		holdsAlias := func(p protectedPath) bool { return p.isMasked() && hostpath.Within(alias, p.Real) }
 		return d.allowlist.agentsMayReplace(alias) || slices.ContainsFunc(d.protected, holdsAlias)
 	})
-}
-
-// checkNoWriterAbove refuses to hand out source as a path while a running
-// container can write a directory above it. That container could put a link in
-// its way after it was checked, and Docker would follow the link.
-func (d *draft) checkNoWriterAbove(source string) error {
-	if d.request.ByDescriptor || !d.agentsMayReplace(source) {
-		return nil
-	}
-	for pid, table := range hostpath.OtherTables() {
-		for _, m := range table {
-			if !hostpath.Within(m.Mountpoint, extrasTarget) || !slices.Contains(strings.Split(m.Options, ","), "rw") {
-				continue
-			}
-			for _, dir := range hostpath.Parents(source) {
-				if d.hostMounts.IsShownBy(dir, m) {
-					return fmt.Errorf("a running container (process %s) can write %s, "+
-						"and could swap the path for a link; stop it, mount %[2]s instead, or use authority exec", pid, dir)
-				}
-			}
-		}
-	}
-	return nil
-}
-
-// addWithMasks adds m, then a mask over each private directory and each secret in it.
-func (d *draft) addWithMasks(m Mount, private []string) error {
-	if err := d.checkNoWriterAbove(m.Source); err != nil { // check: no-running-writer-above
-		return err
-	}
-	// check: mask-well-known-secrets
-	secrets, err := d.hostMounts.Locate(slices.Concat(protected.WellKnownSecrets(), d.envFiles()))
-	if err != nil {
-		return err
-	}
-	secrets = slices.DeleteFunc(secrets, func(s string) bool { return s == m.Source || !hostpath.Within(s, m.Source) })
-	masked := hostpath.Outermost(slices.Concat(private, secrets))
-	if len(masked) > 0 && !d.isLinux() { // check: no-mask-in-docker-desktop
-		return fmt.Errorf("it holds %s, which needs a mask, and Docker Desktop has been known to drop those; "+
-			"mount a directory that does not hold it", masked[0])
-	}
-	d.Mounts = append(d.Mounts, m)
-	for _, hidden := range masked {
-		mask := Mount{Source: d.Core.Stores.Mask.Path()}
-		if info, err := os.Lstat(hidden); err == nil && !info.IsDir() {
-			mask.Source = os.DevNull
-		}
-		mask.Target, _ = hostpath.Rebase(hidden, m.Source, m.Target)
-		if err := errors.Join(checkSpelling(mask.Source), checkSpelling(mask.Target)); err != nil {
-			return err
-		}
-		d.Mounts = append(d.Mounts, mask)
-	}
-	return nil
-}
-
-// envFiles finds where a host such as NanoClaw keeps its keys: in the project,
-// or in any directory above the stores or the IPC root. Every link is followed,
-// since one that an agent planted can only cause more to be masked.
-func (d *draft) envFiles() (files []string) {
-	var dirs []string
-	for _, p := range d.protected {
-		if p.isMasked() {
-			dirs = append(dirs, hostpath.Parents(p.Paths()...)...)
-		}
-	}
-	if d.request.Project != "" {
-		dirs = append(dirs, d.request.Project)
-	}
-	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
-		file := path.Join(dir, ".env")
-		if info, err := os.Stat(file); err == nil && !info.IsDir() { // a directory is a Python environment
-			files = append(files, file) // check: mask-env-files
-		}
-	}
-	return files
 }

@@ -123,6 +123,7 @@ type draft struct {
 	hostMounts hostpath.Table
 	protected  []protectedPath
 	allowlist  *allowlist
+	printsIn   []string // directories of printed paths, where agents may be let write
 
 	heldPrivateContent bool
 }
@@ -153,7 +154,7 @@ func (p Planner) plan(g *group.Group, request Request) (*Plan, error) {
 	if err := d.addOwnerMounts(); err != nil {
 		return nil, refusal.Denied.Wrap(err)
 	}
-	return &d.Plan, nil
+	return &d.Plan, d.replaceLastPlan()
 }
 
 func (r Request) check(g *group.Group) error {

@@ -73,6 +73,9 @@ func (f *fixture) want(request mount.Request, skip int, want ...string) *mount.P
 	expect.OK(f.t, err)
 	var got []string
 	for _, m := range plan.Mounts[skip:] {
+		if strings.Contains(m.Source, "/authority/mount-points/") {
+			m.Source = "stand-in"
+		}
 		line := strings.TrimPrefix(m.Source, f.root+"/") + " " + m.Target
 		if m.Writable {
 			line += " rw"
@@ -172,17 +175,53 @@ func TestTheHostsEnvFileIsMaskedInEveryView(t *testing.T) {
 	f := newFixture(t)
 	write(t, f.root+"/project/.env", "")
 	mkdir(t, f.DataDir+"/.env")
-	f.want(ro(f.root+"/project"), groupMounts, append(masks("/workspace/extra/x"), "/dev/null /workspace/extra/x/.env")...)
-	link(t, f.root+"/other/.env", write(t, f.root+"/other/production.env", ""))
-	f.want(viewing(f.root+"/other"), groupMounts, "other /workspace/project", "/dev/null /workspace/project/production.env")
+	const x = "/workspace/extra/x"
+	f.want(ro(f.root+"/project"), groupMounts, "stand-in "+x, "/dev/null "+x+"/.env", "project/data "+x+"/data",
+		emptyMask+x+"/data/tessie-authority", emptyMask+x+"/data/authority", emptyMask+x+"/data/workspaces", emptyMask+x+"/ipc")
+
+	other := filepath.Dir(link(t, f.root+"/other/.env", write(t, f.root+"/other/keys/production", "")))
+	write(t, other+"/odd\n", "")
+	plan := f.want(viewing(other), groupMounts,
+		"stand-in /workspace/project", "stand-in /workspace/project/keys", "/dev/null /workspace/project/keys/production")
+	expect.Says(t, strings.Join(plan.Notes, ""), `odd\n" is left out`)
+	both := rw(other)
+	both.Project = other
+	f.refuses(both, "could not be kept hidden")
+	for i := range 500 {
+		write(t, fmt.Sprint(other, "/", i), "")
+	}
+	f.refuses(viewing(other), "the limit is 500")
 }
 
 func TestHomeSecretsAreMasked(t *testing.T) {
 	f := newFixture(t)
 	t.Setenv("HOME", f.root+"/home")
 	write(t, f.root+"/home/.ssh/id_rsa", "")
+	f.want(ro(f.root+"/home"), groupMounts, "home /workspace/extra/x", emptyMask+"/workspace/extra/x/.ssh")
 	write(t, f.root+"/home/.netrc", "")
-	f.want(ro(f.root+"/home"), groupMounts, "home /workspace/extra/x", emptyMask+"/workspace/extra/x/.ssh", "/dev/null /workspace/extra/x/.netrc")
+	f.want(ro(f.root+"/home"), groupMounts, "stand-in /workspace/extra/x", "/dev/null /workspace/extra/x/.netrc", emptyMask+"/workspace/extra/x/.ssh")
+}
+
+func TestNoPathIsPrintedBeneathAPlannedWriter(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	shared := f.root + "/shared"
+	part := asking("trusted", mount.Extra{HostPath: mkdir(t, shared+"/a/b")})
+	must(f.Plan(rw(shared)))
+	f.shut()
+	f.Core, _ = coretest.Open(t, f.Settings)
+	f.refuses(part, "authority mounts main --session default")
+	must(f.Plan(asking("trusted", mount.Extra{HostPath: shared})))
+	must(f.Plan(mount.Request{Folder: "trusted", Extras: part.Extras, ByDescriptor: true}))
+
+	must(f.Plan(asking("main")))
+	must(f.Plan(part))
+	f.refuses(rw(shared), "the last for trusted")
+	expect.OK(t, f.Core.Groups.Remove("trusted"))
+	must(f.Plan(rw(shared)))
+
+	write(t, shared+"/.env", "") // so each of its entries would be printed
+	f.refuses(mount.Request{Folder: "main", Session: "maintenance", Project: shared}, "the last for main")
 }
 
 func TestMountRoundTheMask(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -78,7 +79,7 @@ func (spec Spec) baseArguments(v view) []string {
 	}
 	args = append(args, "--remount-ro", "/dev")
 	if _, err := os.Stat(keyList); err == nil {
-		v.masked = append(v.masked, keyList)
+		args = append(args, "--ro-bind", os.DevNull, keyList)
 	}
 	if spec.Network { // check: network-closed
 		args = append(args, "--share-net")
@@ -89,14 +90,34 @@ func (spec Spec) baseArguments(v view) []string {
 	for _, link := range v.symlinks() {
 		args = append(args, "--symlink", link.Target, link.Path)
 	}
-	for _, path := range v.masked { // check: hidden-paths-masked
+	return append(args, maskArguments(v.masked)...) // check: hidden-paths-masked
+}
+
+// maskArguments hides the paths. The kernel drops a mask over a file when the host
+// replaces that file, so the file's directory is covered, and its other entries shown again.
+func maskArguments(masked []string) (args []string) {
+	var covered, dirMasks []string
+	for _, path := range masked {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			args = append(args, "--tmpfs", path, "--remount-ro", path)
+			dirMasks = append(dirMasks, "--tmpfs", path, "--remount-ro", path)
 		} else {
-			args = append(args, "--ro-bind", os.DevNull, path)
+			covered = append(covered, filepath.Dir(path))
 		}
 	}
-	return args
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(covered))) { // outer ones first
+		args = append(args, "--tmpfs", dir)
+		entries, _ := os.ReadDir(dir) // what cannot be listed is not shown
+		for _, entry := range entries {
+			path := filepath.Join(dir, entry.Name())
+			if target, err := os.Readlink(path); err == nil {
+				args = append(args, "--symlink", target, path)
+			} else if entry.IsDir() || !slices.Contains(masked, path) { // check: hidden-file-stays-hidden-when-replaced
+				args = append(args, "--ro-bind-try", path, path)
+			}
+		}
+		args = append(args, "--remount-ro", dir)
+	}
+	return append(args, dirMasks...)
 }
 
 func runInBubblewrap(ctx context.Context, spec Spec, stdout, stderr io.Writer) (int, error) {

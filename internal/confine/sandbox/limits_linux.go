@@ -202,9 +202,9 @@ func livingThread(process string) string {
 
 var (
 	// residentSizes count a page once for each process that shares it.
-	residentSizes = []string{"RssAnon:", "RssShmem:", "VmSwap:"}
+	residentSizes = []string{"RssAnon", "RssShmem", "VmSwap"}
 	// proportionalSizes are exact, and slower to get. A kernel before 5.3 lacks the first two.
-	proportionalSizes = []string{"Pss_Anon:", "Pss_Shmem:", "SwapPss:"}
+	proportionalSizes = []string{"Pss_Anon", "Pss_Shmem", "SwapPss"}
 )
 
 // measure reads a process's threads from a file in /proc, and adds up the sizes
@@ -213,14 +213,14 @@ func measure(file string, labels []string) (threads int, bytes int64, told bool)
 	text, _ := os.ReadFile(file) // a process that has ended uses nothing
 	found := 0
 	for line := range strings.Lines(string(text)) {
-		fields := strings.Fields(line)
-		if len(fields) < 2 {
+		label, value, _ := strings.Cut(line, ":")
+		if label != "Threads" && !slices.Contains(labels, label) {
 			continue
 		}
-		number, _ := strconv.Atoi(fields[1])
-		if fields[0] == "Threads:" {
+		number, _ := strconv.Atoi(strings.Trim(value, " \tkB\n"))
+		if label == "Threads" {
 			threads = number
-		} else if slices.Contains(labels, fields[0]) {
+		} else {
 			bytes += int64(number) << 10
 			found++
 		}

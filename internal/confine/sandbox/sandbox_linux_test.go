@@ -167,6 +167,27 @@ func TestHiddenPathsWinOverReadPaths(t *testing.T) {
 	wantOutput(t, spec, "plain")
 }
 
+func TestAHiddenFileStaysHiddenWhenTheHostReplacesIt(t *testing.T) {
+	t.Parallel()
+	app := t.TempDir()
+	key, inner := write(t, app+"/key", "secret"), write(t, app+"/lib/key", "secret")
+	link(t, app+"/plain", filepath.Base(write(t, app+"/text", "plain")))
+	spec := newSpec(t, shell(`mkfifo saved; cat saved; cd "$1"; cat plain key lib/key; touch new && echo wrote`, app))
+	spec.ReadPaths, spec.Hidden = []string{app}, []string{inner, key}
+	saved := spec.Workspace.Join("saved")
+	replacements := map[string]string{key: write(t, t.TempDir()+"/new", "secret"), inner: write(t, t.TempDir()+"/new", "secret")}
+	go func() {
+		for _, err := os.Stat(saved); err != nil && t.Context().Err() == nil; _, err = os.Stat(saved) {
+			time.Sleep(5 * time.Millisecond)
+		}
+		for path, replacement := range replacements {
+			must(0, os.Rename(replacement, path))
+		}
+		_ = os.WriteFile(saved, []byte("saved "), 0o600) // the output tells
+	}()
+	wantOutput(t, spec, "saved plain")
+}
+
 func TestHomeSecretsAreHidden(t *testing.T) {
 	home := t.TempDir()
 	t.Setenv("HOME", home)

@@ -20,11 +20,15 @@ import (
 // homesDir lies in the private store, which no agent and no sandbox sees.
 const homesDir = "homes"
 
-// homeName is GROUP.HARNESS.PACKAGE. No later registration has the group's id,
-// and another program under the harness's name has another package.
+// homeName is GROUP.HARNESS.DIGEST. No later registration has the group's id, and
+// another program under the harness's name has another package. The digest also
+// covers what the sandbox can reach, so that nothing which an agent had one run
+// leave in the home is loaded by a run that can reach more.
 func homeName(g group.ID, entry *registry.Entry) string {
-	packageSum := sha256.Sum256([]byte(entry.Package))
-	return fmt.Sprintf("%d.%s.%x", g, entry.Harness(), packageSum[:8]) // check: home-of-one-group-and-harness
+	readPaths := slices.Sorted(slices.Values(entry.ReadPaths))
+	// check: home-of-one-network-setting, home-of-one-set-of-read-paths
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %t %q", entry.Package, entry.Network, readPaths))
+	return fmt.Sprintf("%d.%s.%x", g, entry.Harness(), sum[:8]) // check: home-of-one-group-and-harness
 }
 
 func isHomeOf(g *group.Group, name string) bool {

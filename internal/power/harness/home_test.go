@@ -69,6 +69,21 @@ func TestAHomeBelongsToOneRegistrationAndOneHarness(t *testing.T) {
 	expect.Equal(t, r.sh("family", readSession).Stdout, "")
 }
 
+func TestAHomeIsNotCarriedIntoASandboxThatReachesMore(t *testing.T) {
+	t.Parallel()
+	r := newShellRig(t)
+	for _, widen := range []func(){
+		func() { r.notes.Entry.Network = true },
+		func() { r.notes.Entry.ReadPaths = []string{t.TempDir()} },
+	} {
+		r.sh("family", keepSession)
+		expect.Equal(t, r.sh("family", readSession).Stdout, "kept\n")
+		widen()
+		r.ok(r.notes.WriteRegistry())
+		expect.Equal(t, r.sh("family", readSession).Stdout, "")
+	}
+}
+
 func TestAFullHomeLosesItsCacheAndThenAll(t *testing.T) {
 	t.Parallel()
 	r := newShellRig(t)

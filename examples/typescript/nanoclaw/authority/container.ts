@@ -29,6 +29,7 @@ interface Plan {
   hidden_paths: string[];
 }
 
+const PROJECT_TARGET = '/workspace/project';
 const STORE_TARGET = '/workspace/store';
 const TIERS = ['untrusted', 'trusted', 'main'];
 
@@ -53,10 +54,11 @@ export function planArguments(own: Mount[], launch: Launch, copyMessages: CopyMe
   if (launch.authorTier !== undefined) refuseLowerAuthor(launch.authorTier, plan.environment.AUTHORITY_GROUP_TIER);
   for (const hidden of plan.hidden_paths) refuseAnyThatShows(hidden, unplanned);
 
-  let mounts = [
-    ...plan.mounts.map((m) => ({ hostPath: m.source, containerPath: m.target, readonly: !m.writable })),
-    ...unplanned.filter((mount) => !plan.mounts.some((m) => m.target === mount.containerPath)),
-  ];
+  // A project with a .env is planned entry by entry. NanoClaw's own mount of an entry, such as a mask, replaces that.
+  const planned = plan.mounts
+    .map((m) => ({ hostPath: m.source, containerPath: m.target, readonly: !m.writable }))
+    .filter((mount) => !(isProjectEntry(mount, own) && hasMountAt(unplanned, mount.containerPath)));
+  let mounts = [...planned, ...unplanned.filter((mount) => !hasMountAt(planned, mount.containerPath))];
   if (plan.environment.NANOCLAW_IS_MAIN !== '1') mounts = withOwnMessagesOnly(mounts, launch, copyMessages);
 
   // A precheck starts before the agent, so these must be in the container's own environment.
@@ -74,11 +76,22 @@ function askForPlan(own: Mount[], { groupFolder, sessionName = 'default' }: Laun
   for (const mount of own) {
     const extra = /^\/workspace\/extra\/(.+)/s.exec(mount.containerPath);
     if (extra) args.push('--mount', `${mount.hostPath}:${extra[1]}:${mount.readonly ? 'ro' : 'rw'}`);
-    else if (mount.containerPath === '/workspace/project') args.push('--project', mount.hostPath);
+    else if (mount.containerPath === PROJECT_TARGET) args.push('--project', mount.hostPath);
     else if (!isWithin(mount.containerPath, '/workspace/ipc')) unplanned.push(mount);
   }
   const plan: Plan = JSON.parse(execFileSync('authority', [...args, '--', groupFolder], { encoding: 'utf8' }));
   return { plan, unplanned };
+}
+
+/** Tells a mount that shows a part of the project in its own place from a mask. */
+function isProjectEntry({ hostPath, containerPath }: Mount, own: Mount[]): boolean {
+  const project = own.find((mount) => mount.containerPath === PROJECT_TARGET);
+  if (!project) return false;
+  return path.join(PROJECT_TARGET, path.relative(fs.realpathSync(project.hostPath), hostPath)) === containerPath;
+}
+
+function hasMountAt(mounts: Mount[], containerPath: string): boolean {
+  return mounts.some((mount) => mount.containerPath === containerPath);
 }
 
 /** NanoClaw's database holds every chat's messages, and so whatever the owner was told of the car's location. */
