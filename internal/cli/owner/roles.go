@@ -85,8 +85,11 @@ func (a *app) editRoles(cmd *cobra.Command, change func(*policy.Draft) error) er
 	case edited.IsNew && len(edited.Roles) > 0:
 		command.Printf(cmd, "There was no policy, so this one admits every car that is not archived.\n")
 	case edited.EnrollmentEnded:
-		command.Printf(cmd, "Only an owner can be enrolled, so this chat's enrollment (charge_automation) has ended.\n"+
-			"The policy that had it is kept in %s.\n", filepath.Join(a.served().DataDir, state.AuthorityDir))
+		command.Printf(cmd, "Only an owner can be enrolled, so this chat's enrollment (charge_automation) has ended.\n")
+		if !edited.Overwritten {
+			kept := filepath.Join(a.served().DataDir, state.AuthorityDir)
+			command.Printf(cmd, "The policy that had it is kept in %s.\n", kept)
+		}
 	}
 	return nil
 }

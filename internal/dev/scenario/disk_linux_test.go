@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -110,7 +111,8 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 	}
 	expectFull()
 
-	expect.Says(t, h.Try("policy", "revoke", family).Stderr, "no space left", "--tier untrusted")
+	h.Run("policy", "revoke", family)
+	expect.Says(t, h.Try("policy", "grant", family, "owner").Stderr, "no space left")
 	h.Run("pause")
 	h.Run("telegram", "unpair")
 	h.Run("group", "set", "demoted", "--tier", "untrusted")
@@ -121,6 +123,7 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 		expect.Equal(t, h.isPaused(), true)
 		expect.Equal(t, h.tiers(), map[string]string{family: "trusted", "demoted": "untrusted"})
 		expect.Equal(t, len(h.rules()), 0)
+		expect.Equal(t, strings.Contains(h.Run("policy", "show"), family), false)
 		expect.Says(t, h.Run("telegram", "show"), "Nobody is paired")
 		expect.Equal(t, len(decode[[]identified](t, h.Run("tasks", "list", "--json"))), 0)
 	}
@@ -154,6 +157,7 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 
 	// A revocation that has been stored does not come back to undo a later change.
 	h.Run("resume")
+	h.Run("policy", "grant", family, "owner")
 	h.Run("group", "set", "demoted", "--tier", "trusted")
 	service.Kill()
 	h.Serve()

@@ -4,13 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"slices"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sys/unix"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/base/jsondoc"
@@ -39,8 +38,12 @@ type Draft struct {
 	IsNew bool
 	// EnrollmentEnded reports that SetRole took the owner role from the enrolled chat.
 	EnrollmentEnded bool
+	// Overwritten reports that the disk was full, so Edit may have kept no copy.
+	Overwritten bool
 
 	text []byte
+	// revokes is set once a chat's role has been lowered.
+	revokes bool
 }
 
 // ReadDraft returns the policy in store or, if there is none, one that gives no
@@ -65,9 +68,9 @@ func ReadDraft(store *heldfs.Dir) (*Draft, error) {
 func (d *Draft) Text() []byte { return d.text }
 
 // Edit installs what change makes of the policy, unless that is the same text.
-// keep is as for Install.
+// keep is as for Install. A change that lowers a role works on a full disk too.
 func Edit(store, keep *heldfs.Dir, change func(*Draft) error) error {
-	lock, err := lockEdits(keep)
+	lock, err := lockEdits(store)
 	if err != nil {
 		return err
 	}
@@ -81,17 +84,33 @@ func Edit(store, keep *heldfs.Dir, change func(*Draft) error) error {
 		return err
 	}
 	_, err = install(store, keep, d.text)
+	// check: role-revoked-on-full-disk
+	if d.revokes && (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)) {
+		d.Overwritten = true
+		return overwrite(store, d.text)
+	}
 	return err
 }
 
 // lockEdits has commands take turns, so that a grant cannot undo a revocation made meanwhile.
-func lockEdits(dir *heldfs.Dir) (io.Closer, error) {
-	return dir.LockWithin("policy-lock", time.Minute) // check: policy-edits-take-turns
+// It locks the directory itself, since a full disk may have no room for a lock file.
+func lockEdits(store *heldfs.Dir) (*heldfs.Dir, error) {
+	lock, err := heldfs.Open(store.Path()) // a lock belongs to one opening, and ends with it
+	if err != nil {
+		return nil, err
+	}
+	// check: policy-edits-take-turns
+	if err := lock.Control("lock", func(fd int) error { return unix.Flock(fd, unix.LOCK_EX) }); err != nil {
+		lock.Close()
+		return nil, err
+	}
+	return lock, nil
 }
 
 // SetRole leaves the chat in the list of that role alone, or in none for NoRole.
 // Only an owner can be enrolled, so a lesser role also ends the chat's enrollment.
 func (d *Draft) SetRole(jid string, role operation.Role) error {
+	d.revokes = d.revokes || role < d.Roles[jid]
 	text := d.text
 	for listed := operation.Read; listed <= operation.Owner; listed++ {
 		name := listed.String() + "_chats"

@@ -6,8 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/base/jsondoc"
@@ -70,7 +75,7 @@ func (s *Store) Current() (*Policy, error) {
 // Install checks saved and atomically makes it the policy in store. The file
 // that it replaces is first copied to keep, and kept is that copy's path.
 func Install(store, keep *heldfs.Dir, saved []byte) (kept string, err error) {
-	lock, err := lockEdits(keep)
+	lock, err := lockEdits(store)
 	if err != nil {
 		return "", err
 	}
@@ -99,9 +104,32 @@ func install(store, keep *heldfs.Dir, saved []byte) (kept string, err error) {
 	case !bytes.Equal(previous, text):
 		name := "policy-" + time.Now().UTC().Format("20060102T150405.000000Z") + ".json"
 		if err := keep.Create(name, previous); err != nil {
+			_ = keep.Remove(name) // part of a copy must not pass for the whole
 			return "", err
 		}
 		kept = keep.Join(name)
 	}
 	return kept, store.Replace(FileName, text)
+}
+
+// overwrite puts text in the bytes that the policy already has, and so needs no
+// room. It is not atomic, but a policy that a power cut tears refuses every request.
+func overwrite(store *heldfs.Dir, text jsontext.Value) error {
+	file, info, err := store.OpenFile(FileName, os.O_WRONLY, protected)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if int64(len(text)) > info.Size {
+		text = text.Clone()
+		_ = text.Compact() // it has been parsed
+	}
+	if int64(len(text)) > info.Size {
+		return fmt.Errorf("the policy would have to grow: %w", syscall.ENOSPC)
+	}
+	padding := bytes.Repeat([]byte(" "), int(info.Size)-len(text))
+	if _, err := file.Write(slices.Concat(text, padding)); err != nil {
+		return err
+	}
+	return file.Sync()
 }
