@@ -1,6 +1,7 @@
 package vehicle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/gate"
+	"github.com/host-authority/host-authority/internal/core/notice"
 	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
 	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
 	"github.com/host-authority/host-authority/internal/upstream"
@@ -21,9 +23,11 @@ const (
 	// from the others, so that nothing else keeps a lock out.
 	maxControlsPerGroup   = 32
 	maxControlsPerVehicle = 8
-	// maxLockAge lets a lock outlast the slowest control that can be ahead of it,
-	// so that a slow unlock is never the last word.
+	// maxLockAge lets a lock outlast the slowest POST that can be under way, so
+	// that a slow unlock is not the last word.
 	maxLockAge = 130 * time.Second
+
+	expiredLock notice.Kind = "expired_lock"
 )
 
 // control is the gate.Effect of one command to a vehicle.
@@ -44,7 +48,22 @@ type control struct {
 
 func (c *control) do(ctx context.Context) (Reply, error) {
 	c.setMaxAge()
-	return gate.Do(ctx, c.call, c)
+	reply, err := gate.Do(ctx, c.call, c)
+	if c.isLock() && refusal.CodeOf(err) == refusal.Expired { // check: expired-lock-is-noticed
+		c.noticeExpiredLock()
+	}
+	return reply, err
+}
+
+// noticeExpiredLock tells the owner, since the agent may have gone, and an
+// earlier unlock may be the car's last control.
+func (c *control) noticeExpiredLock() {
+	listed, _ := c.policy.Listed(c.vin)
+	c.core.Notices.Post(notice.Message{
+		Kind: expiredLock, Folder: c.call.Folder, Ref: c.key.ID,
+		Text: fmt.Sprintf("Not locked: a lock for %s waited too long and was not sent.\nAsked by %s, %s. Look at the car.",
+			cmp.Or(c.alias, listed.Alias, c.vin, "a vehicle"), c.call.Folder, c.call.WrittenAt.Local().Format("Mon 15:04 MST")),
+	})
 }
 
 // setMaxAge allows for a lock that a restarted bridge delivers again, which has
