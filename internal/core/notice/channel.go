@@ -3,6 +3,7 @@ package notice
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
@@ -146,12 +147,15 @@ func (n *Notice) storeHandOver(tx *state.Tx, posted bool) error {
 		_, err := tx.Exec("UPDATE notices SET state = 'uncertain', channel = ? WHERE id = ?", n.Channel, n.ID)
 		return err
 	}
-	if n.Kind != Question {
-		if _, err := n.room(tx); err != nil {
-			return err
-		}
+	stored := *n
+	if n.Kind == Question {
+		stored.Text, _, _ = strings.Cut(n.Text, "\n") // check: question-details-not-stored
+	} else if _, err := n.room(tx); err != nil {
+		return err
 	}
-	return n.insert(tx)
+	err := stored.insert(tx)
+	n.ID = stored.ID
+	return err
 }
 
 // GiveBack returns the notice that the channel holds, which certainly did not

@@ -27,7 +27,10 @@ type Outbox struct {
 	channels []*Channel // the first is handed the notices
 	// queue has the questions and the notices that Send waits for. They go ahead of
 	// posted ones, and are stored only when handed over, since a restart voids them.
-	queue   []*delivery
+	queue []*delivery
+	// cards is the whole text of each open question, by its id. It may name a
+	// place, so the database gets only its first line.
+	cards   map[string]string
 	changed chan struct{}
 }
 
@@ -47,7 +50,7 @@ func newDelivery(m Message) *delivery {
 
 // NewOutbox returns the notices in db.
 func NewOutbox(db *state.DB, desk *approval.Desk, logger *slog.Logger) *Outbox {
-	return &Outbox{db: db, desk: desk, logger: logger, changed: make(chan struct{})}
+	return &Outbox{db: db, desk: desk, logger: logger, cards: map[string]string{}, changed: make(chan struct{})}
 }
 
 // announce needs o.mu held.

@@ -1,6 +1,7 @@
 package notice
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,6 +18,9 @@ const endedByStop = "Closed, because the authority stopped."
 // endingDelay lets a request that the owner allowed go first. Storing its
 // question's ending and its card's edit would each hold the database for an fsync.
 const endingDelay = 100 * time.Millisecond
+
+// editWithin is how long after its ending a question's message can be edited with its whole text.
+const editWithin = time.Minute
 
 // EndEarlierQuestions gives an ending to each question that an earlier run of
 // the service left open, unless it is back on the desk. Call it before any channel connects.
@@ -40,12 +44,23 @@ func (o *Outbox) WatchQuestions(ctx context.Context) {
 			if o.endQuestion(status) {
 				storing.Go(func() { o.storeEnding(ctx, status) })
 			}
-		} else if !status.IsLasting() || !o.wasSubmitted(status.ID) {
-			o.queue = append(o.queue, questionDelivery(status.Question))
+			time.AfterFunc(editWithin, func() { o.forgetCard(status.ID) })
+		} else {
+			card := questionDelivery(status.Question)
+			o.cards[status.ID] = card.Text
+			if !status.IsLasting() || !o.wasSubmitted(status.ID) {
+				o.queue = append(o.queue, card)
+			}
 		}
 		o.announce()
 		return nil
 	})
+}
+
+func (o *Outbox) forgetCard(question string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	delete(o.cards, question)
 }
 
 // wasSubmitted reports whether a question already has a message, whose buttons still work.
@@ -121,8 +136,14 @@ func (o *Outbox) Asked(question, channel, messageID string) (n Notice, found boo
 
 // ToEdit returns the ended questions whose message in the channel does not show that yet.
 func (o *Outbox) ToEdit(channel string) ([]Notice, error) {
-	return o.read(`INDEXED BY notices_to_edit
+	ended, err := o.read(`INDEXED BY notices_to_edit
 		WHERE ending != '' AND edited = 0 AND channel = ? AND state = 'submitted' ORDER BY id`, channel)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for i, n := range ended {
+		ended[i].Text = cmp.Or(o.cards[n.Ref], n.Text)
+	}
+	return ended, err
 }
 
 // Edited takes a notice off ToEdit.

@@ -79,7 +79,8 @@ func TestACommandIsGivenEachNoticeOnce(t *testing.T) {
 	expect.Equal(t, len(lines), 3)
 	expect.Says(t, lines[1], "Rule 1 has lapsed: ask before lock", "Rule 2 has lapsed")
 	last := decode[map[string]string](t, lines[2])
-	expect.Equal(t, []string{last["kind"], last["group"], last["ref"], last["text"]}, []string{"question", family, question.Ref, question.Text})
+	expect.Equal(t, []string{last["kind"], last["group"], last["ref"]}, []string{"question", family, question.Ref})
+	expect.Says(t, last["text"], question.Text, "Unlock the doors")
 	expect.Equal(t, h.sim.Posts(), 0)
 }
 

@@ -27,13 +27,14 @@ type Notice struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	// question, uncertain_control, failed_task, lapsed_rule, or a workflow's own.
+	// question, uncertain_control, expired_lock, failed_task, lapsed_rule, or a workflow's own.
 	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The folder of the group that it is about, if there is one.
 	Group string `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
 	// The id of the approval, journal entry, dispatch or rule that it is about, if there is one.
 	Ref string `protobuf:"bytes,5,opt,name=ref,proto3" json:"ref,omitempty"`
 	// Plain lines, with nothing invisible in them. A chat must not read them as markup.
+	// A question is whole when it is handed over, and only its first line is listed.
 	Text string `protobuf:"bytes,6,opt,name=text,proto3" json:"text,omitempty"`
 	// waiting; uncertain, from when it is handed over; submitted; or not_sent.
 	State string `protobuf:"bytes,7,opt,name=state,proto3" json:"state,omitempty"`
