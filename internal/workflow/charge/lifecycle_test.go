@@ -145,9 +145,8 @@ func TestOnlyAProvenCancellationRestores(t *testing.T) {
 		}, "active 90"},
 		"a label from elsewhere": {func(r *rig) {
 			r.Until(16)
-			r.on("/location", func() *simulator.Fault {
-				return &simulator.Fault{Body: `{"latitude":1,"longitude":2,"saved_location":"` + simulator.HomeLabel + `"}`}
-			})
+			const location = `{"latitude":1,"longitude":2,"saved_location":"` + simulator.HomeLabel + `"}`
+			r.on("/location", func() *simulator.Fault { return &simulator.Fault{Body: location} })
 		}, "no_evidence 90"},
 		"written anew": {func(r *rig) {
 			r.cancel("a")

@@ -79,6 +79,7 @@ func TestAFileThatCannotBeUsedHoldsEverything(t *testing.T) {
 	oldName := fileName(noticePrefix, "owner@chat.test", "2020-01-01")
 	stateName := fileName(statePrefix, "o", red, enrollmentID)
 	ownName := fileName(statePrefix, "owner@chat.test", red, enrollmentID)
+	inSeoul := strings.NewReplacer("Tokyo", "Seoul", `"o"`, `"owner@chat.test"`).Replace(heldRaise)
 	for name, c := range map[string]struct {
 		file, text string
 		want       refusal.Code
@@ -90,7 +91,7 @@ func TestAFileThatCannotBeUsedHoldsEverything(t *testing.T) {
 		"a bad name":    {"charge-notice-x.json", old, refusal.Storage},
 		"another day":   {oldName, strings.Replace(old, "01-01", "01-02", 1), refusal.Storage},
 		"a bad phase":   {oldName, strings.Replace(old, "reserved", "open", 1), refusal.Storage},
-		"another home":  {ownName, strings.NewReplacer("Tokyo", "Seoul", `"o"`, `"owner@chat.test"`).Replace(heldRaise), refusal.NotEnrolled},
+		"another home":  {ownName, inSeoul, refusal.NotEnrolled},
 		"another owner": {stateName, heldRaise, refusal.NotEnrolled},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -135,8 +136,8 @@ func TestARecordMustBePrivate(t *testing.T) {
 func TestARecordPastItsBoundChangesNothing(t *testing.T) {
 	r := newRig(t)
 	for i := range 600 {
-		leg := fmt.Sprint(i, strings.Repeat("x", 900))
-		r.Google.Put(simulator.DriveBlock(fmt.Sprint("b", i), "meeting_outbound", leg, home, near, r.Today(33), r.Today(34)))
+		id, leg := fmt.Sprint("b", i), fmt.Sprint(i, strings.Repeat("x", 900))
+		r.Google.Put(simulator.DriveBlock(id, "meeting_outbound", leg, home, near, r.Today(33), r.Today(34)))
 	}
 	r.expect("no_evidence 80")
 	expect.Says(t, r.findings(), "too many for a record")
