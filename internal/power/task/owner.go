@@ -119,11 +119,9 @@ func (s *Scheduler) RunNow(id string) (waitsFor string, err error) {
 		return "", err
 	}
 	_, err = s.changeForOwner(id, "run", func(b *batch, t *Task) error {
+		// check: held-task-is-not-run-by-hand
 		if err := errors.Join(t.checkNotCancelled(), s.held[id], t.checkRunnable()); err != nil {
 			return err
-		}
-		if t.due().IsZero() { // check: held-task-is-not-run-by-hand
-			return refusal.InvalidRequest.Errorf("task %q was imported with no due time, so it is held", id)
 		}
 		switch {
 		case s.core.Pause.Check() != nil:

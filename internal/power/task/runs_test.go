@@ -271,3 +271,11 @@ func TestAHeldTaskIsNotRunByHand(t *testing.T) {
 		f.nothingFor(f.connect(4), time.Minute)
 	})
 }
+
+func TestAnImportedCompletedTaskIsRunByHand(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, f *fixture) {
+		must(f.Import([]Foreign{foreign("done", "once", "1999-06-01T00:00:00Z", "", Completed, "")}, ImportOptions{}))
+		must(f.RunNow("done"))
+		equal(t, "the run's due time", f.next(f.connect(1)).ScheduledFor, "2000-01-01T00:00:00.000Z")
+	})
+}

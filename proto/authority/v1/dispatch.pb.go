@@ -718,7 +718,7 @@ type ReportDispatchRequest struct {
 	// Why it ended so. The first 1,024 bytes are kept.
 	Detail string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
 	// What the run printed. The last 2,048 bytes are kept. The task's group and
-	// main can read them, and the detail.
+	// main can read them, but not the detail.
 	Output        string `protobuf:"bytes,4,opt,name=output,proto3" json:"output,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
