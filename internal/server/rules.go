@@ -86,7 +86,7 @@ func checkAddRules(r *pb.AddRulesRequest) error {
 		return errors.New("a rule says allow, ask or deny")
 	case forControls == forHarness:
 		return errors.New("a rule is for controls or for a harness: give --control, or --harness and --subcommand")
-	case verdict == approval.Allow && r.GetGroup() == "":
+	case verdict == approval.Allow && r.GetGroup() == "": // check: allow-names-its-group
 		return errors.New("allow needs --group, so that no later group is allowed by accident")
 	case r.GetDuration() != nil && (lasts <= 0 || lasts > maxRuleDuration):
 		return errors.New("--for must be longer than zero, and at most 100 years")

@@ -42,6 +42,7 @@ func planTrip(google *simulator.Google, home *time.Location, id string) {
 type evening struct {
 	*rig
 	google *simulator.Google
+	home   *time.Location
 }
 
 func newEvening(t *testing.T) evening {
@@ -56,7 +57,7 @@ func newEvening(t *testing.T) evening {
 		}
 		return nil
 	})
-	return evening{r, google}
+	return evening{r, google, home}
 }
 
 func (e evening) poll() (result ipc.ChargePoll, err error) {

@@ -93,7 +93,7 @@ func (c *control) getPermission(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if allowed {
+		if allowed { // check: spent-rule-asks
 			c.allowedBy, c.call.Event.By = &rule, "role "+c.role.String()
 			if rule.ID != 0 {
 				c.call.Event.By = fmt.Sprint("rule ", rule.ID)

@@ -72,13 +72,19 @@ func (b *Bot) pair(user int64, via string) error {
 		event := audit.Event{
 			Kind: audit.KindService, Action: "pair", Effect: true, By: audit.ByOwner, Via: via, Subject: pairing.String(),
 		}
-		return []audit.Event{event}, tx.SetSetting(state.PairingSetting, pairing.String())
+		return []audit.Event{event}, tx.SetSetting(state.PairingSetting, pairing.String()) // check: pairing-logged
 	})
 	if err == nil {
-		b.pairing = pairing
-		b.restart()
+		b.obey(pairing)
 	}
 	return err
+}
+
+// obey needs b.mu held. The earlier phone may be lost, so no late yes from it may still be used.
+func (b *Bot) obey(pairing Pairing) {
+	b.pairing = pairing
+	b.restart()
+	b.core.Desk.VoidGrants() // check: unpairing-voids-late-yes
 }
 
 // Unpair leaves the bot obeying nobody, at once and even on a full disk.
@@ -86,11 +92,10 @@ func (b *Bot) Unpair() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.refresh()
-	b.pairing = Pairing{}
 	b.endInvitation(errors.New("the bot was unpaired meanwhile"))
-	b.restart()
+	b.obey(Pairing{})
 	event := audit.Event{Kind: audit.KindService, Action: "unpair"}
-	return b.core.DB.Revoke(state.Revocation{Kind: state.Unpair, Event: event})
+	return b.core.DB.Revoke(state.Revocation{Kind: state.Unpair, Event: event}) // check: unpairing-stored
 }
 
 // Invitation is what the owner needs to pair.

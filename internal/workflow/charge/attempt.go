@@ -138,7 +138,7 @@ func (v *visit) resolveAttempt() error {
 	case v.record.isHeldFor(unconfirmed) && v.showsAttempt(): // check: charge-confirmed-by-state
 		return v.confirm()
 	}
-	return v.record.hold()
+	return v.record.hold() // check: attempt-never-repeated
 }
 
 // showsAttempt reports whether the car's state is from after the dispatch, and has the new limit.

@@ -171,7 +171,7 @@ func (s store) approve(p Proposal, now time.Time, event audit.Event) error {
 		if err == nil && approved == 0 { // check: only-pending-is-approved
 			err = refusal.Expired.Errorf("the proposal has ended")
 		}
-		return []audit.Event{event}, err
+		return []audit.Event{event}, err // check: yes-to-email-logged
 	})
 }
 
@@ -191,7 +191,7 @@ func (s store) revoke(p Proposal, how ProposalState, event audit.Event) error {
 	if how == Denied {
 		kind = state.DenyProposal
 	}
-	return s.db.Revoke(state.Revocation{Kind: kind, Value: p.ID, Event: event})
+	return s.db.Revoke(state.Revocation{Kind: kind, Value: p.ID, Event: event}) // check: no-to-email-stored
 }
 
 // messages returns those that the constant clause selects.
@@ -228,7 +228,7 @@ func (s store) reserve(m Message, intent audit.Event) error {
 			VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'uncertain', '', 'no outcome is stored')`,
 			m.EventID, m.Slot, m.Email.To, m.Email.From, m.Email.Subject, m.Email.Body,
 			m.DelayMinutes, m.AttemptedAt.UnixNano())
-		return []audit.Event{intent}, err
+		return []audit.Event{intent}, err // check: message-logged-first
 	})
 }
 

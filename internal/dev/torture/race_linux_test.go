@@ -1,0 +1,77 @@
+package torture_test
+
+import (
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
+	"github.com/host-authority/host-authority/internal/dev/workflowtest"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
+)
+
+// during runs an owner's command while the provider holds its nth request from now.
+func (r *rig) during(provider *simulator.Provider, nth int32, command string) {
+	var requests atomic.Int32
+	var ran atomic.Bool
+	provider.Intercept(func(simulator.Request) *simulator.Fault {
+		if requests.Add(1) == nth {
+			ran.Store(r.Try(strings.Fields(command)...).Code == 0)
+		}
+		return nil
+	})
+	r.t.Cleanup(func() {
+		if !ran.Load() {
+			r.t.Errorf("authority %s failed, or its wait never came", command)
+		}
+	})
+}
+
+// The calendar's second answer is the last wait before the POST. The pause and a deny
+// rule come there in TestChargeLimitForbidden.
+func TestARevocationAtTheLastWaitStopsARaise(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{
+		"group set owner --tier trusted", "group remove owner", "policy grant owner control",
+	} {
+		t.Run(command, func(t *testing.T) {
+			e := newEvening(t)
+			e.WithDirectTessie()
+			e.InstallPolicy(strings.Replace(workflowtest.Policy, workflowtest.Zone, e.home.String(), 1))
+			e.serve()
+			e.during(e.google.Calendar, 2, command)
+			_, _ = e.poll()
+			expect.Equal(t, e.sim.Posts(), 0)
+			expect.Says(t, e.Run("journal", "list"), "not_sent")
+		})
+	}
+}
+
+func TestUnpairingVoidsALateYes(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"telegram unpair", "telegram pair --user 7"} {
+		t.Run(command, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.sim = enableTessie(t, r.Host, folder)
+			r.serve()
+			expect.OK(t, r.addGroup(), r.addRule("ask", "", 0, "share"))
+			bot := r.PairPhone()
+			ask := func() refusal.Code { return rpc.RefusalCode(r.control(impatient(shareRequest(ipc.NewID(), "here")))) }
+			expect.Equal(t, ask(), refusal.ApprovalPending)
+			bot.Press(testbed.PhoneUser, r.cardWith(bot, "Once"), "Once")
+			testbed.Eventually(t, "the yes counts", func() bool { return slices.Contains(bot.Toasts(), "Allowed once.") })
+			r.Run(strings.Fields(command)...)
+			expect.Equal(t, ask(), refusal.ApprovalPending)
+		})
+	}
+}
+
+func (r *rig) cardWith(bot *simulator.Telegram, button string) simulator.Message {
+	return must(bot.Await(r.ctx(), func(m simulator.Message) bool { return m.Buttons[button] != "" }))(r.t)
+}
