@@ -37,7 +37,7 @@ func (r *rig) during(provider *simulator.Provider, nth int32, command string) {
 func TestARevocationAtTheLastWaitStopsARaise(t *testing.T) {
 	t.Parallel()
 	for _, command := range []string{
-		"group set owner --tier trusted", "group remove owner", "policy grant owner control",
+		"group set owner --tier trusted", "group remove owner", "policy grant owner control", "secret remove tessie",
 	} {
 		t.Run(command, func(t *testing.T) {
 			e := newEvening(t)

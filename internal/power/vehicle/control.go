@@ -11,6 +11,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/notice"
+	"github.com/host-authority/host-authority/internal/core/secret"
 	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
 	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
 	"github.com/host-authority/host-authority/internal/upstream"
@@ -171,6 +172,7 @@ func (c *control) Claim() error { return c.history.begin(c.key, c.call.Event) }
 
 // Act sends the POST. Its error is refusal.Uncertain, or else nothing was sent.
 func (c *control) Act(lastCheck func() error) (Reply, error) {
+	token, _ := c.core.Secrets.Get(secret.Tessie) // the POST fails if it needs one and there is none
 	receipt, note, err := c.send(func() error {
 		if err := c.checkForWorkflow(); err != nil { // check: workflow-last-check
 			return err
@@ -179,6 +181,10 @@ func (c *control) Act(lastCheck func() error) (Reply, error) {
 			if err := prepare(c.vin); err != nil {
 				return err
 			}
+		}
+		// The POST has had its token since before these waits.
+		if stored, _ := c.core.Secrets.Get(secret.Tessie); stored != token { // check: token-still-stored-at-post
+			return refusal.Gateway.Errorf("the secret tessie changed while the control waited")
 		}
 		return lastCheck()
 	})
