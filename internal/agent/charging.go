@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -13,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
-	"github.com/host-authority/host-authority/internal/cli/command"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -31,38 +29,29 @@ type chargingResult struct {
 	Lines []string       `json:"lines"`
 }
 
-func init() { powers = append(powers, listedIf(runsWorkflows, chargingPower)) }
-
-var chargingPower = heading{use: "charging", short: "Charge for tomorrow's calendar", members: []toolset{
-	tool[chargingInput, chargingResult]{
-		name: "calendar_charging", openWorld: true, call: Client.charging,
-		description: "Calendar charging, which the owner enrolls in. estimate: will a car's charge cover a distance? " +
-			"status: count the raised and the held limits. poll: raise a limit for tomorrow's drives, or put it " +
-			"back; the host tells the owner itself, so send no second message. Never work round a hold by " +
-			"setting the limit. For the main group only.",
-		inputSchema: func() *jsonschema.Schema {
-			schema := schemaFor[chargingInput]()
-			schema.Properties["operation"].Enum = []any{"estimate", "status", "poll"}
-			return schema
-		},
+var chargingTool = tool[chargingInput, chargingResult]{
+	name: "calendar_charging", openWorld: true, call: Client.charging,
+	description: "Calendar charging, which the owner enrolls in. estimate: will a car's charge cover a distance? " +
+		"status: count the raised and the held limits. poll: raise a limit for tomorrow's drives, or put it " +
+		"back; the host tells the owner itself, so send no second message. Never work round a hold by " +
+		"setting the limit. For the main group only.",
+	inputSchema: func() *jsonschema.Schema {
+		schema := schemaFor[chargingInput]()
+		schema.Properties["operation"].Enum = []any{"estimate", "status", "poll"}
+		return schema
 	},
-	chargingCommand("poll", "Raise a limit for tomorrow's drives, or put it back, if that is due", "", nil),
-	chargingCommand("status", "Count the raised and the held limits", "", nil),
-	chargingCommand("estimate", "Forecast whether a car's charge covers a distance",
-		" --vehicle Red --distance-km 250", bindTrip),
-}}
-
-// chargingCommand counts as read-only even for poll, since a repeat changes nothing more.
-func chargingCommand(operation, short, arguments string, bind func(*cobra.Command, *chargingInput)) toolset {
-	return tool[chargingInput, chargingResult]{
-		use: operation, short: short, example: "charging " + operation + arguments, effect: readOnly,
-		bind: bind, print: printCharging,
-		call: func(c Client, ctx context.Context, in chargingInput) (*chargingResult, error) {
-			in.Operation = operation
-			return c.charging(ctx, in)
-		},
-	}
+	use: "charging", short: "Charge for tomorrow's calendar",
+	print: func(cmd *cobra.Command, result *chargingResult) error {
+		return printLines(cmd, result, result.Lines...)
+	},
 }
+
+var chargingPower = withCommands(chargingTool, func(in *chargingInput) *string { return &in.Operation },
+	[]workflowCommand[chargingInput]{
+		{"poll", "Raise a limit for tomorrow's drives, or put it back, if that is due", "", nil},
+		{"status", "Count the raised and the held limits", "", nil},
+		{"estimate", "Forecast whether a car's charge covers a distance", "--vehicle Red --distance-km 250", bindTrip},
+	})
 
 func bindTrip(cmd *cobra.Command, in *chargingInput) {
 	cmd.Flags().StringVar(&in.Vehicle, "vehicle", "", "the car's exact alias, or its VIN")
@@ -98,14 +87,6 @@ func askCharging[Data any](
 	}
 	encoded, err := json.Marshal(data)
 	return &chargingResult{encoded, describe(data)}, err
-}
-
-func printCharging(cmd *cobra.Command, result *chargingResult) error {
-	if command.WantsJSON(cmd) {
-		return command.JSON(cmd, result)
-	}
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), printable.Text(strings.Join(result.Lines, "\n")))
-	return err
 }
 
 var noticeWords = map[string]string{

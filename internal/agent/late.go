@@ -7,48 +7,38 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/host-authority/host-authority/internal/base/printable"
-	"github.com/host-authority/host-authority/internal/cli/command"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
-func init() { powers = append(powers, listedIf(runsWorkflows, latePower)) }
+var lateTool = tool[lateRequest, lateResult]{
+	name: "running_late", effect: destructive, openWorld: true, call: Client.late,
+	description: "Tell of lateness for a meeting that the owner is driving to. prepare asks the owner, before " +
+		"the event, whether one person in it may be emailed; only the owner can say yes. poll has the host " +
+		"send what is due, at most two messages for an event, so send none yourself. status counts. " +
+		"cancel withdraws a proposal. For the main group only.",
+	use: "late", short: "Say that the owner is running late for a meeting", print: printLate,
+}
 
-// latePower is four commands, and one MCP tool for them all.
-var latePower = heading{use: "late", short: "Say that the owner is running late for a meeting", members: []toolset{
-	tool[lateRequest, lateResult]{
-		name: "running_late", effect: destructive, openWorld: true, call: Client.late,
-		description: "Tell of lateness for a meeting that the owner is driving to. prepare asks the owner, before " +
-			"the event, whether one person in it may be emailed; only the owner can say yes. poll has the host " +
-			"send what is due, at most two messages for an event, so send none yourself. status counts. " +
-			"cancel withdraws a proposal. For the main group only.",
-	},
-	lateCommand("prepare", "Ask the owner whether one person may be emailed if they run late",
-		"--event-id 7kq2m0v5 --recipient dana@example.org", func(cmd *cobra.Command, in *lateRequest) {
-			cmd.Flags().StringVar(&in.EventID, "event-id", "", "the event's `id` in the primary calendar")
-			cmd.Flags().StringVar(&in.Recipient, "recipient", "", "one `mailbox` that occurs in the event")
-			requireFlags(cmd, "event-id", "recipient")
-		}),
-	lateCommand("poll", "Have the host send whatever is due", "", nil),
-	lateCommand("status", "Count the proposals and the last week's messages", "", nil),
-	lateCommand("cancel", "Withdraw a proposal, even an approved one",
-		"--proposal-id 5f0c2a9be174", func(cmd *cobra.Command, in *lateRequest) {
-			cmd.Flags().StringVar(&in.ProposalID, "proposal-id", "", "the `id` that prepare gave")
-			requireFlags(cmd, "proposal-id")
-		}),
-}}
-
-func lateCommand(operation, short, flags string, bind func(*cobra.Command, *lateRequest)) toolset {
-	return tool[lateRequest, lateResult]{
-		use: operation, short: short, example: strings.TrimSpace("late " + operation + " " + flags),
-		call: Client.late, print: printLate,
-		bind: func(cmd *cobra.Command, in *lateRequest) {
-			in.Operation = operation
-			if bind != nil {
-				bind(cmd, in)
-			}
+var latePower = withCommands(lateTool, func(in *lateRequest) *string { return &in.Operation },
+	[]workflowCommand[lateRequest]{
+		{
+			"prepare", "Ask the owner whether one person may be emailed if they run late",
+			"--event-id 7kq2m0v5 --recipient dana@example.org", bindProposal,
 		},
-	}
+		{"poll", "Have the host send whatever is due", "", nil},
+		{"status", "Count the proposals and the last week's messages", "", nil},
+		{"cancel", "Withdraw a proposal, even an approved one", "--proposal-id 5f0c2a9be174", bindProposalID},
+	})
+
+func bindProposal(cmd *cobra.Command, in *lateRequest) {
+	cmd.Flags().StringVar(&in.EventID, "event-id", "", "the event's `id` in the primary calendar")
+	cmd.Flags().StringVar(&in.Recipient, "recipient", "", "one `mailbox` that occurs in the event")
+	requireFlags(cmd, "event-id", "recipient")
+}
+
+func bindProposalID(cmd *cobra.Command, in *lateRequest) {
+	cmd.Flags().StringVar(&in.ProposalID, "proposal-id", "", "the `id` that prepare gave")
+	requireFlags(cmd, "proposal-id")
 }
 
 type lateRequest struct {
@@ -95,24 +85,16 @@ func (c Client) late(ctx context.Context, in lateRequest) (_ *lateResult, err er
 
 func printLate(cmd *cobra.Command, result *lateResult) error {
 	counts := func(c ipc.LateCounts) string {
-		return fmt.Sprintf("notices sent: %d, emails sent: %d, uncertain: %d, not sent: %d, events held: %d\n",
+		return fmt.Sprintf("notices sent: %d, emails sent: %d, uncertain: %d, not sent: %d, events held: %d",
 			c.OwnerSent, c.RecipientSent, c.Uncertain, c.Attempts-c.OwnerSent-c.RecipientSent-c.Uncertain, c.Held)
 	}
-	var data any
-	var text string
-	switch status := result.Status; {
+	switch {
 	case result.Proposal != nil:
-		data, text = result.Proposal, result.Proposal.Text
+		return printLines(cmd, result.Proposal, strings.TrimSuffix(result.Proposal.Text, "\n"))
 	case result.Poll != nil:
-		data, text = result.Poll, counts(*result.Poll)
-	default:
-		data = status
-		text = fmt.Sprintf("proposals pending: %d, approved: %d\n", status.Pending, status.Approved) +
-			"in the last week, " + counts(status.LateCounts)
+		return printLines(cmd, result.Poll, counts(*result.Poll))
 	}
-	if command.WantsJSON(cmd) {
-		return command.JSON(cmd, data)
-	}
-	_, err := fmt.Fprint(cmd.OutOrStdout(), printable.Text(text))
-	return err
+	status := result.Status
+	return printLines(cmd, status, fmt.Sprintf("proposals pending: %d, approved: %d", status.Pending, status.Approved),
+		"in the last week, "+counts(status.LateCounts))
 }

@@ -27,14 +27,57 @@ func runWorkflow[Data any](ctx context.Context, c Client, asked ipc.Workflow) (*
 	return askFor[Data](ctx, c, request{body: asked, timeout: workflowTimeout, waitingFor: "the host's providers"})
 }
 
-func init() { powers = append(powers, listedIf(runsWorkflows, briefTool)) }
+// workflowCommand is the command for one operation of a workflow.
+type workflowCommand[In any] struct {
+	operation, short, exampleFlags string
+	bind                           func(*cobra.Command, *In) // optional
+}
+
+// withCommands offers a workflow's one MCP tool, and under its use a command for each
+// operation. operationOf points to the member of the input that names the operation.
+func withCommands[In, Out any](
+	whole tool[In, Out], operationOf func(*In) *string, commands []workflowCommand[In],
+) heading {
+	power := heading{use: whole.use, short: whole.short}
+	for _, c := range commands {
+		power.members = append(power.members, tool[In, Out]{
+			use: c.operation, short: c.short, call: whole.call, print: whole.print,
+			example: strings.TrimSpace(whole.use + " " + c.operation + " " + c.exampleFlags),
+			effect:  readOnly, // a repeat changes nothing more
+			bind: func(cmd *cobra.Command, in *In) {
+				*operationOf(in) = c.operation
+				if c.bind != nil {
+					c.bind(cmd, in)
+				}
+			},
+		})
+	}
+	whole.use = ""
+	power.members = append(power.members, whole)
+	return power
+}
+
+// printLines prints data with --json, and otherwise lines that cannot act on the terminal.
+func printLines(cmd *cobra.Command, data any, lines ...string) error {
+	if command.WantsJSON(cmd) {
+		return command.JSON(cmd, data)
+	}
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), printable.Text(strings.Join(lines, "\n")))
+	return err
+}
+
+func init() {
+	powers = append(powers,
+		listedIf(runsWorkflows, briefTool), listedIf(runsWorkflows, chargingPower), listedIf(runsWorkflows, latePower))
+}
 
 var briefTool = tool[struct{}, briefResult]{
 	name: "morning_summary", effect: readOnly, openWorld: true,
 	description: "Check every car for a night spent unplugged, too little charge for today's drives, a low tire " +
 		"and a battery warning. It wakes nothing. An unknown check is not an all-clear. For the main group only.",
 	use: "brief", short: "Summarize what needs attention in each car this morning", example: "brief",
-	call: Client.brief, print: printBrief,
+	call:  Client.brief,
+	print: func(cmd *cobra.Command, result *briefResult) error { return printLines(cmd, result, result.Lines...) },
 }
 
 // briefResult is the host's summary, and the same in plain words.
@@ -58,14 +101,6 @@ func (c Client) brief(ctx context.Context, _ struct{}) (*briefResult, error) {
 	result.Lines = append(result.Lines,
 		"Firmware alerts are not checked, since Tessie does not say which are still open.")
 	return result, nil
-}
-
-func printBrief(cmd *cobra.Command, result *briefResult) error {
-	if command.WantsJSON(cmd) {
-		return command.JSON(cmd, result)
-	}
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), strings.Join(result.Lines, "\n"))
-	return err
 }
 
 var checkNames = map[ipc.Check]string{
