@@ -73,6 +73,15 @@ func (*Systemd) Restart(ctx context.Context) error {
 
 // Units installs and enables the two units. One that the owner may have edited is kept by default.
 func (i *Installer) Units(ctx context.Context, systemd *Systemd) error {
+	if err := i.writeUnits(systemd); err != nil {
+		return err
+	}
+	// This reloads the units too.
+	_, err := systemctl(ctx, "enable", authorityUnit, bridgeUnit)
+	return err
+}
+
+func (i *Installer) writeUnits(systemd *Systemd) error {
 	dir := filepath.Join(systemd.home, ".config/systemd/user")
 	files := []file{
 		{filepath.Join(dir, authorityUnit), packaging.AuthorityUnit},
@@ -86,9 +95,7 @@ func (i *Installer) Units(ctx context.Context, systemd *Systemd) error {
 			return err
 		}
 	}
-	// This reloads the units too.
-	_, err := systemctl(ctx, "enable", authorityUnit, bridgeUnit)
-	return err
+	return nil
 }
 
 // dropIns tell each unit of directories that are not where it expects them. Once
