@@ -22,7 +22,7 @@ import (
 
 func (a *app) logCommands() []*cobra.Command {
 	var filter audit.Filter
-	var follow, all bool
+	var follow, all, refused bool
 	log := command.WithJSON(&cobra.Command{
 		Use: "log", Short: "Show the event log, oldest first",
 		Long: `Show the event log, oldest first. Mount plans and snapshot reads that went well are
@@ -32,7 +32,7 @@ lines. With --json each has one line: of an array, or by itself when following.`
   authority log --follow`,
 		Args: cobra.NoArgs,
 		RunE: a.withLogDir(func(cmd *cobra.Command, dir *heldfs.Dir) error {
-			return printLog(cmd, audit.NewReader(dir, filter), follow, all || filter.Kind != "")
+			return printLog(cmd, audit.NewReader(dir, filter), follow, all || filter.Kind != "", refused)
 		}),
 	})
 	flags := log.Flags()
@@ -44,6 +44,7 @@ lines. With --json each has one line: of an array, or by itself when following.`
 	flags.Func("since", "only from this `time`: RFC 3339, a date, or a span such as 90m", instant(&filter.Since))
 	flags.Func("until", "only before this `time`", instant(&filter.Until))
 	flags.BoolVar(&filter.EffectsOnly, "effects", false, "only effects and their outcomes")
+	flags.BoolVar(&refused, "refused", false, "only requests that ended in an error, each with its cause")
 	flags.BoolVar(&all, "all", false, "routine records too")
 	flags.BoolVarP(&follow, "follow", "f", false, "go on with new events")
 
@@ -99,7 +100,7 @@ func instant(into *time.Time) func(string) error {
 }
 
 // printLog streams, since the log can be far larger than memory should be.
-func printLog(cmd *cobra.Command, reader *audit.Reader, follow, all bool) error {
+func printLog(cmd *cobra.Command, reader *audit.Reader, follow, all, refused bool) error {
 	unbuffered := cmd.OutOrStdout()
 	buffer := bufio.NewWriterSize(unbuffered, 64<<10)
 	cmd.SetOut(buffer)
@@ -124,6 +125,14 @@ func printLog(cmd *cobra.Command, reader *audit.Reader, follow, all bool) error 
 			command.Printf(cmd, "%s", separator)
 			separator = ","
 			return command.JSONLine(cmd, r)
+		}
+	}
+	if show := visit; refused {
+		visit = func(r *audit.Record) error {
+			if r.Code == "" {
+				return nil
+			}
+			return show(r)
 		}
 	}
 	readErr := reader.Read(visit)

@@ -34,7 +34,8 @@ func (a *access) Authorize() (err error) {
 	}
 	a.role = a.policy.Roles[a.call.Caller.JID]
 	if a.role < a.least { // check: vehicle-role
-		return refusal.Denied.Errorf("the chat's role is %s, and this needs %s", a.role, a.least)
+		return refusal.Denied.Errorf("the chat's role is %s, and this needs %s; see authority policy grant",
+			a.role, a.least)
 	}
 	// check: vehicle-listed
 	if _, listed := a.policy.Listed(a.vin); a.vin != "" && !a.policy.NonArchived && !listed {

@@ -65,7 +65,7 @@ var messages = map[Code]string{
 	Disabled:           "This power is turned off. Ask the owner to turn it on.",
 	Paused:             "The owner has paused all actions. Nothing was done; ask the owner to resume.",
 	UnknownGroup:       "This group is not registered. Ask the owner to add it.",
-	Denied:             "This group may not do that. Do not retry; ask the owner if it should be allowed.",
+	Denied:             "This group may not do that. Do not retry; ask the owner, who can see why with authority log --refused.",
 	InvalidRequest:     "The request is malformed or asks for something unsupported. Check its fields and send it with a new id.",
 	TooLarge:           "The request is past a size limit. Shorten it and send it with a new id.",
 	BindingMismatch:    "This request id was already used for a different request. Use a new id.",
