@@ -49,7 +49,8 @@ var reads = []*Operation{
 	read("idles", "List the times that the car stood idle, and the energy that it used", idlesShape,
 		from, to, limit, distanceFormat).in(historyUnits),
 	read("location", "Read where the car is", nil).forOwners(),
-	read("weather", "Read the weather at the car, in units that Tessie does not state", nil).forOwners(),
+	read("weather", "Read the weather at the car. Tessie states no units; its example is in °C, m/s, m and hPa", nil).
+		forOwners(),
 	read("drivers", "List who may drive the car", nil).forOwners(),
 }
 
