@@ -33,6 +33,7 @@ type Broker struct {
 	limit    gate.Limit
 	underWay atomic.Int32
 
+	periodReads   *gate.Queue[string]
 	workflowSlots *gate.Queue[string]
 	// beforeGroupSends is by action. It is filled before the first request.
 	beforeGroupSends map[string]func(vin string) error
@@ -55,6 +56,7 @@ func New(c *core.Core) *Broker {
 		gateway:  upstream.New(upstream.Tessie(c.Secrets), c.Settings),
 		turns:    gate.NewQueue[string](1),
 
+		periodReads:      gate.NewQueue[string](maxPeriodReads),
 		workflowSlots:    gate.NewQueue[string](maxWorkflowCalls),
 		beforeGroupSends: map[string]func(string) error{},
 	}

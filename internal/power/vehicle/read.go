@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
+	"time"
 
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
@@ -16,6 +18,9 @@ import (
 const (
 	maxReads         = 32
 	maxReadsPerGroup = 8
+	// maxPeriodReads bounds memory: only a read of a period, such as drives, lets
+	// the caller choose an answer as large as upstream.MaxBodyBytes.
+	maxPeriodReads = 8
 )
 
 var null = []byte("null")
@@ -106,6 +111,9 @@ func (a *access) readVehicle(ctx context.Context, asked *operation.Call) (Reply,
 			return a.project(asked, http.StatusOK, state)
 		}
 	}
+	if err := a.awaitRoomFor(ctx, asked.Op); err != nil { // check: period-reads-take-turns
+		return Reply{}, err
+	}
 	response, err := a.get(ctx, asked.Target())
 	if err != nil {
 		return Reply{}, err
@@ -120,6 +128,23 @@ func (a *access) readVehicle(ctx context.Context, asked *operation.Call) (Reply,
 		return Reply{Status: response.Status, Data: null}, nil
 	}
 	return a.project(asked, response.Status, response.Body)
+}
+
+// awaitRoomFor has a read of a period wait until it is one of maxPeriodReads.
+func (a *access) awaitRoomFor(ctx context.Context, op *operation.Operation) error {
+	if !slices.ContainsFunc(op.Params, func(p operation.Param) bool { return p.Name == "from" }) {
+		return nil
+	}
+	place := a.periodReads.Join("", time.Now())
+	a.call.Defer(place.Leave)
+	if !place.Behind {
+		return nil
+	}
+	a.call.Announce(gate.ForTurn)
+	if err := place.Wait(ctx); err != nil {
+		return err
+	}
+	return a.reauthorize()
 }
 
 func (a *access) project(asked *operation.Call, status int, answer []byte) (Reply, error) {

@@ -1,0 +1,31 @@
+package vehicle_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/wire/refusal"
+)
+
+func TestOnlyEightReadsOfAPeriodAreHeldAndOtherReadsPassThem(t *testing.T) {
+	r := newRig(t, explicit)
+	held, release := r.hold("/drives")
+	drives := "/" + red + "/drives"
+	for range 8 {
+		r.start(get("owner", drives))
+		<-held
+	}
+	kept, revoked := r.queue(get("control", drives)), r.queue(get("read", drives))
+	r.must(get("control", "/"+red+"/battery"))
+	expect.Equal(t, len(held), 0)
+
+	r.install(strings.Replace(explicit, "read@", "another@", 1))
+	release()
+	_, err := kept()
+	expect.OK(t, err)
+	_, err = revoked()
+	expect.Refused(t, err, refusal.Denied)
+	expect.Equal(t, len(held), 1)
+	r.awaitDepth(0)
+}
