@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"bytes"
 	"fmt"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
@@ -31,34 +33,52 @@ var agentCalls = []agentCall{
 	{"task change", []ipc.Body{ipc.PauseTask{TaskID: "t"}}, []string{"tasks", "pause", "t"}, "pause_task", `{"task_id":"t"}`},
 }
 
-func (h *host) bridgeProgram(args ...string) func() {
-	return func() {
-		if output, err := h.Command("ipc-bridge", args...).CombinedOutput(); err != nil {
-			h.b.Fatalf("%v: %s", err, output)
-		}
-	}
+// agent prepares ipc-bridge agent for a group, outside any container.
+func (h *host) agent(folder string, args ...string) *exec.Cmd {
+	return h.Command("ipc-bridge", append([]string{"agent", "--dir", filepath.Join(h.IPCDir, folder)}, args...)...)
 }
 
+// contained is agent inside the group's container, where it can read the snapshots.
+func (h *host) contained(folder string, args ...string) *exec.Cmd {
+	return h.Command("authority", append([]string{"exec", folder, "--", "ipc-bridge", "agent"}, args...)...)
+}
+
+func (h *host) output(cmd *exec.Cmd) string {
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		h.b.Fatalf("%v: %s", err, output)
+	}
+	return string(output)
+}
+
+var nextCursor = regexp.MustCompile(`call next_page with the cursor \\"([\w-]+)`)
+
 // mcp speaks the protocol by hand, so that no client library's time is counted.
-func (h *host) mcp(dir string) (call func(tool, arguments string) func()) {
-	server := h.Command("ipc-bridge", "agent", "mcp", "--dir", dir)
+// A call reads on to the last page of a long result, and returns the first.
+func (h *host) mcp(server *exec.Cmd) (call func(tool, arguments string) string) {
 	in, inErr := server.StdinPipe()
 	out, outErr := server.StdoutPipe()
 	expect.OK(h.b, inErr, outErr, server.Start())
 	h.b.Cleanup(func() { expect.OK(h.b, in.Close(), server.Wait()) })
 	answers, id := bufio.NewReaderSize(out, 1<<20), 0
-	request := func(method, params string) {
+	request := func(method, params string) string {
 		id++
 		h.ok(fmt.Fprintf(in, `{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`+"\n", id, method, params))
 		answer, err := answers.ReadSlice('\n')
 		if err != nil || !bytes.Contains(answer, []byte(`"result":`)) || bytes.Contains(answer, []byte(`"isError":true`)) {
 			h.b.Fatalf("%v: %s", err, answer)
 		}
+		return string(answer)
 	}
 	request("initialize", `{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"bench","version":"0"}}`)
 	h.ok(fmt.Fprintln(in, `{"jsonrpc":"2.0","method":"notifications/initialized"}`))
-	return func(tool, arguments string) func() {
-		return func() { request("tools/call", `{"name":"`+tool+`","arguments":`+arguments+`}`) }
+	return func(tool, arguments string) string {
+		first := request("tools/call", `{"name":"`+tool+`","arguments":`+arguments+`}`)
+		for next := nextCursor.FindStringSubmatch(first); next != nil; {
+			page := request("tools/call", `{"name":"next_page","arguments":{"cursor":"`+next[1]+`"}}`)
+			next = nextCursor.FindStringSubmatch(page)
+		}
+		return first
 	}
 }
 
@@ -68,16 +88,16 @@ func BenchmarkAgent(b *testing.B) {
 	h.withHarness(0)
 	h.start().allowAlways()
 	h.byFile("owner", ipc.ScheduleTask{TaskID: "t", Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 9 * * *"})()
-	dir := filepath.Join(h.IPCDir, "owner")
 	for _, call := range agentCalls {
 		b.Run("command "+call.name, func(b *testing.B) {
 			h := h.within(b)
-			compare(b, "`ipc-bridge agent`: "+call.name, h.bridgeProgram(append([]string{"agent", "--dir", dir}, call.words...)...),
-				h.bridgeProgram("--version"), h.byFile("owner", call.files...))
+			compare(b, "`ipc-bridge agent`: "+call.name, func() { h.output(h.agent("owner", call.words...)) },
+				func() { h.output(h.Command("ipc-bridge", "--version")) }, h.byFile("owner", call.files...))
 		})
 		b.Run("MCP "+call.name, func(b *testing.B) {
 			h := h.within(b)
-			compare(b, "MCP: "+call.name, h.mcp(dir)(call.tool, call.arguments), h.byFile("owner", call.files...))
+			tool := h.mcp(h.agent("owner", "mcp"))
+			compare(b, "MCP: "+call.name, func() { tool(call.tool, call.arguments) }, h.byFile("owner", call.files...))
 		})
 	}
 }

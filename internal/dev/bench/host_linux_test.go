@@ -110,18 +110,28 @@ func (h *host) replies(folders ...string) *arrivals {
 	return replies
 }
 
-// byFile returns a function that sends each body as a task file and waits for its reply.
-func (h *host) byFile(folder string, bodies ...ipc.Body) func() {
+// asker returns a function that sends a task file and returns its reply, which must be no error.
+func (h *host) asker(folder string) func(ipc.Body) []byte {
 	replies := h.replies(folder)
+	return func(body ipc.Body) []byte {
+		id := h.Send(folder, ipc.NewID(), body)
+		for !slices.Contains(replies.next(), h.ReplyPath(folder, id)) {
+			continue // a reply to some other way of asking
+		}
+		reply := h.ReplyFile(folder, id)
+		if bytes.HasPrefix(reply, []byte(`{"schema_version":1,"error"`)) {
+			h.b.Fatalf("%s", reply)
+		}
+		return reply
+	}
+}
+
+// byFile returns a function that asks for each body in turn.
+func (h *host) byFile(folder string, bodies ...ipc.Body) func() {
+	ask := h.asker(folder)
 	return func() {
 		for _, body := range bodies {
-			id := h.Send(folder, ipc.NewID(), body)
-			for !slices.Contains(replies.next(), h.ReplyPath(folder, id)) {
-				continue // a reply to some other way of asking
-			}
-			if reply := h.ReplyFile(folder, id); bytes.HasPrefix(reply, []byte(`{"schema_version":1,"error"`)) {
-				h.b.Fatalf("%s", reply)
-			}
+			ask(body)
 		}
 	}
 }

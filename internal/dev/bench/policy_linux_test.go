@@ -78,21 +78,35 @@ func (h *host) sustain(folders []string, want string) func() {
 }
 
 func BenchmarkIdle(b *testing.B) {
+	h := newHost(b).start(numbered(200**scale - 2)...)
+	h.idle("both programs")
+}
+
+// BenchmarkIdleConnected has a poll's garbage, and open connections to three providers.
+func BenchmarkIdleConnected(b *testing.B) {
+	h := newHost(b)
+	h.WithDirectTessie()
+	h.WithWorkflows(21)
+	h.Poll = "charging,late"
+	h.start(numbered(200**scale - 2)...).PairPhone()
+	h.idle("Telegram paired and both workflows polled")
+}
+
+func (h *host) idle(with string) {
 	const period = 10 * time.Second
-	folders := numbered(200**scale - 2)
-	h := newHost(b).start(folders...)
 	// As after a boot: the groups were added in an earlier life.
 	h.authority.Stop()
 	h.bridge.Stop()
 	h.start()
 	time.Sleep(period / 2)
 	before := h.cpuNanoseconds()
-	for b.Loop() {
+	for h.b.Loop() {
 		time.Sleep(period)
 	}
-	measure := fmt.Sprintf("Idle with %d groups, both programs", len(folders)+2)
-	figure(measure+": CPU", "%.3f%% of a core", 100*(h.cpuNanoseconds()-before)/float64(b.Elapsed()))
-	figure(measure+": resident memory", "%.1f MiB (%.1f anonymous)", h.sum("status", "VmRSS:")/1024, h.sum("status", "RssAnon:")/1024)
+	measure := fmt.Sprintf("Idle with %d groups, %s", 200**scale, with)
+	figure(measure+": CPU", "%.3f%% of a core", 100*(h.cpuNanoseconds()-before)/float64(h.b.Elapsed()))
+	figure(measure+": resident memory", "%.1f MiB (%.1f anonymous)",
+		h.sum("status", "VmRSS:")/1024, h.sum("status", "RssAnon:")/1024)
 }
 
 func (h *host) cpuNanoseconds() float64 { return h.sum("task/*/schedstat", "") }
@@ -114,8 +128,12 @@ func (h *host) childrenOf(process *testbed.Process) (pids []int) {
 
 // sum adds up the number after label in some files under /proc, for both
 // programs and the bridge's restarter.
-func (h *host) sum(pattern, label string) (total float64) {
-	for _, pid := range append(h.childrenOf(h.bridge), h.authority.Process.Pid, h.bridge.Process.Pid) {
+func (h *host) sum(pattern, label string) float64 {
+	return h.sumOver(append(h.childrenOf(h.bridge), h.authority.Process.Pid, h.bridge.Process.Pid), pattern, label)
+}
+
+func (h *host) sumOver(pids []int, pattern, label string) (total float64) {
+	for _, pid := range pids {
 		paths, err := filepath.Glob(fmt.Sprintf("/proc/%d/%s", pid, pattern))
 		expect.OK(h.b, err)
 		for _, path := range paths {

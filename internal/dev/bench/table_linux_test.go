@@ -11,7 +11,7 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 )
 
-var scale = flag.Int("scale", 1, "multiply the groups, tasks, cars and journal files by this")
+var scale = flag.Int("scale", 1, "multiply the groups, tasks, cars, rules, drives, events and journal files by this")
 
 // roleVariable makes the test binary one of the processes that a floor needs.
 const roleVariable = "AUTHORITY_BENCH_ROLE"
@@ -27,13 +27,17 @@ func TestMain(m *testing.M) {
 	if len(comparisons) > 0 {
 		fmt.Print("\n| Path, in ms | Median | p99 | Floor | Floor's p99 | Ratio | With the call |\n|---|--:|--:|--:|--:|--:|--:|\n", comparisons)
 	}
+	if len(features) > 0 {
+		fmt.Print("\n| Feature, median in ms | gRPC | Task file | Command | MCP | The authority's CPU |\n")
+		fmt.Print("|---|--:|--:|--:|--:|--:|\n", features)
+	}
 	if len(figures) > 0 {
 		fmt.Print("\n| Measure | Figure |\n|---|--:|\n", figures)
 	}
 }
 
-// The rows of the two tables.
-var comparisons, figures string
+// The rows of the three tables.
+var comparisons, features, figures string
 
 type samples []time.Duration
 

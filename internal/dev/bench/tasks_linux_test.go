@@ -23,15 +23,20 @@ const brief = "Check the forecast and the calendar, and send the family a short 
 func crowded(b *testing.B, tasks int) (h *host, folders []string) {
 	folders = numbered(200**scale - 1)
 	h = newHost(b).start(folders...)
+	h.importTasks("task-", tasks, folders, "2040-01-01T09:00:00.000Z")
+	return h, folders
+}
+
+// importTasks spreads numbered tasks among the folders. Each runs once a year after nextRun.
+func (h *host) importTasks(prefix string, tasks int, folders []string, nextRun string) {
 	request := &pb.ImportTasksRequest{}
 	for i := range tasks {
 		request.Tasks = append(request.Tasks, &pb.Task{
-			Id: fmt.Sprint("task-", i), Group: folders[i%len(folders)], Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 9 * * *",
-			ContextMode: "isolated", Status: "active", NextRun: "2040-01-01T09:00:00.000Z", AuthorTier: "trusted",
+			Id: fmt.Sprint(prefix, i), Group: folders[i%len(folders)], Prompt: brief, NextRun: nextRun,
+			ScheduleType: "cron", ScheduleValue: "0 9 1 1 *", ContextMode: "isolated", Status: "active", AuthorTier: "trusted",
 		})
 	}
-	h.ok(h.Admin.ImportTasks(b.Context(), request))
-	return h, folders
+	h.ok(h.Admin.ImportTasks(h.b.Context(), request))
 }
 
 // oneCommit returns the floor of a durable change to one row.
@@ -133,14 +138,7 @@ func BenchmarkDrain(b *testing.B) {
 			h := newHost(b).start(folders...)
 			var drains samples
 			for round := 0; b.Loop(); round++ {
-				request := &pb.ImportTasksRequest{}
-				for i := range tasks {
-					request.Tasks = append(request.Tasks, &pb.Task{
-						Id: fmt.Sprint(round, "-", i), Group: folders[i%len(folders)], Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 9 1 1 *",
-						ContextMode: "isolated", Status: "active", NextRun: "2020-01-01T09:00:00.000Z", AuthorTier: "trusted",
-					})
-				}
-				h.ok(h.Admin.ImportTasks(b.Context(), request))
+				h.importTasks(fmt.Sprint(round, "-"), tasks, folders, "2020-01-01T09:00:00.000Z")
 				ctx, disconnect := context.WithCancel(b.Context())
 				drains.time(func() {
 					stream, err := h.Admin.DispatchTasks(ctx, &pb.DispatchTasksRequest{})

@@ -17,6 +17,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/expect"
@@ -94,12 +95,18 @@ func (h *host) withCars(cars int, moving bool) (request func(method, path string
 	}
 }
 
-func (h *host) vehicle(folder string, v ipc.Vehicle) func() {
-	return func() {
-		response, err := h.Agent.Request(h.b.Context(), &pb.RequestRequest{
-			Group: folder, RequestId: ipc.NewID(), Method: v.Method, Path: v.Path, Confirmation: v.Confirmation,
+func (h *host) request(folder string, v ipc.Vehicle) func() (proto.Message, error) {
+	return func() (proto.Message, error) {
+		return h.Agent.Request(h.b.Context(), &pb.RequestRequest{
+			Group: folder, RequestId: ipc.NewID(), Method: v.Method, Path: v.Path, Query: v.Query, Confirmation: v.Confirmation,
 		})
-		if err != nil || response.GetStatus() != http.StatusOK {
+	}
+}
+
+func (h *host) vehicle(folder string, v ipc.Vehicle) func() {
+	request := h.request(folder, v)
+	return func() {
+		if response, err := request(); err != nil || response.(*pb.RequestResponse).GetStatus() != http.StatusOK {
 			h.b.Fatal(response, err)
 		}
 	}
@@ -208,16 +215,15 @@ func BenchmarkDistantTessie(b *testing.B) {
 			h.start()
 			sim.Intercept(delay(1))
 			sim.InterceptConnect(delay(2))
-			dir := filepath.Join(h.IPCDir, "owner")
-			tool := h.mcp(dir)
+			tool := h.mcp(h.agent("owner", "mcp"))
 			asked := []string{"read state", "read battery", "control lock"}
 			byCommand, byTool, reconnecting := make([]samples, len(asked)), make([]samples, len(asked)), samples{}
 			for b.Loop() {
 				sim.CloseTunnels()
-				reconnecting.time(tool("read_state", "{}"))
+				reconnecting.time(func() { tool("read_state", "{}") })
 				for i, words := range asked {
-					byCommand[i].time(h.bridgeProgram(append([]string{"agent", "--dir", dir}, strings.Fields(words)...)...))
-					byTool[i].time(tool(strings.Replace(words, " ", "_", 1), "{}"))
+					byCommand[i].time(func() { h.output(h.agent("owner", strings.Fields(words)...)) })
+					byTool[i].time(func() { tool(strings.Replace(words, " ", "_", 1), "{}") })
 				}
 			}
 			for i, words := range asked {
