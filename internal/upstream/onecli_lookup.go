@@ -91,8 +91,8 @@ func (o oneCLI) findRoute(ctx context.Context) (*route, error) {
 	return nil, fail(HopAPI, fixURL, "%s does not answer as OneCLI's API does (status %d)", api.url.Host, status)
 }
 
-// proxyHost is the host that the route names, as OneCLI Cloud needs. A gateway on
-// this machine names one for its containers instead, such as host.docker.internal
+// proxyHost is the host that the route names. A gateway on this machine
+// names one for its containers instead, such as host.docker.internal
 // or gateway, and then the proxy is on the API's host.
 func proxyHost(api, named string) string {
 	ip := net.ParseIP(named)
