@@ -149,7 +149,7 @@ func (f *folder) publish(replies []stagedReply) error {
 
 func (f *folder) deliver(r stagedReply) error {
 	name := r.session.InputDir()
-	input, err := f.dir.OpenDir(name)     // check: no-follow-on-reply-directory
+	input, err := f.dir.OpenDir(name) // check: no-follow-on-reply-directory
 	// The removal fails if another reply has just made the directory.
 	if errors.Is(err, heldfs.ErrUnsafe) && f.dir.Remove(name) == nil {
 		f.log.warn("a link or a file in place of a reply directory was removed", "directory", name)

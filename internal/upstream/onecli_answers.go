@@ -66,7 +66,8 @@ func (o oneCLI) refusal(response Response, header http.Header) error {
 		Window jsontext.Value `json:"window"`
 	}
 	// Looking for repeated keys could cost ten times the size of a hostile body.
-	if response.Status < 400 || json.Unmarshal(response.Body, &body, jsontext.AllowDuplicateNames(true)) != nil {
+	isError := response.Status >= 400 && json.Unmarshal(response.Body, &body, jsontext.AllowDuplicateNames(true)) == nil
+	if !isError {
 		return nil
 	}
 	hasHeader := header.Get("X-Should-Retry") == "false"
