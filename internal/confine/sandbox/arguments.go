@@ -67,7 +67,7 @@ func (spec Spec) baseArguments(v view) []string {
 	args := []string{
 		// check: no-nested-user-namespace, no-capabilities
 		"--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL",
-		"--die-with-parent", "--new-session", "--hostname", "sandbox", // check: dies-with-authority, own-session
+		"--die-with-parent", "--new-session", "--hostname", "sandbox", // check: own-session
 		"--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev",
 	}
 	for _, space := range throwawaySpace {

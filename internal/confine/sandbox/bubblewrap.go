@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -89,7 +90,7 @@ func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
 	}
 	defer reports.Close()
 	c.pass("--json-status-fd", reportWriter)
-	blocked, release, err := os.Pipe()
+	blocked, release, err := endlessPipe()
 	if err != nil {
 		return 0, refusal.SandboxUnavailable.Wrap(err)
 	}
@@ -98,11 +99,15 @@ func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
 	if err := c.fitTo(program); err != nil {
 		return 0, refusal.SandboxUnavailable.Wrap(err)
 	}
+	group, err := sharedWatchdog.processGroup()
+	if err != nil {
+		return 0, refusal.SandboxUnavailable.Wrap(err)
+	}
 	cmd := exec.CommandContext(ctx, program, c.args...)
 	cmd.Env, cmd.Dir = append([]string{}, b.Env...), "/" // a nil Env would inherit ours
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = b.Stdin, b.Stdout, b.Stderr, c.files
 	// Only watch may kill the sandbox, so bubblewrap gets neither a terminal's Ctrl-C nor exec's signal.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group} // check: starting-sandbox-dies-with-authority
 	cmd.Cancel = func() error { return nil }
 	cmd.WaitDelay = killTimeout
 	err = cmd.Start()
@@ -133,15 +138,35 @@ func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
 	return killedStatus, refusal.Uncertain.Errorf("bubblewrap was ended from outside: %v", cmd.ProcessState)
 }
 
+// endlessPipe is a pipe whose reader can write too, so it never meets the pipe's
+// end. Bubblewrap would take that end, which our death brings, for leave to start.
+func endlessPipe() (reader, writer *os.File, err error) {
+	readOnly, writer, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer readOnly.Close()
+	reader, err = os.OpenFile(fmt.Sprint("/proc/self/fd/", readOnly.Fd()), os.O_RDWR, 0)
+	if err != nil {
+		return nil, nil, errors.Join(err, writer.Close())
+	}
+	return reader, writer, nil
+}
+
 // begin lets the program start once its limits hold, which bubblewrap waits for
-// until release is closed. It returns why the sandbox is to be killed.
-func (b Bubblewrap) begin(ctx context.Context, pid int, release io.Closer) error {
+// until release is written to. It returns why the sandbox is to be killed.
+func (b Bubblewrap) begin(ctx context.Context, pid int, release io.Writer) error {
+	remove, err := sharedWatchdog.add(pid) // check: dies-with-authority
+	defer remove()
+	if err != nil {
+		return refusal.SandboxUnavailable.Errorf("the sandbox's watchdog has ended: %w", err)
+	}
 	if b.limits != nil {
 		if err := b.limits.apply(pid); err != nil {
 			return refusal.SandboxUnavailable.Errorf("the sandbox cannot be given its limits: %w", err)
 		}
 	}
-	_ = release.Close()
+	_, _ = release.Write([]byte{0}) // it fails only once the sandbox has ended
 	if b.limits != nil {
 		if err := b.limits.monitor(ctx, pid); err != nil {
 			return limitError{err}

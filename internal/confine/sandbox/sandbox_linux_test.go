@@ -43,6 +43,10 @@ func TestMain(m *testing.M) {
 		}
 	case len(args) == 3 && args[0] == "use":
 		use(args[1], must(strconv.Atoi(args[2])))
+	case len(args) == 1 && args[0] == "sleep":
+		options := append(must(sandbox.BaseArguments(sandbox.Spec{})), "/bin/sleep", "60")
+		options = slices.DeleteFunc(options, func(o string) bool { return o == "--die-with-parent" }) // as before it holds
+		must(sandbox.Bubblewrap{Args: options, Stdout: os.Stdout}.Run(context.Background()))
 	case len(args) == 5 && args[0] == "run":
 		workspace, _ := heldfs.Open(args[1])
 		spec := sandbox.Spec{Workspace: workspace, Argv: shell(args[2]), ReadPaths: args[3:4], Hidden: args[4:]}

@@ -1,0 +1,56 @@
+package sandbox_test
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
+)
+
+func childrenOf(pids ...int) (children []int) {
+	for _, pid := range pids {
+		for _, file := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))) {
+			list, _ := os.ReadFile(file) // a thread that has ended has none
+			for child := range strings.FieldsSeq(string(list)) {
+				children = append(children, must(strconv.Atoi(child)))
+			}
+		}
+	}
+	return children
+}
+
+func TestASandboxThatIsStartingDiesWithItsAuthority(t *testing.T) {
+	t.Parallel()
+	const trials = 20
+	for trial := range trials {
+		// Every process of the sandbox holds the pipe, so its end is the end of them all.
+		output, input, err := os.Pipe()
+		expect.OK(t, err)
+		authority := exec.Command(must(os.Executable()), "sleep")
+		authority.Stdout = input
+		expect.OK(t, authority.Start(), input.Close())
+		var first []int
+		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); {
+			first = childrenOf(childrenOf(authority.Process.Pid)...)
+			if len(first) > 0 && trial < trials-1 || len(childrenOf(first...)) > 0 { // the last awaits the program
+				break
+			}
+		}
+		time.Sleep(time.Duration(trial) * 300 * time.Microsecond)
+		expect.OK(t, authority.Process.Kill(), output.SetReadDeadline(time.Now().Add(10*time.Second)))
+		_ = authority.Wait()
+		expect.Equal(t, len(first), 1)
+		if _, err := io.ReadAll(output); err != nil {
+			_ = must(os.FindProcess(first[0])).Kill()
+			t.Fatalf("in trial %d the sandbox lived on: %v", trial, err)
+		}
+		expect.OK(t, output.Close())
+	}
+}
