@@ -154,9 +154,10 @@ func (r *Registry) store(groups []Group) error {
 	r.index(changes...)
 	// A workspace comes after its commit, because one without a group marks files to set aside.
 	// The group is registered whatever happens here, so a failure is left to RestoreDirectories.
-	for _, change := range changes {
-		if makeTree(r.stores.Workspaces, change.After.Folder) != nil {
-			r.incomplete[change.After.Folder] = true
+	makeWorkspace := func(change Change) error { return makeTree(r.stores.Workspaces, change.After.Folder) }
+	for i, err := range overlap(changes, makeWorkspace) {
+		if err != nil {
+			r.incomplete[changes[i].After.Folder] = true
 		}
 	}
 	return r.notify(changes...)

@@ -1,9 +1,12 @@
 package group
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/protected"
@@ -43,6 +46,23 @@ func makeTree(root *heldfs.Dir, name string, children ...string) error {
 	return nil
 }
 
+// overlap returns what create returns for each item. A new directory costs two
+// syncs, and a disk takes many at once in little more time than one.
+func overlap[T any](items []T, create func(T) error) []error {
+	const maxWorkers, minItemsPerWorker = 32, 8
+	errs := make([]error, len(items))
+	var workers errgroup.Group
+	workers.SetLimit(min(maxWorkers, 1+len(items)/minItemsPerWorker))
+	for i, item := range items {
+		workers.Go(func() error {
+			errs[i] = create(item)
+			return nil
+		})
+	}
+	_ = workers.Wait() // errs has the failures
+	return errs
+}
+
 // prepareFolders gives each new group an IPC directory that no earlier group used.
 func (r *Registry) prepareFolders(changes []Change) error {
 	if err := r.stores.VerifyIPC(); err != nil {
@@ -52,6 +72,7 @@ func (r *Registry) prepareFolders(changes []Change) error {
 	if _, err := protected.Remember(r.db, r.config); err != nil {
 		return err
 	}
+	var added []*Group
 	for _, change := range changes {
 		if change.Before != nil {
 			continue
@@ -61,11 +82,9 @@ func (r *Registry) prepareFolders(changes []Change) error {
 				return refusal.Storage.Errorf("the files of the folder's earlier chat cannot be set aside: %w", err)
 			}
 		}
-		if err := r.makeIPCDirectory(change.After); err != nil {
-			return refusal.Storage.Wrap(err)
-		}
+		added = append(added, change.After)
 	}
-	return nil
+	return refusal.Storage.Wrap(cmp.Or(overlap(added, r.makeIPCDirectory)...))
 }
 
 // mayHaveOldFiles is false only for a folder that no group is known to have had.

@@ -1,6 +1,7 @@
 package group_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -33,6 +34,25 @@ func TestAFolderHasOneJIDAndAJIDOneFolder(t *testing.T) {
 		expect.Refused(t, err, refusal.InvalidRequest)
 	}
 	expect.Equal(t, len(c.Groups.All()), 1)
+}
+
+func TestALargeImportIsWholeOrRefused(t *testing.T) {
+	c, _ := coretest.Open(t, coretest.Settings(t))
+	var groups []group.Group
+	for i := range 40 {
+		groups = append(groups, group.Group{Folder: fmt.Sprint("g", i), JID: fmt.Sprint("chat", i)})
+	}
+	obstacle := c.Stores.IPC().Join("g23")
+	expect.OK(t, os.WriteFile(obstacle, nil, 0o600))
+	expect.Says(t, c.Groups.Import(groups), obstacle)
+	expect.Equal(t, len(c.Groups.All()), 0)
+
+	expect.OK(t, os.Remove(obstacle), c.Groups.Import(groups))
+	for _, pattern := range []string{c.Stores.IPC().Join("g*/input-maintenance"), c.Stores.Workspaces.Join("g*")} {
+		made, err := filepath.Glob(pattern)
+		expect.OK(t, err)
+		expect.Equal(t, len(made), len(groups))
+	}
 }
 
 func TestGroupsAndChatsSurviveARestart(t *testing.T) {

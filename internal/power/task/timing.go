@@ -53,13 +53,20 @@ func (s *Scheduler) findHeld(tx *state.Tx) error {
 		return err
 	}
 	held := map[string]error{}
+	sound := map[[3]string]bool{} // many tasks share a schedule, and parsing one takes longer than reading it
 	err = tx.Each(func(scan state.Scan) error {
 		var t Task
 		if err := scan(&t.ID, &t.Type, &t.Value, &t.Zone); err != nil {
 			return err
 		}
+		text := [3]string{t.Type, t.Value, t.Zone}
+		if sound[text] {
+			return nil
+		}
 		if _, err := t.schedule(owner); err != nil {
 			held[t.ID] = err
+		} else {
+			sound[text] = true
 		}
 		return nil
 	}, "SELECT id, schedule_type, schedule_value, timezone FROM tasks WHERE status IN ('active', 'paused')")
