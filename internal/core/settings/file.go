@@ -40,6 +40,10 @@ var unusedVariables = []string{"HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_pro
 // lineEnds keeps a comment that ends in a lone CR from hiding the rest of the file.
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
+// cutValue matches a setting whose unquoted # is likely part of its value, as in
+// a password or "Mill Rd #4". The parser would drop the rest as a comment.
+var cutValue = regexp.MustCompile(`(?m)^([^#=\n]*)=[^#'"\n]*([^#'" \n]#|#\d)`)
+
 // File is the settings file as it was read. One that does not exist is empty.
 type File struct {
 	path   string
@@ -58,18 +62,31 @@ func ReadFile(path string) (*File, error) {
 		f.text, err = jsondoc.Text(saved)
 	}
 	if err == nil {
-		f.values, err = envparse.Parse(strings.NewReader(lineEnds.Replace(string(f.text))))
+		f.values, err = parse(string(f.text))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the settings in %s: %w", path, err)
 	}
-	for name, value := range f.values {
+	return f, nil
+}
+
+func parse(text string) (map[string]string, error) {
+	text = lineEnds.Replace(text)
+	values, err := envparse.Parse(strings.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	if cut := cutValue.FindStringSubmatch(text); cut != nil {
+		return nil, fmt.Errorf("%s has a # in its value; put the value in quotes, or spaces around the # of a comment",
+			strings.TrimSpace(cut[1]))
+	}
+	for name, value := range values {
 		// The parser cuts the last byte off a value that ends outside ASCII just before a comment.
 		if !utf8.ValidString(value) {
-			return nil, fmt.Errorf("%s in %s is not UTF-8, or needs its comment on a line of its own", name, path)
+			return nil, fmt.Errorf("%s is not UTF-8, or needs its comment on a line of its own", name)
 		}
 	}
-	return f, nil
+	return values, nil
 }
 
 // Has reports whether the file gives the variable a value.
@@ -103,8 +120,14 @@ func (f *File) Save(values map[string]string) error {
 			text = strings.TrimSuffix(text, "\n") + "\n" + line + "\n"
 		}
 	}
-	if _, err := envparse.Parse(strings.NewReader(lineEnds.Replace(text))); err != nil {
+	read, err := parse(text)
+	if err != nil {
 		return fmt.Errorf("a setting cannot be written to %s: %w", f.path, err)
+	}
+	for name, value := range values {
+		if read[name] != value {
+			return fmt.Errorf("a later line of %s would override %s; remove that line", f.path, name)
+		}
 	}
 	path := hostpath.Real(f.path) // a link into the owner's dotfiles stays a link
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
