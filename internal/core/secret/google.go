@@ -8,15 +8,17 @@ import (
 	"github.com/host-authority/host-authority/internal/core/settings"
 )
 
+type authorizedUser struct {
+	Type         string `json:"type,omitzero"`
+	ClientID     string `json:"client_id"`
+	ClientSecret string `json:"client_secret"`
+	RefreshToken string `json:"refresh_token"`
+}
+
 // parseAuthorizedUser keeps only what a refresh needs of Google's file, and so no
 // address to which the token could be sent. Some of Google's libraries write no type.
 func parseAuthorizedUser(name Name, file []byte) (settings.Secret, error) {
-	var user struct {
-		Type         string `json:"type,omitzero"`
-		ClientID     string `json:"client_id"`
-		ClientSecret string `json:"client_secret"`
-		RefreshToken string `json:"refresh_token"`
-	}
+	var user authorizedUser
 	if json.Unmarshal(file, &user) != nil {
 		return "", fmt.Errorf("the secret %s is not one JSON object; "+
 			"give Google's authorized_user file on standard input", name)
