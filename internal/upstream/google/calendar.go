@@ -17,6 +17,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/host-authority/host-authority/internal/base/jsondoc"
 	"github.com/host-authority/host-authority/internal/core/secret"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/upstream"
@@ -31,10 +32,16 @@ const (
 	maxPages     = 40
 	maxEvents    = 5000
 	maxListBytes = 32 << 20
+	// maxTokens bounds a whole list, and any other answer, which could decode to 20 times its size.
+	maxTokens = 1_000_000
 )
 
 // lenientText keeps half an emoji in one title from hiding the whole calendar.
 var lenientText = jsontext.AllowInvalidUTF8(true)
+
+func isCrowded(body []byte) bool {
+	return len(body) > maxTokens && jsondoc.CountTokens(body, maxTokens) > maxTokens
+}
 
 var eventID = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 
@@ -64,11 +71,14 @@ func (c *Calendar) List(ctx context.Context, from, to time.Time) ([]Event, error
 		"singleEvents": {"true"}, "maxResults": {strconv.Itoa(pageSize)},
 	}
 	var events []Event
-	seen, bytesRead := map[string]bool{}, 0
+	seen, bytesRead, tokens := map[string]bool{}, 0, 0
 	for range maxPages {
 		response, err := c.client.Get(ctx, eventsPath+"?"+query.Encode())
 		if err != nil {
 			return nil, err
+		}
+		if tokens += jsondoc.CountTokens(response.Body, maxTokens); tokens > maxTokens {
+			break
 		}
 		page, err := parsePage(response)
 		if err != nil {
@@ -89,8 +99,9 @@ func (c *Calendar) List(ctx context.Context, from, to time.Time) ([]Event, error
 		}
 		query.Set("pageToken", page.NextPageToken)
 	}
-	return nil, refusal.Provider.Errorf("the calendar's list is past the limit of %d pages, %d events or %d MiB",
-		maxPages, maxEvents, maxListBytes>>20)
+	return nil, refusal.Provider.Errorf(
+		"the calendar's list is past the limit of %d pages, %d events, %d MiB or %d keys, values and brackets",
+		maxPages, maxEvents, maxListBytes>>20, maxTokens)
 }
 
 type page struct {
@@ -126,6 +137,8 @@ func (c *Calendar) Get(ctx context.Context, id string) (Event, error) {
 	}
 	var event Event
 	switch {
+	case isCrowded(response.Body):
+		return Event{}, refusal.Provider.Errorf("the event is past the limit of %d keys, values and brackets", maxTokens)
 	case response.Status == http.StatusGone && soleReason(response) == "global/deleted": // check: only-deleted-is-cancelled
 		return Event{ID: id, Cancelled: true}, nil
 	case response.Status == http.StatusNotFound && soleReason(response) == "global/notFound":

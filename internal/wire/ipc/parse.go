@@ -9,6 +9,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/host-authority/host-authority/internal/base/jsondoc"
 )
 
 // Errors of ParseRequest that a caller tells apart from a malformed request.
@@ -141,11 +143,5 @@ func fromPayload(parse func(payload jsontext.Value) (Body, error)) func([]byte) 
 }
 
 func isCrowded(payload []byte) bool {
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(payload))
-	for range maxPayloadTokens + 1 {
-		if _, err := decoder.ReadToken(); err != nil {
-			return len(payload) > maxPayloadBytes
-		}
-	}
-	return true
+	return len(payload) > maxPayloadBytes || jsondoc.CountTokens(payload, maxPayloadTokens) > maxPayloadTokens
 }
