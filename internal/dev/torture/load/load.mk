@@ -1,9 +1,9 @@
 # The long forms of the leak search, the limits, the flood and the soak. They print their counts.
 # PERCENT=10 runs a tenth of the flood, the journal and the soak.
 LOAD = cd internal/dev/torture/load && go test -long -timeout 1h -percent $(or $(PERCENT),100)
-FUZZTIME ?= 2m
-# The envelope, request, policy, journal, registry, schedule and snapshot parsers.
-FUZZED ?= wire/ipc wire/operation wire/schedule power/vehicle/policy power/vehicle/journal power/harness/registry agent/taskproof
+FUZZTIME ?= 20s
+# FUZZ=Email fuzzes only the targets whose names match.
+FUZZ ?= .
 
 .PHONY: torture-leaks torture-limits torture-soak torture-ratios fuzz
 
@@ -26,16 +26,18 @@ torture-ratios:
 # Go fuzzes one target at a time, and keeps an input that fails under its package's testdata.
 # Now and then it reports the end of its own time as a failure, with no input.
 fuzz:
-	@for package in $(FUZZED); do \
-		targets=$$(go test -list '^Fuzz' ./internal/$$package | grep '^Fuzz') || { echo "$$package has no fuzz target"; exit 1; }; \
-		for target in $$targets; do \
-			said=$$(go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x ./internal/$$package) || \
-				case $$said in \
-				*'Failing input'*) echo "$$said"; exit 1 ;; \
-				*'context deadline exceeded'*) ;; \
-				*) echo "$$said"; exit 1 ;; \
-				esac; \
-			executions=$$(echo "$$said" | sed -n 's/.*execs: \([0-9]*\).*/\1/p' | tail -1); \
-			printf 'fuzz    %-18s %-18s %s executions\n' $$package $$target $${executions:-0}; \
-		done; \
-	done
+	@status=0; \
+	for found in $$(grep -roE --include='*_test.go' '^func Fuzz[[:alnum:]_]*' cmd internal | sed 's|/[^/]*:func |:|' | sort | grep -E ':.*$(FUZZ)'); do \
+		package=$${found%:*} target=$${found#*:} result=ok; \
+		said=$$(go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x $(FUZZFLAGS) ./$$package 2>&1) || \
+			case $$said in \
+			*'Failing input'* | *'seed corpus entry'*) result=FAIL ;; \
+			*'context deadline exceeded'*) ;; \
+			*) result=FAIL ;; \
+			esac; \
+		executions=$$(echo "$$said" | sed -n 's/.*execs: \([0-9]*\).*/\1/p' | tail -1); \
+		[ "$${executions:-0}" -gt 0 ] || result=FAIL; \
+		[ $$result = ok ] || { echo "$$said"; status=1; }; \
+		printf 'fuzz    %-4s %-24s %-24s %s executions\n' $$result $${package#internal/} $$target $${executions:-0}; \
+	done; \
+	exit $$status

@@ -1,0 +1,57 @@
+package upstream_test
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/upstream"
+)
+
+// Of OneCLI's lists, which hold tokens, only an agent's identifier is passed on. The
+// mail agent passes only with the one connection.
+func FuzzAgentLists(f *testing.F) {
+	const grants = `{"agentId":"m","mode":"grants","secrets":[],` +
+		`"connections":[{"provider":"gmail","access":"custom","allow":["send_email"],"ask":[]}]}`
+	const agents = `[{"id":"m","identifier":"mail","kind":"byo","channels":[],"accessToken":"PRIVATE"},` +
+		`{"id":"a","identifier":"PRIVATE\u001b","secretMode":"all"}]`
+	f.Add(agents, grants)
+	f.Add(agents, `{"secrets":[{"host":"*.tessie.com","name":"PRIVATE"}]}`)
+	f.Add(`[{"id":"PRIVATE","identifier":7}]`, `PRIVATE`)
+	sim, err := simulator.Start()
+	expect.OK(f, err)
+	f.Cleanup(sim.Close)
+	config := sim.OneCLI()
+	config.Agent = "mail"
+	identifier := regexp.MustCompile(`^[a-z0-9 -]{1,50}$`)
+	f.Fuzz(func(t *testing.T, list, detail string) {
+		sim.InterceptLookup(func(request simulator.Request) *simulator.Fault {
+			if request.Path == "/api/agents" {
+				return &simulator.Fault{Body: list}
+			}
+			return &simulator.Fault{Body: detail}
+		})
+		holders, searchErr := upstream.OtherHolders(t.Context(), config, upstream.TessieHost)
+		for _, holder := range holders {
+			expect.Equal(t, identifier.MatchString(holder) && holder != config.Agent, true)
+		}
+		grantErr := upstream.CheckGrant(t.Context(), config, upstream.Grant{App: "gmail", Tools: []string{"send_email"}})
+		expect.Equal(t, strings.Contains(fmt.Sprint(searchErr, grantErr), "PRIVATE"), false)
+		if grantErr != nil {
+			expect.Equal(t, list == agents && detail == grants, false)
+			return
+		}
+		var plain struct {
+			Secrets     []any            `json:"secrets"`
+			Connections []map[string]any `json:"connections"`
+		}
+		expect.OK(t, json.Unmarshal([]byte(detail), &plain))
+		expect.Equal(t, []any{plain.Secrets, len(plain.Connections), plain.Connections[0]["allow"]},
+			[]any{[]any{}, 1, []any{"send_email"}})
+	})
+}
