@@ -59,6 +59,9 @@ func (s *Simulator) ServeGmail(g *Google) *Gmail {
 	return m
 }
 
+// AgentToken is MailAgent's at the gateway, which nobody may be shown.
+func (m *Gmail) AgentToken() string { return m.token }
+
 // SetAccount makes the same credential open another mailbox.
 func (m *Gmail) SetAccount(address string) {
 	m.google.mu.Lock()
