@@ -35,7 +35,7 @@ func (c canned) RoundTrip(request *http.Request) (*http.Response, error) {
 func pairedSession(t testing.TB) *session {
 	c, _ := coretest.Open(t, coretest.Settings(t))
 	expect.OK(t, c.Secrets.Set(secret.Telegram, "7:token"))
-	b := New(c, nil)
+	b := New(c, nil, func() (int, error) { return 0, nil })
 	b.Refresh()
 	return &session{Bot: b, api: b.api, owner: pairedID}
 }
