@@ -61,6 +61,7 @@ const (
 	policyView     = "policy show"
 	doctor         = "doctor"
 	database       = "the database"
+	spool          = "the bridge's copy of a request that waits"
 	noticeInput    = "the input of the owner's command for notices"
 	ownersChildEnv = "the environment of the owner's own command on the host"
 
@@ -80,7 +81,8 @@ func shownIn(route settings.Route) map[string][]string {
 		policyView:     {homeLabel},
 		chargingPlan:   {venue},
 		doctor:         {account},
-		database:       {title, recipient, account, agentsTarget},
+		database:       {title, recipient, account},
+		spool:          {agentsTarget},
 		noticeInput:    {title, recipient, account},
 		ownersChildEnv: {proxyPassword}, // which it inherits from the owner's shell
 

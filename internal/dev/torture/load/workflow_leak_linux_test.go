@@ -1,6 +1,7 @@
 package load_test
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -136,6 +137,7 @@ func (w *world) whileAllIsWell() {
 	shared := w.Send("owner", ipc.NewID(), vehicle("share"))
 	shareCard := w.awaitCard(destination)
 	w.lookAtRecords()
+	w.throughStores()
 	w.bot.Press(testbed.PhoneUser, shareCard, "Once")
 	reply := w.collect("owner", shared)
 	expect.Equal(w.t, reply.outcome, ok)
@@ -299,18 +301,26 @@ func (w *world) afterwards() {
 
 	w.condition = "afterwards"
 	expect.Equal(w.t, w.bridge.Stop()+w.authority.Stop(), 0)
-	expect.Says(w.t, w.authority.Output(), "level=DEBUG", "the Telegram bot has a fault")
+	expect.Says(w.t, w.authority.Output(), "level=DEBUG", "the Telegram bot has a fault", "connection refused")
 	w.in(elsewhere, "the programs' logs", w.authority.Output()+w.bridge.Output())
-	var names string
+	expect.Says(w.t, w.throughStores(), "charge-state-", "charge-notice-", ipc.AbilitiesFile)
+}
+
+// throughStores searches each file of the data directory and its name, and returns the names.
+func (w *world) throughStores() (names string) {
 	eachFile(w.DataDir, func(path string, info fs.FileInfo) {
 		text, err := os.ReadFile(path)
-		expect.OK(w.t, err)
+		if !errors.Is(err, fs.ErrNotExist) {
+			expect.OK(w.t, err)
+		}
 		place := info.Name() // a secret's file is a place of its own
 		if strings.HasPrefix(place, state.DatabaseFile) {
 			place = database
+		} else if strings.HasSuffix(place, ".claim") {
+			place = spool
 		}
 		w.in(place, path, path+string(text))
 		names += path
 	})
-	expect.Says(w.t, names, "charge-state-", "charge-notice-", ipc.AbilitiesFile)
+	return names
 }

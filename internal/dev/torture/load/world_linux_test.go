@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -55,6 +57,9 @@ func newWorld(t *testing.T, route settings.Route) *world {
 		r.SetSecret("tessie", r.sim.TessieToken())
 		r.Route = route
 		r.Direct.Proxy = settings.Secret(strings.Replace(string(r.Direct.Proxy), "//", "//owner:"+proxyWord+"@", 1))
+		roots, err := os.ReadFile(r.Direct.CertFile)
+		r.Direct.CertFile = filepath.Join(r.Root, "roots.pem") // which outlasts the simulator
+		expect.OK(t, err, os.WriteFile(r.Direct.CertFile, roots, 0o600))
 		w.mailLogin = r.sim.ServeGoogle()
 		w.google, w.garage, w.home = r.WithWorkflows(20)
 		w.gmail = r.sim.ServeGmail(w.mailLogin)
