@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -80,9 +81,11 @@ func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...str
 	totals.add(subject, "file operations", len(ops))
 	var plans []plan
 	for _, p := range series {
-		for _, op := range ops {
-			if p.fault.Counts(op) {
-				p.fault.Step++
+		for i, op := range ops {
+			if !p.fault.Counts(op) {
+				continue
+			}
+			if p.fault.Step++; !p.fault.Halt || !isAmongReads(ops, i) {
 				plans = append(plans, p)
 			}
 		}
@@ -110,6 +113,15 @@ func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...str
 	for _, p := range plans {
 		try(p)
 	}
+}
+
+// isAmongReads reports whether ops[i] and both its neighbours change no file. To halt
+// there leaves the same disk as at either end of that run of reads, and both ends are tried.
+func isAmongReads(ops []disk.Op, i int) bool {
+	changes := func(op disk.Op) bool {
+		return !slices.Contains([]string{"open", "stat", "statx", "read", "list", "close"}, op.Name)
+	}
+	return i > 0 && i < len(ops)-1 && !slices.ContainsFunc(ops[i-1:i+2], changes)
 }
 
 // restartAfter ends a trial as p says, and calls again after each new start.
