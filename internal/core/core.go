@@ -28,7 +28,9 @@ const (
 	Changing      Purpose = iota
 	Reading               // nothing is stored in the database, not even a migration
 	Serving               // until the service stops
-	AcceptingLoss         // a lost store is made anew
+	AcceptingLoss         // a lost store is made anew, and the others count as restored
+	Pausing               // Changing, for a pause that must hold even if the database cannot be opened
+	Restored              // the owner says that the stores are older than what has happened
 )
 
 // Whoever uses the stores holds dataLock. A service holds serviceLock too, which
@@ -91,9 +93,12 @@ func (c *Core) open() (err error) {
 		return err
 	}
 	if c.DB, err = state.OpenDB(c.Stores, c.Log, c.Purpose == Reading); err != nil {
-		return err
+		return c.deferPause(err)
 	}
 	c.held = append(c.held, c.DB)
+	if err := c.declareRestore(); err != nil { // check: declared-restore-stored
+		return err
+	}
 	if c.Groups, err = group.Open(c.Settings, c.Stores, c.DB); err != nil {
 		return err
 	}
@@ -101,8 +106,23 @@ func (c *Core) open() (err error) {
 	c.Desk = approval.NewDesk(c.Log, c.Rules, c.Settings.ApprovalTTL)
 	c.Notices = notice.NewOutbox(c.DB, c.Desk, c.Logger)
 	c.Groups.Observe(c.withdrawQuestions)
-	c.Pause, err = openPause(c.DB, c.Desk)
-	return err
+	if c.Pause, err = openPause(c.DB, c.Desk); err != nil {
+		return err
+	}
+	return c.takeDeferredPause() // check: deferred-pause-taken
+}
+
+func (c *Core) declareRestore() error {
+	if c.Purpose == Restored {
+		return c.DB.DeclareRestore("the stores were rolled back")
+	}
+	if c.Purpose != AcceptingLoss {
+		return nil
+	}
+	if err := c.DB.DeclareRestore("a store was lost"); err != nil {
+		return err
+	}
+	return c.Stores.FinishAcceptingLoss()
 }
 
 // openLog lets a command go on without a log that is damaged, so that the owner
@@ -112,7 +132,7 @@ func (c *Core) openLog() (err error) {
 	switch {
 	case err == nil:
 		c.held = append(c.held, c.Log)
-	case errors.Is(err, audit.ErrDamaged) && (c.Purpose == Reading || c.Purpose == Changing):
+	case errors.Is(err, audit.ErrDamaged) && slices.Contains([]Purpose{Reading, Changing, Pausing}, c.Purpose):
 		c.Log, err = audit.Unwritable(err), nil
 	}
 	return err
@@ -146,6 +166,9 @@ func (c *Core) lock(name string, timeout time.Duration) error {
 // Unlock closes the database and the event log, and gives up the lock. The
 // directories and the groups, as they last stood, can still be read.
 func (c *Core) Unlock() (err error) {
+	if c.Purpose == Serving && c.DB != nil {
+		c.DB.RenewMark() // check: mark-renewed-at-stop
+	}
 	for _, held := range slices.Backward(c.held) {
 		err = errors.Join(err, held.Close())
 	}

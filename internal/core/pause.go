@@ -57,7 +57,14 @@ func (p *Pause) SetVia(paused bool, via string) error {
 		p.desk.VoidGrants() // check: pause-voids-late-yes
 		return p.db.Revoke(state.Revocation{Kind: state.Pause, Event: audit.Event{Kind: audit.KindService, Action: "pause", Via: via}})
 	}
-	return p.resume(via)
+	return p.resume(via, false)
+}
+
+// ResumeAfterMove also takes back a restore that was noticed, because the owner only moved the data directory.
+func (p *Pause) ResumeAfterMove() error {
+	p.changing.Lock()
+	defer p.changing.Unlock()
+	return p.resume("", true)
 }
 
 // ResumeAsOf is for a resume that was queued on its way, and is dated to the
@@ -68,15 +75,12 @@ func (p *Pause) ResumeAsOf(sent time.Time, via string) error {
 	if p.paused.Load() && sent.Unix() < p.lastPaused.Unix() { // check: resume-after-its-pause
 		return refusal.Expired.Errorf("it was sent before the latest pause, or before the authority started")
 	}
-	return p.resume(via)
+	return p.resume(via, false)
 }
 
-func (p *Pause) resume(via string) error {
-	err := p.db.Change(func(tx *state.Tx) ([]audit.Event, error) {
-		event := audit.Event{Kind: audit.KindService, Action: "resume", Effect: true, By: audit.ByOwner, Via: via}
-		return []audit.Event{event}, tx.SetSetting(state.PausedSetting, "false")
-	})
-	if err != nil {
+func (p *Pause) resume(via string, onlyMoved bool) error {
+	event := audit.Event{Kind: audit.KindService, Action: "resume", Effect: true, By: audit.ByOwner, Via: via}
+	if err := p.db.Resume(event, onlyMoved); err != nil {
 		return err
 	}
 	p.paused.Store(false)

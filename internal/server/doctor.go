@@ -23,9 +23,12 @@ func (s adminService) Diagnose(ctx context.Context, _ *pb.DiagnoseRequest) (*pb.
 	s.diagnoseStores(&found)
 	s.diagnoseGroups(&found)
 	s.diagnoseBridges(&found)
-	if s.core.Pause.Check() != nil {
+	if advice := s.restoreAdvice(); advice != "" {
+		found.Add("restore", gate.Fail, advice, RestoreFix)
+	} else if s.core.Pause.Check() != nil {
 		found.Add("pause", gate.Warn, "no new control, harness run or dispatch starts", "Run authority resume.")
 	}
+	found = append(found, s.tasks.DiagnoseRestored()...)
 	if err := mount.CheckAllowlist(s.core.Settings.MountAllowlist); err != nil {
 		found.Add("mount allowlist", gate.Fail, err, "Correct the file; until then every additional mount is refused.")
 	}

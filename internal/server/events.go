@@ -35,5 +35,9 @@ func (s adminService) ListEvents(request *pb.ListEventsRequest, stream pb.AdminS
 }
 
 func (s adminService) SetPaused(_ context.Context, request *pb.SetPausedRequest) (*pb.SetPausedResponse, error) {
-	return &pb.SetPausedResponse{}, s.core.Pause.Set(request.GetPaused())
+	if request.GetOnlyMoved() && !request.GetPaused() {
+		return &pb.SetPausedResponse{}, s.core.Pause.ResumeAfterMove()
+	}
+	response := &pb.SetPausedResponse{RestoreAdvice: s.restoreAdvice()}
+	return response, s.core.Pause.Set(request.GetPaused())
 }

@@ -61,7 +61,9 @@ func (a *Authority) removeExpiredRules() {
 	expired, _ := a.core.Rules.RemoveExpired() // they no longer hold, whether or not this succeeds
 	byFolder := map[string][]approval.Rule{}
 	for _, rule := range expired {
-		byFolder[rule.Folder] = append(byFolder[rule.Folder], rule)
+		if !a.core.DB.PredatesRestore(rule.ExpiresAt) { // check: restore-repeats-no-lapse-notice
+			byFolder[rule.Folder] = append(byFolder[rule.Folder], rule)
+		}
 	}
 	for folder, rules := range byFolder {
 		lines := each(rules, func(rule approval.Rule) string {

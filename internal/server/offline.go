@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -26,6 +27,9 @@ func CallOffline(ctx context.Context, config *settings.Settings, method string, 
 		return err
 	}
 	a, err := Open(config, purposeOf(request))
+	if errors.Is(err, core.ErrPauseDeferred) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -45,6 +49,10 @@ func purposeOf(request proto.Message) core.Purpose {
 	case *pb.StatusRequest, *pb.DiagnoseRequest, *pb.GetTelegramPairingRequest,
 		*pb.PlanChargingRequest, *pb.DiagnoseChargingRequest:
 		reads = true
+	case *pb.SetPausedRequest:
+		if request.GetPaused() {
+			return core.Pausing
+		}
 	case *pb.TimezoneRequest:
 		reads = request.GetZone() == ""
 	case *pb.ImportTasksRequest:

@@ -17,6 +17,8 @@ func (s adminService) Status(context.Context, *pb.StatusRequest) (*pb.StatusResp
 		Groups:  int32(len(s.core.Groups.All())),
 		Bridges: s.bridges.attached(),
 
+		RestoreAdvice: s.restoreAdvice(),
+
 		AdminSocket: s.core.Settings.AdminSocket(),
 		AgentSocket: s.core.Settings.AgentSocket(),
 	}

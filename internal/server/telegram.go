@@ -18,6 +18,9 @@ func (a *Authority) statusForPhone() string {
 	if s.GetPaused() {
 		lines[0] = "PAUSED until /resume."
 	}
+	if s.GetRestoreAdvice() != "" {
+		lines = append(lines, s.GetRestoreAdvice())
+	}
 	if s.GetStorageFault() != "" {
 		lines = append(lines, "Data: UNUSABLE; run authority doctor")
 	}

@@ -21,20 +21,20 @@ func (a *app) serviceCommands() []*cobra.Command {
 		Args:    cobra.NoArgs, RunE: a.serve,
 	}, {
 		Use: "pause", Short: "Stop every new control, harness run and dispatch, across restarts", Example: "  authority pause",
-		Args: cobra.NoArgs, RunE: a.setPaused(true, "Paused: no new control, harness run or dispatch starts until authority resume."),
-	}, {
-		Use: "resume", Short: "End a pause", Example: "  authority resume",
-		Args: cobra.NoArgs, RunE: a.setPaused(false, "Resumed."),
-	}}
+		Args: cobra.NoArgs, RunE: a.withAdmin(pause),
+	}, a.resumeCommand()}
 }
 
 func (a *app) initCommand() *cobra.Command {
-	var acceptLoss bool
+	var acceptLoss, restored bool
 	cmd := &cobra.Command{
 		Use: "init", Short: "Make the data directory; safe to repeat", Example: "  authority init", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if acceptLoss {
-				return a.acceptLoss(cmd)
+				return a.declareRestore(cmd, core.AcceptingLoss)
+			}
+			if restored {
+				return a.declareRestore(cmd, core.Restored)
 			}
 			if err := a.initialise(); err != nil {
 				return err
@@ -44,6 +44,7 @@ func (a *app) initCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&acceptLoss, "accept-loss", false, "make a lost store anew, pause, and set aside the files of forgotten groups")
+	cmd.Flags().BoolVar(&restored, "restored", false, "pause and repeat nothing, after a snapshot of the disk was rolled back")
 	return cmd
 }
 
@@ -58,24 +59,19 @@ func (a *app) initialise() error {
 	return errors.Join(c.Stores.VerifyIPC(), c.Log.Sync(), c.Close())
 }
 
-func (a *app) acceptLoss(cmd *cobra.Command) error {
-	// Opening would make the store anew under the service, and only then fail to lock.
+func (a *app) declareRestore(cmd *cobra.Command, purpose core.Purpose) error {
+	// Opening would make a lost store anew under the service, and only then fail to lock.
 	if core.IsServing(a.DataDir) {
-		return errors.New("stop the authority before accepting a loss")
+		return errors.New("stop the authority first")
 	}
-	c, err := core.Open(a.served(), core.AcceptingLoss)
+	c, err := core.Open(a.served(), purpose)
 	if err != nil {
 		return err
 	}
-	err = c.Pause.Set(true)
-	if err == nil {
-		err = c.Stores.FinishAcceptingLoss()
-	}
-	if err := errors.Join(err, c.Groups.Tidy(), c.Close()); err != nil {
+	if err := errors.Join(c.Groups.Tidy(), c.Close()); err != nil {
 		return err
 	}
-	command.Printf(cmd, "%s is ready, and paused. Check authority group list and authority policy check, "+
-		"then run authority resume.\n", a.DataDir)
+	command.Printf(cmd, "%s is ready, and paused. Run authority status to see what to check.\n", a.DataDir)
 	return nil
 }
 
@@ -84,6 +80,7 @@ func (a *app) serve(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
+	authority.WarnOfRestore()
 	err = authority.Serve(cmd.Context(), func() {
 		// Outside systemd this does nothing; inside, a failure shows as a start that times out.
 		_, _ = daemon.SdNotify(true, daemon.SdNotifyReady)
@@ -91,12 +88,30 @@ func (a *app) serve(cmd *cobra.Command, _ []string) error {
 	return errors.Join(err, authority.Close())
 }
 
-func (a *app) setPaused(paused bool, done string) runFunc {
-	return a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
-		if _, err := admin.SetPaused(cmd.Context(), &pb.SetPausedRequest{Paused: paused}); err != nil {
-			return err
-		}
-		command.Printf(cmd, "%s\n", done)
-		return nil
-	})
+func pause(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
+	if _, err := admin.SetPaused(cmd.Context(), &pb.SetPausedRequest{Paused: true}); err != nil {
+		return err
+	}
+	command.Printf(cmd, "Paused: no new control, harness run or dispatch starts until authority resume.\n")
+	return nil
+}
+
+func (a *app) resumeCommand() *cobra.Command {
+	var request pb.SetPausedRequest
+	cmd := &cobra.Command{
+		Use: "resume", Short: "End a pause", Example: "  authority resume", Args: cobra.NoArgs,
+		RunE: a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
+			response, err := admin.SetPaused(cmd.Context(), &request)
+			if err != nil {
+				return err
+			}
+			command.Printf(cmd, "Resumed.\n")
+			if advice := response.GetRestoreAdvice(); advice != "" {
+				command.Printf(cmd, "%s\n", advice)
+			}
+			return nil
+		}),
+	}
+	cmd.Flags().BoolVar(&request.OnlyMoved, "moved", false, "what was taken for a restore was a move of the data directory")
+	return cmd
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/base/printable"
 	"github.com/host-authority/host-authority/internal/cli/command"
+	"github.com/host-authority/host-authority/internal/server"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -69,6 +70,9 @@ func printStatus(cmd *cobra.Command, s *pb.StatusResponse) {
 			parts = append(parts, when(count.GetValue() > 0, fmt.Sprintf("%d %s", count.GetValue(), count.GetLabel())))
 		}
 		line(power.GetName(), parts...)
+	}
+	if advice := s.GetRestoreAdvice(); advice != "" {
+		command.Printf(cmd, "\n%s\n%s\n", advice, server.RestoreFix)
 	}
 }
 

@@ -11,6 +11,8 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"modernc.org/sqlite"
 
@@ -47,10 +49,13 @@ type DB struct {
 	fileID   heldfs.ID
 	pool     *sql.DB
 	readOnly bool
+	restore  atomic.Pointer[Restore]
 
 	mu      sync.Mutex
 	tx      Tx
 	reserve reserve
+	// markedAt is the date that the database's file had when this process last renewed the mark.
+	markedAt time.Time
 }
 
 // OpenDB opens or creates the database and brings its schema up to date. The
@@ -78,13 +83,13 @@ func OpenDB(stores *Stores, log *audit.Log, readOnly bool) (*DB, error) {
 	if db.pool, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path}).String()); err != nil {
 		return nil, err
 	}
-	if err := db.connect(stores.expectsDatabase); err != nil {
+	if err := db.connect(stores); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
 	}
 	return db, nil
 }
 
-func (db *DB) connect(expected bool) error {
+func (db *DB) connect(stores *Stores) error {
 	conn, err := db.pool.Conn(context.Background())
 	if err != nil {
 		return err
@@ -101,13 +106,29 @@ func (db *DB) connect(expected bool) error {
 			return err
 		}
 	}
-	if err := db.Write(func(tx *Tx) error { return migrate(tx, expected) }); err != nil {
+	err = db.transact(true, func(tx *Tx) error {
+		if err := migrate(tx, stores.expectsDatabase); err != nil {
+			return err
+		}
+		return judgeUnmarked(tx, stores)
+	})
+	if err != nil {
+		return err
+	}
+	if err := db.dir.Sync(); err != nil { // check: sync-database-names
 		return err
 	}
 	if err := db.loadReserve(); err != nil {
 		return err
 	}
-	return db.dir.Sync() // check: sync-database-names
+	if err := db.noticeRestore(); err != nil {
+		return err
+	}
+	_ = db.StoreRevocations() // this fails on a full disk, which must not keep the owner out
+	if stored, _ := db.tx.Setting(markSetting); stored == markToCome {
+		db.keepMarkFresh()
+	}
+	return db.loadRestore()
 }
 
 // keepWAL has the write-ahead log's file outlast the connection. The database
@@ -142,6 +163,7 @@ func (db *DB) Write(use func(*Tx) error) error {
 	if err := db.storeRevocations(); err != nil { // check: revocations-stored-before-write
 		return refusal.Storage.Wrap(err)
 	}
+	db.keepMarkFresh() // check: mark-renewed-before-write
 	return db.transact(true, use)
 }
 

@@ -44,6 +44,8 @@ const (
 	// These two end the running-late proposal whose id is Value.
 	DenyProposal   RevocationKind = "deny_proposal"
 	CancelProposal RevocationKind = "cancel_proposal"
+
+	restored RevocationKind = "restored"
 )
 
 // Revocation is one change that takes something away, with its record.
@@ -80,6 +82,8 @@ func (r *reserved) apply(tx *Tx) (err error) {
 		_, err = tx.Exec("UPDATE late_proposals SET state = 'denied' WHERE id = ?", r.Value)
 	case CancelProposal:
 		_, err = tx.Exec("UPDATE late_proposals SET state = 'cancelled' WHERE id = ?", r.Value)
+	case restored:
+		err = applyRestore(tx, r.Time)
 	default:
 		err = fmt.Errorf("the reserve holds a revocation of the unknown kind %q; run the release that wrote it", r.Kind)
 	}
@@ -93,6 +97,11 @@ type reserve struct {
 	logged  int   // how many of them the event log has
 	serial  int64 // the highest that was given out
 	end     int64 // of the pending lines in the file
+}
+
+func (r *reserve) add(revocation Revocation) {
+	r.serial++
+	r.pending = append(r.pending, &reserved{Revocation: revocation, Serial: r.serial, Time: time.Now()})
 }
 
 func (r *reserve) apply(tx *Tx) error {
@@ -112,13 +121,12 @@ func (db *DB) Revoke(revocations ...Revocation) error {
 	defer db.mu.Unlock()
 	for _, revocation := range revocations {
 		revocation.Event.By, revocation.Event.Effect = audit.ByOwner, true
-		db.reserve.serial++
-		entry := &reserved{Revocation: revocation, Serial: db.reserve.serial, Time: time.Now()}
-		db.reserve.pending = append(db.reserve.pending, entry)
+		db.reserve.add(revocation)
 	}
 
 	reserveErr := db.appendToReserve() // check: revocation-kept-in-reserve
 	err := db.storeRevocations()
+	db.keepMarkFresh() // so that a database from before the revocation is noticed
 	if err != nil && reserveErr != nil {
 		return refusal.Uncertain.Errorf("it is in force, but perhaps only until the authority stops: %w", err)
 	}
@@ -209,8 +217,7 @@ func (db *DB) appendToReserve() error {
 	return nil
 }
 
-// loadReserve takes up the revocations that an earlier process left pending,
-// and allocates the reserve if it is not whole.
+// loadReserve takes up the revocations that an earlier process left pending.
 func (db *DB) loadReserve() error {
 	stored, err := db.tx.Setting(serialSetting)
 	if err != nil {
@@ -233,6 +240,5 @@ func (db *DB) loadReserve() error {
 			db.reserve.written = len(db.reserve.pending)
 		}
 	}
-	_ = db.StoreRevocations() // this fails on a full disk, which must not keep the owner out
 	return nil
 }

@@ -3,6 +3,8 @@ package state
 import (
 	"context"
 	"database/sql"
+	"maps"
+	"slices"
 
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -100,6 +102,16 @@ func (tx *Tx) Setting(name string) (string, error) {
 func (tx *Tx) SetSetting(name, value string) error {
 	_, err := tx.Exec("INSERT OR REPLACE INTO settings (name, value) VALUES (?, ?)", name, value)
 	return err
+}
+
+// setSettings stops at a failure, which may have ended the transaction.
+func (tx *Tx) setSettings(values map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if err := tx.SetSetting(name, values[name]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func failed(err error) error {

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
@@ -158,36 +159,55 @@ func TestEveryVersionsDataOpensWhole(t *testing.T) {
 	versions, err := os.ReadDir("testdata")
 	expect.OK(t, err)
 	for _, version := range versions {
-		t.Run(version.Name(), func(t *testing.T) {
-			dir := filepath.Join("testdata", version.Name())
-			saved, err := os.ReadFile(filepath.Join(dir, answersFile))
-			var want answers
-			expect.OK(t, err, json.Unmarshal(saved, &want))
-			h := newHost(t)
-			expect.OK(t, os.RemoveAll(h.DataDir))
-			copyPrivately(t, filepath.Join(dir, dataDir), h.DataDir)
-			expect.Equal(t, h.verifyLog(), want.Log)
-			records := h.Run("log")
-			database := filepath.Join(dataDir, "authority", "state.db")
-			stored, err := os.ReadFile(filepath.Join(dir, database))
-			expect.Says(t, h.Run("journal", "list"), "resolved")
-			afterReading, readErr := os.ReadFile(filepath.Join(h.Root, database))
-			if expect.OK(t, err, readErr); !bytes.Equal(stored, afterReading) {
-				t.Error("a command that only reads changed the database")
-			}
+		dir := filepath.Join("testdata", version.Name())
+		t.Run(version.Name()+" restored", func(t *testing.T) { expectOpensWhole(t, dir, true) })
+	}
+	// Later versions' data has a mark, which no copy of it can pass for.
+	t.Run("v0.1 in place", func(t *testing.T) { expectOpensWhole(t, filepath.Join("testdata", "v0.1"), false) })
+}
 
-			// The second start opens what the first migrated.
-			for range 2 {
-				authority := h.Serve()
-				for _, call := range want.Calls {
-					h.answersAs(call)
-				}
-				expect.Equal(t, authority.Stop(), 0)
-			}
-			expect.Equal(t, h.sim.Posts(), 0)
-			if now := h.verifyLog(); now.Last <= want.Log.Last || !strings.HasPrefix(h.Run("log"), records) {
-				t.Errorf("the log did not go on from %+v: %+v", want.Log, now)
-			}
-		})
+// recordStart has a copied fixture pass for data that release 0.1 last served where it now lies.
+func (h *host) recordStart() {
+	store, err := heldfs.Open(filepath.Join(h.DataDir, "authority"))
+	expect.OK(h.t, err)
+	defer store.Close()
+	log, err := audit.Open(store, audit.DefaultRetention)
+	expect.OK(h.t, err)
+	expect.OK(h.t, log.Record(audit.Event{Kind: audit.KindService, Action: "start", Verdict: audit.Done}), log.Close())
+}
+
+func expectOpensWhole(t *testing.T, dir string, restored bool) {
+	saved, err := os.ReadFile(filepath.Join(dir, answersFile))
+	var want answers
+	expect.OK(t, err, json.Unmarshal(saved, &want))
+	h := newHost(t)
+	expect.OK(t, os.RemoveAll(h.DataDir))
+	copyPrivately(t, filepath.Join(dir, dataDir), h.DataDir)
+	expect.Equal(t, h.verifyLog(), want.Log)
+	records := h.Run("log")
+	database := filepath.Join(dataDir, "authority", "state.db")
+	stored, err := os.ReadFile(filepath.Join(dir, database))
+	expect.Says(t, h.Run("journal", "list"), "resolved")
+	afterReading, readErr := os.ReadFile(filepath.Join(h.Root, database))
+	if expect.OK(t, err, readErr); !bytes.Equal(stored, afterReading) {
+		t.Error("a command that only reads changed the database")
+	}
+
+	if !restored {
+		h.recordStart()
+	}
+
+	// The second start opens what the first migrated.
+	for range 2 {
+		authority := h.Serve()
+		expect.Equal(t, strings.Contains(h.Run("status"), "restored or copied"), restored)
+		for _, call := range want.Calls {
+			h.answersAs(call)
+		}
+		expect.Equal(t, authority.Stop(), 0)
+	}
+	expect.Equal(t, h.sim.Posts(), 0)
+	if now := h.verifyLog(); now.Last <= want.Log.Last || !strings.HasPrefix(h.Run("log"), records) {
+		t.Errorf("the log did not go on from %+v: %+v", want.Log, now)
 	}
 }

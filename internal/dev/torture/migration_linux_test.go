@@ -52,6 +52,7 @@ func TestMigration(t *testing.T) {
 			want = r.everything()
 		}
 		r.restartAfter(p, func() {
+			r.expectRestored(true) // the fixture is a copy
 			for i, got := range r.everything() {
 				if !proto.Equal(got, want[i]) || proto.Size(got) == 0 {
 					r.t.Fatalf("the answer is %v, and with no fault was %v", got, want[i])

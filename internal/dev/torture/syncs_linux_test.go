@@ -45,7 +45,7 @@ func TestSyncsThatOthersCoverFor(t *testing.T) {
 	synced("a bridge's start after a kill", c.bridge, "data ipc .bridge")
 
 	must(r.Admin.RemoveGroup(r.ctx(), &pb.RemoveGroupRequest{Folder: folder}))(t)
-	synced("removing a group", r.authority, "reserve events-000000000001.jsonl state.db-wal authority .removed ipc .removed ipc .removed workspaces .removed workspaces")
+	synced("removing a group", r.authority, "reserve events-000000000001.jsonl state.db-wal .removed ipc .removed ipc .removed workspaces .removed workspaces")
 
 	r.check(r.authority.Signal(syscall.SIGTERM))
 	r.authority.Wait()

@@ -141,7 +141,14 @@ func (s *Scheduler) decideAll(changes []*change) {
 // Recall implements gate.Change.
 func (c *change) Recall() (bool, error) {
 	c.batch.callers[c.call.Folder] = true // check: view-as-new-as-request
-	return c.batch.ledger.recall(c.batch.Tx, c)
+	found, err := c.batch.ledger.recall(c.batch.Tx, c)
+	if found || err != nil {
+		return found, err
+	}
+	if err = c.batch.core.DB.CheckRemembered(c.call.WrittenAt); err != nil { // check: restore-repeats-no-task-operation
+		c.refuseAfterLookup(err, time.Now())
+	}
+	return false, err
 }
 
 // Apply implements gate.Change. It stores the answer, even if that is a refusal.

@@ -61,19 +61,22 @@ func (c *claim) Recall() (found bool, err error) {
 	}
 	c.answer = ipc.Claim{TaskID: t.ID, Occurrence: c.ScheduledFor}
 	if c.PerDate {
-		if c.answer.Occurrence, err = c.batch.dateOfLastRun(t); err != nil {
+		if c.answer.Occurrence, err = c.batch.dateInLastRun(t, t.lastDue); err != nil {
 			return false, err
 		}
 	}
 	holder, taken, err := state.Value[string](c.batch.Tx,
 		"SELECT request_id FROM task_claims WHERE task_seq = ? AND per_date = ? AND occurrence = ?",
 		t.seq, c.PerDate, c.answer.Occurrence)
+	if err == nil && !taken {
+		taken, err = c.mayBeForgotten(t)
+	}
 	c.answer.Claimed = !taken || holder == c.call.ID // check: occurrence-claimed-once
 	return taken, err
 }
 
-// dateOfLastRun goes by the zone of the dispatch, so that travel cannot redate a run.
-func (b *batch) dateOfLastRun(t *Task) (string, error) {
+// dateInLastRun is the date of at in the zone of the last dispatch, so that travel cannot redate a run.
+func (b *batch) dateInLastRun(t *Task, at time.Time) (string, error) {
 	name, _, err := state.Value[string](b.Tx,
 		"SELECT timezone FROM task_runs WHERE task_seq = ? AND dispatch_id = ?", t.seq, t.LastRun.ID)
 	if err != nil {
@@ -83,7 +86,7 @@ func (b *batch) dateOfLastRun(t *Task) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return t.lastDue.In(zone).Format(time.DateOnly), nil
+	return at.In(zone).Format(time.DateOnly), nil
 }
 
 // Apply implements gate.Change.

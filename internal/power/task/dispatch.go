@@ -241,6 +241,9 @@ func (b *batch) dispatch(id string) (*Dispatch, error) {
 	if unreadable != nil {
 		return nil, b.findHeld(b.Tx)
 	}
+	if isDue, err := b.skipForgotten(t, parsed, zones); err != nil || !isDue { // check: restore-skips-due-times
+		return nil, err
+	}
 	due := t.advance(parsed, zones, b.now)
 	d := &Dispatch{ID: rand.Text(), ScheduledFor: schedule.Format(due), Zone: parsed.Zone(zones).String(), Task: t}
 	t.Owner, t.LastRun = owner, Run{ID: d.ID, Outcome: Unreported}

@@ -64,6 +64,9 @@ func (b *batch) apply(caller *group.Group, requestID string, op *Operation) (t *
 	if op.Verb == Update {
 		return t, true, b.update(caller, t, op)
 	}
+	if err := t.checkAgentMayResume(); err != nil && op.Verb == Resume { // check: only-owner-resumes-restored-task
+		return nil, false, err
+	}
 	changed, err = b.setPaused(t, op.Verb == Pause)
 	return t, changed, err
 }

@@ -16,7 +16,7 @@ const noticeAfterStop = 7 * 24 * time.Hour
 func (b *Broker) noticeUncertain(condition string, arg any) {
 	commands, _ := b.history.find("WHERE state = 'uncertain' AND "+condition, arg) // Health reports a fault
 	for _, c := range commands {
-		if c.State != Uncertain {
+		if c.State != Uncertain || b.core.DB.PredatesRestore(c.Time) { // check: restore-repeats-no-uncertain-notice
 			continue
 		}
 		vehicle := cmp.Or(c.VIN, "a vehicle")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/notice"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
+	"github.com/host-authority/host-authority/internal/workflow"
 )
 
 const (
@@ -36,6 +37,10 @@ func (p *poll) notify(ctx context.Context, outcomes []Outcome) (string, error) {
 	case len(news) == 0, ctx.Err() != nil, !p.Now().Before(p.tomorrow().From):
 		return noNews, nil
 	case p.store.isNoticed(p.enrollment.OwnerChat, dayOf(p.now)): // check: one-charge-notice-a-day
+		return alreadyAttempted, nil
+	// check: restore-spends-its-evening
+	case p.Core.DB.PredatesRestore(workflow.HourOf(p.now, 0, p.enrollment.EveningHour)):
+		p.Note("the stores were restored this evening, so its notice may have been sent")
 		return alreadyAttempted, nil
 	case !p.Core.Notices.Connected():
 		p.Note("no channel is connected for the notice")

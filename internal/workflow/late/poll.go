@@ -94,6 +94,9 @@ func (p *poll) attend(ctx context.Context, t trip) error {
 	if begun, err := p.checkTrip(ctx, t); !begun {
 		return err
 	}
+	if err := p.checkRestore(ctx, t); err != nil { // check: restore-gives-no-slot-back
+		return err
+	}
 	yes, err := p.approvalFor(ctx, t)
 	if err != nil {
 		return err

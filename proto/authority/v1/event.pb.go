@@ -146,8 +146,10 @@ func (x *ListEventsResponse) GetRecordJson() string {
 }
 
 type SetPausedRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Paused        bool                   `protobuf:"varint,1,opt,name=paused,proto3" json:"paused,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Paused bool                   `protobuf:"varint,1,opt,name=paused,proto3" json:"paused,omitempty"`
+	// With a resume: the data directory was only moved, so it has forgotten nothing.
+	OnlyMoved     bool `protobuf:"varint,2,opt,name=only_moved,json=onlyMoved,proto3" json:"only_moved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -189,8 +191,17 @@ func (x *SetPausedRequest) GetPaused() bool {
 	return false
 }
 
+func (x *SetPausedRequest) GetOnlyMoved() bool {
+	if x != nil {
+		return x.OnlyMoved
+	}
+	return false
+}
+
 type SetPausedResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the owner should check, if the authority was paused after a restore.
+	RestoreAdvice string `protobuf:"bytes,1,opt,name=restore_advice,json=restoreAdvice,proto3" json:"restore_advice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -225,6 +236,13 @@ func (*SetPausedResponse) Descriptor() ([]byte, []int) {
 	return file_authority_v1_event_proto_rawDescGZIP(), []int{3}
 }
 
+func (x *SetPausedResponse) GetRestoreAdvice() string {
+	if x != nil {
+		return x.RestoreAdvice
+	}
+	return ""
+}
+
 var File_authority_v1_event_proto protoreflect.FileDescriptor
 
 const file_authority_v1_event_proto_rawDesc = "" +
@@ -238,10 +256,13 @@ const file_authority_v1_event_proto_rawDesc = "" +
 	"\x06follow\x18\x05 \x01(\bR\x06follow\"5\n" +
 	"\x12ListEventsResponse\x12\x1f\n" +
 	"\vrecord_json\x18\x01 \x01(\tR\n" +
-	"recordJson\"*\n" +
+	"recordJson\"I\n" +
 	"\x10SetPausedRequest\x12\x16\n" +
-	"\x06paused\x18\x01 \x01(\bR\x06paused\"\x13\n" +
-	"\x11SetPausedResponseBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
+	"\x06paused\x18\x01 \x01(\bR\x06paused\x12\x1d\n" +
+	"\n" +
+	"only_moved\x18\x02 \x01(\bR\tonlyMoved\":\n" +
+	"\x11SetPausedResponse\x12%\n" +
+	"\x0erestore_advice\x18\x01 \x01(\tR\rrestoreAdviceBIZGgithub.com/host-authority/host-authority/proto/authority/v1;authorityv1b\x06proto3"
 
 var (
 	file_authority_v1_event_proto_rawDescOnce sync.Once

@@ -86,8 +86,10 @@ type StatusResponse struct {
 	// Every power, in one shape.
 	Powers []*PowerStatus `protobuf:"bytes,19,rep,name=powers,proto3" json:"powers,omitempty"`
 	// The paths of the two sockets, whether or not anything serves them.
-	AdminSocket   string `protobuf:"bytes,20,opt,name=admin_socket,json=adminSocket,proto3" json:"admin_socket,omitempty"`
-	AgentSocket   string `protobuf:"bytes,21,opt,name=agent_socket,json=agentSocket,proto3" json:"agent_socket,omitempty"`
+	AdminSocket string `protobuf:"bytes,20,opt,name=admin_socket,json=adminSocket,proto3" json:"admin_socket,omitempty"`
+	AgentSocket string `protobuf:"bytes,21,opt,name=agent_socket,json=agentSocket,proto3" json:"agent_socket,omitempty"`
+	// What the owner should check. Empty unless the authority is paused after a restore.
+	RestoreAdvice string `protobuf:"bytes,22,opt,name=restore_advice,json=restoreAdvice,proto3" json:"restore_advice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -265,6 +267,13 @@ func (x *StatusResponse) GetAdminSocket() string {
 func (x *StatusResponse) GetAgentSocket() string {
 	if x != nil {
 		return x.AgentSocket
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetRestoreAdvice() string {
+	if x != nil {
+		return x.RestoreAdvice
 	}
 	return ""
 }
@@ -558,7 +567,7 @@ var File_authority_v1_status_proto protoreflect.FileDescriptor
 const file_authority_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x19authority/v1/status.proto\x12\fauthority.v1\x1a\x19authority/v1/bridge.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x0f\n" +
-	"\rStatusRequest\"\xa3\x06\n" +
+	"\rStatusRequest\"\xca\x06\n" +
 	"\x0eStatusResponse\x129\n" +
 	"\n" +
 	"started_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12\x19\n" +
@@ -583,7 +592,8 @@ const file_authority_v1_status_proto_rawDesc = "" +
 	"\x0euncertain_runs\x18\x12 \x01(\x05R\runcertainRuns\x121\n" +
 	"\x06powers\x18\x13 \x03(\v2\x19.authority.v1.PowerStatusR\x06powers\x12!\n" +
 	"\fadmin_socket\x18\x14 \x01(\tR\vadminSocket\x12!\n" +
-	"\fagent_socket\x18\x15 \x01(\tR\vagentSocket\"~\n" +
+	"\fagent_socket\x18\x15 \x01(\tR\vagentSocket\x12%\n" +
+	"\x0erestore_advice\x18\x16 \x01(\tR\rrestoreAdvice\"~\n" +
 	"\vPowerStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aenabled\x18\x02 \x01(\bR\aenabled\x12\x14\n" +

@@ -55,12 +55,13 @@ func New(root string, image Image) (*Disk, error) {
 
 // Load kills every program and makes the disk hold image, all of it durable.
 func (d *Disk) Load(image Image) (err error) {
-	if err := errors.Join(d.Close(), restore(d.root, image)); err != nil {
+	keptDir := d.root + ".kept"
+	if err := errors.Join(d.Close(), restore(d.root, image), os.MkdirAll(keptDir, 0o700)); err != nil {
 		return err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.model = model{}
+	d.model = model{inodes: map[uint64]*inode{}, keptDir: keptDir}
 	if d.top, err = d.model.at(d.root); err != nil {
 		return err
 	}
@@ -81,7 +82,7 @@ func (d *Disk) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.model.close()
-	d.model = nil
+	d.model = model{}
 	return d.err
 }
 

@@ -9,10 +9,13 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing/fstest"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/host-authority/host-authority/internal/core/state"
 )
 
 // Image is a tree of files and directories, by their paths from its root.
@@ -29,6 +32,8 @@ func restore(root string, image Image) error {
 		var err error
 		if file := image[name]; file.Mode.IsDir() {
 			err = os.MkdirAll(filepath.Join(root, name), 0o700)
+		} else if kept, isKept := file.Sys.(string); isKept {
+			err = os.Link(kept, filepath.Join(root, name))
 		} else {
 			err = os.WriteFile(filepath.Join(root, name), file.Data, 0o600)
 		}
@@ -71,7 +76,12 @@ type inode struct {
 
 // model is what is durable of a tree, by inode number. The tree may hold only
 // directories and files with one link.
-type model map[uint64]*inode
+type model struct {
+	inodes map[uint64]*inode
+	// keptDir has a second link to each of the authority's marks. A real power cut
+	// leaves a file its time of birth, which only the very same inode can have.
+	keptDir string
+}
 
 // at returns the inode that is now at path.
 func (m model) at(path string) (*inode, error) {
@@ -84,15 +94,25 @@ func (m model) at(path string) (*inode, error) {
 		return nil, errors.Join(err, held.Close())
 	}
 	number := info.Sys().(*syscall.Stat_t).Ino
-	if known := m[number]; known != nil {
+	if known := m.inodes[number]; known != nil {
 		return known, held.Close()
 	}
-	m[number] = &inode{held: held, synced: fstest.MapFile{Mode: info.Mode(), ModTime: info.ModTime()}, entries: map[string]*inode{}}
-	return m[number], nil
+	n := &inode{held: held, synced: fstest.MapFile{Mode: info.Mode(), ModTime: info.ModTime()}, entries: map[string]*inode{}}
+	m.inodes[number] = n
+	named, err := os.Readlink(n.live())
+	if err != nil || !strings.HasPrefix(filepath.Base(named), state.MarkPrefix) {
+		return n, err
+	}
+	kept := filepath.Join(m.keptDir, fmt.Sprint(number))
+	n.synced.Sys = kept
+	if err := os.Link(named, kept); !errors.Is(err, fs.ErrExist) {
+		return n, err
+	}
+	return n, nil
 }
 
 func (m model) close() {
-	for _, n := range m {
+	for _, n := range m.inodes {
 		_ = n.held.Close()
 	}
 }
