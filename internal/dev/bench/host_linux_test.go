@@ -15,9 +15,11 @@ import (
 	"golang.org/x/sys/unix"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 // host is an installation with the policy of testbed, not yet started.
@@ -38,9 +40,11 @@ func newHost(b *testing.B) *host {
 func (h *host) start(folders ...string) *host {
 	h.authority = h.Serve()
 	h.AddGroup("owner", "main")
+	request := &pb.ImportGroupsRequest{}
 	for _, folder := range append(folders, "read") {
-		h.AddGroup(folder, "trusted")
+		request.Groups = append(request.Groups, &pb.Group{Folder: folder, Jid: coretest.JID(folder), Tier: "trusted"})
 	}
+	h.ok(h.Admin.ImportGroups(h.b.Context(), request))
 	h.bridge = h.Bridge()
 	h.Ask("read", ipc.Policy{})
 	return h

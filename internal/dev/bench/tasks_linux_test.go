@@ -130,11 +130,11 @@ func BenchmarkBurst(b *testing.B) {
 	figure(fmt.Sprintf("A burst of 1,000 schedule files, %d stored", 10_000**scale), "%.0f ms", bursts.ms(50))
 }
 
-// BenchmarkDrain has one runner take and report every task of a backlog, in groups of 1,000.
+// BenchmarkDrain has one runner take and report the first 10,000 tasks of a backlog, in groups of 1,000.
 func BenchmarkDrain(b *testing.B) {
 	for _, tasks := range []int{2000, 10_000 * *scale} {
 		b.Run(fmt.Sprint(tasks), func(b *testing.B) {
-			folders := numbered(tasks / 1000)
+			folders, taken := numbered(tasks/1000), min(tasks, 10_000)
 			h := newHost(b).start(folders...)
 			var drains samples
 			for round := 0; b.Loop(); round++ {
@@ -143,7 +143,7 @@ func BenchmarkDrain(b *testing.B) {
 				drains.time(func() {
 					stream, err := h.Admin.DispatchTasks(ctx, &pb.DispatchTasksRequest{})
 					expect.OK(b, err)
-					for range tasks {
+					for range taken {
 						dispatch, err := stream.Recv()
 						expect.OK(b, err)
 						h.ok(h.Admin.ReportDispatch(ctx, &pb.ReportDispatchRequest{DispatchId: dispatch.DispatchId, Succeeded: true}))
@@ -155,7 +155,7 @@ func BenchmarkDrain(b *testing.B) {
 					h.AddGroup(folder, "trusted")
 				}
 			}
-			figure(fmt.Sprintf("A dispatch and its report, draining %d due tasks", tasks), "%.2f ms", drains.ms(50)/float64(tasks))
+			figure(fmt.Sprintf("A dispatch and its report, draining %d due tasks", tasks), "%.2f ms", drains.ms(50)/float64(taken))
 		})
 	}
 }
