@@ -32,6 +32,9 @@ func (s adminService) Diagnose(ctx context.Context, _ *pb.DiagnoseRequest) (*pb.
 	if err := mount.CheckAllowlist(s.core.Settings.MountAllowlist); err != nil {
 		found.Add("mount allowlist", gate.Fail, err, "Correct the file; until then every additional mount is refused.")
 	}
+	if err := s.tasks.FindHeld(); err != nil {
+		found.Add("schedules", gate.Fail, err, gate.StoresFix)
+	}
 	ofWorkflows := slices.Concat(s.workflows.Diagnose(), s.charger.Diagnose(), s.late.Diagnose())
 	healths := each(s.powers, gate.Power.Health)
 	if err := s.unlockIfOffline(); err != nil {

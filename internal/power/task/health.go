@@ -11,7 +11,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/state"
 )
 
-// Health implements gate.Power. In a running service it reads only indexes, so it suits a metrics scrape.
+// Health implements gate.Power. It reads only indexes, so it suits a metrics scrape.
 func (s *Scheduler) Health() gate.Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -23,7 +23,9 @@ func (s *Scheduler) Health() gate.Health {
 	on, runners := s.gate.CheckOn() == nil, len(s.runners)
 	err := s.core.DB.Read(func(tx *state.Tx) error {
 		err := tx.Each(func(scan state.Scan) error { return scan(&stored, &due, &dueSince) },
-			"SELECT (SELECT count(*) FROM tasks), count(*), coalesce(min(due_at), 0) FROM tasks WHERE due_at <= ?",
+			// Going by group lets the index pass over the tasks that are not due.
+			`SELECT (SELECT count(*) FROM tasks), count(*), coalesce(min(due_at), 0)
+			FROM groups g CROSS JOIN tasks ON group_id = g.id AND due_at <= ?`,
 			time.Now().UnixMilli())
 		if err == nil {
 			unreported, err = state.Column[string](tx, "SELECT run_id FROM tasks "+whereUnreported)
@@ -31,9 +33,6 @@ func (s *Scheduler) Health() gate.Health {
 		if err == nil {
 			err = tx.Each(func(scan state.Scan) error { return scan(&failed, &failedID) },
 				"SELECT count(*), coalesce(min(id), '') FROM tasks WHERE run_outcome = 'failed' AND run_id IS NOT NULL")
-		}
-		if err == nil && on && s.held == nil {
-			err = s.findHeld(tx)
 		}
 		return err
 	})
@@ -75,6 +74,17 @@ func (s *Scheduler) Health() gate.Health {
 			"Restore the time zone, have the task's group update its schedule, or run authority tasks cancel.")
 	}
 	return health
+}
+
+// FindHeld lets Health name the held tasks even if the service is stopped. It
+// then reads every task, which only doctor needs.
+func (s *Scheduler) FindHeld() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.gate.CheckOn() != nil || s.held != nil {
+		return nil
+	}
+	return s.core.DB.Read(s.findHeld)
 }
 
 // Probe implements gate.Power. Tasks depend on nothing outside the stores.
