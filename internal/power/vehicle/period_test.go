@@ -4,7 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/power/vehicle"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -16,7 +18,18 @@ func TestOnlyEightReadsOfAPeriodAreHeldAndOtherReadsPassThem(t *testing.T) {
 		r.start(get("owner", drives))
 		<-held
 	}
-	kept, revoked := r.queue(get("control", drives)), r.queue(get("read", drives))
+	queue := func(folder string) func() (vehicle.Reply, error) {
+		request, queued := get(folder, drives), make(chan struct{})
+		request.OnWait = func(gate.Wait) { close(queued) }
+		result := r.start(request)
+		select {
+		case <-queued:
+		case <-held:
+			t.Fatal("a ninth read reached Tessie")
+		}
+		return result
+	}
+	kept, revoked := queue("control"), queue("read")
 	r.must(get("control", "/"+red+"/battery"))
 	expect.Equal(t, len(held), 0)
 
