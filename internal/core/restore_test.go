@@ -90,6 +90,7 @@ var restores = map[string]string{
 	"cp, new dates":  "rm -rf data; cp -R backup data",
 	"cp over":        "cp -a backup/. data",
 	"database":       "rm data/authority/state.db*; tar -C data -xpf backup.tar authority/state.db",
+	"journal":        "rm -rf data/tessie-authority; tar -C data -xpf backup.tar tessie-authority",
 	"database, over": "cp -p backup/authority/state.db data/authority",
 }
 

@@ -45,6 +45,7 @@ var privateFile = heldfs.Rule{Private: true}
 // DB is the one connection to the database. Its errors are refusals.
 type DB struct {
 	dir      *heldfs.Dir
+	tessie   *heldfs.Dir
 	log      *audit.Log
 	fileID   heldfs.ID
 	pool     *sql.DB
@@ -64,7 +65,7 @@ type DB struct {
 // With readOnly, the database stays inside one transaction that is never
 // committed. An older schema then reads as the present one, and stays as it is.
 func OpenDB(stores *Stores, log *audit.Log, readOnly bool) (*DB, error) {
-	db := &DB{dir: stores.Authority, log: log, readOnly: readOnly}
+	db := &DB{dir: stores.Authority, tessie: stores.Tessie, log: log, readOnly: readOnly}
 	// SQLite opens by path, so check its files through the held directory first.
 	for _, name := range []string{DatabaseFile + "-wal", DatabaseFile} {
 		file, info, err := db.dir.OpenFile(name, os.O_RDWR|os.O_CREATE, privateFile)

@@ -15,12 +15,12 @@ import (
 // The mark is an empty file whose name and time of birth the database holds. A
 // copy of it has another birth. And it is replaced before the database moves on
 // from any state that a backup or a lost write-ahead log could bring back, so
-// such a state names a mark that is gone. Neither test reads the clock or a
-// device number.
+// such a state names a mark that is gone. The mask's birth ties the other store
+// to the database in the same way. No test reads the clock or a device number.
 const (
 	// MarkPrefix begins the mark's name in the authority's store.
 	MarkPrefix = "mark-"
-	// markSetting is the mark's number and its birth, or one of the two values below.
+	// markSetting is the fields of a mark, or one of the two values below.
 	markSetting = "mark"
 	// markToCome is for a database that needs no mark to vouch for it until it has its next.
 	markToCome = "to come"
@@ -28,16 +28,26 @@ const (
 	markLost = "lost"
 )
 
-type mark struct{ number, born int64 }
+type mark struct{ number, born, maskBorn int64 }
 
 func (m mark) name() string { return fmt.Sprint(MarkPrefix, m.number) }
 
-func (m mark) String() string { return fmt.Sprint(m.number, m.born) }
+func (m mark) String() string { return fmt.Sprint(m.number, m.born, m.maskBorn) }
 
 // parseMark gives the number 0, which no file has, for what names no mark.
 func parseMark(stored string) (m mark) {
-	_, _ = fmt.Sscan(stored, &m.number, &m.born)
+	_, _ = fmt.Sscan(stored, &m.number, &m.born, &m.maskBorn)
 	return m
+}
+
+// findMark returns the mark with that number as it now is.
+func (db *DB) findMark(number int64) (mark, error) {
+	born, err := db.dir.Born(mark{number: number}.name())
+	if err != nil {
+		return mark{}, err
+	}
+	maskBorn, err := db.tessie.Born(MaskDir)
+	return mark{number, born.UnixNano(), maskBorn.UnixNano()}, err
 }
 
 // hasItsMark is false for a database that was copied or rolled back.
@@ -46,12 +56,12 @@ func (db *DB) hasItsMark() (bool, error) {
 	if err != nil || stored == markToCome {
 		return true, err
 	}
-	m := parseMark(stored)
-	born, err := db.dir.Born(m.name())
+	want := parseMark(stored)
+	found, err := db.findMark(want.number)
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil // check: rollback-noticed
 	}
-	return born.UnixNano() == m.born, err // check: copy-noticed
+	return found == want, err // check: copy-noticed
 }
 
 // keepMarkFresh renews the mark if the database's own file has changed since
@@ -90,11 +100,9 @@ func (db *DB) renewMark() error {
 	if err := db.dir.Sync(); err != nil { // check: sync-mark-before-commit
 		return err
 	}
-	born, err := db.dir.Born(next.name())
-	if err != nil {
+	if next, err = db.findMark(next.number); err != nil {
 		return err
 	}
-	next.born = born.UnixNano()
 	if err := db.transact(true, func(tx *Tx) error { return tx.SetSetting(markSetting, next.String()) }); err != nil {
 		return err
 	}

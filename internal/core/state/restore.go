@@ -70,7 +70,7 @@ func (db *DB) noticeRestore() error {
 		return err
 	}
 	// The mark stays wrong until this is in the database, so it needs no room in the reserve.
-	db.reserve.add(restoration("the database is a copy, or older than it was"))
+	db.reserve.add(restoration("a store is a copy, or older than it was"))
 	return nil
 }
 
