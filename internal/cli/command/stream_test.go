@@ -12,14 +12,14 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-func printed(t *testing.T, asJSON bool, print func(*cobra.Command) error) (string, error) {
+func printed(t *testing.T, asJSON bool, show func(*cobra.Command) error) (string, error) {
 	var out strings.Builder
 	cmd := WithJSON(&cobra.Command{})
 	cmd.SetOut(&out)
 	if asJSON {
 		expect.OK(t, cmd.Flags().Set("json", "true"))
 	}
-	err := print(cmd)
+	err := show(cmd)
 	return out.String(), err
 }
 

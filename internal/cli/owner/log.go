@@ -114,7 +114,8 @@ func printLog(cmd *cobra.Command, reader *audit.Reader, follow, all, refused boo
 	var ending string
 	switch {
 	case !command.WantsJSON(cmd):
-		_ = printLogRow(cmd, []string{"TIME", "KIND", "ACTION", "VERDICT", "GROUP"}, "DETAILS") // Flush reports a failure
+		header := []string{"TIME", "KIND", "ACTION", "VERDICT", "GROUP"}
+		_ = printLogRow(cmd, header, "DETAILS") // Flush reports a failure
 	case follow:
 		visit = func(r *audit.Record) error { return command.JSONLine(cmd, r) }
 	default:

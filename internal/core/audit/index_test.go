@@ -29,7 +29,8 @@ func writeHours(t *testing.T, dir *heldfs.Dir, lists ...[]int) {
 		var lines []byte
 		for _, n := range hours {
 			seq++
-			body := fmt.Sprintf(`{"seq":%d,"time":%q,"kind":"tessie","action":"%d"`, seq, hour(n).Format(time.RFC3339), n)
+			at := hour(n).Format(time.RFC3339)
+			body := fmt.Sprintf(`{"seq":%d,"time":%q,"kind":"tessie","action":"%d"`, seq, at, n)
 			lines = fmt.Appendf(lines, "%s,\"hash\":\"%x\"}\n", body, sha256.Sum256([]byte(body)))
 		}
 		expect.OK(t, os.WriteFile(dir.Join(name), lines, 0o600))

@@ -29,8 +29,8 @@ import (
 var (
 	storeCommands = []string{
 		"status", "doctor", "journal list --limit 20", "journal list --unresolved", "journal show " + controlID(0)[:12],
-		"charging status", "late status", "tasks show task-0", "tasks list --group g0", "tasks list", "tasks list --json",
-		"notices list", "rules list", "group list",
+		"charging status", "late status", "tasks show task-0", "tasks list --group g0",
+		"tasks list", "tasks list --json", "notices list", "rules list", "group list",
 	}
 	logCommands = []string{"log --since 1h", "log --group g0", "log --json", "log verify"}
 )
@@ -95,7 +95,17 @@ func (o *owner) note(measure, format string, args ...any) {
 	o.readings = append(o.readings, reading{measure: measure, value: fmt.Sprintf(format, args...)})
 }
 
-func (o *owner) serve() { o.authority = o.Serve() }
+// serve is Serve with no limit on the wait, since a first start grows with the scale.
+func (o *owner) serve() {
+	o.authority = o.Start(o.Command("authority", "serve"))
+	for !strings.Contains(o.authority.Output(), "msg=serving ") {
+		if o.authority.Exited() {
+			o.b.Fatal("the authority ended")
+		}
+		time.Sleep(time.Millisecond)
+	}
+	testbed.Eventually(o.b, "the authority serves", o.Serving)
+}
 
 func (o *owner) once(measure string, work func()) {
 	var times samples
@@ -137,9 +147,8 @@ func (o *owner) command(measure string, args func() []string) {
 	var times, cpuTimes samples
 	var peakKiB int
 	fewTimes(func() {
-		authority := o.Command("authority", args()...)
-		cmd := exec.Command(self, authority.Args...)
-		cmd.Env, cmd.Dir = append(authority.Env, roleVariable+"=parent"), authority.Dir
+		cmd := exec.Command(self, o.Command("authority", args()...).Args...)
+		cmd.Env, cmd.Dir = append(o.Environ(), roleVariable+"=parent"), o.Root
 		result := testbed.Finish(o.b, cmd)
 		var took, cpu time.Duration
 		var code int

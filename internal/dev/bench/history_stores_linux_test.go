@@ -57,7 +57,8 @@ func (h *host) writeControls(p past) {
 		log.add(at, event)
 		entry := fmt.Appendf(nil, `{"schema_version":1,"binding":%q,"outcome":"complete","reply":{"schema_version":1,`+
 			`"status":200,"data":{"result":true},"dispatched_at_epoch":%d}}`, controlID(-i), at.Unix())
-		expect.OK(h.b, os.WriteFile(filepath.Join(h.DataDir, state.TessieDir, "command-"+event.Ref+".json"), entry, 0o600))
+		path := filepath.Join(h.DataDir, state.TessieDir, "command-"+event.Ref+".json")
+		expect.OK(h.b, os.WriteFile(path, entry, 0o600))
 	}
 	log.closeFile()
 }
