@@ -63,7 +63,8 @@ func FuzzCursors(f *testing.F) {
 		var kept pages
 		next := func(cursor string) *mcp.CallToolResult {
 			arguments, _ := json.Marshal(pageRequest{cursor}, jsontext.AllowInvalidUTF8(true))
-			result, err := kept.next(t.Context(), &mcp.CallToolRequest{Params: &mcp.CallToolParamsRaw{Arguments: arguments}})
+			request := &mcp.CallToolRequest{Params: &mcp.CallToolParamsRaw{Arguments: arguments}}
+			result, err := kept.next(t.Context(), request)
 			check.OK(t, err)
 			return result
 		}

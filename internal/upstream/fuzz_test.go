@@ -40,7 +40,8 @@ func FuzzAgentLists(f *testing.F) {
 		for _, holder := range holders {
 			expect.Equal(t, identifier.MatchString(holder) && holder != config.Agent, true)
 		}
-		grantErr := upstream.CheckGrant(t.Context(), config, upstream.Grant{App: "gmail", Tools: []string{"send_email"}})
+		grant := upstream.Grant{App: "gmail", Tools: []string{"send_email"}}
+		grantErr := upstream.CheckGrant(t.Context(), config, grant)
 		expect.Equal(t, strings.Contains(fmt.Sprint(searchErr, grantErr), "PRIVATE"), false)
 		if grantErr != nil {
 			expect.Equal(t, list == agents && detail == grants, false)

@@ -47,7 +47,7 @@ func FuzzSettingsFile(f *testing.F) {
 
 // A value without quotes is read whole, up to a comment that stands apart from it, or else refused.
 func FuzzUnquotedValue(f *testing.F) {
-	for _, seed := range []string{"9 Mill Rd, Elgin # home", "9 Mill Rd #4, Elgin", "http://o:12#a@proxy.test", "é # a"} {
+	for _, seed := range []string{"Elgin # home", "9 Mill Rd #4, Elgin", "http://o:12#a@proxy.test", "é # a"} {
 		f.Add(seed)
 	}
 	comment := regexp.MustCompile(`(^| )#(\D.*)?$`)

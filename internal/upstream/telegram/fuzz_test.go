@@ -53,13 +53,14 @@ func FuzzUpdates(f *testing.F) {
 	s := pairedSession(f)
 	client := &s.api.bot.BotClient.(*gotgbot.BaseBotClient).Client
 	f.Fuzz(func(t *testing.T, result string) {
+		isPlainPause := result == "["+pause+"]"
 		result = strings.ReplaceAll(result, "NOW", fmt.Sprint(time.Now().Unix()))
 		client.Transport = canned(`{"ok":true,"result":` + result + "}")
 		if failed := s.poll(t.Context(), 0); failed != nil {
 			expect.Equal(t, strings.Contains(failed.problem+failed.fix, "PRIVATE"), false)
 		}
 		isPaused := s.core.Pause.Check() != nil
-		if result == "["+strings.ReplaceAll(pause, "NOW", fmt.Sprint(time.Now().Unix()))+"]" {
+		if isPlainPause {
 			expect.Equal(t, isPaused, true)
 		}
 		if !isPaused {
@@ -104,7 +105,8 @@ func FuzzCallbackData(f *testing.F) {
 			Group: asker, Always: approval.Rule{Verdict: approval.Allow, Group: asker.ID, Control: "unlock"},
 		}
 		running.Go(func() { s.core.Notices.WatchQuestions(ctx) })
-		running.Go(func() { _, _ = s.core.Desk.Ask(ctx, question, approval.Asker{Check: ctx.Err, OnWaiting: func() {}}) })
+		waiter := approval.Asker{Check: ctx.Err, OnWaiting: func() {}}
+		running.Go(func() { _, _ = s.core.Desk.Ask(ctx, question, waiter) })
 		channel := s.core.Notices.Connect(s.channelName(), true)
 		defer channel.Close()
 		card, err := channel.Next(ctx)

@@ -36,8 +36,8 @@ func FuzzDriveBlocks(f *testing.F) {
 		for i, d := range schedule.Drives {
 			isAsked := d.Event.Private["dengine_schema_version"] == "1"
 			if d.Kind == RoundTrip {
-				response := d.Event.OwnResponse()
-				isAsked = d.From == "home" && response != "declined" && (response == "accepted" || d.Event.Organizer.Self)
+				said := d.Event.OwnResponse()
+				isAsked = d.From == "home" && said != "declined" && (said == "accepted" || d.Event.Organizer.Self)
 			}
 			isInOrder := !d.End.Before(d.Start) && (i == 0 || !d.Start.Before(schedule.Drives[i-1].Start))
 			isNear := d.Start.Before(day.To.Add(eventMargin)) && !d.End.Before(day.From.Add(-eventMargin))

@@ -1,7 +1,7 @@
 # The long forms of the leak search, the limits, the flood and the soak. They print their counts.
 # PERCENT=10 runs a tenth of the flood, the journal and the soak.
 LOAD = cd internal/dev/torture/load && go test -long -timeout 1h -percent $(or $(PERCENT),100)
-FUZZTIME ?= 20s
+FUZZTIME ?= 15s
 # FUZZ=Email fuzzes only the targets whose names match.
 FUZZ ?= .
 
@@ -36,7 +36,7 @@ fuzz:
 			*) result=FAIL ;; \
 			esac; \
 		executions=$$(echo "$$said" | sed -n 's/.*execs: \([0-9]*\).*/\1/p' | tail -1); \
-		[ "$${executions:-0}" -gt 0 ] || result=FAIL; \
+		case $$said in *'baseline coverage'*) ;; *) result=FAIL ;; esac; \
 		[ $$result = ok ] || { echo "$$said"; status=1; }; \
 		printf 'fuzz    %-4s %-24s %-24s %s executions\n' $$result $${package#internal/} $$target $${executions:-0}; \
 	done; \

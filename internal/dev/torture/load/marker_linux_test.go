@@ -43,8 +43,9 @@ const (
 	originWord, venueWord, errandWord               = "Osprendaleby", "Vexworthing", "Ebbinghollow"
 	navigationWord, proxyWord                       = "Narrowgantry", "pw5e1c07b9d4"
 
-	descriptionWord, guestWord, guestNameWord, organizerWord = "Dravenmemorand", "gwillimtoft", "Gantrelopine", "orlaithwick"
-	roomWord, otherTitleWord, linkWord                       = "Rookspirehall", "Tindlewhisk", "lk7f20c9e3"
+	descriptionWord, organizerWord     = "Dravenmemorand", "orlaithwick"
+	guestWord, guestNameWord           = "gwillimtoft", "Gantrelopine"
+	roomWord, otherTitleWord, linkWord = "Rookspirehall", "Tindlewhisk", "lk7f20c9e3"
 
 	// venueKm is how far the venue is from home.
 	venueKm = 31
@@ -117,7 +118,8 @@ func (w *world) plant() {
 		secret:      slices.Concat(all[1:len(all)-2], calendar[3:4]), // the cars' and the gateway's own
 		tessieToken: {w.sim.TessieToken()}, mapsKey: {w.google.MapsKey()}, botToken: {w.bot.Token},
 		calendarLogin: calendar[1:3], calendarAccess: calendar[4:], gmailLogin: mail[1:3], gmailAccess: mail[3:4],
-		gatewayKey: all[:1], agentRoute: all[len(all)-1:], mailRoute: {w.gmail.AgentToken()}, proxyPassword: {proxyWord},
+		gatewayKey: all[:1], agentRoute: all[len(all)-1:], mailRoute: {w.gmail.AgentToken()},
+		proxyPassword: {proxyWord},
 
 		homeAddress: {homeWord}, title: {titleWord}, recipient: {recipientWord}, account: {accountWord},
 		origin: {originWord}, venue: {venueWord, errandWord}, navigation: {navigationWord},

@@ -32,7 +32,9 @@ var (
 
 func estimate(km float64) ipc.Workflow {
 	departure := time.Now().Add(12 * time.Hour)
-	return ipc.Workflow{Type: ipc.TypeCharge, Operation: "estimate", Vehicle: "Red", DistanceKm: &km, Departure: &departure}
+	return ipc.Workflow{
+		Type: ipc.TypeCharge, Operation: "estimate", Vehicle: "Red", DistanceKm: &km, Departure: &departure,
+	}
 }
 
 // ask searches the reply.
@@ -173,10 +175,11 @@ func (w *world) throughChildren() {
 	}
 
 	w.Run("rules", "add", "allow", "--group", "owner", "--harness", sample.Name, "--subcommand", "show")
-	environ := with(notes("show"), func(run *ipc.RunHarness) { run.GlobalFlags = []string{"--book=/proc/self/environ"} })
+	environ := with(notes("show"), func(r *ipc.RunHarness) { r.GlobalFlags = []string{"--book=/proc/self/environ"} })
 	expect.Says(w.t, w.ask("owner", environ).whole(), "PATH=")
 
-	runner := w.Start(w.Command("authority", "tasks", "runner", "--", "sh", "-c", "cat /proc/*/environ | tr '\\0' ' '; false"))
+	const agent = `cat /proc/*/environ | tr '\0' ' '; false`
+	runner := w.Start(w.Command("authority", "tasks", "runner", "--", "sh", "-c", agent))
 	task := with(daily("look"), func(s *ipc.ScheduleTask) { s.Script = `echo '{"wakeAgent":true}'` })
 	expect.Equal(w.t, w.ask("owner", task).outcome, ok)
 	w.Run("tasks", "run", "look")
@@ -296,7 +299,8 @@ func (w *world) afterwards() {
 	w.lookAsOwner()
 	w.lookAtRecords()
 	for _, folder := range folders {
-		w.in(elsewhere, "a snapshot", answerOf(w.Agent.Snapshot(w.t.Context(), &pb.SnapshotRequest{Group: folder})).whole())
+		snapshot := answerOf(w.Agent.Snapshot(w.t.Context(), &pb.SnapshotRequest{Group: folder}))
+		w.in(elsewhere, "a snapshot", snapshot.whole())
 	}
 
 	w.condition = "afterwards"

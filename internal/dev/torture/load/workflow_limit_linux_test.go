@@ -86,7 +86,9 @@ func TestWorkflowsPastLimits(t *testing.T) {
 	})
 	w.pair()
 	r.inputs++
-	testbed.Eventually(t, "the bot gives up", func() bool { return strings.Contains(r.authority.Output(), "no whole answer") })
+	testbed.Eventually(t, "the bot gives up", func() bool {
+		return strings.Contains(r.authority.Output(), "no whole answer")
+	})
 	w.locked(func() { w.failing = nil })
 
 	expect.Equal(t, []int{r.sim.Posts(), w.gmail.Posts()}, []int{0, 0})

@@ -115,14 +115,16 @@ func event(id, name, place string, start time.Time) simulator.Event {
 		Description: descriptionWord, Organizer: organizerWord + "@example.org",
 		Guests: []simulator.Guest{
 			{Email: simulator.OwnerEmail, Response: "accepted"}, {Email: recipientMail},
-			{Email: guestWord + "@example.org", Name: guestNameWord}, {Email: "room@example.org", Name: roomWord, IsRoom: true},
+			{Email: guestWord + "@example.org", Name: guestNameWord},
+			{Email: "room@example.org", Name: roomWord, IsRoom: true},
 		},
 	}
 }
 
 // fillTomorrow gives Red a drive block and an ordinary event, for which it needs a higher limit.
 func (w *world) fillTomorrow() {
-	for place, km := range map[string]float64{string(w.HomeAddress): 0, driveOrigin: 0, meetingVenue: venueKm, errandVenue: 85} {
+	fromHome := map[string]float64{string(w.HomeAddress): 0, driveOrigin: 0, meetingVenue: venueKm, errandVenue: 85}
+	for place, km := range fromHome {
 		w.google.AddPlace(place, km)
 	}
 	at := func(hour int) time.Time { return workflow.HourOf(time.Now().In(w.home), 1, hour) }

@@ -14,7 +14,7 @@ import (
 
 // Any help gives distinct subcommands that it names and an entry can list, and flags of visible, bounded text.
 func FuzzHelp(f *testing.F) {
-	f.Add("Options:\n  -p, --project TEXT  The \x1b[2Jfile\n\nCommands:\n  add   Add one,\n        more\n  tool show  All")
+	f.Add("Options:\n  -p, --project TEXT  The \x1b[2Jfile\n\nCommands:\n  add   Add,\n     more\n  tool show  All")
 	f.Add("usage: tool [-h] {add,show} ...\n\n    add       Add one\n")
 	f.Add("╭─ Commands ─╮\n│ add    Add │\n╰──╯\nAvailable Commands:\n    a, b,\n    c|d [x]\r\n")
 	flagName := regexp.MustCompile(`^--[\w-]+=?$`)
