@@ -34,8 +34,11 @@ func controlID(number int) string { return fmt.Sprintf("%x", sha256.Sum256(fmt.A
 // gives each control its journal file but no row, as an earlier release did.
 func (h *host) writeControls(p past) {
 	log := &pastLog{host: h, dir: filepath.Join(h.DataDir, state.AuthorityDir)}
-	old, err := filepath.Glob(filepath.Join(log.dir, "events-*"))
-	expect.OK(h.b, err, os.Remove(old[0]))
+	old, err := filepath.Glob(filepath.Join(log.dir, "*.jsonl"))
+	expect.OK(h.b, err)
+	for _, path := range old {
+		expect.OK(h.b, os.Remove(path))
+	}
 	random, folders := rand.New(rand.NewPCG(1, 2)), numbered(p.groups)
 	const year = 365 * 24 * time.Hour
 	for i := range p.controls {
