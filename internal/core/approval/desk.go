@@ -195,6 +195,12 @@ func (d *Desk) checkRoom(g *group.Group) error {
 // once it is durably recorded. Of several answers, only the first counts. via
 // names the channel, and who answered there.
 func (d *Desk) Answer(id string, answer State, via string) (Status, error) {
+	return d.AnswerIf(func() error { return nil }, id, answer, via)
+}
+
+// AnswerIf is Answer from someone who can lose the right to answer. The answer counts
+// only if mayAnswer succeeds, which is called after every wait and must not wait itself.
+func (d *Desk) AnswerIf(mayAnswer func() error, id string, answer State, via string) (Status, error) {
 	if !slices.Contains([]State{Once, Always, Denied}, answer) {
 		return Status{}, refusal.InvalidRequest.Errorf("the answer must be once, always or denied")
 	}
@@ -203,6 +209,9 @@ func (d *Desk) Answer(id string, answer State, via string) (Status, error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if err := mayAnswer(); err != nil { // check: answerer-rechecked
+		return Status{}, err
+	}
 	d.dropOld() // check: no-answer-after-deadline
 	t := d.find(id)
 	if t == nil {
@@ -213,7 +222,7 @@ func (d *Desk) Answer(id string, answer State, via string) (Status, error) {
 	if t.IsLasting() {
 		return d.answerLasting(t, answer, via, event)
 	}
-	err := d.log.Intend(event)
+	err := d.log.Intend(event) // check: answer-logged
 	if err == nil && answer == Always {
 		_, err = d.rules.Add(via, t.Always)
 	}

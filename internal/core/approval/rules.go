@@ -190,7 +190,7 @@ func (r *Rules) Add(via string, rules ...Rule) ([]Rule, error) {
 				event.Action = "add"
 			}
 			event.Via = via
-			events = append(events, event)
+			events = append(events, event) // check: rule-logged
 		}
 		return events, nil
 	})

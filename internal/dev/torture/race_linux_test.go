@@ -13,6 +13,7 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
+	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 // during runs an owner's command while the provider holds its nth request from now.
@@ -74,4 +75,25 @@ func TestUnpairingVoidsALateYes(t *testing.T) {
 
 func (r *rig) cardWith(bot *simulator.Telegram, button string) simulator.Message {
 	return must(bot.Await(r.ctx(), func(m simulator.Message) bool { return m.Buttons[button] != "" }))(r.t)
+}
+
+// A yes to a proposal waits while the calendar is read again.
+func TestAPressDoesNotOutlastItsPairing(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"telegram unpair", "telegram pair --user 7", "secret remove telegram"} {
+		t.Run(command, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.WithTessie()
+			google, _, _ := r.WithLateMeeting()
+			r.serve()
+			bot := r.PairPhone()
+			r.check(r.proposeEmail())
+			r.during(google.Calendar, 1, command)
+			bot.Press(testbed.PhoneUser, r.cardWith(bot, "Approve"), "Approve")
+			testbed.Eventually(t, "the press is answered", func() bool { return len(bot.Toasts()) > 0 })
+			records := must(r.Admin.ListLateRecords(r.ctx(), &pb.ListLateRecordsRequest{}))(t)
+			expect.Equal(t, records.GetProposals()[0].GetState(), "pending")
+		})
+	}
 }

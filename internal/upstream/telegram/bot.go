@@ -117,7 +117,9 @@ func (b *Bot) restart() {
 		return
 	}
 	ctx, stop := context.WithCancel(b.serving)
-	s := &session{Bot: b, api: b.api, owner: b.pairedUser(), stop: stop, ended: make(chan struct{})}
+	s := &session{
+		Bot: b, api: b.api, apiSetAt: b.tokenSetAt, owner: b.pairedUser(), stop: stop, ended: make(chan struct{}),
+	}
 	b.session, b.latest = s, s
 	b.running.Go(func() {
 		defer close(s.ended)

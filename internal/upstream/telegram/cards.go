@@ -11,6 +11,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/notice"
+	"github.com/host-authority/host-authority/internal/core/secret"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -138,13 +139,13 @@ var acknowledgements = map[approval.State]string{
 }
 
 // handlePress returns once the answer is durable. A stranger is told nothing.
-func (s *session) handlePress(p *press) {
+func (s *session) handlePress(ctx context.Context, p *press) {
 	event := audit.Event{Kind: audit.KindService, Action: "press", Via: via(p.From.ID)}
 	if p.From.ID != s.owner || !p.Message.isInChatOf(s.owner) { // check: only-paired-user-presses
 		_ = s.core.Log.Refuse(event, refusal.Denied.Errorf("only the paired user can answer, in their private chat"))
 		return
 	}
-	status, err := s.answer(p)
+	status, err := s.answer(ctx, p)
 	text := acknowledgements[status.State]
 	if err != nil {
 		_ = s.core.Log.Refuse(event, err)
@@ -154,7 +155,7 @@ func (s *session) handlePress(p *press) {
 }
 
 // answer trusts nothing in the press's data, which need not match any button.
-func (s *session) answer(p *press) (approval.Status, error) {
+func (s *session) answer(ctx context.Context, p *press) (approval.Status, error) {
 	answer, question, _ := strings.Cut(p.Data, ":")
 	lookUp := func() (notice.Notice, bool, error) {
 		return s.core.Notices.Asked(question, s.channelName(), strconv.FormatInt(p.Message.ID, 10))
@@ -174,5 +175,13 @@ func (s *session) answer(p *press) (approval.Status, error) {
 	case !n.Approvable && approval.State(answer) != approval.Denied: // check: unseen-question-not-approved
 		return approval.Status{}, refusal.Denied.Errorf("the question was too long to be shown")
 	}
-	return s.core.Desk.Answer(question, approval.State(answer), via(s.owner))
+	stillPaired := func() error {
+		// A change of the pairing ends ctx. A new secret does so only once it is noticed.
+		// check: press-ends-with-pairing, press-ends-with-token
+		if ctx.Err() != nil || !s.core.Secrets.SetAt(secret.Telegram).Equal(s.apiSetAt) {
+			return refusal.Denied.Errorf("the pairing or the bot's token changed while the press waited")
+		}
+		return nil
+	}
+	return s.core.Desk.AnswerIf(stillPaired, question, approval.State(answer), via(s.owner))
 }

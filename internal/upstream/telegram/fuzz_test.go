@@ -37,7 +37,7 @@ func pairedSession(t testing.TB) *session {
 	expect.OK(t, c.Secrets.Set(secret.Telegram, "7:token"))
 	b := New(c, nil, func() (int, error) { return 0, nil })
 	b.Refresh()
-	return &session{Bot: b, api: b.api, owner: pairedID}
+	return &session{Bot: b, api: b.api, apiSetAt: b.tokenSetAt, owner: pairedID}
 }
 
 // Only /pause, written by the paired user in their private chat, pauses. No failure quotes an answer.
@@ -113,7 +113,7 @@ func FuzzCallbackData(f *testing.F) {
 		expect.OK(t, err, s.core.Notices.Report(card.ID, notice.Outcome{State: notice.Submitted, MessageID: "1"}))
 
 		data = strings.ReplaceAll(data, "ID", card.Ref)
-		_, err = s.answer(&press{Message: message{ID: messageID}, Data: data})
+		_, err = s.answer(t.Context(), &press{Message: message{ID: messageID}, Data: data})
 		isButton := slices.ContainsFunc(buttons(card), func(b button) bool { return b.CallbackData == data })
 		expect.Equal(t, err == nil, isButton && messageID == 1)
 	})

@@ -20,6 +20,8 @@ const (
 type session struct {
 	*Bot
 	api *api
+	// apiSetAt is when the secret behind api was stored.
+	apiSetAt time.Time
 	// owner is the paired user, or zero while the bot only waits for a code.
 	owner int64
 	stop  context.CancelFunc
@@ -127,7 +129,7 @@ func (s *session) poll(ctx context.Context, wait time.Duration) *failure {
 			break
 		}
 		if u.Press != nil {
-			s.handlePress(u.Press)
+			s.handlePress(ctx, u.Press)
 		} else if u.Message != nil {
 			s.handleMessage(u)
 		}
