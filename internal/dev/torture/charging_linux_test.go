@@ -2,6 +2,7 @@ package torture_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -60,8 +61,8 @@ func newEvening(t *testing.T) evening {
 	return evening{r, google, home}
 }
 
-func (e evening) poll() (result ipc.ChargePoll, err error) {
-	response, err := e.Agent.RunWorkflow(e.ctx(), &pb.RunWorkflowRequest{
+func (e evening) poll(ctx context.Context) (result ipc.ChargePoll, err error) {
+	response, err := e.Agent.RunWorkflow(ctx, &pb.RunWorkflowRequest{
 		Group: workflowtest.Main, Operation: &pb.RunWorkflowRequest_ChargePoll{ChargePoll: &pb.NoArguments{}},
 	})
 	if err == nil {
@@ -115,15 +116,19 @@ func (e evening) trial(p plan, from, to int) disk.Trace {
 	e.begin(from)
 	owner := e.newInbox("charging")
 	e.authority.Set(p.fault)
-	_, _ = e.poll()
+	ctx := e.ctx()
+	if p.fault.Lasting { // the poll would try to read the new limit back for all of operation.Settle
+		ctx = e.untilStruck(e.authority)
+	}
+	_, _ = e.poll(ctx)
 	trace := e.authority.Trace()
 	if p.ending == killThenCut {
-		_, _ = e.poll()
+		_, _ = e.poll(e.ctx())
 	}
 	var last ipc.ChargeItem
 	e.restartAfter(p, func() {
 		owner.connect()
-		last = must(e.poll())(e.t).Items[0]
+		last = must(e.poll(e.ctx()))(e.t).Items[0]
 	})
 	limit, notices := e.sim.Car(simulator.OwnedVIN).ChargeLimit, owner.close()
 	done := e.changes() == 1 && limit == to && last.Limit == to
@@ -144,7 +149,7 @@ func TestChargeLimitRaised(t *testing.T) {
 func TestChargeLimitRestored(t *testing.T) {
 	e := newEvening(t)
 	e.serve()
-	must(e.poll())(t)
+	must(e.poll(e.ctx()))(t)
 	e.google.Cancel("trip")
 	e.sweep("charge limit restored", func(p plan) disk.Trace { return e.trial(p, raisedLimit, dailyLimit) })
 }
@@ -170,9 +175,9 @@ func TestChargeLimitForbidden(t *testing.T) {
 					}
 					return nil
 				})
-				_, _ = e.poll()
+				_, _ = e.poll(e.ctx())
 				trace := authority.Trace()
-				e.restartAfter(p, func() { must(e.poll())(e.t) })
+				e.restartAfter(p, func() { must(e.poll(e.ctx()))(e.t) })
 				if e.changes() > 0 && (acknowledged.Load() || p.fault.Step == 0) {
 					e.t.Fatal("the limit was raised against the owner's word")
 				}

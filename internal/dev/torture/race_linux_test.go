@@ -46,7 +46,7 @@ func TestARevocationAtTheLastWaitStopsARaise(t *testing.T) {
 			e.InstallPolicy(strings.Replace(workflowtest.Policy, workflowtest.Zone, e.home.String(), 1))
 			e.serve()
 			e.during(e.google.Calendar, 2, command)
-			_, _ = e.poll()
+			_, _ = e.poll(e.ctx())
 			expect.Equal(t, e.sim.Posts(), 0)
 			expect.Says(t, e.Run("journal", "list"), "not_sent")
 		})
