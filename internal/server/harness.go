@@ -3,8 +3,6 @@ package server
 import (
 	"context"
 
-	"github.com/host-authority/host-authority/internal/confine/sandbox"
-	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/power/harness"
 	"github.com/host-authority/host-authority/internal/power/harness/usage"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -29,11 +27,9 @@ func (s adminService) TidyHarnesses(context.Context, *pb.TidyHarnessesRequest) (
 }
 
 func (s agentService) RunHarness(ctx context.Context, request *pb.RunHarnessRequest) (*pb.RunHarnessResponse, error) {
-	result, err := unlessForgotten(s.Authority, announcing(ctx, request), func(r gate.Request) (sandbox.Result, error) {
-		return s.harnesses.Run(ctx, harness.Request{
-			Request: r, Name: request.GetName(), Subcommand: request.GetSubcommand(),
-			GlobalFlags: request.GetGlobalFlags(), Args: request.GetArgs(),
-		})
+	result, err := s.harnesses.Run(ctx, harness.Request{
+		Request: announcing(ctx, request),
+		Name:    request.GetName(), Subcommand: request.GetSubcommand(), GlobalFlags: request.GetGlobalFlags(), Args: request.GetArgs(),
 	})
 	if err != nil {
 		return nil, err

@@ -3,9 +3,6 @@ package server
 import (
 	"strings"
 	"time"
-
-	"github.com/host-authority/host-authority/internal/core/gate"
-	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // WarnOfRestore says in the service's output why it starts paused, if that is a restore.
@@ -29,17 +26,3 @@ func (a *Authority) restoreAdvice() string {
 
 // RestoreFix follows the advice for as long as the pause lasts.
 const RestoreFix = "Then run authority resume, with --moved if you only moved the data directory, as it last stood."
-
-// unlessForgotten serves a control or a harness run. One that was written before
-// a restore gets the answer that the stores have for it, and otherwise starts nothing.
-func unlessForgotten[Result any](
-	a *Authority, request gate.Request, serve func(gate.Request) (Result, error),
-) (Result, error) {
-	forgotten := a.core.DB.CheckRemembered(request.WrittenAt)
-	request.Withdrawn = request.Withdrawn || forgotten != nil // check: restore-repeats-no-effect
-	result, err := serve(request)
-	if forgotten != nil && refusal.CodeOf(err) == refusal.Withdrawn {
-		err = refusal.AfterLookup(forgotten)
-	}
-	return result, err
-}

@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/power/vehicle"
 	"github.com/host-authority/host-authority/internal/power/vehicle/journal"
 	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
@@ -24,11 +23,10 @@ func (s agentService) Policy(ctx context.Context, request *pb.PolicyRequest) (*p
 }
 
 func (s agentService) Request(ctx context.Context, request *pb.RequestRequest) (*pb.RequestResponse, error) {
-	reply, err := unlessForgotten(s.Authority, announcing(ctx, request), func(r gate.Request) (vehicle.Reply, error) {
-		return s.vehicles.Do(ctx, vehicle.Request{
-			Request: r, Method: request.GetMethod(), Path: request.GetPath(), Query: request.GetQuery(),
-			Body: request.GetBodyJson(), Confirmation: request.Confirmation,
-		})
+	reply, err := s.vehicles.Do(ctx, vehicle.Request{
+		Request: announcing(ctx, request),
+		Method:  request.GetMethod(), Path: request.GetPath(), Query: request.GetQuery(), Body: request.GetBodyJson(),
+		Confirmation: request.Confirmation,
 	})
 	if err != nil {
 		return nil, err

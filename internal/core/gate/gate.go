@@ -222,6 +222,9 @@ func do[Result any](ctx context.Context, c *Call, effect Effect[Result]) (none R
 		return result, err
 	}
 
+	if err := c.gate.core.DB.CheckRemembered(c.WrittenAt); err != nil { // check: restore-repeats-no-effect
+		return none, err
+	}
 	if err := c.checkNotWithdrawn(); err != nil { // check: withdrawn-request-starts-nothing
 		return none, err
 	}
