@@ -54,6 +54,9 @@ func FuzzUpdates(f *testing.F) {
 	client := &s.api.bot.BotClient.(*gotgbot.BaseBotClient).Client
 	f.Fuzz(func(t *testing.T, result string) {
 		isPlainPause := result == "["+pause+"]"
+		if isPlainPause { // an earlier input may have used its update's id
+			expect.OK(t, s.markHandled(update{Message: &message{}}))
+		}
 		result = strings.ReplaceAll(result, "NOW", fmt.Sprint(time.Now().Unix()))
 		client.Transport = canned(`{"ok":true,"result":` + result + "}")
 		if failed := s.poll(t.Context(), 0); failed != nil {
@@ -73,7 +76,7 @@ func FuzzUpdates(f *testing.F) {
 		expect.Equal(t, slices.ContainsFunc(answer.Result, func(u struct{ Message plainMessage }) bool {
 			return u.Message.asksForPause()
 		}), true)
-		expect.OK(t, s.core.Pause.Set(false), s.markHandled(update{Message: &message{}}))
+		expect.OK(t, s.core.Pause.Set(false))
 	})
 }
 
@@ -93,6 +96,7 @@ func FuzzCallbackData(f *testing.F) {
 	for _, data := range []string{"once:ID", "denied:ID", "pending:ID", "once:ID:", "once:", "once:%", "ONCE:ID"} {
 		f.Add(data, int64(1))
 	}
+	f.Add("always:ID", int64(1))
 	f.Add("once:ID", int64(2))
 	f.Fuzz(func(t *testing.T, data string, messageID int64) {
 		s := pairedSession(t)

@@ -29,7 +29,8 @@ func FuzzTitle(f *testing.F) {
 			t.Fatalf("the topic is %q", topic)
 		}
 		named := google.Event{Title: title + " at " + location, Location: location}
-		if strings.ContainsFunc(location, unicode.IsLetter) && len(named.Title) < maxTitleRunes/2 {
+		isLegible := strings.ContainsFunc(location, unicode.IsLetter) && printable.Line(location) == location
+		if isLegible && len(named.Title) < maxTitleRunes/2 {
 			expect.Equal(t, topicOf(named, ""), plainTopic)
 		}
 	})

@@ -19,8 +19,9 @@ func FuzzEnrollment(f *testing.F) {
 "reserve_percent":10,"charge_rate_kw":11}}`), "c")
 	f.Fuzz(func(t *testing.T, saved []byte, jid string) {
 		text, _ := jsondoc.Text(saved)
-		d := &Draft{}
-		if d.accept(text) != nil || d.Enrollment == nil || d.Enrollment.Version != 2 {
+		parsed, err := Parse(saved)
+		d := &Draft{Policy: parsed, text: text}
+		if err != nil || d.Enrollment == nil || d.Enrollment.Version != 2 {
 			return
 		}
 		enrolled, roles := *d.Enrollment, maps.Clone(d.Roles)
