@@ -51,7 +51,8 @@ func (d direct) proxy() (*url.URL, error) {
 	config := httpproxy.Config{HTTPSProxy: string(d.config.Proxy)}
 	named, _ := config.ProxyFunc()(target)
 	usable := named != nil && slices.Contains([]string{"http", "https", "socks5", "socks5h"}, named.Scheme) &&
-		named.Hostname() != "" && !strings.HasSuffix(named.Host, ":") && strings.Trim(named.Path, "/") == ""
+		named.Hostname() != "" && !strings.HasSuffix(named.Host, ":") && strings.Trim(named.Path, "/") == "" &&
+		!strings.ContainsAny(config.HTTPSProxy, "?#") // in a password, either would make its start the address
 	if config.HTTPSProxy != "" && !usable { // check: bad-proxy-is-not-bypassed
 		const fix = "Set HTTPS_PROXY to a URL such as http://proxy.example:3128, " +
 			"with any password percent-encoded, or unset it."

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/upstream"
@@ -54,5 +55,21 @@ func FuzzAgentLists(f *testing.F) {
 		expect.OK(t, json.Unmarshal([]byte(detail), &plain))
 		expect.Equal(t, []any{plain.Secrets, len(plain.Connections), plain.Connections[0]["allow"]},
 			[]any{[]any{}, 1, []any{"send_email"}})
+	})
+}
+
+// No part of a proxy's password is taken for its address, which errors name and the authority dials.
+func FuzzProxyPassword(f *testing.F) {
+	for _, password := range []string{"pa$s", "12#a", "12?a", "12/a", "a@b", "%40"} {
+		f.Add(password)
+	}
+	f.Fuzz(func(t *testing.T, password string) {
+		config := settings.Direct{Proxy: settings.Secret("http://owner:" + password + "@proxy.test:3128")}
+		proxy, err := upstream.ProxyFor(upstream.TessieHost, config)
+		if err != nil {
+			expect.Says(t, err, "HTTPS_PROXY is not an http, https or socks5 URL")
+			return
+		}
+		expect.Equal(t, proxy.Host, "proxy.test:3128")
 	})
 }
