@@ -247,7 +247,7 @@ func (b *batch) dispatch(id string) (*Dispatch, error) {
 	due := t.advance(parsed, zones, b.now)
 	d := &Dispatch{ID: rand.Text(), ScheduledFor: schedule.Format(due), Zone: parsed.Zone(zones).String(), Task: t}
 	t.Owner, t.LastRun = owner, Run{ID: d.ID, Outcome: Unreported}
-	b.advanced = append(b.advanced, t)
+	b.advanced = true
 	if err := b.save(t); err != nil { // check: advance-stored-before-dispatch
 		return nil, err
 	}

@@ -23,7 +23,7 @@ func (b *batch) publishChanges() {
 	// Main's view has every task, so to rewrite it at each dispatch would make a
 	// backlog's cost quadratic. No proof needs that: a precheck reads its own
 	// group's view, and main's is rewritten whenever main asks for anything.
-	mainLags := len(b.advanced) > 0 && b.totalBytes > smallViewBytes
+	mainLags := b.advanced && b.totalBytes > smallViewBytes
 	b.publish(func(g *group.Group) snapshot.Files {
 		own := b.changed[g.Folder] || b.callers[g.Folder]
 		showsOthers := g.Tier == group.Main && len(b.changed) > 0

@@ -47,7 +47,7 @@ func (b *batch) skipForgotten(t *Task, parsed schedule.Schedule, zones schedule.
 	}
 	t.spentUntil = due
 	t.setDue(parsed.Next(due, b.core.DB.Restore().At, zones))
-	b.advanced = append(b.advanced, t)
+	b.advanced = true
 	b.addEffect(t, audit.Event{
 		Kind: audit.KindTask, Action: "skip", Reason: "due " + schedule.Format(due) + ", before a restore",
 	})

@@ -150,8 +150,8 @@ type batch struct {
 	totalBytes       int
 	// edits has what was saved or deleted in each folder, in order.
 	edits map[string][]snapshot.Edit
-	// advanced has the tasks that were dispatched.
-	advanced []*Task
+	// advanced is whether a task was dispatched or skipped.
+	advanced bool
 }
 
 // transact is the one way in which tasks change: work decides and writes, its
