@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/cli/command"
 	"github.com/host-authority/host-authority/internal/core/settings"
 )
 
@@ -55,6 +56,7 @@ func serve(ctx context.Context, config *settings.Settings) error {
 	// Every file written from here on is answered. Confinement shuts systemd's socket too.
 	_, _ = daemon.SdNotify(true, daemon.SdNotifyReady)
 	b.Confine()
+	go command.ReturnMemory(ctx)
 	return b.Serve(ctx)
 }
 

@@ -81,6 +81,7 @@ func (a *app) serve(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	authority.WarnOfRestore()
+	go command.ReturnMemory(cmd.Context())
 	err = authority.Serve(cmd.Context(), func() {
 		// Outside systemd this does nothing; inside, a failure shows as a start that times out.
 		_, _ = daemon.SdNotify(true, daemon.SdNotifyReady)
