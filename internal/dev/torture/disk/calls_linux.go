@@ -110,6 +110,9 @@ func (s *stopped) text(address uint64) string {
 
 // memory returns up to size bytes of the program's memory.
 func (s *stopped) memory(address uint64, size int) []byte {
+	if size == 0 { // a program may write nothing
+		return nil
+	}
 	data := make([]byte, size)
 	local := unix.Iovec{Base: &data[0]}
 	local.SetLen(size)
