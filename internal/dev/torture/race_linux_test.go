@@ -26,11 +26,7 @@ func (r *rig) during(provider *simulator.Provider, nth int32, command string) {
 		}
 		return nil
 	})
-	r.t.Cleanup(func() {
-		if !ran.Load() {
-			r.t.Errorf("authority %s failed, or its wait never came", command)
-		}
-	})
+	r.t.Cleanup(func() { testbed.Eventually(r.t, "authority "+command+" succeeds during the wait", ran.Load) })
 }
 
 // The calendar's second answer is the last wait before the POST. The pause and a deny
