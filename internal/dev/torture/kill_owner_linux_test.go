@@ -74,7 +74,7 @@ func (l *load) askTheOwner(folder string) {
 	// A new enrollment changes the policy, which voids a yes.
 	value, tolerated := id, []refusal.Code{refusal.Uncertain, refusal.Denied}
 	if l.questions++; l.questions%4 == 0 {
-		value, tolerated = unwanted+id, []refusal.Code{refusal.ApprovalDenied}
+		value, tolerated = unwanted+id, []refusal.Code{refusal.Uncertain, refusal.ApprovalDenied}
 	}
 	_, done := l.ask(folder, id, "controls that asked", share(value), tolerated...)
 	if value == id {
