@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -60,11 +61,15 @@ func (h *host) runner() (next func() *pb.DispatchTasksResponse) {
 	}
 }
 
-func (h *host) claim(d *pb.DispatchTasksResponse, perDate bool) bool {
+// claim asks for the task's last run, whichever that is by now.
+func (h *host) claim(id string, perDate bool) bool {
 	h.t.Helper()
+	listed, err := h.Admin.ListTasks(h.t.Context(), &pb.ListTasksRequest{})
+	expect.OK(h.t, err)
+	tasks := listed.GetTasks()
+	run := tasks[slices.IndexFunc(tasks, func(t *pb.Task) bool { return t.GetId() == id })].GetLastRun()
 	response, err := h.Agent.ClaimOccurrence(h.t.Context(), &pb.ClaimOccurrenceRequest{
-		Group: family, RequestId: ipc.NewID(), TaskId: d.GetTask().GetId(), ScheduledFor: d.GetScheduledFor(),
-		PerDate: perDate,
+		Group: family, RequestId: ipc.NewID(), TaskId: id, ScheduledFor: run.GetScheduledFor(), PerDate: perDate,
 	})
 	expect.OK(h.t, err)
 	return response.GetClaimed()
@@ -102,8 +107,7 @@ func TestARestoreRepeatsNoTaskWithoutTheOwner(t *testing.T) {
 	expect.Equal(t, next().GetTask().GetId(), "new") // either of the others would have come first
 
 	h.Run("tasks", "resume", "once")
-	again := next()
-	expect.Equal(t, []any{again.GetTask().GetId(), h.claim(again, true)}, []any{"once", true})
+	expect.Equal(t, []any{next().GetTask().GetId(), h.claim("once", true)}, []any{"once", true})
 	expect.Equal(t, len(h.effects(audit.KindDispatch, "dispatch")), 2)
 }
 
@@ -116,7 +120,7 @@ func TestARestoreRepeatsNoDueTimeAndNoClaimButAMoveLosesNeither(t *testing.T) {
 			h.Zone = simulator.ZoneWhereItIs(12).String() // so that all is on one date
 			service := h.start()
 			h.addTask("often", "cron", "* * * * * *")
-			first := h.runner()()
+			h.runner()()
 			service.Stop()
 			restore := backUp(t, h.Host)
 			time.Sleep(time.Second) // it falls due again
@@ -125,16 +129,13 @@ func TestARestoreRepeatsNoDueTimeAndNoClaimButAMoveLosesNeither(t *testing.T) {
 			h.Run(strings.Fields(resume)...)
 			h.Serve()
 			moved := resume != "resume"
-			expect.Equal(t, h.claim(first, false), moved)
+			expect.Equal(t, h.claim("often", false), moved)
 			d := h.runner()()
 			h.Run("pause")
 			due, err := time.Parse(time.RFC3339, d.GetScheduledFor())
 			expect.OK(t, err)
 			expect.Equal(t, due.Before(restoredAt), moved)
-			tasks, err := h.Admin.ListTasks(t.Context(), &pb.ListTasksRequest{})
-			expect.OK(t, err)
-			d.ScheduledFor = tasks.GetTasks()[0].GetLastRun().GetScheduledFor() // it may have run again by now
-			expect.Equal(t, []bool{h.claim(d, false), h.claim(d, true)}, []bool{true, moved})
+			expect.Equal(t, []bool{h.claim("often", false), h.claim("often", true)}, []bool{true, moved})
 		})
 	}
 }
