@@ -154,7 +154,7 @@ func TestChargeLimitRestored(t *testing.T) {
 	e.sweep("charge limit restored", func(p plan) disk.Trace { return e.trial(p, raisedLimit, dailyLimit) })
 }
 
-// The owner objects during the last wait before the POST, and the disk fails as that is stored.
+// The owner objects during the last check before the POST, and the disk fails as that is stored.
 func TestChargeLimitForbidden(t *testing.T) {
 	t.Parallel()
 	for name, forbid := range map[string]func(*rig) error{

@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/core/state"
@@ -47,13 +48,18 @@ func (r *rig) contents(file string) string {
 	return "no file"
 }
 
-func (e edit) sweep(t *testing.T) {
+func (e edit) newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := newRig(t)
 	enableTessie(t, r.Host)
 	r.serve()
 	r.check(r.addGroup())
 	e.setUp(r)
+	return r
+}
+
+func (e edit) sweep(t *testing.T) {
+	r := e.newRig(t)
 	r.save()
 	before, after := r.contents(e.file), ""
 	r.sweep(e.args, func(p plan) disk.Trace {
@@ -66,7 +72,7 @@ func (e edit) sweep(t *testing.T) {
 			}
 		}
 		r.check(r.disk.CutPower(p.ending.loss()))
-		now := r.contents(e.file)
+		now := strings.TrimRight(r.contents(e.file), " ") // on a full disk a policy is overwritten, and padded
 		if p.fault.Step == 0 {
 			after = now
 		}
@@ -98,11 +104,29 @@ func TestRoles(t *testing.T) {
 		setUp:  func(r *rig) { r.Run("policy", "grant", folder, "read") },
 		review: expectRole,
 	}.sweep)
-	t.Run("revoke", edit{
+	revoke := edit{
 		args: "policy revoke family", file: policy,
 		setUp:  func(r *rig) { r.Run("policy", "grant", folder, "control") },
 		review: func(r *rig, revoked bool) { expectRole(r, !revoked) },
-	}.sweep)
+	}
+	t.Run("revoke", revoke.sweep)
+	t.Run("no room for the last sync", func(t *testing.T) {
+		r := revoke.newRig(t)
+		saved := r.save()
+		_, trace := revoke.run(r, disk.Fault{})
+		full := disk.Fault{Errno: syscall.ENOSPC}
+		for _, op := range trace.Ops {
+			if full.Counts(op) {
+				full.Step++
+			}
+		}
+		r.check(r.disk.Load(saved))
+		acknowledged, trace := revoke.run(r, full)
+		expect.Equal(t, trace.Struck.String(), "sync "+path.Join(dataDir, state.TessieDir))
+		expect.Equal(t, acknowledged && !strings.Contains(r.contents(policy), folder), true)
+		_, again := revoke.run(r, disk.Fault{})
+		expect.Says(t, fmt.Sprint(again.Ops), "sync "+path.Join(dataDir, policy))
+	})
 }
 
 func TestSecrets(t *testing.T) {

@@ -16,12 +16,11 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-// during runs an owner's command while the provider holds its nth request from now.
-func (r *rig) during(provider *simulator.Provider, nth int32, command string) {
-	var requests atomic.Int32
-	var ran atomic.Bool
-	provider.Intercept(func(simulator.Request) *simulator.Fault {
-		if requests.Add(1) == nth {
+// during runs an owner's command while the provider holds its next request whose path ends so.
+func (r *rig) during(provider *simulator.Provider, pathEnd, command string) {
+	var began, ran atomic.Bool
+	provider.Intercept(func(request simulator.Request) *simulator.Fault {
+		if strings.HasSuffix(request.Path, pathEnd) && !began.Swap(true) {
 			ran.Store(r.Try(strings.Fields(command)...).Code == 0)
 		}
 		return nil
@@ -29,19 +28,19 @@ func (r *rig) during(provider *simulator.Provider, nth int32, command string) {
 	r.t.Cleanup(func() { testbed.Eventually(r.t, "authority "+command+" succeeds during the wait", ran.Load) })
 }
 
-// The calendar's second answer is the last wait before the POST. The pause and a deny
-// rule come there in TestChargeLimitForbidden.
+// The read of the car's state is the last wait before the POST.
 func TestARevocationAtTheLastWaitStopsARaise(t *testing.T) {
 	t.Parallel()
 	for _, command := range []string{
 		"group set owner --tier trusted", "group remove owner", "policy grant owner control", "secret remove tessie",
+		"pause", "rules add deny --control " + setLimit,
 	} {
 		t.Run(command, func(t *testing.T) {
 			e := newEvening(t)
 			e.WithDirectTessie()
 			e.InstallPolicy(strings.Replace(workflowtest.Policy, workflowtest.Zone, e.home.String(), 1))
 			e.serve()
-			e.during(e.google.Calendar, 2, command)
+			e.during(e.sim.Provider, "/state", command)
 			_, _ = e.poll(e.ctx())
 			expect.Equal(t, e.sim.Posts(), 0)
 			expect.Says(t, e.Run("journal", "list"), "not_sent")
@@ -85,7 +84,7 @@ func TestAPressDoesNotOutlastItsPairing(t *testing.T) {
 			r.serve()
 			bot := r.PairPhone()
 			r.check(r.proposeEmail())
-			r.during(google.Calendar, 1, command)
+			r.during(google.Calendar, simulator.MeetingID, command)
 			bot.Press(testbed.PhoneUser, r.cardWith(bot, "Approve"), "Approve")
 			testbed.Eventually(t, "the press is answered", func() bool { return len(bot.Toasts()) > 0 })
 			records := must(r.Admin.ListLateRecords(r.ctx(), &pb.ListLateRecordsRequest{}))(t)

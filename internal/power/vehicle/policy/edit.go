@@ -80,8 +80,11 @@ func Edit(store, keep *heldfs.Dir, change func(*Draft) error) error {
 		return err
 	}
 	before := d.text
-	if err := change(d); err != nil || bytes.Equal(d.text, before) {
+	switch err := change(d); {
+	case err != nil, bytes.Equal(d.text, before) && d.IsNew:
 		return err
+	case bytes.Equal(d.text, before): // an earlier try may have made the change, and failed to sync it
+		return syncInstalled(store) // check: sync-unchanged-policy
 	}
 	_, err = install(store, keep, d.text)
 	// check: role-revoked-on-full-disk

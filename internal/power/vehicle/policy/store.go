@@ -131,5 +131,15 @@ func overwrite(store *heldfs.Dir, text jsontext.Value) error {
 	if _, err := file.Write(slices.Concat(text, padding)); err != nil {
 		return err
 	}
-	return file.Sync()
+	return syncInstalled(store) // check: sync-overwritten-policy
+}
+
+// syncInstalled makes the policy durable as it stands. Its name may be from a
+// replacement that failed at its last sync.
+func syncInstalled(store *heldfs.Dir) error {
+	file, _, err := store.OpenFile(FileName, os.O_RDONLY, protected)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close(), store.Sync()) // check: sync-policy-name
 }
