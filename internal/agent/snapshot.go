@@ -134,9 +134,12 @@ type freshness struct {
 	Since time.Time `json:"since,omitzero" jsonschema:"hold unless the snapshot is at least as new as this RFC 3339 time; a day ago by default"`
 }
 
+// maxCapabilitiesAge applies if the caller gives no time.
+const maxCapabilitiesAge = 24 * time.Hour
+
 func (Client) capabilities(_ context.Context, f freshness) (*taskproof.Declaration, error) {
 	if f.Since.IsZero() {
-		f.Since = time.Now().Add(-24 * time.Hour)
+		f.Since = time.Now().Add(-maxCapabilitiesAge)
 	}
 	return taskproof.NewReader().Discover(f.Since)
 }

@@ -18,11 +18,14 @@ import (
 )
 
 const (
+	// maxProblemsReported is how many problems status shows. The rest are left out.
 	maxProblemsReported = 32
-	maxTextBytes        = 512
+	// maxTextBytes is where an agent's text is cut in a warning.
+	maxTextBytes = 512
 	// reportInterval is the least time between two reports of health.
 	reportInterval = 50 * time.Millisecond
 
+	// A group gets a burst of warnings, and then one in each interval. The next line counts those left out.
 	warningBurst    = 32
 	warningInterval = 10 * time.Second
 )

@@ -22,9 +22,9 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-// The queues. The limits of controls and harness runs lie above the authority's
-// own, so that these requests wait there, or are told that it is busy, and do
-// not expire here.
+// The queues. A group's requests past a limit wait. The limits of controls and
+// harness runs lie above the authority's own, so that these requests wait there,
+// or are told that it is busy, and do not expire here.
 var (
 	vehicleLists = &queue{limit: 4, readOnly: true}
 	vehicleReads = &queue{limit: 4, readOnly: true}

@@ -32,11 +32,18 @@ const (
 	zoneSchema = 4
 )
 
+// Nothing is imported from a database with more rows than these.
+const (
+	maxGroups = 2000
+	maxChats  = 100_000
+	maxTasks  = 100_000
+)
+
 var groupTables = []table{{
-	name: "registered_groups", maxRows: 2000, add: (*Source).addGroup,
+	name: "registered_groups", maxRows: maxGroups, add: (*Source).addGroup,
 	required: []string{"folder", "jid", "name"}, optional: []string{"container_config", "requires_trigger", "is_main"},
 }, {
-	name: "chats", maxRows: 100_000, add: (*Source).addChat,
+	name: "chats", maxRows: maxChats, add: (*Source).addChat,
 	required: []string{"jid", "name", "last_message_time"}, optional: []string{"is_group"},
 }, {
 	name: "tz_state", maxRows: 100, add: (*Source).setHomeZone,
@@ -44,7 +51,7 @@ var groupTables = []table{{
 }}
 
 var taskTables = []table{{
-	name: "scheduled_tasks", maxRows: 100_000, add: (*Source).addTask,
+	name: "scheduled_tasks", maxRows: maxTasks, add: (*Source).addTask,
 	required: []string{"id", "group_folder", "chat_jid", "prompt", "schedule_type", "schedule_value", "next_run", "status"},
 	optional: []string{"script", "context_mode", "continuation_cycle_id", "schedule_timezone", "created_by_role"},
 }, {

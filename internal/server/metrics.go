@@ -38,6 +38,7 @@ func (a *Authority) serveMetrics(ctx context.Context) (observer, error) {
 	registry.MustRegister(calls, seconds, prometheus.CollectorFunc(a.collectGauges),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
+	// A request past MaxRequestsInFlight gets HTTP 503.
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second}
 	context.AfterFunc(ctx, func() { _ = server.Close() })

@@ -31,7 +31,8 @@ const (
 	// MaxPostAnswerBytes bounds the answer to a POST. It is small enough for a
 	// strict JSON decoder, which can use ten times the size of its input.
 	MaxPostAnswerBytes = 1 << 20
-	maxHeaderBytes     = 64 << 10
+	// maxHeaderBytes bounds the headers of any answer. More fails a GET, and leaves a POST uncertain.
+	maxHeaderBytes = 64 << 10
 
 	// Nothing else on the way sets a timeout, so these apply even under a longer context.
 	// A read's two GETs end before its client's 75 s do, and a POST outlasts the

@@ -21,6 +21,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/settings"
 )
 
+// Past any of these, a route cannot be looked up, and the request is refused as gateway.
 const (
 	lookupTimeout  = 5 * time.Second
 	maxLookupBytes = 1 << 20

@@ -16,7 +16,7 @@ import (
 // Reason is why nothing can be concluded.
 type Reason string
 
-// The reasons. Each has a row in docs/snapshot-reader.md.
+// The reasons. Each has a row in docs/reference/errors.md.
 const (
 	NoContext   Reason = "no_context"
 	Missing     Reason = "missing"

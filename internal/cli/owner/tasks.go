@@ -111,6 +111,7 @@ func printTask(cmd *cobra.Command, t *pb.Task, runs []*pb.PastRun) {
 	}
 }
 
+// maxPreviewed is the greatest --count that tasks preview takes.
 const maxPreviewed = 10_000
 
 func (a *app) tasksPreview() *cobra.Command {

@@ -21,6 +21,8 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
+const defaultRunTimeout = 30 * time.Minute
+
 func (a *app) tasksDispatch() *cobra.Command {
 	var shareOutput bool
 	cmd := a.asRunner(&cobra.Command{
@@ -130,7 +132,7 @@ func (a *app) asRunner(cmd *cobra.Command, prepare func(*cobra.Command, []string
 	cmd.Flags().SetInterspersed(false)
 	cmd.Flags().IntVar(&r.MaxRunning, "max-running", task.DefaultRunning,
 		"how many tasks may run at once; the others stay due")
-	cmd.Flags().DurationVar(&r.Timeout, "timeout", 30*time.Minute, "how long one run may take")
+	cmd.Flags().DurationVar(&r.Timeout, "timeout", defaultRunTimeout, "how long one run may take")
 	return cmd
 }
 

@@ -22,11 +22,16 @@ const SystemPath = "/usr/local/bin:/usr/bin:/bin"
 // keyList names the keys in the user's keyrings, in any namespace.
 const keyList = "/proc/keys"
 
+const (
+	sharedMemoryBytes = 64 << 20
+	tmpBytes          = 256 << 20
+)
+
 // Throwaway space is memory, so each part of it is bounded.
 var throwawaySpace = []struct {
 	path  string
 	bytes int64
-}{{"/dev/shm", 64 << 20}, {"/tmp", 256 << 20}, {Home, homeBytes}}
+}{{"/dev/shm", sharedMemoryBytes}, {"/tmp", tmpBytes}, {Home, homeBytes}}
 
 // Environment is all that a harness inherits. Bubblewrap gets the same and no
 // more, because its own environment can be read from inside, at /proc/1/environ.

@@ -28,9 +28,17 @@ type Retention struct {
 	KeptBytes int64
 }
 
-// DefaultRetention keeps the last 64 MiB whole, 256 MiB of effects before that,
-// and before that 64 MiB of those that are not of tasks.
-var DefaultRetention = Retention{SegmentBytes: 8 << 20, WholeSegments: 8, EffectBytes: 256 << 20, KeptBytes: 64 << 20}
+const (
+	segmentBytes  = 8 << 20
+	wholeSegments = 8
+	effectBytes   = 256 << 20
+	keptBytes     = 64 << 20
+)
+
+// DefaultRetention is the one that the authority uses.
+var DefaultRetention = Retention{
+	SegmentBytes: segmentBytes, WholeSegments: wholeSegments, EffectBytes: effectBytes, KeptBytes: keptBytes,
+}
 
 const diskBlock = 4096
 

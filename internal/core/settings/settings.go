@@ -120,7 +120,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.TessieEnabled, "tessie-enabled", false, usage("tessie-enabled", "let agents read and control vehicles"))
 	flags.BoolVar(&s.TasksEnabled, "tasks-enabled", false, usage("tasks-enabled", "let agents schedule tasks"))
 	text(&s.HarnessRegistry, "harness-registry", "absolute `path` of the harness registry, which turns harnesses on")
-	flags.DurationVar(&s.ApprovalTTL, "approval-ttl", 5*time.Minute, usage("approval-ttl", "how long a harness run waits for the owner"))
+	flags.DurationVar(&s.ApprovalTTL, "approval-ttl", 5*time.Minute, usage("approval-ttl", "how long a question to the owner stays open"))
 	flags.TextVar(&s.Poll, "poll", Polled(""), usage("poll", "`workflows` to poll for main: charging, late or both"))
 	flags.TextVar(&s.Route, "route", RouteOneCLI, usage("route", "the `way` to providers: onecli, or direct with stored secrets"))
 	text(&s.OneCLI.URL, "onecli-url", "`URL` of OneCLI's API")
@@ -128,7 +128,8 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	text(&s.OneCLI.Agent, "onecli-agent", "`identifier` of the OneCLI agent that holds the Tessie secret")
 	text(&s.OneCLI.MailAgent, "onecli-mail-agent", "`identifier` of the OneCLI agent that sends email about lateness")
 	text(&s.OneCLI.ProxyAddr, "onecli-proxy-addr", "`host:port` of OneCLI's proxy, if not on the API's host")
-	text(&s.MountAllowlist, "mount-allowlist", "`file` that allows additional mounts, by default NanoClaw's")
+	text(&s.MountAllowlist, "mount-allowlist",
+		"`file` that allows additional mounts, by default ~/.config/nanoclaw/mount-allowlist.json")
 	text(&s.Zone, "tz", "the host's IANA `zone`, by default the system's")
 	text(&s.MetricsAddr, "metrics-addr", "`host:port` on which to serve Prometheus metrics")
 }

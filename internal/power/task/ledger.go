@@ -19,6 +19,7 @@ const (
 	// carried out; it is answered uncertain.
 	KeptAnswers = 20_000
 	trimEvery   = 1000
+	// maxUnstored is how many receipts are held in memory while the database fails. Later ones say uncertain.
 	maxUnstored = 4096
 	// undated stands for the date of a plugin's request that gave none. Its
 	// answer is never trimmed, since nothing would tell its repeat from a new request.

@@ -32,7 +32,8 @@ const (
 	// Anyone can write to a bot, so maxUpdates of the longest messages must fit in maxAnswerBytes.
 	maxUpdates     = 20
 	maxAnswerBytes = 8 << 20
-	maxRetryAfter  = time.Hour
+	// maxRetryAfter is the longest that a call waits when Telegram asks it to.
+	maxRetryAfter = time.Hour
 )
 
 // api is the Bot API for one token. The token is part of every URL, so each

@@ -62,10 +62,13 @@ func ParseSession(name string) (Session, error) {
 // InputDir is the entry of a group's directory where the session's replies go.
 func (s Session) InputDir() string { return "input-" + string(s) }
 
+const maxFolderBytes = 64
+
 // CheckFolder says why name cannot be a group's folder, if it cannot.
 func CheckFolder(name string) error {
-	if !ValidID(name) || len(name) > 64 || name[0] == '_' || name[0] == '-' {
-		return errors.New("a folder is 1 to 64 letters, digits, _ or -, and starts with a letter or digit")
+	if !ValidID(name) || len(name) > maxFolderBytes || name[0] == '_' || name[0] == '-' {
+		return fmt.Errorf("a folder is 1 to %d letters, digits, _ or -, and starts with a letter or digit",
+			maxFolderBytes)
 	}
 	if strings.EqualFold(name, "global") || strings.EqualFold(name, ErrorsDir) {
 		return errors.New("the folders global and errors are reserved")

@@ -11,7 +11,7 @@ import (
 // Code is an error code of the file protocol and the reason of a gRPC ErrorInfo.
 type Code string
 
-// The codes. Each has a message below and a row in docs/file-protocol.md.
+// The codes. Each has a message below, whose start is in docs/reference/errors.md.
 const (
 	Disabled           Code = "disabled"
 	Paused             Code = "paused"

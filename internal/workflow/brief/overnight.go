@@ -14,6 +14,8 @@ import (
 )
 
 const (
+	// The overnight check reads at most the last maxWindow. It is unknown if that
+	// has more than maxSamples stored states, or two of them more than maxGap apart.
 	maxWindow  = 18 * time.Hour
 	minNight   = 4 * time.Hour
 	maxGap     = 15 * time.Minute

@@ -19,6 +19,7 @@ const (
 	noticePrefix = "charge-notice-"
 	noticeKind   = "calendar_charge_notice"
 
+	// A record past any of these is invalid, and its car is held.
 	maxLegs        = 2000
 	maxLegKeyUnits = 1000
 	maxEventID     = 512

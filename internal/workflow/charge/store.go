@@ -20,6 +20,7 @@ import (
 )
 
 const (
+	// maxFileBytes bounds a record. A car whose record would be larger is held.
 	maxFileBytes = 1 << 20
 	// maxEntriesListedAgain is as many entries of the store as take about a millisecond to list.
 	maxEntriesListedAgain = 2000

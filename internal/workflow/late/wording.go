@@ -24,6 +24,7 @@ const (
 )
 
 const (
+	// maxTitleRunes is where an event's title is cut in a message.
 	maxTitleRunes = 160
 	dateLayout    = "Mon 2 Jan 15:04 MST"
 )

@@ -26,6 +26,7 @@ const (
 	DefaultTimeout = 60 // seconds
 	MaxTimeout     = 120
 	maxListed      = 32
+	maxPathRunes   = 400
 
 	minMemoryMiB, maxMemoryMiB = 16, 1 << 20
 	minProcesses, maxProcesses = 4, 1 << 14
@@ -114,7 +115,7 @@ var (
 	nameForm    = newForm(`^[a-z0-9][a-z0-9-]*$`, 31, "1 to 31 lowercase letters, digits or -, not starting with -")
 	packageForm = newForm(`(?s).`, 128, "1 to 128 characters")
 	versionForm = newForm(`(?s).`, 64, "1 to 64 characters")
-	pathForm    = newForm(`^/[^\x00]*$`, 400, "an absolute path of at most 400 characters")
+	pathForm    = newForm(`^/[^\x00]*$`, maxPathRunes, fmt.Sprintf("an absolute path of at most %d characters", maxPathRunes))
 	flagForm    = newForm(`^--?[A-Za-z0-9][A-Za-z0-9_-]*=?$`, 64,
 		"a switch such as --json, or a name and = such as --project=")
 	subcommandForm = newForm(`^`+subcommandWord+`( `+subcommandWord+`){0,2}$`, 64,

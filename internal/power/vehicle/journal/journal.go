@@ -27,6 +27,7 @@ const (
 	settleTime = 20 * time.Millisecond
 )
 
+// protected is what a journal file must be. One that is not leaves its control uncertain.
 var protected = heldfs.Rule{MaxBytes: 64 << 10, Private: true}
 
 // Key is a control's place in the journal. Both digests are stored for good.
