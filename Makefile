@@ -24,9 +24,11 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/buf
 
 generate: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 	buf generate
+	go test ./internal/dev/manual -count=1 -run TestTheReference -update
 
 check-generated: generate
-	@test -z "$$(git status --porcelain proto)" || { git status --short proto; echo "run make generate and commit the result"; exit 1; }
+	@test -z "$$(git status --porcelain proto docs/reference)" || \
+		{ git status --short proto docs/reference; echo "run make generate and commit the result"; exit 1; }
 
 # BENCHFLAGS=-scale=10 tries ten times the groups, tasks, cars and journal files.
 bench: build bubblewrap
