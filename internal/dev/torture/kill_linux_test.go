@@ -29,6 +29,8 @@ import (
 const (
 	killsSubject          = "real kills"
 	longKills, shortKills = 1000, 12
+	// A poll can take longer than the time between two kills, so those wait for an overdue request.
+	overdueAfter = 2 * time.Second
 )
 
 // load is agents that keep asking through task files, a runner and an owner with a phone, on a real disk.
@@ -37,6 +39,8 @@ type load struct {
 	t       *testing.T
 	sim     *simulator.Simulator
 	replies atomic.Int64
+	// overdue counts the requests that have waited for longer than overdueAfter.
+	overdue atomic.Int64
 	household
 
 	mu sync.Mutex
@@ -93,7 +97,9 @@ func TestRealKills(t *testing.T) {
 	for range kills {
 		// Now and then no reply is awaited, so that a kill lands in a start.
 		enough := l.replies.Load() + max(0, random.Int64N(40)-8)
-		testbed.Eventually(t, "more replies come", func() bool { return l.replies.Load() >= enough || t.Failed() })
+		testbed.Eventually(t, "more replies come", func() bool {
+			return l.replies.Load() >= enough && l.overdue.Load() == 0 || t.Failed()
+		})
 		time.Sleep(time.Duration(random.Int64N(int64(15 * time.Millisecond))))
 		name := []string{"authority", "ipc-bridge"}[random.IntN(2)]
 		if processes[name].Exited() || t.Failed() {
@@ -114,6 +120,12 @@ func TestRealKills(t *testing.T) {
 // ask writes a task file and waits for its reply, which may only be a success
 // or one of the tolerated refusals.
 func (l *load) ask(folder, id, what string, body ipc.Body, tolerated ...refusal.Code) (reply ipc.RawReply, succeeded bool) {
+	timer := time.AfterFunc(overdueAfter, func() { l.overdue.Add(1) })
+	defer func() {
+		if !timer.Stop() {
+			l.overdue.Add(-1)
+		}
+	}()
 	dir := filepath.Join(l.IPCDir, folder)
 	draft := filepath.Join(dir, ipc.TasksDir, id)
 	file, err := ipc.Request{ID: id, Session: ipc.DefaultSession, Body: body}.Encode()
