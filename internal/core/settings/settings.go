@@ -120,7 +120,8 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.TessieEnabled, "tessie-enabled", false, usage("tessie-enabled", "let agents read and control vehicles"))
 	flags.BoolVar(&s.TasksEnabled, "tasks-enabled", false, usage("tasks-enabled", "let agents schedule tasks"))
 	text(&s.HarnessRegistry, "harness-registry", "absolute `path` of the harness registry, which turns harnesses on")
-	flags.DurationVar(&s.ApprovalTTL, "approval-ttl", 5*time.Minute, usage("approval-ttl", "how long a question to the owner stays open"))
+	flags.DurationVar(&s.ApprovalTTL, "approval-ttl", 5*time.Minute,
+		usage("approval-ttl", "how long a question to the owner stays open"))
 	flags.TextVar(&s.Poll, "poll", Polled(""), usage("poll", "`workflows` to poll for main: charging, late or both"))
 	flags.TextVar(&s.Route, "route", RouteOneCLI, usage("route", "the `way` to providers: onecli, or direct with stored secrets"))
 	text(&s.OneCLI.URL, "onecli-url", "`URL` of OneCLI's API")

@@ -115,8 +115,9 @@ var (
 	nameForm    = newForm(`^[a-z0-9][a-z0-9-]*$`, 31, "1 to 31 lowercase letters, digits or -, not starting with -")
 	packageForm = newForm(`(?s).`, 128, "1 to 128 characters")
 	versionForm = newForm(`(?s).`, 64, "1 to 64 characters")
-	pathForm    = newForm(`^/[^\x00]*$`, maxPathRunes, fmt.Sprintf("an absolute path of at most %d characters", maxPathRunes))
-	flagForm    = newForm(`^--?[A-Za-z0-9][A-Za-z0-9_-]*=?$`, 64,
+	pathForm    = newForm(`^/[^\x00]*$`, maxPathRunes,
+		fmt.Sprintf("an absolute path of at most %d characters", maxPathRunes))
+	flagForm = newForm(`^--?[A-Za-z0-9][A-Za-z0-9_-]*=?$`, 64,
 		"a switch such as --json, or a name and = such as --project=")
 	subcommandForm = newForm(`^`+subcommandWord+`( `+subcommandWord+`){0,2}$`, 64,
 		"one to three words of letters, digits and :._- with one space between them, 64 characters at most")
