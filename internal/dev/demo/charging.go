@@ -31,7 +31,7 @@ func (s *session) charging() {
 	s.garage.Edit(simulator.OwnedVIN, func(car *simulator.Car, life *simulator.Life) {
 		car.ChargingState, life.KmFromHome = "Charging", 0
 	})
-	posts, poll := s.sim.Posts(), s.agent("main", "charging", "poll")
+	posts, poll := s.sim.Posts(), s.agent("parents", "charging", "poll")
 
 	s.say("\n20. Tomorrow has a long drive. In the evening the owner enrolls in charging, and sees the plan")
 	s.runQuietly(s.owner("timezone", "--home", s.home.String())).expect(0)

@@ -6,9 +6,9 @@ import "github.com/spf13/cobra"
 func Command() *cobra.Command {
 	var keep bool
 	cmd := &cobra.Command{
-		Use: "demo", Short: "Show all three powers against a simulated car",
+		Use: "demo", Short: "Show everything at work on a simulated car",
 		Long: "Start both programs and a simulated car and phone in a temporary directory, " +
-			"and show all three powers through real task files.\n" +
+			"and show vehicles, harnesses, tasks and workflows at work.\n" +
 			"It uses none of your settings or data. The exit code is 1 if any step turns out otherwise than told.",
 		Example: "  authority demo\n  authority demo --keep", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return Run(cmd.Context(), cmd.OutOrStdout(), keep) },

@@ -21,9 +21,9 @@ import (
 var policy = fmt.Sprintf(`{
   "schema_version": 2,
   "vehicle_selection": "explicit",
-  "owner_chats": ["demo:main"],
+  "owner_chats": ["demo:parents"],
   "control_chats": ["demo:family"],
-  "read_chats": ["demo:guests"],
+  "read_chats": ["demo:babysitter"],
   "vehicles": [{"vin": %q, "alias": "Red", "shared": false}],
   "default_vehicle": "Red",
   "low_battery_percent": 20
@@ -97,14 +97,15 @@ func (s *session) setUp() {
 
 	s.say("Starting the authority, the bridge and a simulated car in %s.", s.root)
 	s.startAuthority()
-	for _, g := range [][2]string{{"main", "main"}, {"family", "trusted"}, {"guests", "trusted"}} {
+	for _, g := range [][2]string{{"parents", "main"}, {"family", "trusted"}, {"babysitter", "trusted"}} {
 		s.runQuietly(s.owner("group", "add", g[0], "--jid", "demo:"+g[0], "--tier", g[1])).expect(0)
 	}
 	s.runQuietly(s.owner("policy", "install", "policy.json")).expect(0)
 	s.serve("bridge.log", filepath.Join(s.bin, "ipc-bridge"), "serve")
-	s.say("Three chats have agents: main owns the car, family may control it, and guests may only read.")
+	s.say("Three chats have agents. The parents own the car, the family may control it, " +
+		"and the babysitter may only read.")
 
-	probe := s.runQuietly(s.owner("exec", "main", "--", "true"))
+	probe := s.runQuietly(s.owner("exec", "parents", "--", "true"))
 	s.contained = probe.code == 0
 	if s.contained {
 		s.say("Each agent runs in a container of its own, made by authority exec.")
@@ -114,7 +115,9 @@ func (s *session) setUp() {
 	}
 }
 
+// keep leaves the services running with the car locked, which is where docs/tour.md begins.
 func (s *session) keep() {
+	s.runQuietly(s.agent("family", "control", "lock")).expect(0, "lock confirmed")
 	script := "export PATH=" + shellescape.Quote(s.bin) + ":\"$PATH\"\n"
 	for _, pair := range s.Environ() {
 		if !strings.HasSuffix(pair, "=") {
@@ -128,15 +131,15 @@ func (s *session) keep() {
 		agent = "ipc-bridge agent --dir $AUTHORITY_IPC_DIR/family"
 	}
 	s.say(`
-It is all still running, and the car is unlocked. In another terminal, try:
+It is all still running, and the car is locked. To answer as the owner, run this in a second terminal:
 
-  . %s
-  %[2]s control lock
-  %[2]s harness run notes show &
+  . %[1]s
   authority approvals
-  authority charging plan
-  authority doctor
-  authority log
+
+To ask as an agent, run this in a third. The tour in docs/tour.md goes on from there.
+
+  . %[1]s
+  %[2]s control unlock
 
 Press Ctrl-C here to stop it and remove %[3]s.`, path, agent, s.root)
 	if s.err == nil {

@@ -12,10 +12,10 @@ func (s *session) late() {
 	gmail := s.sim.ServeGmail(s.google)
 	s.garage.LateForMeeting(s.google, simulator.OwnedVIN, 18*time.Minute)
 	posts, messages := s.sim.Posts(), len(s.bot.Messages())
-	poll := s.agent("main", "late", "poll")
+	poll := s.agent("parents", "late", "poll")
 
 	s.say("\n18. Before a meeting, the owner approves on the phone that one guest may be told of lateness")
-	prepare := s.agent("main", "late", "prepare",
+	prepare := s.agent("parents", "late", "prepare",
 		"--event-id", simulator.MeetingID, "--recipient", simulator.MeetingGuest)
 	s.say("  %s", prepare.shown)
 	s.runQuietly(prepare).expect(0, "waits for the owner")

@@ -62,11 +62,12 @@ func (s *session) car() {
 	s.expectPosts(2)
 
 	s.say("\n4. A read-only chat can neither control the car nor find it")
-	s.run(s.control("guests", "unlock")).expect(0, `"denied"`)
-	s.run(s.agent("guests", "read", "location")).expect(exitDenied)
-	s.runQuietly(s.agent("guests", "read", "state")).expect(0, "battery_level").expectNone(s.sim.Locations()...)
-	s.runQuietly(s.agent("main", "read", "state")).expect(0, "latitude")
-	s.say("  The car's state holds its position when main reads it, and none when guests do.")
+	s.run(s.control("babysitter", "unlock")).expect(0, `"denied"`)
+	s.run(s.agent("babysitter", "read", "location")).expect(exitDenied)
+	s.runQuietly(s.agent("babysitter", "read", "state")).expect(0, "battery_level").
+		expectNone(s.sim.Locations()...)
+	s.runQuietly(s.agent("parents", "read", "state")).expect(0, "latitude")
+	s.say("  The car's state holds its position when the parents read it, and none when the babysitter does.")
 	s.expectPosts(2)
 
 	s.crash()
@@ -149,15 +150,14 @@ func (s *session) tasks() {
 	s.run(s.agent("family", "tasks", "list")).expect(0, "bins", "brief")
 
 	s.say("\n10. Another group sees neither")
-	s.run(s.agent("guests", "tasks", "list", "--json")).expect(0, "[]").expectNone("bins", "brief")
+	s.run(s.agent("babysitter", "tasks", "list", "--json")).expect(0, "[]").expectNone("bins", "brief")
 
-	s.say("\n11. A runner connects, and is handed the task that is due")
-	runner := s.owner("tasks", "dispatch", "--", "printenv", "NANOCLAW_TASK_OCCURRENCE")
+	s.say("\n11. A runner connects, and runs the task that is due. Its agent is cat, which repeats the prompt")
+	runner := s.owner("tasks", "runner", "--", "cat")
 	s.say("  %s", runner.shown)
 	s.serve("runner.log", runner.argv...)
 	s.waitFor(s.owner("tasks", "list"), "succeeded")
-	output := step{shown: "the runner", argv: []string{"grep", "^{", "runner.log"}}
-	s.runQuietly(output).show().expect(0, `"taskId":"bins"`)
+	s.run(s.agent("family", "tasks", "history", "bins")).expect(0, "succeeded", "Take out the bins")
 
 	s.say("\n12. The other is cancelled, with a receipt")
 	s.run(s.agent("family", "tasks", "cancel", "brief", "--json")).expect(0, `"cancelled"`, "observed_at")
