@@ -124,7 +124,7 @@ func (api oneCLIAPI) list(ctx context.Context, resource string, into any) (statu
 // sharedAddresses is where VPNs such as Tailscale put their machines.
 var sharedAddresses = netip.MustParsePrefix("100.64.0.0/10")
 
-// dialPrivate is for a connection on which a secret travels unencrypted. It
+// dialPrivate is for a connection on which the API key travels unencrypted. It
 // connects only to this machine or to a private network, such as Docker's.
 func dialPrivate(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -137,7 +137,6 @@ func dialPrivate(ctx context.Context, network, address string) (net.Conn, error)
 		return conn, nil
 	}
 	_ = conn.Close()
-	const fix = "Run OneCLI on this machine, or reach it through a VPN or an SSH tunnel: " +
-		"ONECLI_URL names its API, and ONECLI_PROXY_ADDR its proxy."
-	return nil, fail(HopSettings, fix, "%s is a public address, and a secret would reach it unencrypted", address)
+	const fix = "Give ONECLI_URL an https address, or reach OneCLI through a VPN or an SSH tunnel."
+	return nil, fail(HopSettings, fix, "%s is a public address, and the API key would reach it unencrypted", address)
 }

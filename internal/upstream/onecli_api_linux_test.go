@@ -62,7 +62,7 @@ func relay(t *testing.T, target string) (port string) {
 	return port
 }
 
-func TestNoSecretGoesUnencryptedToAPublicAddress(t *testing.T) {
+func TestNoKeyGoesUnencryptedToAPublicAddress(t *testing.T) {
 	t.Parallel()
 	const own, public, docker, vpn = "192.0.2.1", "192.0.2.2", "172.17.0.2", "100.64.0.2"
 	if !inOwnNetwork(t, own, "172.17.0.1", "100.64.0.1") {
@@ -75,7 +75,7 @@ func TestNoSecretGoesUnencryptedToAPublicAddress(t *testing.T) {
 	}
 	at(public, own).brokenAt(upstream.HopSettings, "unencrypted")
 	r.count("lookups", r.sim.Lookups(), 0)
-	at(own, public).brokenAt(upstream.HopSettings, "unencrypted")
+	r.succeeds(at(own, public).get()) // a hosted OneCLI names a public proxy
 	for _, host := range []string{own, docker, vpn} {
 		r.succeeds(at(host, host).get())
 	}

@@ -115,8 +115,6 @@ func (o oneCLI) parseRoute(api *url.URL, proxyURL, caPEM string) (*route, error)
 	}
 	named := net.JoinHostPort(proxyHost(api.Hostname(), proxy.Hostname()), cmp.Or(proxy.Port(), "80"))
 	proxy.Host = cmp.Or(o.config.ProxyAddr, named)
-	transport := newTransport()
-	transport.DialContext = dialPrivate // check: token-not-in-clear-on-internet
 	// Only the gateway's CA is trusted, so a tunnel that it does not inspect is never used.
-	return newRoute(transport, o.host, proxy, ca, fixes{reach: fixProxy, connect: fixToken, tls: fixTLS}), nil
+	return newRoute(newTransport(), o.host, proxy, ca, fixes{reach: fixProxy, connect: fixToken, tls: fixTLS}), nil
 }
