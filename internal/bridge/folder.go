@@ -207,7 +207,7 @@ func (f *folder) holdTasks() error {
 	f.watch(f.dir, entryEvents, ipc.TasksDir)
 	tasks, err := f.dir.OpenDir(ipc.TasksDir) // check: no-follow-on-tasks-directory
 	if err != nil {
-		return unlessGone(err)
+		return heldfs.IgnoreMissing(err)
 	}
 	f.inbox.reset(tasks)
 	f.watch(tasks, fileEvents, ipc.RequestSuffix)
@@ -263,13 +263,6 @@ func (f *folder) persist(step func() error) error {
 func rootCause(err error) error {
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
 		return errno
-	}
-	return err
-}
-
-func unlessGone(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
 	}
 	return err
 }

@@ -147,7 +147,7 @@ func (in *inbox) list(irregular func(name string, info heldfs.Info) error) error
 		return err
 	}
 	for _, file := range files {
-		if err := unlessGone(in.examine(file.name, irregular)); err != nil {
+		if err := heldfs.IgnoreMissing(in.examine(file.name, irregular)); err != nil {
 			return err
 		}
 	}
@@ -191,7 +191,7 @@ func (in *inbox) scanNew(visit func(dated)) error {
 		}
 		info, err := in.dir.Lstat(name)
 		if err != nil {
-			statErr = unlessGone(err)
+			statErr = heldfs.IgnoreMissing(err)
 			return statErr == nil
 		}
 		v := versionOf(name, info)

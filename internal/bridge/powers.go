@@ -106,7 +106,7 @@ func (c *claim) id() string { return cmp.Or(c.file.request.ID, c.digest) }
 
 func callPolicy(ctx context.Context, authority client, _ *claim, _ ipc.Policy) (any, error) {
 	response, err := authority.Policy(ctx, &pb.PolicyRequest{Group: authority.group})
-	return vehicleReply(http.StatusOK, response.GetDataJson(), nil), err
+	return statusReply(http.StatusOK, response.GetDataJson(), nil), err
 }
 
 // invoke makes a unary call as a stream, to see its headers arrive: the authority
@@ -132,10 +132,10 @@ func callVehicle(ctx context.Context, authority client, c *claim, body ipc.Vehic
 		Method: body.Method, Path: body.Path, Query: body.Query,
 		BodyJson: string(body.Body), Confirmation: body.Confirmation,
 	}, &response)
-	return vehicleReply(response.GetStatus(), response.GetDataJson(), response.DispatchedAtEpoch), err
+	return statusReply(response.GetStatus(), response.GetDataJson(), response.DispatchedAtEpoch), err
 }
 
-func vehicleReply(status int32, data string, dispatchedAt *float64) ipc.RawReply {
+func statusReply(status int32, data string, dispatchedAt *float64) ipc.RawReply {
 	return ipc.RawReply{
 		SchemaVersion: ipc.SchemaVersion, Status: int(status),
 		Data: jsontext.Value(cmp.Or(data, "null")), DispatchedAtEpoch: dispatchedAt,

@@ -190,7 +190,7 @@ func (f *folder) claim(w *waiting) (*claim, error) {
 func (f *folder) readClaim(c *claim, w *waiting) error {
 	err := f.persist(func() (err error) {
 		c.file, err = readTaskFile(f.spool.dir, c.name)
-		return unlessGone(err)
+		return heldfs.IgnoreMissing(err)
 	})
 	if err != nil || c.file.digest(w.name) == w.digest && c.file.key == w.key { // check: claim-is-examined-file
 		return err

@@ -50,7 +50,7 @@ func (b *Bridge) keepCopy(folder, origin string, data []byte) error {
 	})
 	slices.Sort(copies)
 	for _, old := range copies[:max(len(copies)-maxCopies, 0)] {
-		err = errors.Join(err, unlessGone(dir.Remove(old)))
+		err = errors.Join(err, heldfs.IgnoreMissing(dir.Remove(old)))
 	}
 	return errors.Join(writeErr, err)
 }

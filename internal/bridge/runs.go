@@ -20,7 +20,7 @@ func taskHistory(ctx context.Context, authority client, _ *claim, body ipc.TaskH
 	for _, run := range response.GetRuns() {
 		history.Runs = append(history.Runs, ipc.PastRun{
 			ScheduledFor: run.GetScheduledFor(), StartedAt: run.GetStartedAt(), DurationMS: run.DurationMs,
-			Outcome: run.GetOutcome(), Detail: run.GetDetail(), Output: run.GetOutput(),
+			Outcome: run.GetOutcome(), Output: run.GetOutput(),
 		})
 	}
 	return ipc.Answered(history), err

@@ -41,7 +41,7 @@ func (f *folder) sweep() {
 			err = sweepInput(input)
 			input.Close()
 		}
-		if unlessGone(err) != nil {
+		if heldfs.IgnoreMissing(err) != nil {
 			f.log.warn("old replies could not be removed", "error", shorten(err.Error()))
 		}
 	}
@@ -63,7 +63,7 @@ func sweepInput(input *heldfs.Dir) error {
 			total += min(reply.size, maxUnreadBytes)
 			if fit < maxUnread && total <= maxUnreadBytes && time.Since(reply.modified) < maxUnreadAge {
 				fit++
-			} else if err := unlessGone(input.Remove(reply.name)); err != nil {
+			} else if err := heldfs.IgnoreMissing(input.Remove(reply.name)); err != nil {
 				removeErr = err
 			}
 		}

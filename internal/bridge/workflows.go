@@ -22,7 +22,7 @@ func runWorkflow(ctx context.Context, authority client, c *claim, w ipc.Workflow
 	request := workflowRequest(w)
 	request.Group, request.RequestId, request.WrittenAt = authority.group, c.id(), timestamppb.New(c.writtenAt)
 	response, err := authority.RunWorkflow(ctx, request)
-	return vehicleReply(http.StatusOK, response.GetDataJson(), nil), err
+	return statusReply(http.StatusOK, response.GetDataJson(), nil), err
 }
 
 func workflowRequest(w ipc.Workflow) *pb.RunWorkflowRequest {

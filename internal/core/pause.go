@@ -54,7 +54,7 @@ func (p *Pause) SetVia(paused bool, via string) error {
 	if paused {
 		p.paused.Store(true)
 		p.lastPaused = time.Now()
-		p.desk.VoidGrants() // check: pause-voids-late-yes
+		p.desk.VoidLateYeses() // check: pause-voids-late-yes
 		return p.db.Revoke(state.Revocation{Kind: state.Pause, Event: audit.Event{Kind: audit.KindService, Action: "pause", Via: via}})
 	}
 	return p.resume(via, false)

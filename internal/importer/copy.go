@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -58,7 +57,7 @@ func copyIfUnchanged(dir *heldfs.Dir, name, target string) error {
 		checkJournal(dir, name+"-journal"),
 		copyFile(dir, name, target),
 		os.RemoveAll(target+"-wal"), // from an earlier attempt
-		unlessMissing(copyFile(dir, name+"-wal", target+"-wal")))
+		heldfs.IgnoreMissing(copyFile(dir, name+"-wal", target+"-wal")))
 	if after, err := statWithLog(dir, name); err != nil || after != before {
 		return heldfs.ErrChanged
 	}
@@ -69,7 +68,7 @@ func copyIfUnchanged(dir *heldfs.Dir, name, target string) error {
 func statWithLog(dir *heldfs.Dir, name string) ([2]heldfs.Info, error) {
 	database, err := dir.Lstat(name)
 	log, logErr := dir.Lstat(name + "-wal")
-	return [2]heldfs.Info{database, log}, errors.Join(err, unlessMissing(logErr))
+	return [2]heldfs.Info{database, log}, errors.Join(err, heldfs.IgnoreMissing(logErr))
 }
 
 // checkJournal refuses a database that holds part of a transaction. A journal is
@@ -77,7 +76,7 @@ func statWithLog(dir *heldfs.Dir, name string) ([2]heldfs.Info, error) {
 func checkJournal(dir *heldfs.Dir, name string) error {
 	journal, _, err := dir.OpenFile(name, os.O_RDONLY, heldfs.Rule{})
 	if err != nil {
-		return unlessMissing(err)
+		return heldfs.IgnoreMissing(err)
 	}
 	defer journal.Close()
 	// A journal's header stays zero until SQLite is about to change the database.
@@ -103,11 +102,4 @@ func copyFile(dir *heldfs.Dir, name, target string) error {
 	}
 	_, err = io.CopyN(duplicate, original, info.Size)
 	return errors.Join(err, duplicate.Close())
-}
-
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

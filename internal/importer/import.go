@@ -72,7 +72,7 @@ func Import(
 	if err != nil {
 		return fmt.Errorf("the import stopped part-way: %s; run it again to finish", status.Convert(err).Message())
 	}
-	return p.summarise(refused)
+	return p.summarize(refused)
 }
 
 func (p *plan) planGroups(ctx context.Context) (err error) {
@@ -263,7 +263,7 @@ func (p *plan) removeDisplaced(ctx context.Context) error {
 	return err
 }
 
-func (p *plan) summarise(refused []string) error {
+func (p *plan) summarize(refused []string) error {
 	p.printSection("Refused", refused)
 	if len(p.changes)+len(p.Chats)+len(p.Tasks)+len(p.zones()) == 0 {
 		p.printf("Nothing changed.\n")

@@ -28,7 +28,7 @@ import (
 type Authority struct {
 	core      *core.Core
 	vehicles  *vehicle.Broker
-	harnesses *harness.Runner
+	harnesses *harness.Broker
 	tasks     *task.Scheduler
 	workflows *workflow.Host
 	charger   *charge.Charger

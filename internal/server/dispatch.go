@@ -12,7 +12,7 @@ import (
 
 func taskMessage(t *task.Task) *pb.Task {
 	return &pb.Task{
-		Id: t.ID, Group: t.Owner.Folder, ChatJid: t.Owner.JID, Prompt: t.Prompt, Script: t.Script,
+		Id: t.ID, Group: t.Group.Folder, ChatJid: t.Group.JID, Prompt: t.Prompt, Script: t.Script,
 		ScheduleType: t.Type, ScheduleValue: t.Value, Timezone: t.Zone, ContextMode: t.Context,
 		Status: string(t.Status), NextRun: t.NextRun, AuthorTier: t.AuthorTier.String(),
 		ContinuationCycleId: t.Continuation,
@@ -73,7 +73,7 @@ func (s adminService) DispatchTasks(request *pb.DispatchTasksRequest, stream pb.
 		for _, d := range dispatches {
 			err := stream.Send(&pb.DispatchTasksResponse{
 				DispatchId: d.ID, ScheduledFor: d.ScheduledFor, Timezone: d.Zone, Task: taskMessage(d.Task), Env: d.Env,
-				GroupTier: d.Task.Owner.Tier.String(),
+				GroupTier: d.Task.Group.Tier.String(),
 			})
 			if err != nil {
 				return err

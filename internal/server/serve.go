@@ -158,7 +158,7 @@ func (a *Authority) monitor(ctx context.Context, keepListening func() error) err
 			a.core.Logger.Warn("the IPC directory was lost, and is made anew", "error", err)
 			a.tidy()
 		}
-		for _, folder := range a.core.Groups.RestoreDirectories() {
+		for _, folder := range a.core.Groups.RemakeDirectories() {
 			a.core.Logger.Warn("a group's directories were missing, and are made anew", "group", folder)
 		}
 		a.abilities.publishIfEdited()

@@ -36,7 +36,7 @@ func (s agentService) Request(ctx context.Context, request *pb.RequestRequest) (
 
 func (s adminService) ListJournal(_ context.Context, request *pb.ListJournalRequest) (*pb.ListJournalResponse, error) {
 	limit := cmp.Or(max(0, int(request.GetLimit())), defaultJournalLimit)
-	commands, total, err := s.vehicles.Commands(request.GetIdPrefix(), request.GetUnresolved(), limit)
+	commands, total, err := s.vehicles.Journal(request.GetIdPrefix(), request.GetUnresolved(), limit)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (s adminService) ResolveJournal(_ context.Context, request *pb.ResolveJourn
 	return &pb.ResolveJournalResponse{Entry: journalMessage(command)}, nil
 }
 
-func journalMessage(c *vehicle.Command) *pb.JournalEntry {
+func journalMessage(c *vehicle.JournalEntry) *pb.JournalEntry {
 	entry := &pb.JournalEntry{
 		Id: c.ID, State: string(c.State), Time: timestamppb.New(c.Time), Note: c.Note,
 		Group: c.Folder, Jid: c.JID, RequestId: c.RequestID, Vin: c.VIN, Action: c.Action,

@@ -75,12 +75,12 @@ func New(provider Provider, config *settings.Settings) *Client {
 		return NewDirect(provider, config.Direct)
 	}
 	provider.Credential = nil // check: gateway-gets-no-stored-secret
-	return &Client{provider: provider, pool: pool{way: oneCLI{host: provider.Host, config: config.OneCLI}}}
+	return &Client{provider: provider, pool: pool{router: oneCLI{host: provider.Host, config: config.OneCLI}}}
 }
 
 // NewDirect is New for a provider that is on the direct route whatever the owner chose.
 func NewDirect(provider Provider, config settings.Direct) *Client {
-	return &Client{provider: provider, pool: pool{way: direct{host: provider.Host, config: config}}}
+	return &Client{provider: provider, pool: pool{router: direct{host: provider.Host, config: config}}}
 }
 
 // Close drops the idle connections. A request under way runs to its end.
@@ -147,7 +147,7 @@ func (c *Client) Post(ctx context.Context, target string, body []byte, lastCheck
 	// came about during lastCheck.
 	if ctx.Err() != nil || conn.Err() != nil { // check: no-post-on-dead-tunnel
 		_ = conn.Close()
-		failure := fail(HopConnect, c.pool.way.fixLost(), "the connection ended before the request was written")
+		failure := fail(HopConnect, c.pool.router.fixLost(), "the connection ended before the request was written")
 		return Response{}, refusal.Gateway.Wrap(failure.because(ctx, nil))
 	}
 	ctx, cancel := context.WithTimeout(ctx, postTimeout)
@@ -208,9 +208,9 @@ func (c *Client) send(ctx context.Context, conn *conn, request *http.Request, ma
 	conn.lastHeard = time.Now()
 	if err != nil {
 		_ = conn.Close()
-		err = fail(HopUpstream, c.pool.way.fixLost(), "no whole answer came from %s", c.provider.Host).because(ctx, err)
+		err = fail(HopUpstream, c.pool.router.fixLost(), "no whole answer came from %s", c.provider.Host).because(ctx, err)
 	} else {
-		err = c.pool.way.refusal(response, header)
+		err = c.pool.router.refusal(response, header)
 	}
 	if err == nil {
 		if response.Status == http.StatusUnauthorized {

@@ -40,7 +40,7 @@ type Failure struct {
 	cause error
 }
 
-func (f *Failure) Error() string { return "gateway hop " + string(f.Hop) + ": " + f.Detail() }
+func (f *Failure) Error() string { return "hop " + string(f.Hop) + ": " + f.Detail() }
 
 // Detail is the problem, with the kind of error behind it if there was one.
 func (f *Failure) Detail() string {

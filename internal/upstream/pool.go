@@ -26,7 +26,7 @@ type conn struct {
 // pool holds the current route and its idle connections. A route has no
 // lifetime: it is kept until it fails.
 type pool struct {
-	way     way
+	router  router
 	lookups singleflight.Group
 
 	mu     sync.Mutex
@@ -70,7 +70,7 @@ func (p *pool) takeIdle(maxIdle time.Duration) (*conn, *route) {
 // behind a silent gateway. A caller who leaves does not cancel it for the rest.
 func (p *pool) dialFreshRoute(ctx context.Context) (*conn, error) {
 	done := p.lookups.DoChan("", func() (any, error) {
-		fresh, err := p.way.findRoute(context.WithoutCancel(ctx))
+		fresh, err := p.router.findRoute(context.WithoutCancel(ctx))
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.setRoute(fresh)
@@ -83,7 +83,7 @@ func (p *pool) dialFreshRoute(ctx context.Context) (*conn, error) {
 		}
 		return p.dial(ctx, result.Val.(*route))
 	case <-ctx.Done():
-		return nil, p.way.abandoned().because(ctx, nil)
+		return nil, p.router.abandoned().because(ctx, nil)
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"net/url"
 )
 
-// way is what differs between the OneCLI route and the direct one.
-type way interface {
+// router is what differs between the OneCLI route and the direct one.
+type router interface {
 	// findRoute returns a route or a *Failure.
 	findRoute(context.Context) (*route, error)
 	// abandoned is the failure of a caller who left during findRoute.

@@ -68,23 +68,23 @@ func (r Reader) Absent(id string, since time.Time) error {
 	return nil
 }
 
-// evidence reads a view that can prove the effect of an operation made at since.
-func (r Reader) evidence(since time.Time) (view, error) {
+// evidence reads a snapshot that can prove the effect of an operation made at since.
+func (r Reader) evidence(since time.Time) (checked, error) {
 	if since.IsZero() {
-		return view{}, Stale.holdf("the time of the operation is unknown, so no snapshot is known to be newer")
+		return checked{}, Stale.holdf("the time of the operation is unknown, so no snapshot is known to be newer")
 	}
-	v, err := r.readView(since)
+	v, err := r.readChecked(since)
 	if err != nil {
-		return view{}, err
+		return checked{}, err
 	}
 	if i := slices.IndexFunc(v.Tasks, func(t Task) bool { return t.bufferPrompt }); i >= 0 {
 		id := quote(v.Tasks[i].ID)
-		return view{}, Malformed.holdf("the prompt of the task %s is a serialized Buffer, not a string", id)
+		return checked{}, Malformed.holdf("the prompt of the task %s is a serialized Buffer, not a string", id)
 	}
 	return v, nil
 }
 
-func (v view) find(id string) (Task, bool) {
+func (v checked) find(id string) (Task, bool) {
 	i := slices.IndexFunc(v.Tasks, func(t Task) bool { return t.ID == id })
 	if i < 0 {
 		return Task{}, false
@@ -93,7 +93,7 @@ func (v view) find(id string) (Task, bool) {
 }
 
 // match proves that the task is the group's own, is as intended, and has one of the statuses.
-func (v view) match(intent Intent, statuses ...string) error {
+func (v checked) match(intent Intent, statuses ...string) error {
 	t, found := v.find(intent.ID)
 	id := quote(intent.ID)
 	switch {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
@@ -63,10 +64,10 @@ func TestFreshness(t *testing.T) {
 	}{
 		"same instant":         {v3(), published, published, accepted},
 		"same millisecond":     {v3(), published, published.Add(999 * time.Microsecond), accepted},
-		"coarse file clock":    {v3(), published.Add(-fileClockTick), published, accepted},
+		"coarse file clock":    {v3(), published.Add(-heldfs.ClockTick), published, accepted},
 		"old envelope":         {v3(), later, published.Add(time.Millisecond), Stale},
 		"old version 2":        {v2(), later, published.Add(time.Millisecond), Stale},
-		"old file":             {v3(), published.Add(-fileClockTick - 1), published, Stale},
+		"old file":             {v3(), published.Add(-heldfs.ClockTick - 1), published, Stale},
 		"new array":            {"[]", later, later, accepted},
 		"old array":            {"[]", published, later, Stale},
 		"envelope from future": {future, published, before, Stale},

@@ -21,9 +21,6 @@ const (
 
 	// readAttempts bounds the rereading of a file that the host keeps replacing.
 	readAttempts = 8
-	// fileClockTick is how far the kernel's coarse clock, which stamps files,
-	// can be behind the clock that dates an operation.
-	fileClockTick = 10 * time.Millisecond
 	// maxClockLead is how far ahead of this container the host's clock may be.
 	maxClockLead = 5 * time.Second
 )
@@ -113,36 +110,36 @@ func (f file) checkProtected() error {
 	return nil
 }
 
-// view is an inventory that is protected, meant for this group, and fresh.
-type view struct {
-	*Inventory
+// checked is a snapshot that is protected, meant for this group, and fresh.
+type checked struct {
+	*Snapshot
 	ownFolder string
 }
 
-// readView reads the task snapshot, which must be at least as new as since.
-func (r Reader) readView(since time.Time) (view, error) {
+// readChecked reads the task snapshot, which must be at least as new as since.
+func (r Reader) readChecked(since time.Time) (checked, error) {
 	f, err := r.read(ipc.TaskSnapshot, maxTaskBytes)
 	if err != nil {
-		return view{}, err
+		return checked{}, err
 	}
-	return r.viewOf(f, since)
+	return r.check(f, since)
 }
 
-func (r Reader) viewOf(f file, since time.Time) (view, error) {
+func (r Reader) check(f file, since time.Time) (checked, error) {
 	if err := f.checkProtected(); err != nil {
-		return view{}, err
+		return checked{}, err
 	}
 	ownFolder, err := r.folder()
 	if err != nil {
-		return view{}, err
+		return checked{}, err
 	}
-	inventory, err := Parse(f.data)
+	snapshot, err := Parse(f.data)
 	if err != nil {
-		return view{}, err
+		return checked{}, err
 	}
-	v := view{inventory, ownFolder}
+	v := checked{snapshot, ownFolder}
 	if err := v.checkScope(r.getenv(ipc.MainVariable)); err != nil {
-		return view{}, err
+		return checked{}, err
 	}
 	return v, v.checkFresh(f.modified, since)
 }
@@ -175,9 +172,9 @@ func (r Reader) folder() (string, error) {
 	return folderOf(groups, jid)
 }
 
-func (v view) isForeign(t Task) bool { return t.Folder != v.ownFolder }
+func (v checked) isForeign(t Task) bool { return t.Folder != v.ownFolder }
 
-func (v view) checkScope(isMain string) error {
+func (v checked) checkScope(isMain string) error {
 	switch {
 	case isMain != "" && isMain != "0" && isMain != "1":
 		return NoContext.holdf("NANOCLAW_IS_MAIN is %s, not 0 or 1", quote(isMain))
@@ -189,7 +186,7 @@ func (v view) checkScope(isMain string) error {
 	return nil
 }
 
-func (v view) checkFresh(modified, since time.Time) error {
+func (v checked) checkFresh(modified, since time.Time) error {
 	// Snapshots are dated to the millisecond.
 	since = since.Truncate(time.Millisecond)
 	if limit := time.Now().Add(maxClockLead); modified.After(limit) || v.GeneratedAt.After(limit) {
@@ -199,7 +196,7 @@ func (v view) checkFresh(modified, since time.Time) error {
 		return Stale.holdf("the snapshot was generated at %s, before %s",
 			schedule.Format(v.GeneratedAt), schedule.Format(since))
 	}
-	if modified.Add(fileClockTick).Before(since) { // check: snapshot-written-since
+	if modified.Add(heldfs.ClockTick).Before(since) { // check: snapshot-written-since
 		return Stale.holdf("the snapshot's file was written at %s, before %s",
 			schedule.Format(modified), schedule.Format(since))
 	}
@@ -210,7 +207,7 @@ func (v view) checkFresh(modified, since time.Time) error {
 // new as since, which may be zero. Unless the host said that this is main, they
 // are the group's own.
 func (r Reader) List(since time.Time) ([]Task, error) {
-	v, err := r.readView(since)
+	v, err := r.readChecked(since)
 	if err != nil {
 		return nil, err
 	}
@@ -238,7 +235,7 @@ func (r Reader) Discover(since time.Time) (*Declaration, error) {
 	if isArray(f.data) && jsontext.Value(f.data).IsValid() {
 		return &Declaration{}, nil
 	}
-	v, err := r.viewOf(f, since)
+	v, err := r.check(f, since)
 	if err != nil {
 		return nil, err
 	}

@@ -55,11 +55,11 @@ type record struct {
 	NextRun       member `json:"next_run"`
 }
 
-// version returns the record's version, and whether an inventory of that version may hold it.
-func (r *record) version(inventory int) (int, bool) {
+// version returns the record's version, and whether a snapshot of that version may hold it.
+func (r *record) version(snapshot int) (int, bool) {
 	switch {
-	case inventory != Legacy:
-		return inventory, r.Version.isVersion(inventory)
+	case snapshot != Legacy:
+		return snapshot, r.Version.isVersion(snapshot)
 	case r.Version.isVersion(1):
 		return 1, true
 	}

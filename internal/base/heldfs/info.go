@@ -9,6 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// ClockTick is how far the kernel's coarse clock, which stamps files, can be behind the real one.
+const ClockTick = 10 * time.Millisecond
+
 var effectiveUID = uint32(os.Geteuid())
 
 // ID names a file for as long as it exists, whatever its path.

@@ -3,6 +3,7 @@ package heldfs
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -129,4 +130,12 @@ func (d *Dir) OpenFile(name string, flags int, rule Rule) (file *os.File, info I
 		return err
 	})
 	return file, info, err
+}
+
+// IgnoreMissing drops an error that only says that a file does not exist.
+func IgnoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }

@@ -75,7 +75,7 @@ func (c *adminConn) Invoke(ctx context.Context, method string, request, response
 		return c.reach(ctx, online, c.app.refuseOffline)
 	}
 	return c.reach(ctx, online, func() error {
-		if err := c.app.initialised(); err != nil {
+		if err := c.app.initialized(); err != nil {
 			return err
 		}
 		return server.CallOffline(ctx, c.app.served(), method, request.(proto.Message), response.(proto.Message))
@@ -173,8 +173,8 @@ func (a *app) refuseOffline() error {
 	return fmt.Errorf("no authority is listening on %s; start one with authority serve, or set DATA_DIR", a.AdminSocket())
 }
 
-// initialised keeps a mistyped DATA_DIR from quietly becoming a second store.
-func (a *app) initialised() error {
+// initialized keeps a mistyped DATA_DIR from quietly becoming a second store.
+func (a *app) initialized() error {
 	for _, name := range []string{state.AuthorityDir, state.WorkspacesDir} {
 		if _, err := os.Lstat(filepath.Join(a.DataDir, name)); !errors.Is(err, fs.ErrNotExist) {
 			return err

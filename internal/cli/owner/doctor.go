@@ -22,14 +22,14 @@ import (
 
 const healthTimeout = 5 * time.Second
 
-func (a *app) doctorCommands() []*cobra.Command {
-	return []*cobra.Command{command.WithJSON(&cobra.Command{
+func (a *app) doctorCommand() *cobra.Command {
+	return command.WithJSON(&cobra.Command{
 		Use: "doctor", Short: "Find what is wrong, and say how to fix it",
 		Long: "Walk the path that requests take, with no effect, and say what is wrong and how to fix it.\n" +
 			"A running authority is examined with its own settings, and a stopped one with this command's.\n" +
 			"The exit code is 1 if any check fails.",
 		Example: "  authority doctor", Args: cobra.NoArgs, RunE: a.doctor,
-	}), a.statusCommand()}
+	})
 }
 
 func (a *app) diagnose(cmd *cobra.Command) []*pb.Finding {
@@ -67,7 +67,7 @@ func (a *app) doctor(cmd *cobra.Command, _ []string) error {
 
 func (a *app) fixForStores(err error) string {
 	switch {
-	case a.initialised() != nil:
+	case a.initialized() != nil:
 		return "Run authority init."
 	case errors.Is(err, state.ErrLost):
 		return "See Recovery in the manual's Operations page."

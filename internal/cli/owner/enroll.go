@@ -116,12 +116,12 @@ func (e *enrollment) gather(a *app, admin pb.AdminServiceClient) (*policy.Draft,
 		return nil, errors.New("no home zone is set; run authority timezone --home ZONE first")
 	}
 	secrets := secret.In(stores.Authority)
-	inventory, err := a.fetchAccount(e.cmd.Context(), upstream.Tessie(secrets), secrets)
+	list, err := a.fetchAccount(e.cmd.Context(), upstream.Tessie(secrets), secrets)
 	if err != nil {
 		return nil, err
 	}
-	for _, v := range inventory.Admit(e.policy).Vehicles {
-		e.cars = append(e.cars, workflow.Observe(vehicle.Car{Vehicle: v, State: inventory.State(v.VIN)}, time.Now()))
+	for _, v := range list.Admit(e.policy).Vehicles {
+		e.cars = append(e.cars, workflow.Observe(vehicle.Car{Vehicle: v, State: list.State(v.VIN)}, time.Now()))
 	}
 	if len(e.cars) == 0 {
 		return nil, errors.New("the policy admits no car; see authority vehicles")

@@ -7,7 +7,7 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-func (a *app) groupCommands() []*cobra.Command {
+func (a *app) groupCommand() *cobra.Command {
 	list := command.WithJSON(&cobra.Command{
 		Use: "list", Short: "List the groups", Example: "  authority group list", Args: cobra.NoArgs,
 		RunE: a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
@@ -41,7 +41,8 @@ func (a *app) groupCommands() []*cobra.Command {
 			return nil
 		}),
 	}
-	return []*cobra.Command{command.Heading("group", "Register chats and say how far each is trusted", a.groupAdd(), list, a.groupSet(), remove)}
+	return command.Heading("group", "Register chats and say how far each is trusted",
+		a.groupAdd(), list, a.groupSet(), remove)
 }
 
 func (a *app) groupAdd() *cobra.Command {

@@ -14,12 +14,10 @@ import (
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
 )
 
-func (a *app) harnessCommands() []*cobra.Command {
-	return []*cobra.Command{
-		command.Heading("harness", "Curate the command-line tools that agents may ask to run",
-			a.harnessAdd(), a.harnessSet(), a.harnessRemove(), a.harnessList(), a.harnessVerify(),
-			a.harnessAllow(), a.harnessRenew()),
-	}
+func (a *app) harnessCommand() *cobra.Command {
+	return command.Heading("harness", "Curate the command-line tools that agents may ask to run",
+		a.harnessAdd(), a.harnessSet(), a.harnessRemove(), a.harnessList(), a.harnessVerify(),
+		a.harnessAllow(), a.harnessRenew())
 }
 
 // listedHarness is one object of harness list.

@@ -84,7 +84,7 @@ func (a *app) rulesOf(cmd *cobra.Command, admin pb.AdminServiceClient, name stri
 
 // ifInitialised skips run before authority init, when there is no rule and no home directory.
 func (a *app) ifInitialised(cmd *cobra.Command, run func(pb.AdminServiceClient) error) error {
-	if a.initialised() != nil {
+	if a.initialized() != nil {
 		return nil //nolint:nilerr // a registry may be made first
 	}
 	call := func(_ *cobra.Command, _ []string, admin pb.AdminServiceClient) error { return run(admin) }

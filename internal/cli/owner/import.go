@@ -1,10 +1,8 @@
 package owner
 
 import (
-	"bufio"
 	"errors"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -17,7 +15,7 @@ import (
 var errNoTerminal = errors.New(
 	"what needs your yes was left out, because there is no terminal to ask on; run this in one, or add --yes")
 
-func (a *app) importCommands() []*cobra.Command {
+func (a *app) importCommand() *cobra.Command {
 	var tasks, yes bool
 	cmd := &cobra.Command{
 		Use: "nanoclaw DB", Short: "Bring over the groups, chats and tasks in NanoClaw's database; safe to repeat",
@@ -34,38 +32,19 @@ The exit code is 1 if anything was left out that you did not decline yourself.`,
 				return err
 			}
 			hasTerminal := term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd()))
-			keyboard := bufio.NewReader(os.Stdin)
+			owner := &prompter{cmd: cmd}
 			var unasked error
 			err = importer.Import(cmd.Context(), admin, source, cmd.OutOrStdout(), func(question string) bool {
 				if !yes && !hasTerminal {
 					unasked = errNoTerminal
 					return false
 				}
-				return yes || confirm(cmd, keyboard, question)
+				return yes || owner.confirm("\n"+question, false)
 			})
 			return errors.Join(err, unasked)
 		}),
 	}
 	cmd.Flags().BoolVar(&tasks, "tasks", false, "also import the tasks and your current time zone")
 	cmd.Flags().BoolVar(&yes, "yes", false, "agree to all that the database holds, without being asked")
-	return []*cobra.Command{command.Heading("import", "Bring over another host's groups and tasks", cmd)}
-}
-
-// confirm asks a question. An interrupt or the end of input is a no.
-func confirm(cmd *cobra.Command, keyboard *bufio.Reader, question string) bool {
-	if cmd.Context().Err() != nil {
-		return false
-	}
-	command.Printf(cmd, "\n%s [y/N] ", question)
-	typed := make(chan string, 1)
-	go func() {
-		line, _ := keyboard.ReadString('\n')
-		typed <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-typed:
-		return answer == "y" || answer == "yes"
-	case <-cmd.Context().Done():
-		return false
-	}
+	return command.Heading("import", "Bring over another host's groups and tasks", cmd)
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/state"
 )
 
-func (a *app) logCommands() []*cobra.Command {
+func (a *app) logCommand() *cobra.Command {
 	var filter audit.Filter
 	var follow, all, refused bool
 	log := command.WithJSON(&cobra.Command{
@@ -66,13 +66,13 @@ lines. With --json each has one line: of an array, or by itself when following.`
 			return nil
 		}),
 	}))
-	return []*cobra.Command{log}
+	return log
 }
 
 // withLogDir reads the files themselves, so it works whatever state the authority is in.
 func (a *app) withLogDir(run func(*cobra.Command, *heldfs.Dir) error) runFunc {
 	return func(cmd *cobra.Command, _ []string) error {
-		if err := a.initialised(); err != nil {
+		if err := a.initialized(); err != nil {
 			return err
 		}
 		dir, err := heldfs.Open(filepath.Join(a.DataDir, state.AuthorityDir))

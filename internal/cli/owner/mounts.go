@@ -16,10 +16,6 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-func (a *app) mountCommands() []*cobra.Command {
-	return []*cobra.Command{a.mountsCommand(), a.execCommand()}
-}
-
 func (a *app) mountsCommand() *cobra.Command {
 	var options mountOptions
 	var format string

@@ -14,7 +14,7 @@ import (
 	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
 )
 
-func (a *app) tessieCommands() []*cobra.Command {
+func (a *app) policyCommand() *cobra.Command {
 	check := command.WithJSON(&cobra.Command{
 		Use: "check [FILE]", Short: "Report every fault in a policy file, or in the installed policy",
 		Example: "  authority policy check policy.json", Args: cobra.MaximumNArgs(1), RunE: a.checkPolicy,
@@ -23,9 +23,8 @@ func (a *app) tessieCommands() []*cobra.Command {
 		Use: "install FILE", Short: "Check a policy and put it in force at once, keeping the previous file",
 		Example: "  authority policy install policy.json", Args: cobra.ExactArgs(1), RunE: a.installPolicy,
 	}
-	policies := command.Heading("policy", "Say which chats may read and control which vehicles",
+	return command.Heading("policy", "Say which chats may read and control which vehicles",
 		append(a.roleCommands(), check, install)...)
-	return []*cobra.Command{a.vehiclesCommand(), policies, a.journalCommand(), a.chargingCommand(), a.lateCommand()}
 }
 
 func (a *app) checkPolicy(cmd *cobra.Command, args []string) error {

@@ -4,7 +4,6 @@ package owner
 import (
 	"fmt"
 	"runtime"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -31,22 +30,21 @@ func Command(demo *cobra.Command) *cobra.Command {
 	root.PersistentPreRunE = func(*cobra.Command, []string) error { return a.Resolve(root.PersistentFlags()) }
 	demo.PersistentPreRunE = func(*cobra.Command, []string) error { return nil } // it reads none of the owner's settings
 
-	section := func(title string, commands ...[]*cobra.Command) {
+	section := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
-		for _, cmd := range slices.Concat(commands...) {
+		for _, cmd := range commands {
 			cmd.GroupID = title
 			root.AddCommand(cmd)
 		}
 	}
-	section("Run", []*cobra.Command{a.setupCommand()}, a.serviceCommands(), []*cobra.Command{demo})
-	section("Groups and containers", a.groupCommands(), a.mountCommands(), a.importCommands())
-	section("Your decisions", []*cobra.Command{
-		a.approvalsCommand(), a.rulesCommand(), a.telegramCommand(), a.noticesCommand(), a.secretCommand(),
-	})
-	section("Vehicles", a.tessieCommands())
-	section("Harnesses", a.harnessCommands())
-	section("Tasks", a.taskCommands())
-	section("Watch", a.doctorCommands(), a.logCommands())
+	section("Run", a.setupCommand(), a.initCommand(), a.serveCommand(), a.pauseCommand(), a.resumeCommand(), demo)
+	section("Groups and containers", a.groupCommand(), a.mountsCommand(), a.execCommand(), a.importCommand())
+	section("Your decisions",
+		a.approvalsCommand(), a.rulesCommand(), a.telegramCommand(), a.noticesCommand(), a.secretCommand())
+	section("Vehicles", a.vehiclesCommand(), a.policyCommand(), a.journalCommand(), a.chargingCommand(), a.lateCommand())
+	section("Harnesses", a.harnessCommand())
+	section("Tasks", a.tasksCommand(), a.timezoneCommand())
+	section("Watch", a.doctorCommand(), a.statusCommand(), a.logCommand())
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  authority version", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

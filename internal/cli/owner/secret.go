@@ -66,7 +66,7 @@ func (a *app) withSecret(run func(*cobra.Command, secret.Store, secret.Name) err
 
 // openStores is for the files that no RPC may write. It takes no lock.
 func (a *app) openStores() (*state.Stores, error) {
-	if err := a.initialised(); err != nil {
+	if err := a.initialized(); err != nil {
 		return nil, err
 	}
 	return state.OpenStores(a.served(), false)

@@ -13,16 +13,20 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-func (a *app) serviceCommands() []*cobra.Command {
-	return []*cobra.Command{a.initCommand(), {
+func (a *app) serveCommand() *cobra.Command {
+	return &cobra.Command{
 		Use: "serve", Short: "Answer on the two sockets until stopped",
 		Long:    "Answer on the two sockets until stopped. A control that has started is finished first.",
 		Example: "  TASKS_ENABLED=true authority serve",
 		Args:    cobra.NoArgs, RunE: a.serve,
-	}, {
-		Use: "pause", Short: "Stop every new control, harness run and dispatch, across restarts", Example: "  authority pause",
-		Args: cobra.NoArgs, RunE: a.withAdmin(pause),
-	}, a.resumeCommand()}
+	}
+}
+
+func (a *app) pauseCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "pause", Short: "Stop every new control, harness run and dispatch, across restarts",
+		Example: "  authority pause", Args: cobra.NoArgs, RunE: a.withAdmin(pause),
+	}
 }
 
 func (a *app) initCommand() *cobra.Command {
@@ -36,7 +40,7 @@ func (a *app) initCommand() *cobra.Command {
 			if restored {
 				return a.declareRestore(cmd, core.Restored)
 			}
-			if err := a.initialise(); err != nil {
+			if err := a.initialize(); err != nil {
 				return err
 			}
 			command.Printf(cmd, "%s is ready.\n", a.DataDir)
@@ -48,10 +52,10 @@ func (a *app) initCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) initialise() error {
+func (a *app) initialize() error {
 	c, err := core.Open(a.served(), core.Changing)
 	if errors.Is(err, heldfs.ErrLocked) {
-		return nil // whoever holds the lock has initialised the directory
+		return nil // whoever holds the lock has initialized the directory
 	}
 	if err != nil {
 		return err

@@ -65,7 +65,7 @@ func (s *setup) run(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient)
 		return errors.New("setup asks its questions in a terminal; " +
 			"without one, give --yes, and the token with --token-stdin")
 	}
-	if err := s.initialise(); err != nil {
+	if err := s.initialize(); err != nil {
 		return err
 	}
 	if s.stores, err = s.openStores(); err != nil {
@@ -115,11 +115,11 @@ func (s *setup) findCars() error {
 }
 
 func (s *setup) fetchCars(tessie upstream.Provider) error {
-	inventory, err := s.fetchAccount(s.cmd.Context(), tessie, secret.In(s.stores.Authority))
+	list, err := s.fetchAccount(s.cmd.Context(), tessie, secret.In(s.stores.Authority))
 	if err != nil {
 		return err
 	}
-	s.cars = inventory.Admit(&policy.Policy{NonArchived: true}).Vehicles
+	s.cars = list.Admit(&policy.Policy{NonArchived: true}).Vehicles
 	if len(s.cars) == 0 {
 		return errors.New("this Tessie account has no car that is not archived")
 	}

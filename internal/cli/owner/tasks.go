@@ -17,7 +17,7 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-func (a *app) taskCommands() []*cobra.Command {
+func (a *app) tasksCommand() *cobra.Command {
 	tasks := command.Heading("tasks", "See, schedule and run tasks",
 		a.tasksList(), a.tasksShow(), a.tasksAdd(),
 		a.taskCommand("pause", "Keep a task from running until it is resumed", pauseTask),
@@ -25,7 +25,7 @@ func (a *app) taskCommands() []*cobra.Command {
 		a.taskCommand("run", "Run a task once now, and leave its schedule as it is", runTask),
 		a.taskCommand("cancel", "Remove any group's task, with its history", cancelTask),
 		a.tasksPreview(), a.tasksRunner(), a.tasksDispatch())
-	return []*cobra.Command{tasks, a.timezoneCommand()}
+	return tasks
 }
 
 const tasksPerPage = 5000

@@ -80,7 +80,7 @@ func (a *app) enterWithExec(cmd *cobra.Command, flags *pflag.FlagSet) (runner.En
 	}
 	_, sessionErr := ipc.ParseSession(flags.Lookup("session").Value.String())
 	variables, _ := flags.GetStringArray("env")
-	// A run does not inherit the secrets' variables, so exec could not recognise their values.
+	// A run does not inherit the secrets' variables, so exec could not recognize their values.
 	_, variableErr := a.containerVariables(variables, &mount.Plan{})
 	if err := errors.Join(sessionErr, variableErr, a.checkRunner(self), sandbox.ProbeSystem(cmd.Context())); err != nil {
 		return nil, err

@@ -33,7 +33,7 @@ func (a *app) listVehicles(cmd *cobra.Command, _ []string) error {
 	}
 	defer stores.Close()
 	secrets := secret.In(stores.Authority)
-	inventory, err := a.fetchAccount(cmd.Context(), upstream.Tessie(secrets), secrets)
+	list, err := a.fetchAccount(cmd.Context(), upstream.Tessie(secrets), secrets)
 	if err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func (a *app) listVehicles(cmd *cobra.Command, _ []string) error {
 		Header: "VIN\tNAME\tACCESS\tADMITTED AS",
 		Empty:  "This Tessie account has no car. Add one in the Tessie app.",
 	}
-	return command.List(cmd, inventory.List(current), table, func(v fleet.Listing) []string {
+	return command.List(cmd, list.Listings(current), table, func(v fleet.Listing) []string {
 		access := cmp.Or(strings.ToLower(v.Access), "unknown")
 		if v.Archived {
 			access += ", archived"
@@ -59,13 +59,13 @@ func (a *app) listVehicles(cmd *cobra.Command, _ []string) error {
 // fetchAccount adds the fix to a failure on the way.
 func (a *app) fetchAccount(
 	ctx context.Context, tessie upstream.Provider, secrets secret.Store,
-) (*fleet.Inventory, error) {
+) (*fleet.List, error) {
 	client := upstream.New(tessie, &a.Settings)
 	defer client.Close()
-	inventory, err := vehicle.FetchAccount(ctx, client)
+	list, err := vehicle.FetchAccount(ctx, client)
 	if failure, ok := errors.AsType[*upstream.Failure](err); ok {
 		fix := vehicle.FixFor(failure, &a.Settings, secrets)
 		return nil, fmt.Errorf("cannot ask Tessie by the route %s: %s\n%s", a.Route, failure.Detail(), fix)
 	}
-	return inventory, err
+	return list, err
 }

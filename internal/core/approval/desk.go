@@ -18,11 +18,11 @@ import (
 const (
 	// MaxPending is how many questions one group may have waiting.
 	MaxPending = 8
-	// MaxFruitless is how many of a group's questions in an hour may go without a
+	// MaxUnapproved is how many of a group's questions in an hour may go without a
 	// yes. An agent could otherwise ask and withdraw until the phone is useless.
-	MaxFruitless = 30
-	// GrantLife is how long a yes that came too late waits for its request.
-	GrantLife = 2 * time.Minute
+	MaxUnapproved = 30
+	// LateYesLife is how long a yes that came too late waits for its request.
+	LateYesLife = 2 * time.Minute
 	// idLength gives 50 random bits, so an old id never names a new question.
 	idLength = 10
 )
@@ -35,11 +35,11 @@ type Desk struct {
 	ttl        time.Duration
 	attendants atomic.Int32
 
-	mu      sync.Mutex
-	pending []*ticket // oldest first
-	grants  []*ticket // late yeses that no request has used
-	asked   []*ticket // in the last hour, and given no yes
-	changed chan struct{}
+	mu        sync.Mutex
+	pending   []*ticket // oldest first
+	lateYeses []*ticket // those that no request has used
+	asked     []*ticket // in the last hour, and given no yes
+	changed   chan struct{}
 }
 
 // ticket is a question on the desk. The desk's lock guards it.
@@ -103,11 +103,11 @@ func (d *Desk) join(q *Question, verdict chan error, check func() error) (*ticke
 	}
 	d.dropOld()
 	matches := func(t *ticket) bool { return t.matches(q) }
-	if i := slices.IndexFunc(d.grants, matches); i >= 0 {
-		granted := d.grants[i]
-		d.grants = slices.Delete(d.grants, i, i+1) // check: late-yes-used-once
+	if i := slices.IndexFunc(d.lateYeses, matches); i >= 0 {
+		approved := d.lateYeses[i]
+		d.lateYeses = slices.Delete(d.lateYeses, i, i+1) // check: late-yes-used-once
 		verdict <- nil
-		return granted, nil
+		return approved, nil
 	}
 	if i := slices.IndexFunc(d.pending, matches); i >= 0 {
 		d.pending[i].waiters = append(d.pending[i].waiters, verdict)
@@ -132,7 +132,7 @@ func (d *Desk) add(q *Question, waiters ...chan error) *ticket {
 		d.dropOld()
 	})
 	d.pending, d.asked = append(d.pending, t), append(d.asked, t)
-	d.announce()
+	d.signalChange()
 	return t
 }
 
@@ -164,7 +164,7 @@ func (d *Desk) dropOld() {
 		}
 	}
 	// check: late-yes-expires
-	d.grants = slices.DeleteFunc(d.grants, func(t *ticket) bool { return olderThan(t.endedAt, GrantLife) })
+	d.lateYeses = slices.DeleteFunc(d.lateYeses, func(t *ticket) bool { return olderThan(t.endedAt, LateYesLife) })
 	d.asked = slices.DeleteFunc(d.asked, func(t *ticket) bool {
 		return t.State == Once || t.State == Always || olderThan(t.AskedAt, time.Hour)
 	})
@@ -185,8 +185,8 @@ func (d *Desk) checkRoom(g *group.Group) error {
 	if count(d.pending) >= MaxPending { // check: pending-question-limit
 		return refusal.Busy.Errorf("the group already has %d requests waiting for the owner", MaxPending)
 	}
-	if count(d.asked) >= MaxFruitless { // check: fruitless-question-limit
-		return refusal.Busy.Errorf("%d of the group's questions in the last hour got no yes, which is the limit", MaxFruitless)
+	if count(d.asked) >= MaxUnapproved { // check: fruitless-question-limit
+		return refusal.Busy.Errorf("%d of the group's questions in the last hour got no yes, which is the limit", MaxUnapproved)
 	}
 	return nil
 }
@@ -238,7 +238,7 @@ func (d *Desk) AnswerIf(mayAnswer func() error, id string, answer State, via str
 	case answer == Denied:
 		verdict = refusal.ApprovalDenied.Errorf("the owner denied it")
 	case answer == Once && t.Late:
-		d.grants = append(d.grants, t)
+		d.lateYeses = append(d.lateYeses, t)
 	case answer == Once:
 		t.waiters[0] <- nil
 		t.waiters = t.waiters[1:]
@@ -259,14 +259,14 @@ func (d *Desk) Withdraw(id group.ID, cause error) {
 		}
 	}
 	// check: withdrawal-voids-late-yes
-	d.grants = slices.DeleteFunc(d.grants, func(t *ticket) bool { return t.Group.ID == id })
+	d.lateYeses = slices.DeleteFunc(d.lateYeses, func(t *ticket) bool { return t.Group.ID == id })
 }
 
-// VoidGrants takes back every late yes that has not been used.
-func (d *Desk) VoidGrants() {
+// VoidLateYeses takes back every late yes that has not been used.
+func (d *Desk) VoidLateYeses() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.grants = nil
+	d.lateYeses = nil
 }
 
 func (d *Desk) endUnanswered(t *ticket, state State, verdict error) {
@@ -286,5 +286,5 @@ func (d *Desk) end(t *ticket, state State, verdict error) {
 	t.expiry.Stop()
 	t.State, t.waiters, t.endedAt = state, nil, time.Now()
 	d.pending = slices.DeleteFunc(d.pending, func(other *ticket) bool { return other == t })
-	d.announce()
+	d.signalChange()
 }

@@ -137,10 +137,10 @@ func TestDeskHoldsItsBoundAndItsCheck(t *testing.T) {
 
 func TestAskingAndWithdrawingCannotFloodTheOwner(t *testing.T) {
 	withDesk(t, func(t *testing.T, d *desk) {
-		for range 2 * approval.MaxFruitless { // those that get a yes do not count
+		for range 2 * approval.MaxUnapproved { // those that get a yes do not count
 			d.answer(d.ask("wanted", ""), approval.Once)
 		}
-		for range approval.MaxFruitless {
+		for range approval.MaxUnapproved {
 			a := d.ask("flood", "")
 			a.leave()
 			expect.Equal(t, errors.Is(<-a.verdict, context.Canceled), true)
@@ -175,11 +175,11 @@ func TestALateYesIsUsedOnceByAnEqualRequestWithinTwoMinutes(t *testing.T) {
 		meanwhile func(*desk)
 		passes    bool
 	}{
-		"in time":         {func(*desk) { time.Sleep(approval.GrantLife - time.Second) }, true},
+		"in time":         {func(*desk) { time.Sleep(approval.LateYesLife - time.Second) }, true},
 		"another asked":   {func(d *desk) { expect.Refused(d.t, <-d.ask("b", "other").verdict, refusal.ApprovalPending) }, true},
-		"too late":        {func(*desk) { time.Sleep(approval.GrantLife) }, false},
+		"too late":        {func(*desk) { time.Sleep(approval.LateYesLife) }, false},
 		"used":            {func(d *desk) { expect.OK(d.t, <-d.ask("b", "k").verdict) }, false},
-		"voided":          {func(d *desk) { d.VoidGrants() }, false},
+		"voided":          {func(d *desk) { d.VoidLateYeses() }, false},
 		"group withdrawn": {func(d *desk) { d.Withdraw(d.group.ID, nil) }, false},
 		"another group's": {func(d *desk) { d.group = &group.Group{ID: d.group.ID + 1} }, false},
 	} {

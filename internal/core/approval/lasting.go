@@ -41,8 +41,8 @@ func (d *Desk) Post(q *Question, store func() error) error {
 	return nil
 }
 
-// Restore puts back a lasting question that was open when the service last stopped.
-func (d *Desk) Restore(q *Question) {
+// Reopen puts back a lasting question that was open when the service last stopped.
+func (d *Desk) Reopen(q *Question) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.add(q)

@@ -105,7 +105,7 @@ func (s Status) Ending() string {
 		return "withdrawn, because " + s.Reason + "."
 	case s.State == Once && s.Late:
 		return fmt.Sprintf("allowed %s, once. The agent had stopped waiting, so nothing was sent; "+
-			"it has %.0f minutes to ask again.", asked, GrantLife.Minutes())
+			"it has %.0f minutes to ask again.", asked, LateYesLife.Minutes())
 	case s.State == Once:
 		return "allowed " + asked + ", once."
 	case s.State == Always && s.Late:

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-func (d *Desk) announce() {
+func (d *Desk) signalChange() {
 	close(d.changed)
 	d.changed = make(chan struct{})
 }

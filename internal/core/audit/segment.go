@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"slices"
 	"strconv"
@@ -243,7 +242,7 @@ func (l *Log) thin(i int) error {
 		}
 		return nil
 	})
-	if ignoreMissing(err) != nil {
+	if heldfs.IgnoreMissing(err) != nil {
 		return err
 	}
 	var thinned []segment
@@ -253,17 +252,9 @@ func (l *Log) thin(i int) error {
 			return err
 		}
 	}
-	if err := ignoreMissing(l.dir.Remove(old.name())); err != nil {
+	if err := heldfs.IgnoreMissing(l.dir.Remove(old.name())); err != nil {
 		return err
 	}
 	l.segments = slices.Replace(l.segments, i, i+1, thinned...)
 	return nil
-}
-
-// ignoreMissing lets the log go on when an owner has deleted an old file.
-func ignoreMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

@@ -7,13 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
-
-// fileClockTick is the most that a file's timestamps trail the real clock.
-const fileClockTick = 10 * time.Millisecond
 
 // Add registers g and makes its directories. Adding a group again with the
 // same folder, JID and tier only makes the directories.
@@ -88,7 +86,7 @@ func (r *Registry) Remove(folders ...string) error {
 		return err
 	}
 	// Without this wait, the next chat's first file could be dated before the removal.
-	time.Sleep(fileClockTick)
+	time.Sleep(heldfs.ClockTick)
 	var faults error
 	for _, change := range changes {
 		faults = errors.Join(faults, r.setAside(change.Before.Folder))
@@ -153,7 +151,7 @@ func (r *Registry) store(groups []Group) error {
 	}
 	r.index(changes...)
 	// A workspace comes after its commit, because one without a group marks files to set aside.
-	// The group is registered whatever happens here, so a failure is left to RestoreDirectories.
+	// The group is registered whatever happens here, so a failure is left to RemakeDirectories.
 	makeWorkspace := func(change Change) error { return makeTree(r.stores.Workspaces, change.After.Folder) }
 	for i, err := range overlap(changes, makeWorkspace) {
 		if err != nil {

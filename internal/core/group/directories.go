@@ -123,10 +123,10 @@ func (r *Registry) Tidy() error {
 	return errors.Join(err, r.notify(changes...))
 }
 
-// RestoreDirectories makes anew the IPC directory of each group that lost it, and
+// RemakeDirectories makes anew the IPC directory of each group that lost it, and
 // tries again what it or Tidy could not make. It returns the folders that are whole
 // again. While all are whole and the IPC root is unchanged, it costs one stat.
-func (r *Registry) RestoreDirectories() (restored []string) {
+func (r *Registry) RemakeDirectories() (restored []string) {
 	if !r.changing.TryLock() {
 		return nil // the caller has more to watch, and comes back
 	}

@@ -41,7 +41,7 @@ func (o *Outbox) Connect(name string, takesAnswers bool) *Channel {
 		place = 0
 	}
 	o.channels = slices.Insert(o.channels, place, c)
-	o.announce()
+	o.signalChange()
 	return c
 }
 
@@ -62,7 +62,7 @@ func (c *Channel) release() {
 	if c.held != nil {
 		c.held.over, c.held = true, nil
 	}
-	c.outbox.announce()
+	c.outbox.signalChange()
 }
 
 // Next waits for a notice, which is durably uncertain when it returns. Follow it
@@ -121,7 +121,7 @@ func (c *Channel) take() (n *Notice, wait time.Duration, err error) {
 		return nil, 0, err
 	}
 	o.dequeue(d)
-	o.announce()
+	o.signalChange()
 	if err != nil {
 		d.Outcome = Outcome{State: NotSent, Detail: err.Error()}
 		return nil, 0, nil

@@ -53,8 +53,8 @@ func NewOutbox(db *state.DB, desk *approval.Desk, logger *slog.Logger) *Outbox {
 	return &Outbox{db: db, desk: desk, logger: logger, cards: map[string]string{}, changed: make(chan struct{})}
 }
 
-// announce needs o.mu held.
-func (o *Outbox) announce() {
+// signalChange needs o.mu held.
+func (o *Outbox) signalChange() {
 	close(o.changed)
 	o.changed = make(chan struct{})
 }
@@ -106,7 +106,7 @@ func (o *Outbox) Post(m Message) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.announce()
+	o.signalChange()
 }
 
 // Send hands a notice to a channel and waits for its report, or until ctx ends.
@@ -120,7 +120,7 @@ func (o *Outbox) Send(ctx context.Context, m Message) (Outcome, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.queue = append(o.queue, d)
-	o.announce()
+	o.signalChange()
 	for {
 		isQueued := d.State == Waiting
 		switch {

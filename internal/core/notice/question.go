@@ -52,7 +52,7 @@ func (o *Outbox) WatchQuestions(ctx context.Context) {
 				o.queue = append(o.queue, card)
 			}
 		}
-		o.announce()
+		o.signalChange()
 		return nil
 	})
 }
@@ -114,7 +114,7 @@ func (o *Outbox) storeEnding(ctx context.Context, status approval.Status) {
 	o.warn(o.write("UPDATE notices SET ending = ? WHERE kind = 'question' AND ref = ?", note(ending), status.ID))
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.announce()
+	o.signalChange()
 }
 
 func (o *Outbox) warn(err error) {

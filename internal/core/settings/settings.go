@@ -128,7 +128,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	text(&s.OneCLI.APIKeyFile, "onecli-api-key-file", "`file` that holds the OneCLI key, in place of $"+APIKeyVariable)
 	text(&s.OneCLI.Agent, "onecli-agent", "`identifier` of the OneCLI agent that holds the Tessie secret")
 	text(&s.OneCLI.MailAgent, "onecli-mail-agent", "`identifier` of the OneCLI agent that sends email about lateness")
-	text(&s.OneCLI.ProxyAddr, "onecli-proxy-addr", "`host:port` of OneCLI's proxy, if not on the API's host")
+	text(&s.OneCLI.ProxyAddr, "onecli-proxy-addr", "`host:port` of OneCLI's proxy, in place of the one that OneCLI names")
 	text(&s.MountAllowlist, "mount-allowlist",
 		"`file` that allows additional mounts, by default ~/.config/nanoclaw/mount-allowlist.json")
 	text(&s.Zone, "tz", "the host's IANA `zone`, by default the system's")

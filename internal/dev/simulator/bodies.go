@@ -115,7 +115,7 @@ const idleRow = `{"id":$id,"started_at":$start,"ended_at":$end,"location":"` + a
 "starting_battery":66,"ending_battery":65,"rated_range_used":2.1,"climate_fraction":0,"sentry_fraction":1,
 "energy_used":0.52}`
 
-const inventoryRow = `{"vin":$vin,"is_active":$active,"is_archived_manually":$archived,"last_charge_created_at":null,
+const listRow = `{"vin":$vin,"is_active":$active,"is_archived_manually":$archived,"last_charge_created_at":null,
 "last_charge_updated_at":null,"last_drive_created_at":null,"last_drive_updated_at":null,"last_idle_created_at":null,
 "last_idle_updated_at":null,"last_state":$state}`
 

@@ -45,8 +45,8 @@ type vehicle struct {
 // account is Tessie. The simulator's lock guards it.
 type account struct {
 	vehicles []*vehicle
-	// inventory is encoded when first asked for after a change.
-	inventory []byte
+	// encodedList is made when first asked for after a change.
+	encodedList []byte
 	// effects counts by each of the keys that Effects takes.
 	effects map[string]int
 }
@@ -68,7 +68,7 @@ func (a *account) add(vin, name string) *vehicle {
 		Drives: 3, Updated: time.Now().Add(-10 * time.Second),
 	}}
 	a.vehicles = append(a.vehicles, v)
-	a.inventory = nil
+	a.encodedList = nil
 	return v
 }
 
@@ -83,7 +83,7 @@ func (a *account) find(vin string) *vehicle {
 }
 
 // changed drops the encoded answers that show v.
-func (a *account) changed(v *vehicle) { v.state, a.inventory = nil, nil }
+func (a *account) changed(v *vehicle) { v.state, a.encodedList = nil, nil }
 
 // Car returns a copy of a car. It panics if there is no such car.
 func (s *Simulator) Car(vin string) (car Car) {
@@ -119,7 +119,7 @@ func (s *Simulator) SetCars(n int) {
 	s.AddCars(n - len(read(s, &s.account.vehicles)))
 	s.locked(func() {
 		s.account.vehicles = s.account.vehicles[:n]
-		s.account.inventory = nil
+		s.account.encodedList = nil
 	})
 }
 

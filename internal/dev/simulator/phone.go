@@ -18,7 +18,7 @@ func (t *Telegram) queue(kind string, content botObject, life time.Duration) {
 	encoded, _ := json.Marshal(botObject{"update_id": t.nextID, kind: content}) // only invalid UTF-8 could fail
 	t.updates = append(t.updates, queuedUpdate{id: t.nextID, json: encoded, expires: time.Now().Add(life)})
 	t.nextID++
-	t.announce()
+	t.signalChange()
 }
 
 func (t *Telegram) locked(do func()) {
@@ -83,7 +83,7 @@ func (t *Telegram) SetBlocked(user int64, blocked bool) {
 func (t *Telegram) SetWebhook(url string) {
 	t.locked(func() {
 		t.webhook = url
-		t.announce()
+		t.signalChange()
 	})
 }
 
@@ -91,7 +91,7 @@ func (t *Telegram) SetWebhook(url string) {
 func (t *Telegram) PollElsewhere() {
 	t.locked(func() {
 		t.polls++
-		t.announce()
+		t.signalChange()
 	})
 }
 

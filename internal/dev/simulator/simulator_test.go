@@ -170,21 +170,21 @@ func TestAFaultActsOnlyIfItSaysSo(t *testing.T) {
 	}
 }
 
-func TestEditsAndNewCarsReachTheInventory(t *testing.T) {
+func TestEditsAndNewCarsReachTheList(t *testing.T) {
 	s := start(t)
-	type inventory struct{ Results []struct{ LastState state } }
-	get[inventory](s, "/vehicles")
+	type list struct{ Results []struct{ LastState state } }
+	get[list](s, "/vehicles")
 	s.AddCars(96)
 	s.Edit(simulator.OwnedVIN, func(car *simulator.Car) { car.Name = "$vin {\"\n" })
 	s.Edit(simulator.SharedVIN, func(car *simulator.Car) { car.Name = "" })
-	cars := get[inventory](s, "/vehicles").Results
+	cars := get[list](s, "/vehicles").Results
 	if len(cars) != 100 || *cars[0].LastState.DisplayName != "$vin {\"\n" || cars[1].LastState.DisplayName != nil {
 		t.Errorf("%d cars, starting with %+v", len(cars), cars[:2])
 	}
 	if id := cars[0].LastState.ID; int64(float64(id)) == id {
 		t.Errorf("id %d survives a float, so it cannot reveal rounding", id)
 	}
-	if active := get[inventory](s, "/vehicles?only_active=true").Results; len(active) != 99 {
+	if active := get[list](s, "/vehicles?only_active=true").Results; len(active) != 99 {
 		t.Errorf("%d active cars, want 99", len(active))
 	}
 }

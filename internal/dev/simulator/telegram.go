@@ -141,7 +141,7 @@ func formInt(r *http.Request, name string) int64 {
 	return number
 }
 
-func (t *Telegram) announce() {
+func (t *Telegram) signalChange() {
 	close(t.changed)
 	t.changed = make(chan struct{})
 }
@@ -163,7 +163,7 @@ func (t *Telegram) getUpdates(r *http.Request) (any, *botError) {
 		return u.id < formInt(r, "offset") || time.Now().After(u.expires)
 	})
 	t.polls++
-	t.announce()
+	t.signalChange()
 	ctx, cancel := context.WithTimeout(r.Context(), time.Duration(min(formInt(r, "timeout"), maxPollSeconds))*time.Second)
 	defer cancel()
 	for poll := t.polls; ; t.await(ctx) {
@@ -247,7 +247,7 @@ func (t *Telegram) writeMessage(r *http.Request, isEdit bool) (any, *botError) {
 		m.ID = t.messages[i].ID
 		t.messages[i] = m
 	}
-	t.announce()
+	t.signalChange()
 	return botObject{"message_id": m.ID, "date": time.Now().Unix(), "chat": chatOf(m.Chat), "text": m.Text}, nil
 }
 

@@ -60,19 +60,19 @@ func (a *account) serve(request Request, key string) reply {
 }
 
 func (a *account) list(onlyActive bool) []byte {
-	if a.inventory != nil && !onlyActive {
-		return a.inventory
+	if a.encodedList != nil && !onlyActive {
+		return a.encodedList
 	}
 	var rows [][]byte
 	for _, v := range a.vehicles {
 		if v.Active || !onlyActive {
 			row := values{"vin": v.vin, "active": v.Active, "archived": !v.Active, "state": v.cachedState()}
-			rows = append(rows, fill(inventoryRow, row))
+			rows = append(rows, fill(listRow, row))
 		}
 	}
 	body := results(rows)
 	if !onlyActive {
-		a.inventory = body
+		a.encodedList = body
 	}
 	return body
 }

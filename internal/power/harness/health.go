@@ -11,8 +11,8 @@ import (
 )
 
 // Health implements gate.Power.
-func (r *Runner) Health() gate.Health {
-	health := gate.Health{Name: "Harnesses", On: r.gate.CheckOn() == nil}
+func (b *Broker) Health() gate.Health {
+	health := gate.Health{Name: "Harnesses", On: b.gate.CheckOn() == nil}
 	if !health.On {
 		health.Findings.Add("harnesses", gate.Off, "TALOS_CLI_ANYTHING_REGISTRY is not set", "")
 	}
@@ -21,21 +21,21 @@ func (r *Runner) Health() gate.Health {
 
 // Probe implements gate.Power. It walks the path of a run for each entry,
 // without starting any harness.
-func (r *Runner) Probe(ctx context.Context) (found gate.Findings) {
-	if r.gate.CheckOn() != nil {
+func (b *Broker) Probe(ctx context.Context) (found gate.Findings) {
+	if b.gate.CheckOn() != nil {
 		return nil
 	}
-	empty := r.core.Stores.Mask // it stands in for a workspace
+	empty := b.core.Stores.Mask // it stands in for a workspace
 	sandboxErr := sandbox.Probe(ctx, sandbox.Spec{Workspace: empty})
 	found.Judge("sandbox", "it starts with the real flags", sandboxErr,
 		"Do as the cause says; until then every run is refused.")
-	listings, err := r.registry.Load()
+	listings, err := b.registry.Load()
 	found.Judge("registry", fmt.Sprintf("entries: %d", len(listings)), err,
 		"Correct the file, or make it with authority harness add. No restart is needed.")
 	for _, listing := range listings {
 		check, err := "harness "+listing.Name, listing.Dropped
 		if err == nil {
-			_, err = r.bind(listing)
+			_, err = b.bind(listing)
 		}
 		if err == nil && sandboxErr == nil {
 			err = sandbox.Probe(ctx, Confinement(listing, empty))

@@ -121,12 +121,12 @@ func (r *run) boundHome(home *heldfs.Dir, result *sandbox.Result) {
 	}
 }
 
-func (r *Runner) groupsChanged(changes []group.Change) error {
+func (b *Broker) groupsChanged(changes []group.Change) error {
 	for _, change := range changes {
 		if change.After == nil {
 			isTheirs := func(name string) bool { return isHomeOf(change.Before, name) }
 			// A failure must not undo the removal, and each start tries again.
-			r.logTidying(r.removeHomes(isTheirs))
+			b.logTidying(b.removeHomes(isTheirs))
 		}
 	}
 	return nil
@@ -134,11 +134,11 @@ func (r *Runner) groupsChanged(changes []group.Change) error {
 
 // TidyHomes removes the homes of the groups and harnesses that are gone. While
 // the registry or an entry cannot be read, its harnesses are not known to be.
-func (r *Runner) TidyHomes() error {
-	parse := sync.OnceValues(r.registry.Parse)
-	return r.removeHomes(func(name string) bool {
+func (b *Broker) TidyHomes() error {
+	parse := sync.OnceValues(b.registry.Parse)
+	return b.removeHomes(func(name string) bool {
 		// Both are read after the home was listed, so a new group's or harness's is never taken.
-		groups := r.core.Groups.All()
+		groups := b.core.Groups.All()
 		owner := slices.IndexFunc(groups, func(g *group.Group) bool { return isHomeOf(g, name) })
 		if owner < 0 {
 			return true
@@ -153,8 +153,8 @@ func (r *Runner) TidyHomes() error {
 	})
 }
 
-func (r *Runner) removeHomes(unwanted func(name string) bool) error {
-	homes, err := os.OpenRoot(r.core.Stores.Authority.Join(homesDir))
+func (b *Broker) removeHomes(unwanted func(name string) bool) error {
+	homes, err := os.OpenRoot(b.core.Stores.Authority.Join(homesDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -185,8 +185,8 @@ func removeTree(root *os.Root, name string) error {
 	return root.RemoveAll(name)
 }
 
-func (r *Runner) logTidying(err error) {
+func (b *Broker) logTidying(err error) {
 	if err != nil {
-		r.core.Logger.Warn("a harness's home directory could not be removed", "error", err)
+		b.core.Logger.Warn("a harness's home directory could not be removed", "error", err)
 	}
 }

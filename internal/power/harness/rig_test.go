@@ -28,7 +28,7 @@ import (
 
 // rig is a runner on a real data directory, with the sample harness and the trusted group family.
 type rig struct {
-	*Runner
+	*Broker
 	t          testing.TB
 	config     *settings.Settings
 	notes      *sample.Harness
@@ -64,7 +64,7 @@ func (r *rig) ok(errs ...error) {
 func (r *rig) open() {
 	var c *core.Core
 	c, r.shut = coretest.Open(r.t, r.config)
-	r.Runner = New(c)
+	r.Broker = New(c)
 	serving, stop := context.WithCancel(context.Background())
 	r.stop = stop
 	r.ok(r.Start(serving))

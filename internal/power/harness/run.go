@@ -27,18 +27,18 @@ const (
 
 // Run carries out the request at most once, if the owner allows it. If ctx ends
 // before the harness starts, nothing is decided and the error is ctx's.
-func (r *Runner) Run(ctx context.Context, request Request) (sandbox.Result, error) {
-	call := r.gate.Begin(request.Request, "run")
+func (b *Broker) Run(ctx context.Context, request Request) (sandbox.Result, error) {
+	call := b.gate.Begin(request.Request, "run")
 	call.Event.Subject = request.Name
 	if call.Age() <= gate.MaxAge { // one that arrives in time may wait for the owner and for a turn
-		call.MaxAge += r.core.Settings.ApprovalTTL + turnTimeout
+		call.MaxAge += b.core.Settings.ApprovalTTL + turnTimeout
 	}
-	return gate.Do(ctx, call, &run{Runner: r, call: call, request: &request})
+	return gate.Do(ctx, call, &run{Broker: b, call: call, request: &request})
 }
 
 // run is the gate.Effect of one harness request.
 type run struct {
-	*Runner
+	*Broker
 	call    *gate.Call
 	request *Request
 

@@ -130,7 +130,7 @@ func (s *Scheduler) decideAll(changes []*change) {
 	s.core.Logger.Error("task changes could not be stored", "error", fault)
 	for _, c := range changes {
 		c.call.Record(s.answerAfterFault(c, fault))
-		// A receipt of failure is of use only with a view that is as new.
+		// A receipt of failure is of use only with a snapshot that is as new.
 		if s.core.Groups.ByFolder(c.call.Folder) != nil {
 			s.owe(c.call.Folder)
 		}
@@ -169,8 +169,8 @@ func (c *change) Apply() error {
 	}
 	if refused == nil {
 		event.Subject, event.Effect = t.ID, changed
-		if t.Owner.ID != c.call.Caller.ID {
-			event.Reason = "the task belongs to " + t.Owner.Folder
+		if t.Group.ID != c.call.Caller.ID {
+			event.Reason = "the task belongs to " + t.Group.Folder
 		}
 	}
 	if err := b.ledger.store(b.Tx, c.record()); err != nil { // check: task-answer-stored

@@ -52,7 +52,7 @@ func TestOnlyMainActsOnOtherGroups(t *testing.T) {
 		forGarden.TargetJID = coretest.JID("garden")
 		f.refused("family", forGarden, refusal.Denied)
 		f.do("main", forGarden)
-		equal(t, "the owner", f.task("a").Owner.Folder, "garden")
+		equal(t, "the owner", f.task("a").Group.Folder, "garden")
 
 		for _, verb := range []Verb{Update, Pause, Resume} {
 			f.refused("family", Operation{Verb: verb, TaskID: "a", Prompt: new("mine")}, refusal.Denied)
@@ -89,8 +89,8 @@ func TestInvalidInputIsRefusedWithItsCauseAndNeverStored(t *testing.T) {
 			"has an offset":     {scheduling("a", "once", "2030-01-01T00:00:00Z", "UTC"), refusal.InvalidTimezone},
 			"exists":            {with(func(op *Operation) { op.TaskID = "taken" }), refusal.TaskExists},
 			"prompt is empty":   {with(func(op *Operation) { op.Prompt = new("") }), refusal.InvalidRequest},
-			"prompt is 65537":   {with(func(op *Operation) { op.Prompt = new(strings.Repeat("x", MaxTextBytes+1)) }), refusal.TooLarge},
-			"the script 65537":  {with(func(op *Operation) { op.Script = new(strings.Repeat("x", MaxTextBytes+1)) }), refusal.TooLarge},
+			"prompt is 65537":   {with(func(op *Operation) { op.Prompt = new(strings.Repeat("x", ipc.MaxTaskTextBytes+1)) }), refusal.TooLarge},
+			"the script 65537":  {with(func(op *Operation) { op.Script = new(strings.Repeat("x", ipc.MaxTaskTextBytes+1)) }), refusal.TooLarge},
 			"UTF-8":             {with(func(op *Operation) { op.Script = new("\xff") }), refusal.InvalidRequest},
 			"context mode":      {with(func(op *Operation) { op.Context = "shared" }), refusal.InvalidRequest},
 			"task id":           {with(func(op *Operation) { op.TaskID = "a\x1b[2J" }), refusal.InvalidRequest},
@@ -179,7 +179,7 @@ func TestOldAnswersAreForgottenButNeverRepeated(t *testing.T) {
 func TestAGroupsBytesAreLimited(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		var requests []Request
-		longest := strings.Repeat("\x01", MaxTextBytes) // each takes six bytes in a snapshot
+		longest := strings.Repeat("\x01", ipc.MaxTaskTextBytes) // each takes six bytes in a snapshot
 		for i := range MaxChanges + 1 {
 			op := daily(fmt.Sprint("big", i))
 			op.Prompt = &longest
@@ -187,7 +187,7 @@ func TestAGroupsBytesAreLimited(t *testing.T) {
 		}
 		_, err := f.Change(requests...)
 		equal(t, "too long a batch", refusal.CodeOf(err), refusal.TooLarge)
-		const fit = MaxGroupBytes / (6 * MaxTextBytes)
+		const fit = MaxGroupBytes / (6 * ipc.MaxTaskTextBytes)
 		answers := must(f.Change(requests[:fit+1]...))
 		equal(t, "the last that fits", answers[fit-1].Refusal, "")
 		equal(t, "the next", answers[fit].Refusal, refusal.TaskLimit)
@@ -254,17 +254,17 @@ func TestCancellationUnderFaults(t *testing.T) {
 				equal(t, "a schedule's refusal", outcomes[answers[2].Refusal], c.want)
 				equal(t, "whether its id was looked up", answers[2].LookedUp, name != "loosened store")
 				// Nothing is published from stores that may have been tampered with.
-				equal(t, "whether the view is fresh", f.view("family").GeneratedAt.Equal(answers[0].ObservedAt), name != "loosened store")
+				equal(t, "whether the snapshot is fresh", f.snapshot("family").GeneratedAt.Equal(answers[0].ObservedAt), name != "loosened store")
 
-				equal(t, "the views", f.sees("family")+f.sees("main"), "a a ")
+				equal(t, "the snapshots", f.sees("family")+f.sees("main"), "a a ")
 				equal(t, "the drafts left", len(must(filepath.Glob(f.path("*", ".tmp-*")))), 0)
 
 				mend()
 				time.Sleep(catchUpDelay)
 				synctest.Wait()
-				equal(t, "whether it is still stale", f.view("family").GeneratedAt.Before(answers[0].ObservedAt), false)
+				equal(t, "whether it is still stale", f.snapshot("family").GeneratedAt.Before(answers[0].ObservedAt), false)
 				f.do("garden", daily("c"))
-				equal(t, "main's next view", f.sees("main"), "a c ")
+				equal(t, "main's next snapshot", f.sees("main"), "a c ")
 				equal(t, "a repeat", f.send(cancel), answers[0])
 				f.restart()
 				equal(t, "a repeat after a restart", f.send(cancel), answers[0])
@@ -311,7 +311,7 @@ func TestIdentityMustHoldAtTheCommit(t *testing.T) {
 		func() { f.refused("main", Operation{Verb: Pause, TaskID: "a"}, refusal.Denied) },
 		func() { f.setTier("main", group.Trusted) },
 		func() bool { return f.core.Groups.ByFolder("main").Tier == group.Trusted })
-	equal(t, "the former main's view", f.sees("main"), "")
+	equal(t, "the former main's snapshot", f.sees("main"), "")
 	f.revokeWhileWaiting(
 		func() { f.refused("garden", daily("b"), refusal.UnknownGroup) },
 		func() { equal(t, "the removal", f.core.Groups.Remove("garden"), nil) },
@@ -331,7 +331,7 @@ func TestAnUntrustedGroupCanAskForNothing(t *testing.T) {
 		forOpen := overdue("c")
 		forOpen.TargetJID = coretest.JID("open")
 		f.do("main", forOpen)
-		equal(t, "the group of the task that main scheduled", f.next(f.connect(1)).Task.Owner.Folder, "open")
+		equal(t, "the group of the task that main scheduled", f.next(f.connect(1)).Task.Group.Folder, "open")
 	})
 }
 
@@ -354,7 +354,7 @@ func TestANewRegistrationInheritsNothing(t *testing.T) {
 		f.send(old)
 		f.ok(f.core.Groups.Remove("family"))
 		coretest.AddGroup(t, f.core, "family", group.Trusted)
-		equal(t, "the views", f.sees("family")+f.sees("main"), "")
+		equal(t, "the snapshots", f.sees("family")+f.sees("main"), "")
 		equal(t, "the old chat's request", f.send(old).Refusal, refusal.UnknownGroup)
 		old.WrittenAt, old.Operation = time.Now(), daily("b")
 		equal(t, "the old chat's request id", f.send(old).Refusal, "")
@@ -409,11 +409,11 @@ func TestAllGroupsBytesAreLimited(t *testing.T) {
 		// Only the untrusted group is filled, so that no snapshot is large.
 		f.setTier("main", group.Trusted)
 		f.do("family", daily("a"))
-		empty := &Task{ID: "full", Owner: f.core.Groups.ByFolder("open"), Type: "cron", Value: "@daily", Context: "group", Status: Paused}
+		empty := &Task{ID: "full", Group: f.core.Groups.ByFolder("open"), Type: "cron", Value: "@daily", Context: "group", Status: Paused}
 		const escapedSize = len(`\u0001`)
 		room := MaxTotalBytes - 2*f.task("a").size() - empty.size()
 		f.sql(`INSERT INTO tasks SELECT NULL, 'full', ?, 'cron', '@daily', '', 'group', 'paused', '', NULL, NULL, 0, 'main', '', '', NULL, '', '', ?, '', NULL`,
-			empty.Owner.ID, strings.Repeat("\x01", room/escapedSize)+strings.Repeat("x", room%escapedSize))
+			empty.Group.ID, strings.Repeat("\x01", room/escapedSize)+strings.Repeat("x", room%escapedSize))
 		f.restart()
 
 		f.do("family", daily("b"))

@@ -53,8 +53,8 @@ func (c *claim) Recall() (found bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if t.Owner.ID != c.call.Caller.ID { // check: claim-only-own-task
-		return false, refusal.Denied.Errorf("only %s may claim the runs of its tasks", t.Owner.Folder)
+	if t.Group.ID != c.call.Caller.ID { // check: claim-only-own-task
+		return false, refusal.Denied.Errorf("only %s may claim the runs of its tasks", t.Group.Folder)
 	}
 	if t.LastRun.ID == "" || c.ScheduledFor != schedule.Format(t.lastDue) { // check: claim-only-last-dispatch
 		return false, refusal.InvalidRequest.Errorf("%.40q is not the due time of the task's last run", c.ScheduledFor)

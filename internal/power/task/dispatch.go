@@ -101,7 +101,7 @@ func (r *Runner) Close() {
 		if s.stopping() == nil {
 			_ = s.core.Log.Record(audit.Event{
 				Kind: audit.KindDispatch, Action: "disconnect", Verdict: audit.Uncertain, Effect: true,
-				Group: active.task.Owner.Folder, Subject: active.task.ID, Ref: id,
+				Group: active.task.Group.Folder, Subject: active.task.ID, Ref: id,
 				Reason: "the runner left before it reported",
 			})
 		}
@@ -122,7 +122,7 @@ func (s *Scheduler) wakeRunners() {
 // advance is durable and published when it returns. It fails only if ctx ends.
 func (r *Runner) Next(ctx context.Context) ([]Dispatch, error) {
 	for failing := false; ctx.Err() == nil; {
-		dispatches, nextDue, err := r.claim(ctx)
+		dispatches, nextDue, err := r.takeDue(ctx)
 		if len(dispatches) > 0 {
 			return dispatches, nil
 		}
@@ -155,9 +155,9 @@ func (r *Runner) wait(ctx context.Context, until time.Time) {
 	}
 }
 
-// claim picks the due tasks and advances them, all under s.mu, so a task that
+// takeDue picks the due tasks and advances them, all under s.mu, so a task that
 // was cancelled or paused before is not among them.
-func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time.Time, err error) {
+func (r *Runner) takeDue(ctx context.Context) (dispatches []Dispatch, nextDue time.Time, err error) {
 	s := r.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -190,7 +190,7 @@ func (r *Runner) claim(ctx context.Context) (dispatches []Dispatch, nextDue time
 	for _, d := range dispatches {
 		s.running[d.ID] = run{runner: r, task: d.Task}
 		s.dispatched++
-		s.lastServed[d.Task.Owner.ID] = s.dispatched
+		s.lastServed[d.Task.Group.ID] = s.dispatched
 	}
 	return dispatches, nextDue, nil
 }
@@ -229,8 +229,8 @@ func (b *batch) dispatch(id string) (*Dispatch, error) {
 	}
 	t := tasks[0]
 	// The registry learns of a removal before the database does.
-	owner := b.core.Groups.ByFolder(t.Owner.Folder)
-	if owner == nil || owner.ID != t.Owner.ID {
+	g := b.core.Groups.ByFolder(t.Group.Folder)
+	if g == nil || g.ID != t.Group.ID {
 		return nil, nil
 	}
 	zones, err := b.zones()
@@ -246,7 +246,7 @@ func (b *batch) dispatch(id string) (*Dispatch, error) {
 	}
 	due := t.advance(parsed, zones, b.now)
 	d := &Dispatch{ID: rand.Text(), ScheduledFor: schedule.Format(due), Zone: parsed.Zone(zones).String(), Task: t}
-	t.Owner, t.LastRun = owner, Run{ID: d.ID, Outcome: Unreported}
+	t.Group, t.LastRun = g, Run{ID: d.ID, Outcome: Unreported}
 	b.advanced = true
 	if err := b.save(t); err != nil { // check: advance-stored-before-dispatch
 		return nil, err
@@ -291,11 +291,11 @@ func (d *Dispatch) fillEnv() error {
 	d.Env = map[string]string{
 		ipc.OccurrenceVariable: string(encodedOccurrence),
 		ipc.DispatchVariable:   string(encodedDispatch),
-		ipc.ChatVariable:       d.Task.Owner.JID,
-		ipc.FolderVariable:     d.Task.Owner.Folder,
+		ipc.ChatVariable:       d.Task.Group.JID,
+		ipc.FolderVariable:     d.Task.Group.Folder,
 		ipc.MainVariable:       "0",
 	}
-	if d.Task.Owner.Tier == group.Main {
+	if d.Task.Group.Tier == group.Main {
 		d.Env[ipc.MainVariable] = "1"
 	}
 	return errors.Join(occurrenceErr, dispatchErr)

@@ -27,7 +27,7 @@ func TestADispatchCarriesItsContext(t *testing.T) {
 		runner := f.connect(4)
 		d := f.next(runner)
 		equal(t, "the time of the dispatch", schedule.Format(time.Now()), "2000-01-01T08:00:00.000Z")
-		equal(t, "the published advance", f.view("family").Tasks[0].NextRun, "2000-01-02T08:00:00.000Z")
+		equal(t, "the published advance", f.snapshot("family").Tasks[0].NextRun, "2000-01-02T08:00:00.000Z")
 		want := map[string]string{
 			"NANOCLAW_TASK_OCCURRENCE": `{"taskId":"a\"b","scheduledFor":"2000-01-01T08:00:00.000Z"}`,
 			"NANOCLAW_TASK_DISPATCH":   `{"schema_version":1,"taskId":"a\"b","scheduledFor":"2000-01-01T08:00:00.000Z","timezone":"Europe/Berlin"}`,
@@ -102,7 +102,7 @@ func TestWhatIsStoppedWhileItWaitsIsNotDispatched(t *testing.T) {
 		f.ok(f.core.Groups.Remove("garden"))
 		f.ok(f.Report(d.ID, true, "", ""))
 		f.nothingFor(runner, time.Minute)
-		equal(t, "main's view", f.sees("main"), "paused ")
+		equal(t, "main's snapshot", f.sees("main"), "paused ")
 	})
 }
 
@@ -154,7 +154,7 @@ func TestNothingIsHandedOutUnlessTheAdvanceIsStored(t *testing.T) {
 		runner := f.connect(1)
 		left, leave := context.WithCancel(t.Context())
 		leave()
-		dispatches, _, _ := runner.claim(left)
+		dispatches, _, _ := runner.takeDue(left)
 		equal(t, "dispatches to a runner that left", len(dispatches), 0)
 
 		f.ok(os.Chmod(f.core.Stores.Authority.Path(), 0o755))
@@ -163,7 +163,7 @@ func TestNothingIsHandedOutUnlessTheAdvanceIsStored(t *testing.T) {
 
 		mend := f.failCommits()
 		f.nothingFor(runner, time.Second)
-		equal(t, "the published status", f.view("family").Tasks[0].Status, "active")
+		equal(t, "the published status", f.snapshot("family").Tasks[0].Status, "active")
 		time.AfterFunc(time.Second, mend)
 		equal(t, "once the database works", f.next(runner).Task.ID, "a")
 	})
@@ -174,7 +174,7 @@ func TestACompletedTaskRunsAgainOnlyForALaterTime(t *testing.T) {
 		f.do("family", overdue("a"))
 		runner := f.connect(4)
 		d := f.next(runner)
-		row := f.view("family").Tasks[0]
+		row := f.snapshot("family").Tasks[0]
 		equal(t, "the published row", row.Status+" "+row.NextRun, "completed "+d.ScheduledFor)
 		f.ok(f.Report(d.ID, true, "", ""))
 
@@ -218,7 +218,7 @@ func TestLocalTasksFollowTheOwner(t *testing.T) {
 		equal(t, "setting no IANA zone", refusal.CodeOf(err), refusal.InvalidTimezone)
 		equal(t, "tasks moved", must(f.SetZone("Asia/Tokyo")), 3)
 		var got []string
-		for _, row := range f.view("family").Tasks {
+		for _, row := range f.snapshot("family").Tasks {
 			got = append(got, row.ID+" "+row.NextRun[8:13])
 		}
 		equal(t, "the due times", strings.Join(got, ", "), "waiting 01T00, cron 01T11, once 04T23, host 01T20, pinned 01T20")

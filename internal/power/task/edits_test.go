@@ -15,8 +15,8 @@ import (
 func TestEditedViewsEqualViewsReadAfresh(t *testing.T) {
 	f, random := newFixture(t), rand.New(rand.NewPCG(1, 2))
 	groups := f.core.Groups.All()
-	tasksOf := func(view string) string {
-		_, tasks, _ := strings.Cut(view, `"tasks":`)
+	tasksOf := func(snapshot string) string {
+		_, tasks, _ := strings.Cut(snapshot, `"tasks":`)
 		return tasks
 	}
 	for range 60 {
@@ -34,7 +34,7 @@ func TestEditedViewsEqualViewsReadAfresh(t *testing.T) {
 
 		published, afresh := f.file("main", ipc.TaskSnapshot), snapshot.NewWriter(f.core)
 		expect.Equal(t, tasksOf(published), tasksOf(string(must(afresh.Refresh(f.core.Groups.ByFolder("main"))).Tasks)))
-		usage, _, err := f.views.Usage()
+		usage, _, err := f.snapshots.Usage()
 		wanted, _, wantedErr := afresh.Usage()
 		expect.OK(t, err, wantedErr)
 		expect.Equal(t, usage, wanted)

@@ -175,16 +175,16 @@ type shown struct {
 	} `json:"tasks"`
 }
 
-func (f *fixture) view(folder string) (view shown) {
+func (f *fixture) snapshot(folder string) (snapshot shown) {
 	f.t.Helper()
-	f.ok(json.Unmarshal([]byte(f.file(folder, ipc.TaskSnapshot)), &view))
-	return view
+	f.ok(json.Unmarshal([]byte(f.file(folder, ipc.TaskSnapshot)), &snapshot))
+	return snapshot
 }
 
 // sees returns the ids in the folder's snapshot, each followed by a space.
 func (f *fixture) sees(folder string) (ids string) {
 	f.t.Helper()
-	for _, t := range f.view(folder).Tasks {
+	for _, t := range f.snapshot(folder).Tasks {
 		ids += t.ID + " "
 	}
 	return ids

@@ -123,9 +123,9 @@ func (s *Scheduler) Report(dispatchID string, succeeded bool, detail, output str
 	})
 	if err == nil && ran != nil && !succeeded {
 		s.core.Notices.Post(notice.Message{
-			Kind: notice.FailedTask, Folder: ran.Owner.Folder, Ref: dispatchID,
+			Kind: notice.FailedTask, Folder: ran.Group.Folder, Ref: dispatchID,
 			Text: fmt.Sprintf("The task %s of %s failed: %s",
-				printable.Quote(ran.ID), ran.Owner.Folder, printable.Quote(report.Detail)),
+				printable.Quote(ran.ID), ran.Group.Folder, printable.Quote(report.Detail)),
 		})
 	}
 	return err

@@ -14,7 +14,7 @@ import (
 
 // Foreign is a task of another scheduler.
 type Foreign struct {
-	Task // without an Owner or an AuthorTier
+	Task // without a Group or an AuthorTier
 	// JID, if given, must be the chat that Folder is registered to.
 	Folder, JID string
 	Tier        string
@@ -77,14 +77,14 @@ func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported,
 		return result, err
 	}
 	t := new(row.Task)
-	if t.Owner, err = b.importOwner(row, options); err != nil {
+	if t.Group, err = b.importGroup(row, options); err != nil {
 		return result, err
 	}
 	if t.AuthorTier, err = group.ParseTier(row.Tier); err != nil {
 		return result, refusal.InvalidRequest.Errorf("the author's %w", err)
 	}
-	if t.AuthorTier == t.Owner.Tier {
-		t.addAuthor(t.Owner)
+	if t.AuthorTier == t.Group.Tier {
+		t.addAuthor(t.Group)
 	}
 	if result.Held = t.checkRunnable(); result.Held != nil {
 		t.hold() // check: held-import-never-runs
@@ -110,19 +110,19 @@ func (b *batch) importRow(row *Foreign, options ImportOptions) (result Imported,
 	return result, err
 }
 
-func (b *batch) importOwner(row *Foreign, options ImportOptions) (*group.Group, error) {
-	owner := b.core.Groups.ByFolder(row.Folder)
-	if jid, planned := options.Planned[row.Folder]; owner == nil && planned && options.DryRun {
-		owner = &group.Group{Folder: row.Folder, JID: jid}
+func (b *batch) importGroup(row *Foreign, options ImportOptions) (*group.Group, error) {
+	g := b.core.Groups.ByFolder(row.Folder)
+	if jid, planned := options.Planned[row.Folder]; g == nil && planned && options.DryRun {
+		g = &group.Group{Folder: row.Folder, JID: jid}
 	}
 	switch {
-	case owner == nil:
+	case g == nil:
 		return nil, refusal.UnknownGroup.Errorf("no group is registered for folder %.64q", row.Folder)
-	case row.JID != "" && row.JID != owner.JID:
+	case row.JID != "" && row.JID != g.JID:
 		return nil, refusal.UnknownGroup.Errorf("it is for the chat %.256q, but folder %s is registered to %s",
-			row.JID, owner.Folder, owner.JID)
+			row.JID, g.Folder, g.JID)
 	}
-	return owner, nil
+	return g, nil
 }
 
 var storedStatuses = []Status{Active, Paused, Completed, Cancelled}

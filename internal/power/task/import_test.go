@@ -58,7 +58,7 @@ func TestAnIDImportsOnceEver(t *testing.T) {
 		equal(t, "the dry run", [3]Imported(dryRun), [3]Imported{{}, {Repeat: true}, {}})
 		equal(t, "the tasks after it", len(must(f.List(""))), 0)
 		f.try("main", Operation{Verb: Cancel, TaskID: "a"})
-		equal(t, "main's view after it", f.sees("main"), "")
+		equal(t, "main's snapshot after it", f.sees("main"), "")
 
 		results := must(f.Import(rows, ImportOptions{Planned: map[string]string{"later": "jid"}}))
 		equal(t, "the import", [2]Imported(results), [2]Imported(dryRun))
@@ -67,7 +67,7 @@ func TestAnIDImportsOnceEver(t *testing.T) {
 		equal(t, "its tier once its group lost trust", f.task("a").AuthorTier, group.Untrusted)
 		f.ok(f.Remove("a"))
 		equal(t, "another import", must(f.Import(rows, ImportOptions{}))[0], Imported{Repeat: true})
-		equal(t, "main's view", f.sees("main"), "")
+		equal(t, "main's snapshot", f.sees("main"), "")
 	})
 }
 
@@ -110,7 +110,7 @@ func TestAnUnreadableRowIsHeldOrRefusedAlone(t *testing.T) {
 				t.Errorf("got %v, want %q", err, cause)
 			}
 		}
-		equal(t, "main's view", f.sees("main"), "good taken ")
+		equal(t, "main's snapshot", f.sees("main"), "good taken ")
 	})
 }
 

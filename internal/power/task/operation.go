@@ -95,11 +95,11 @@ func (b *batch) setPaused(t *Task, paused bool) (changed bool, err error) {
 }
 
 func (b *batch) create(caller *group.Group, requestID string, op *Operation) (*Task, error) {
-	owner, err := b.target(caller, op.TargetJID)
+	g, err := b.target(caller, op.TargetJID)
 	if err != nil {
 		return nil, err
 	}
-	t := &Task{ID: cmp.Or(op.TaskID, deriveID(caller, requestID)), Owner: owner, AuthorTier: caller.Tier}
+	t := &Task{ID: cmp.Or(op.TaskID, deriveID(caller, requestID)), Group: g, AuthorTier: caller.Tier}
 	t.addAuthor(caller)
 	return t, b.insert(t, op)
 }
@@ -144,11 +144,11 @@ func (b *batch) target(caller *group.Group, jid string) (*group.Group, error) {
 	if caller.Tier != group.Main { // check: only-main-schedules-for-others
 		return nil, refusal.Denied.Errorf("only main may schedule for the chat %.256q", jid)
 	}
-	owner := b.core.Groups.ByJID(jid)
-	if owner == nil {
+	g := b.core.Groups.ByJID(jid)
+	if g == nil {
 		return nil, refusal.InvalidRequest.Errorf("no group is registered for the chat %.256q", jid)
 	}
-	return owner, nil
+	return g, nil
 }
 
 func (b *batch) update(caller *group.Group, t *Task, op *Operation) error {

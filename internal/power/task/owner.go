@@ -80,11 +80,11 @@ func (s *Scheduler) Add(folder string, op Operation) (*Task, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	owner := s.core.Groups.ByFolder(folder)
-	if owner == nil {
+	g := s.core.Groups.ByFolder(folder)
+	if g == nil {
 		return nil, refusal.UnknownGroup.Errorf("no group is registered for folder %q", folder)
 	}
-	t := &Task{ID: cmp.Or(op.TaskID, deriveID(owner, rand.Text())), Owner: owner, AuthorTier: group.Main}
+	t := &Task{ID: cmp.Or(op.TaskID, deriveID(g, rand.Text())), Group: g, AuthorTier: group.Main}
 	return t, s.transact(func(b *batch) error {
 		b.addEffect(t, audit.Event{Kind: audit.KindTask, Action: string(Schedule), By: audit.ByOwner})
 		return b.insert(t, &op)

@@ -60,9 +60,9 @@ func (r *Runner) pickDue(tx *state.Tx, free int) (ids []string, next time.Time, 
 func (r *Runner) findBacklogs(tx *state.Tx, now time.Time) (backlogs []*backlog, err error) {
 	runs, places := map[group.ID]int{}, map[group.ID]int{}
 	for _, active := range r.s.running {
-		runs[active.task.Owner.ID]++
+		runs[active.task.Group.ID]++
 		if active.runner == r {
-			places[active.task.Owner.ID]++
+			places[active.task.Group.ID]++
 		}
 	}
 	err = tx.Each(func(scan state.Scan) error {

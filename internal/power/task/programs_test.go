@@ -95,9 +95,9 @@ func TestTheAgentService(t *testing.T) {
 	h.same(rpc.RefusalCode(err), refusal.BindingMismatch)
 	h.same(rpc.LookedUp(err), true)
 
-	view, err := h.Agent.Snapshot(ctx, &pb.SnapshotRequest{Group: "main"})
+	snapshot, err := h.Agent.Snapshot(ctx, &pb.SnapshotRequest{Group: "main"})
 	expect.OK(t, err)
-	h.same(view, &pb.SnapshotResponse{TasksJson: h.read(h.IPCDir, "main", ipc.TaskSnapshot), GroupsJson: h.read(h.IPCDir, "main", ipc.GroupSnapshot)})
+	h.same(snapshot, &pb.SnapshotResponse{TasksJson: h.read(h.IPCDir, "main", ipc.TaskSnapshot), GroupsJson: h.read(h.IPCDir, "main", ipc.GroupSnapshot)})
 
 	cancel := &pb.CancelTaskRequest{Group: "family", RequestId: "c", TaskId: "a"}
 	receipt, err := h.Agent.CancelTask(ctx, cancel)

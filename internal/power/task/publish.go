@@ -9,21 +9,21 @@ import (
 )
 
 const (
-	// catchUpDelay is how long a task view that is owed waits to be written.
+	// catchUpDelay is how long a task snapshot that is owed waits to be written.
 	catchUpDelay = time.Second
-	// Up to this size, main's view is rewritten at every dispatch.
-	smallViewBytes = 256 << 10
+	// Up to this size, main's snapshot is rewritten at every dispatch.
+	smallSnapshotBytes = 256 << 10
 )
 
-// publishChanges writes the views that show a committed batch, and those of its callers.
+// publishChanges writes the snapshots that show a committed batch, and those of its callers.
 func (b *batch) publishChanges() {
 	for folder, edits := range b.edits {
-		b.views.Apply(folder, edits)
+		b.snapshots.Apply(folder, edits)
 	}
-	// Main's view has every task, so to rewrite it at each dispatch would make a
+	// Main's snapshot has every task, so to rewrite it at each dispatch would make a
 	// backlog's cost quadratic. No proof needs that: a precheck reads its own
-	// group's view, and main's is rewritten whenever main asks for anything.
-	mainLags := b.advanced && b.totalBytes > smallViewBytes
+	// group's snapshot, and main's is rewritten whenever main asks for anything.
+	mainLags := b.advanced && b.totalBytes > smallSnapshotBytes
 	b.publish(func(g *group.Group) snapshot.Files {
 		own := b.changed[g.Folder] || b.callers[g.Folder]
 		showsOthers := g.Tier == group.Main && len(b.changed) > 0
@@ -41,14 +41,14 @@ func (s *Scheduler) publish(outdated func(*group.Group) snapshot.Files) {
 	if s.gate.CheckOn() != nil {
 		return // while tasks are off, the snapshot files are the host's own
 	}
-	s.views.Publish(outdated, time.Now())
+	s.snapshots.Publish(outdated, time.Now())
 	if len(s.held) > 0 {
 		_ = s.core.DB.Read(s.releaseMended) // if this fails, they stay held until the next upkeep
 	}
 	s.wakeRunners()
 }
 
-// owe has the folder's task view written soon. The timer runs only while a view is owed.
+// owe has the folder's task snapshot written soon. The timer runs only while a snapshot is owed.
 func (s *Scheduler) owe(folder string) {
 	if len(s.owed) == 0 {
 		time.AfterFunc(catchUpDelay, s.catchUp)
@@ -82,7 +82,7 @@ func (s *Scheduler) groupsChanged(changes []group.Change) error {
 			changed[change.After.Folder] = true
 		} else {
 			anyRemoved = true
-			s.views.Invalidate(change.Before.Folder)
+			s.snapshots.Invalidate(change.Before.Folder)
 		}
 	}
 	s.publish(func(g *group.Group) snapshot.Files {
@@ -97,5 +97,5 @@ func (s *Scheduler) Snapshot(folder string) (snapshot.Contents, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	call := s.gate.Begin(gate.Request{Folder: folder}, "snapshot")
-	return gate.Read(call, func() (snapshot.Contents, error) { return s.views.Refresh(call.Caller) })
+	return gate.Read(call, func() (snapshot.Contents, error) { return s.snapshots.Refresh(call.Caller) })
 }

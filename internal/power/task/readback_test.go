@@ -65,7 +65,7 @@ func (f *fixture) changeSomething(t *rapid.T) {
 		}
 	case "dispatch":
 		runner := f.connect(MaxRunning)
-		_, _, err := runner.claim(t.Context())
+		_, _, err := runner.takeDue(t.Context())
 		f.ok(err)
 		runner.Close()
 	case "zone":
@@ -93,17 +93,17 @@ func (f *fixture) checkViews(t *rapid.T) {
 			}
 			continue
 		}
-		inventory, err := taskproof.Parse([]byte(f.file(g.Folder, ipc.TaskSnapshot)))
+		parsed, err := taskproof.Parse([]byte(f.file(g.Folder, ipc.TaskSnapshot)))
 		if err != nil {
 			t.Fatal(err)
 		}
 		var got, want []string
-		for _, row := range inventory.Tasks {
+		for _, row := range parsed.Tasks {
 			got = append(got, strings.Join([]string{row.ID, row.Folder, row.Prompt, row.Script, row.ScheduleType, row.ScheduleValue, row.Timezone, row.ContextMode, row.Status, row.NextRun}, "|"))
 		}
 		for _, task := range stored {
-			if g.Tier == group.Main || task.Owner.ID == g.ID {
-				want = append(want, strings.Join([]string{task.ID, task.Owner.Folder, task.Prompt, task.Script, task.Type, task.Value, task.Zone, task.Context, string(task.Status), task.NextRun}, "|"))
+			if g.Tier == group.Main || task.Group.ID == g.ID {
+				want = append(want, strings.Join([]string{task.ID, task.Group.Folder, task.Prompt, task.Script, task.Type, task.Value, task.Zone, task.Context, string(task.Status), task.NextRun}, "|"))
 			}
 		}
 		if diff := cmp.Diff(want, got); diff != "" {

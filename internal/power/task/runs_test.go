@@ -146,7 +146,7 @@ func TestADailyTaskRunsOnEveryDateHoweverTheOwnerTravels(t *testing.T) {
 		for range 80 {
 			must(f.SetZone(zones[random.IntN(len(zones))]))
 			for range random.IntN(24) {
-				dispatches, _, err := runner.claim(t.Context())
+				dispatches, _, err := runner.takeDue(t.Context())
 				f.ok(err)
 				for _, d := range dispatches {
 					at := must(time.Parse(time.RFC3339, d.ScheduledFor)).In(must(schedule.LoadZone(d.Zone)))
@@ -207,9 +207,9 @@ func TestAStoppingServiceDoesNotBlameTheRunner(t *testing.T) {
 
 func TestOnlyMainsLargeViewLagsBehindOthersDispatches(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
-		for i := range smallViewBytes/MaxTextBytes + 1 {
+		for i := range smallSnapshotBytes/ipc.MaxTaskTextBytes + 1 {
 			op := daily(fmt.Sprint("large", i))
-			op.Prompt = new(strings.Repeat("x", MaxTextBytes))
+			op.Prompt = new(strings.Repeat("x", ipc.MaxTaskTextBytes))
 			f.do("garden", op)
 		}
 		// Each id starts like another, and one spells out a record's own keys.
@@ -223,8 +223,8 @@ func TestOnlyMainsLargeViewLagsBehindOthersDispatches(t *testing.T) {
 		}
 		completed := func(folder string) int { return strings.Count(f.file(folder, ipc.TaskSnapshot), `"completed"`) }
 		dispatch()
-		equal(t, "what the two views show", fmt.Sprint(completed("family"), completed("main")), "1 0")
-		equal(t, "whether main's claims to be new", f.view("main").GeneratedAt.Before(time.Now()), true)
+		equal(t, "what the two snapshots show", fmt.Sprint(completed("family"), completed("main")), "1 0")
+		equal(t, "whether main's claims to be new", f.snapshot("main").GeneratedAt.Before(time.Now()), true)
 		f.do("main", Operation{Verb: Cancel, TaskID: "absent"})
 		equal(t, "main's once it has asked", completed("main"), 1)
 		dispatch()

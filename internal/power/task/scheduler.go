@@ -34,12 +34,12 @@ type Scheduler struct {
 
 	// mu guards all below, and is held from a change's start until it is published.
 	mu        sync.Mutex
-	views     *snapshot.Writer
+	snapshots *snapshot.Writer
 	ledger    ledger
 	runners   map[*Runner]bool
 	running   map[string]run          // by dispatch id
 	abandoned map[string]abandonedRun // by dispatch id
-	// owed has the folders whose task views are behind.
+	// owed has the folders whose task snapshots are behind.
 	owed map[string]bool
 	// held has, by task id, why a stored schedule cannot be read. It is nil until findHeld.
 	held map[string]error
@@ -55,7 +55,7 @@ func New(c *core.Core) *Scheduler {
 		off = errors.New("tasks are off; set TASKS_ENABLED=true and restart the authority")
 	}
 	s := &Scheduler{
-		core: c, gate: gate.New(c, audit.KindTask, off), stop: func() {}, views: snapshot.NewWriter(c),
+		core: c, gate: gate.New(c, audit.KindTask, off), stop: func() {}, snapshots: snapshot.NewWriter(c),
 		hostZone: sync.OnceValues(func() (*time.Location, error) { return schedule.HostZone(c.Settings.Zone) }),
 		ledger:   ledger{written: map[group.ID]int{}, unstored: map[requestKey]record{}},
 		runners:  map[*Runner]bool{}, running: map[string]run{}, lastServed: map[group.ID]int64{},
@@ -90,7 +90,7 @@ func (s *Scheduler) Start(ctx context.Context) error {
 	for _, t := range unreported {
 		s.abandon(t) // its runner may not be the first to connect again
 	}
-	s.publish(s.views.Overdue)
+	s.publish(s.snapshots.Overdue)
 	s.stopping = ctx.Err
 	ctx, s.stop = context.WithCancel(ctx)
 	s.background.Go(func() {
@@ -115,14 +115,14 @@ func (s *Scheduler) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.publishOwed()
-	clear(s.owed) // the next start writes every view
+	clear(s.owed) // the next start writes every snapshot
 }
 
 // upkeep does what no request prompts. With nothing to do, it writes nothing.
 func (s *Scheduler) upkeep() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.publish(s.views.Overdue)
+	s.publish(s.snapshots.Overdue)
 	return s.transact(func(b *batch) error {
 		expired, err := find(b.Tx, "WHERE expires_at <= ?", b.now.UnixMilli())
 		if err != nil {
@@ -164,7 +164,7 @@ func (s *Scheduler) transact(work func(*batch) error) (err error) {
 	b := &batch{
 		Scheduler: s, callers: map[string]bool{}, changed: map[string]bool{}, edits: map[string][]snapshot.Edit{},
 	}
-	if b.usage, b.totalBytes, err = s.views.Usage(); err != nil {
+	if b.usage, b.totalBytes, err = s.snapshots.Usage(); err != nil {
 		return err
 	}
 	err = s.core.DB.Change(func(tx *state.Tx) ([]audit.Event, error) {
@@ -189,6 +189,6 @@ func (s *Scheduler) transact(work func(*batch) error) (err error) {
 
 // addEffect adds the record of an effect on t.
 func (b *batch) addEffect(t *Task, event audit.Event) {
-	event.Effect, event.Group, event.JID, event.Subject = true, t.Owner.Folder, t.Owner.JID, t.ID
+	event.Effect, event.Group, event.JID, event.Subject = true, t.Group.Folder, t.Group.JID, t.ID
 	b.events = append(b.events, event)
 }

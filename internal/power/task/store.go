@@ -34,15 +34,15 @@ const (
 		expires_at = iif(?10 = 'completed' AND ?19 IS NULL, expires_at, NULL)`
 )
 
-// find returns the tasks that the constant clause selects. Each Owner has only
+// find returns the tasks that the constant clause selects. Each Group has only
 // its ID, folder and chat, and so the lowest tier.
 func find(tx *state.Tx, clause string, args ...any) (tasks []*Task, err error) {
 	err = tx.Each(func(scan state.Scan) error {
-		t := &Task{Owner: &group.Group{}}
+		t := &Task{Group: &group.Group{}}
 		var authorTier, authors string
 		var spentUntil int64
 		var requestedAt, lastDue sql.NullInt64
-		err := scan(&t.ID, &t.Owner.ID, &t.Owner.Folder, &t.Owner.JID, &t.Prompt, &t.Script, &t.Type, &t.Value, &t.Zone,
+		err := scan(&t.ID, &t.Group.ID, &t.Group.Folder, &t.Group.JID, &t.Prompt, &t.Script, &t.Type, &t.Value, &t.Zone,
 			&t.Context, &t.Status, &t.NextRun, &t.Continuation, &authorTier, &authors, &spentUntil,
 			&t.LastRun.ID, &t.LastRun.Outcome, &t.LastRun.Detail, &t.seq, &requestedAt, &lastDue)
 		t.requestedAt, t.lastDue = instantOf(requestedAt), instantOf(lastDue)
@@ -81,7 +81,7 @@ func (b *batch) checkStorable(t *Task) error {
 	if err := t.check(); err != nil {
 		return err
 	}
-	isNew, usage, growth := t.storedSize == 0, b.usage[t.Owner.Folder], t.size()-t.storedSize
+	isNew, usage, growth := t.storedSize == 0, b.usage[t.Group.Folder], t.size()-t.storedSize
 	_, exists, err := state.Value[int](b.Tx, "SELECT 1 FROM tasks WHERE id = ?", t.ID)
 	switch {
 	case err != nil || growth <= 0:
@@ -89,9 +89,9 @@ func (b *batch) checkStorable(t *Task) error {
 	case isNew && exists: // check: task-id-never-overwritten
 		return refusal.TaskExists.Errorf("a task with the id %q exists", t.ID)
 	case isNew && usage.Tasks >= MaxGroupTasks:
-		return refusal.TaskLimit.Errorf("%s has %d tasks, which is the limit", t.Owner.Folder, usage.Tasks)
+		return refusal.TaskLimit.Errorf("%s has %d tasks, which is the limit", t.Group.Folder, usage.Tasks)
 	case usage.Bytes+growth > MaxGroupBytes:
-		return refusal.TaskLimit.Errorf("the tasks of %s would take more than %d bytes", t.Owner.Folder, MaxGroupBytes)
+		return refusal.TaskLimit.Errorf("the tasks of %s would take more than %d bytes", t.Group.Folder, MaxGroupBytes)
 	case b.totalBytes+growth > MaxTotalBytes: // check: total-task-bytes-limit
 		return refusal.TaskLimit.Errorf("the tasks of all groups would take more than %d bytes", MaxTotalBytes)
 	}
@@ -100,7 +100,7 @@ func (b *batch) checkStorable(t *Task) error {
 
 // resize counts a change to t's snapshot record, whose size is 0 while there is none.
 func (b *batch) resize(t *Task, size int) {
-	usage := b.usage[t.Owner.Folder]
+	usage := b.usage[t.Group.Folder]
 	if t.storedSize == 0 {
 		usage.Tasks++
 	} else if size == 0 {
@@ -108,17 +108,17 @@ func (b *batch) resize(t *Task, size int) {
 	}
 	usage.Bytes += size - t.storedSize
 	b.totalBytes += size - t.storedSize
-	b.usage[t.Owner.Folder], b.changed[t.Owner.Folder], t.storedSize = usage, true, size
+	b.usage[t.Group.Folder], b.changed[t.Group.Folder], t.storedSize = usage, true, size
 }
 
 // save stores a new or changed task. A new one must have passed checkStorable.
 func (b *batch) save(t *Task) error {
 	dueAt := millisOf(earlier(t.activeDue(), t.requestedAt))
-	_, err := b.Exec(saveTask, t.ID, t.Owner.ID, t.Context, t.Continuation, t.Prompt, t.Script, t.Type,
+	_, err := b.Exec(saveTask, t.ID, t.Group.ID, t.Context, t.Continuation, t.Prompt, t.Script, t.Type,
 		t.Value, t.Zone, t.Status, t.NextRun, dueAt, t.spentUntil.UnixMilli(), t.AuthorTier.String(),
 		strings.Join(t.authors, " "), t.LastRun.ID, t.LastRun.Outcome, t.LastRun.Detail, millisOf(t.requestedAt))
 	record := t.record().Append(nil)
-	b.edits[t.Owner.Folder] = append(b.edits[t.Owner.Folder], snapshot.Edit{Record: record})
+	b.edits[t.Group.Folder] = append(b.edits[t.Group.Folder], snapshot.Edit{Record: record})
 	b.resize(t, len(record))
 	return err
 }
@@ -126,7 +126,7 @@ func (b *batch) save(t *Task) error {
 func (b *batch) delete(t *Task) error {
 	_, err := b.Exec("DELETE FROM tasks WHERE id = ?", t.ID)
 	edit := snapshot.Edit{Record: t.record().Append(nil), Deleted: true}
-	b.edits[t.Owner.Folder] = append(b.edits[t.Owner.Folder], edit)
+	b.edits[t.Group.Folder] = append(b.edits[t.Group.Folder], edit)
 	b.resize(t, 0)
 	return err
 }

@@ -15,11 +15,8 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
-// Limits on one task.
-const (
-	MaxTextBytes = ipc.MaxTaskTextBytes
-	MaxIDBytes   = 256 // the id, and the continuation marker
-)
+// MaxIDBytes bounds a task's id, and its continuation marker.
+const MaxIDBytes = 256
 
 // Status is where a task stands.
 type Status string
@@ -41,7 +38,7 @@ const (
 // Task is a stored task. Its schedule and NextRun are the text that was given.
 type Task struct {
 	ID                string
-	Owner             *group.Group
+	Group             *group.Group
 	Prompt, Script    string
 	Type, Value, Zone string
 	Context           string
@@ -100,8 +97,8 @@ func (t *Task) activeDue() time.Time {
 
 // checkAccess refuses a group that may neither change the task nor see its runs.
 func (t *Task) checkAccess(caller *group.Group) error {
-	if caller.ID != t.Owner.ID && caller.Tier != group.Main { // check: only-main-acts-on-others
-		return refusal.Denied.Errorf("only main may act on the tasks of %s", t.Owner.Folder)
+	if caller.ID != t.Group.ID && caller.Tier != group.Main { // check: only-main-acts-on-others
+		return refusal.Denied.Errorf("only main may act on the tasks of %s", t.Group.Folder)
 	}
 	return nil
 }
@@ -152,7 +149,7 @@ func (t *Task) size() int { return len(t.record().Append(nil)) }
 
 func (t *Task) record() snapshot.Task {
 	return snapshot.Task{
-		ID: t.ID, Folder: t.Owner.Folder, Prompt: t.Prompt, Script: snapshot.Nullable(t.Script),
+		ID: t.ID, Folder: t.Group.Folder, Prompt: t.Prompt, Script: snapshot.Nullable(t.Script),
 		Type: t.Type, Value: t.Value, Zone: snapshot.Nullable(t.Zone),
 		Context: t.Context, Status: string(t.Status), NextRun: snapshot.Nullable(t.NextRun),
 	}

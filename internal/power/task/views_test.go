@@ -20,7 +20,7 @@ func TestTheTaskSnapshotHasExactlyTheseFields(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		const head = `{"schema_version":3,"group_folder":"family","generated_at":"2000-01-01T00:00:00.000Z",` +
 			`"capabilities":{"floating_once":true,"floating_cron":true},"tasks":[`
-		equal(t, "an empty view", f.file("family", ipc.TaskSnapshot), head+"]}\n")
+		equal(t, "an empty snapshot", f.file("family", ipc.TaskSnapshot), head+"]}\n")
 		full := scheduling("b", "once", "2030-06-01T15:30:00", "local")
 		full.Prompt, full.Script, full.Context = new("Zoë\n\"<\x00>"), new("true"), GroupContext
 		f.do("family", daily("a"))
@@ -29,9 +29,9 @@ func TestTheTaskSnapshotHasExactlyTheseFields(t *testing.T) {
 {"schema_version":3,"id":"a","groupFolder":"family","prompt":"do a","script":null,"schedule_type":"cron","schedule_value":"0 9 * * *","schedule_timezone":null,"context_mode":"isolated","status":"active","next_run":"2000-01-01T09:00:00.000Z"},
 {"schema_version":3,"id":"b","groupFolder":"family","prompt":"Zoë\n\"<\u0000>","script":"true","schedule_type":"once","schedule_value":"2030-06-01T15:30:00","schedule_timezone":"local","context_mode":"group","status":"active","next_run":"2030-06-01T15:30:00.000Z"}]}
 `
-		equal(t, "the view", f.file("family", ipc.TaskSnapshot), want)
+		equal(t, "the snapshot", f.file("family", ipc.TaskSnapshot), want)
 		f.restart()
-		equal(t, "the view after a restart", f.file("family", ipc.TaskSnapshot), want)
+		equal(t, "the snapshot after a restart", f.file("family", ipc.TaskSnapshot), want)
 	})
 }
 
@@ -66,8 +66,8 @@ func TestVisibilityFollowsTheTier(t *testing.T) {
 			t.Helper()
 			equal(t, "whether "+folder+" has a file", f.exists(folder, ipc.TaskSnapshot) || f.exists(folder, ipc.GroupSnapshot), false)
 		}
-		equal(t, "main's view", f.sees("main"), "family garden main open ")
-		equal(t, "family's view", f.sees("family"), "family ")
+		equal(t, "main's snapshot", f.sees("main"), "family garden main open ")
+		equal(t, "family's snapshot", f.sees("family"), "family ")
 		hasNone("open")
 		_, err := f.Snapshot("open")
 		equal(t, "an untrusted group's call", refusal.CodeOf(err), refusal.Denied)
@@ -75,13 +75,13 @@ func TestVisibilityFollowsTheTier(t *testing.T) {
 			time.Sleep(time.Second)
 			contents, err := f.Snapshot(folder)
 			f.ok(err)
-			equal(t, "the call's view", string(contents.Tasks)+string(contents.Groups), f.file(folder, ipc.TaskSnapshot)+f.file(folder, ipc.GroupSnapshot))
+			equal(t, "the call's snapshot", string(contents.Tasks)+string(contents.Groups), f.file(folder, ipc.TaskSnapshot)+f.file(folder, ipc.GroupSnapshot))
 		}
 
 		f.setTier("open", group.Trusted)
-		equal(t, "the view after a promotion", f.sees("open"), "open ")
+		equal(t, "the snapshot after a promotion", f.sees("open"), "open ")
 		f.setTier("main", group.Trusted)
-		equal(t, "the view after a demotion", f.sees("main"), "main ")
+		equal(t, "the snapshot after a demotion", f.sees("main"), "main ")
 		equal(t, "the groups after it", strings.Contains(f.file("main", ipc.GroupSnapshot), "jid"), false)
 		f.setTier("family", group.Untrusted)
 		hasNone("family")
@@ -99,7 +99,7 @@ func TestOnlyTouchedViewsAreWrittenAndAreFresh(t *testing.T) {
 			for _, folder := range []string{"main", "family", "garden"} {
 				for _, name := range []string{ipc.TaskSnapshot, ipc.GroupSnapshot} {
 					if info := must(os.Stat(f.path(folder, name))); info.ModTime().Equal(time.Now()) {
-						equal(t, "generated_at", f.view(folder).GeneratedAt.Equal(time.Now()), true)
+						equal(t, "generated_at", f.snapshot(folder).GeneratedAt.Equal(time.Now()), true)
 						files = append(files, folder+"/"+name[:7])
 					}
 				}
@@ -153,7 +153,7 @@ func TestASpoiltDirectoryStopsNothing(t *testing.T) {
 		f.do("family", daily("a"))
 		f.do("garden", daily("b"))
 		equal(t, "what went through the links", f.sees("family"), "")
-		equal(t, "the other views", f.sees("garden")+f.sees("main"), "b a b ")
+		equal(t, "the other snapshots", f.sees("garden")+f.sees("main"), "b a b ")
 
 		f.ok(os.Remove(f.path("family", "")))
 		f.ok(os.Rename(elsewhere, f.path("family", "")))
@@ -182,7 +182,7 @@ func TestWhileTasksAreOffTheFilesAreTheHosts(t *testing.T) {
 		f.config.TasksEnabled = true
 		f.restart()
 		equal(t, "whether one is left once tasks are on", f.exists("family", ipc.TaskSnapshot) || f.exists("family", ".tmp-crashed"), false)
-		equal(t, "main's view", f.sees("main"), "")
+		equal(t, "main's snapshot", f.sees("main"), "")
 	})
 }
 
@@ -193,7 +193,7 @@ func TestOwnerCommandsPublishWithoutAStart(t *testing.T) {
 		f.shut()
 		f.open()
 		f.ok(f.core.Groups.Remove("garden"))
-		equal(t, "main's view", f.sees("main"), "a ")
+		equal(t, "main's snapshot", f.sees("main"), "a ")
 
 		f.shut()
 		f.config.Zone = "EST+5"
@@ -217,10 +217,10 @@ func TestAQuietGroupsViewIsKeptFresh(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, f *fixture) {
 		time.Sleep(snapshot.MaxAge - 2*upkeepInterval)
 		awaitUpkeep()
-		equal(t, "the age before it is old", time.Since(f.view("family").GeneratedAt), snapshot.MaxAge-upkeepInterval)
+		equal(t, "the age before it is old", time.Since(f.snapshot("family").GeneratedAt), snapshot.MaxAge-upkeepInterval)
 		f.ok(f.core.Groups.ReportChats(nil, true)) // which rewrites only main's other file
 		awaitUpkeep()
-		equal(t, "the ages after", time.Since(f.view("family").GeneratedAt)+time.Since(f.view("main").GeneratedAt), 0)
+		equal(t, "the ages after", time.Since(f.snapshot("family").GeneratedAt)+time.Since(f.snapshot("main").GeneratedAt), 0)
 	})
 }
 

@@ -56,10 +56,10 @@ func (a *access) enter(bounds ...gate.Bound) error {
 	return nil
 }
 
-// inventoryStatus is Tessie's refusal to list the vehicles.
-type inventoryStatus int
+// listStatus is Tessie's refusal to list the vehicles.
+type listStatus int
 
-func (s inventoryStatus) Error() string {
+func (s listStatus) Error() string {
 	text := fmt.Sprintf("Tessie answered the vehicle list with status %d", int(s))
 	if s == http.StatusUnauthorized || s == http.StatusForbidden {
 		text += ", so it does not accept the token"
@@ -67,8 +67,8 @@ func (s inventoryStatus) Error() string {
 	return text
 }
 
-// fetchInventory always asks Tessie, as the policy's promise to follow the account demands.
-func (b *Broker) fetchInventory(ctx context.Context) (*fleet.Inventory, error) {
+// fetchList always asks Tessie, as the policy's promise to follow the account demands.
+func (b *Broker) fetchList(ctx context.Context) (*fleet.List, error) {
 	response, err := b.get(ctx, operation.Vehicles.Route)
 	switch {
 	case refusal.CodeOf(err) == refusal.ReplyTooLarge:
@@ -76,14 +76,14 @@ func (b *Broker) fetchInventory(ctx context.Context) (*fleet.Inventory, error) {
 	case err != nil:
 		return nil, err
 	case !journal.Succeeded(response.Status):
-		return nil, refusal.Provider.Wrap(inventoryStatus(response.Status))
+		return nil, refusal.Provider.Wrap(listStatus(response.Status))
 	}
 	return fleet.Parse(response.Body)
 }
 
 // get decides nothing if the caller has left or the authority is stopping.
 func (b *Broker) get(ctx context.Context, target string) (upstream.Response, error) {
-	response, err := b.gateway.Get(ctx, target)
+	response, err := b.tessie.Get(ctx, target)
 	if ctx.Err() != nil {
 		return upstream.Response{}, ctx.Err()
 	}

@@ -50,14 +50,14 @@ func (c *control) findVehicle(ctx context.Context) error {
 			return err
 		}
 		defer leave()
-		inventory, err := c.fetchInventory(ctx)
+		list, err := c.fetchList(ctx)
 		if err != nil {
 			return err
 		}
 		if err := c.call.Check(); err != nil {
 			return err
 		}
-		c.inventory, among = inventory, inventory.Admit(c.policy).Vehicles
+		c.list, among = list, list.Admit(c.policy).Vehicles
 	}
 	vehicle, err := c.choose(c.asked, among)
 	if err != nil {

@@ -108,8 +108,8 @@ func (c *control) getPermission(ctx context.Context) error {
 	}
 	defer leave()
 	// Only Tessie can say whether such a policy admits the vehicle, and by what name.
-	if c.policy.NonArchived && c.inventory == nil {
-		if c.inventory, err = c.fetchInventory(ctx); err != nil {
+	if c.policy.NonArchived && c.list == nil {
+		if c.list, err = c.fetchList(ctx); err != nil {
 			return err
 		}
 		if err := c.call.Check(); err != nil {

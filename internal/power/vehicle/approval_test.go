@@ -101,7 +101,7 @@ var changesAfterAYes = map[string]change{
 
 func TestNoChangeBetweenTheYesAndThePostLetsItThrough(t *testing.T) {
 	for what, c := range changesAfterAYes {
-		for where, wait := range map[string]wait{"inventory": atTessie("/vehicles"), "intent": afterTheIntent} {
+		for where, wait := range map[string]wait{"list": atTessie("/vehicles"), "intent": afterTheIntent} {
 			t.Run(what+" "+where, func(t *testing.T) {
 				r := newRig(t, explicit)
 				r.addRule(approval.Rule{Verdict: approval.Ask})

@@ -25,7 +25,7 @@ type Broker struct {
 	policies *policy.Store
 	journal  journal.Journal
 	history  *history
-	gateway  *upstream.Client
+	tessie   *upstream.Client
 
 	// turns has each vehicle take one control at a time. Nothing else waits for
 	// a car, since one that sleeps can take 90 s to answer.
@@ -53,7 +53,7 @@ func New(c *core.Core) *Broker {
 		policies: policy.NewStore(c.Stores.Tessie, noteDigest),
 		journal:  commands,
 		history:  &history{core: c, journal: commands},
-		gateway:  upstream.New(upstream.Tessie(c.Secrets), c.Settings),
+		tessie:   upstream.New(upstream.Tessie(c.Secrets), c.Settings),
 		turns:    gate.NewQueue[string](1),
 
 		periodReads:      gate.NewQueue[string](maxPeriodReads),
@@ -79,7 +79,7 @@ func (b *Broker) BeforeGroupSends(action string, prepare func(vin string) error)
 
 // Close drops the connections to Tessie. No control may be under way.
 func (b *Broker) Close() {
-	b.gateway.Close()
+	b.tessie.Close()
 	_ = b.history.indexAndStamp() // if this fails, the next start lists the journal
 }
 

@@ -38,9 +38,9 @@ type control struct {
 	confirmation string
 	extraCheck   func(Car) error // a workflow's, or nil
 
-	key       journal.Key
-	inventory *fleet.Inventory // the latest that was fetched, if any was
-	alias     string           // the vehicle's, once it is known
+	key   journal.Key
+	list  *fleet.List // the latest that was fetched, if any was
+	alias string      // the vehicle's, once it is known
 	// Once the control has permission, it has either the rule that allowed it, or
 	// the digest of the policy under which the owner was asked.
 	allowedBy     *approval.Rule
@@ -106,9 +106,9 @@ func (c *control) Check() error {
 		return c.checkConfirmation(*c.asked.Alias)
 	}
 	vehicle, listed := c.policy.Listed(c.vin)
-	if c.inventory != nil {
+	if c.list != nil {
 		var err error
-		if vehicle, err = c.inventory.Admit(c.policy).Find(c.vin); err != nil {
+		if vehicle, err = c.list.Admit(c.policy).Find(c.vin); err != nil {
 			return err
 		}
 	} else if !listed {
@@ -161,8 +161,8 @@ func (c *control) Prepare(ctx context.Context) (err error) {
 		}
 	}
 	c.call.Event.Ref = c.key.ID
-	if waited := place.Behind || c.approvedUnder != ""; waited || c.inventory == nil { // check: list-after-every-wait
-		c.inventory, err = c.fetchInventory(ctx)
+	if waited := place.Behind || c.approvedUnder != ""; waited || c.list == nil { // check: list-after-every-wait
+		c.list, err = c.fetchList(ctx)
 	}
 	return err
 }
@@ -209,15 +209,15 @@ func (c *control) checkForWorkflow() error {
 	if c.extraCheck == nil {
 		return nil
 	}
-	vehicle, err := c.inventory.Admit(c.policy).Find(c.vin)
+	vehicle, err := c.list.Admit(c.policy).Find(c.vin)
 	if err != nil {
 		return err
 	}
-	return refusal.Denied.Wrap(c.extraCheck(c.carOf(c.inventory, vehicle)))
+	return refusal.Denied.Wrap(c.extraCheck(c.carOf(c.list, vehicle)))
 }
 
 func (c *control) send(lastCheck func() error) (receipt *journal.Receipt, note string, err error) {
-	response, err := c.gateway.Post(context.Background(), c.asked.Target(), c.asked.BodyJSON(), lastCheck)
+	response, err := c.tessie.Post(context.Background(), c.asked.Target(), c.asked.BodyJSON(), lastCheck)
 	if err != nil {
 		return nil, "", err
 	}

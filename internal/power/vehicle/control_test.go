@@ -130,7 +130,7 @@ func TestHoweverAPostEndsItIsNeverSentAgain(t *testing.T) {
 				if err == nil {
 					expect.Equal(t, fmt.Sprintf("%d %s", reply.Status, reply.Data), c.answer)
 				}
-				commands, _, err := r.Commands("", false, 10)
+				commands, _, err := r.Journal("", false, 10)
 				expect.OK(t, err)
 				expect.Equal(t, commands[0].State, c.state)
 				expect.Equal(t, r.gauge("uncertain_commands") == 1, c.state == vehicle.Uncertain)
@@ -150,7 +150,7 @@ func TestTheOwnersFindingLeavesTheIntent(t *testing.T) {
 	r.answer("/unlock", &simulator.Fault{Drop: true})
 	r.refused(request, refusal.Uncertain)
 
-	commands, total, err := r.Commands("", true, 10)
+	commands, total, err := r.Journal("", true, 10)
 	expect.OK(t, err)
 	asked := commands[0]
 	expect.Equal(t, fmt.Sprint(total, asked.Folder, asked.VIN, asked.Action), "1control"+red+"unlock")

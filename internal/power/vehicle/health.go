@@ -13,7 +13,7 @@ import (
 
 // Health implements gate.Power. Uncertain controls are reported even while the power is off.
 func (b *Broker) Health() gate.Health {
-	_, unresolved, err := b.Commands("", true, 0)
+	_, unresolved, err := b.Journal("", true, 0)
 	health := gate.Health{Name: "Vehicles", On: b.gate.CheckOn() == nil, Unreadable: err, Gauges: []gate.Gauge{
 		{Name: "queue_depth", Label: "under way", Help: "Tessie requests under way.", Value: int(b.underWay.Load())},
 		{Name: "uncertain_commands", Label: "UNCERTAIN", Help: "Controls that wait for the owner's finding.", Value: unresolved},

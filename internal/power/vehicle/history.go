@@ -27,8 +27,8 @@ const (
 	Resolved   State = "resolved"
 )
 
-// Command is a journal entry, with who asked for it and how it ended.
-type Command struct {
+// JournalEntry is one control in the journal, with who asked for it and how it ended.
+type JournalEntry struct {
 	ID                     string
 	Time                   time.Time
 	Folder, JID, RequestID string
@@ -40,14 +40,14 @@ type Command struct {
 }
 
 // needsFinding reports whether the control may or may not have happened.
-func (c *Command) needsFinding() bool { return c.State == Uncertain || c.State == Unreadable }
+func (c *JournalEntry) needsFinding() bool { return c.State == Uncertain || c.State == Unreadable }
 
-func (c *Command) setAsker(intent audit.Event, at time.Time) {
+func (c *JournalEntry) setAsker(intent audit.Event, at time.Time) {
 	c.Time, c.Folder, c.JID, c.RequestID = at, intent.Group, intent.JID, intent.Request
 	c.Workflow, c.VIN, c.Action = intent.Workflow, intent.Subject, intent.Action
 }
 
-func (c *Command) insert(tx *state.Tx) error {
+func (c *JournalEntry) insert(tx *state.Tx) error {
 	_, err := tx.Exec("INSERT OR IGNORE INTO controls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
 		c.ID, c.Time.UnixNano(), c.Folder, c.JID, c.RequestID, c.VIN, c.Action, c.State, c.Note, c.Workflow)
 	return err
@@ -79,7 +79,7 @@ func (h *history) begin(key journal.Key, intent audit.Event) error {
 	h.sending.Store(key.ID, true)
 	err := h.journal.Intend(key)
 	if err == nil {
-		command := Command{ID: key.ID, State: Uncertain}
+		command := JournalEntry{ID: key.ID, State: Uncertain}
 		command.setAsker(intent, time.Now())
 		err = refusal.Storage.Wrap(h.core.DB.Write(command.insert))
 	}
@@ -114,13 +114,13 @@ func setState(tx *state.Tx, id string, to State, note string) error {
 }
 
 // find returns the commands that the constant clause selects.
-func (h *history) find(clause string, args ...any) (commands []*Command, err error) {
+func (h *history) find(clause string, args ...any) (commands []*JournalEntry, err error) {
 	if err := h.index(); err != nil {
 		return nil, err
 	}
 	err = h.core.DB.Read(func(tx *state.Tx) error {
 		return tx.Each(func(scan state.Scan) error {
-			c := &Command{}
+			c := &JournalEntry{}
 			var askedAt int64
 			err := scan(&c.ID, &askedAt, &c.Folder, &c.JID, &c.RequestID, &c.VIN, &c.Action,
 				&c.State, &c.Note, &c.Workflow)

@@ -68,7 +68,7 @@ func (h *history) isStored(stamp string) bool {
 
 // addMissingRows lists the journal, and returns how many files it has.
 func (h *history) addMissingRows() (files int, err error) {
-	missing := map[string]*Command{}
+	missing := map[string]*JournalEntry{}
 	err = h.journal.Each(func(id string) {
 		if _, sending := h.sending.Load(id); !sending {
 			missing[id] = nil
@@ -96,9 +96,9 @@ func (h *history) addMissingRows() (files int, err error) {
 }
 
 // describe fills in what the files and the event log say of the commands with these ids.
-func (h *history) describe(commands map[string]*Command) (err error) {
+func (h *history) describe(commands map[string]*JournalEntry) (err error) {
 	for id := range commands {
-		c := &Command{ID: id, State: Uncertain}
+		c := &JournalEntry{ID: id, State: Uncertain}
 		if c.Time, err = h.journal.Written(id); err != nil {
 			return err
 		}
@@ -117,7 +117,7 @@ func (h *history) describe(commands map[string]*Command) (err error) {
 }
 
 // insertAll goes in the table's own order, so that it writes each page of it once.
-func (h *history) insertAll(commands map[string]*Command) error {
+func (h *history) insertAll(commands map[string]*JournalEntry) error {
 	for ids := range slices.Chunk(slices.Sorted(maps.Keys(commands)), rowsPerCommit) {
 		err := h.core.DB.Write(func(tx *state.Tx) error {
 			for _, id := range ids {
@@ -135,7 +135,7 @@ func (h *history) insertAll(commands map[string]*Command) error {
 }
 
 // learn takes in one of the log's records of the command.
-func (c *Command) learn(r *audit.Record) {
+func (c *JournalEntry) learn(r *audit.Record) {
 	if c.Folder == "" { // every record names the asker, so a damaged intent loses nothing
 		c.setAsker(r.Event, r.Time)
 	}

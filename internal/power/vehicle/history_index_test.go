@@ -39,7 +39,7 @@ func TestAFileCopiedIntoALongJournalIsFound(t *testing.T) {
 	r.copyIntent(501) // while it is stopped
 	r.restart()
 	expect.Equal(t, r.gauge("uncertain_commands"), 502)
-	newest, total, err := r.Commands("", false, 1)
+	newest, total, err := r.Journal("", false, 1)
 	expect.OK(t, err)
 	expect.Equal(t, total, 503)
 	expect.Equal(t, newest[0].ID, fmt.Sprintf("%064x", 501))

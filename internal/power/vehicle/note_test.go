@@ -39,7 +39,7 @@ func TestTheOwnerLearnsWhyTessieRefused(t *testing.T) {
 			events := r.events()
 			expect.Equal(t, strings.TrimSuffix(events[len(events)-1].Reason, "; "+c.want), "result "+string(reply.Data))
 			for range 2 { // the second time, the event log has restored the row
-				commands, _, err := r.Commands("", false, 1)
+				commands, _, err := r.Journal("", false, 1)
 				expect.OK(t, err)
 				expect.Equal(t, commands[0].Note, c.want)
 				r.forgetRows()

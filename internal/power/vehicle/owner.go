@@ -7,7 +7,9 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/power/vehicle/fleet"
 	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
+	"github.com/host-authority/host-authority/internal/upstream"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -17,13 +19,13 @@ const maxFindingBytes = 1000
 // Unless a query names another index, SQLite then reads every row for an empty prefix.
 const withPrefix = "WHERE id >= ?1 AND id < ?1 || 'g' "
 
-// Commands returns the newest limit entries whose id has the prefix, oldest
+// Journal returns the newest limit entries whose id has the prefix, oldest
 // first, and how many there are in all.
-func (b *Broker) Commands(prefix string, onlyUnresolved bool, limit int) (commands []*Command, total int, err error) {
+func (b *Broker) Journal(prefix string, onlyUnresolved bool, limit int) (commands []*JournalEntry, total int, err error) {
 	if onlyUnresolved {
 		const uncertain = "INDEXED BY controls_uncertain " + withPrefix + "AND state = 'uncertain' "
 		commands, err = b.history.find(uncertain+"ORDER BY asked_at, id", prefix)
-		commands = slices.DeleteFunc(commands, func(c *Command) bool { return !c.needsFinding() })
+		commands = slices.DeleteFunc(commands, func(c *JournalEntry) bool { return !c.needsFinding() })
 		return commands[max(0, len(commands)-limit):], len(commands), err
 	}
 	selection, count := withPrefix, "SELECT count(*) FROM controls "+withPrefix
@@ -44,11 +46,11 @@ func (b *Broker) Commands(prefix string, onlyUnresolved bool, limit int) (comman
 
 // Resolve records what the owner found out about an uncertain control. The
 // intent stays, and goes on refusing that request.
-func (b *Broker) Resolve(prefix, finding string) (*Command, error) {
+func (b *Broker) Resolve(prefix, finding string) (*JournalEntry, error) {
 	if strings.TrimSpace(finding) == "" || len(finding) > maxFindingBytes {
 		return nil, refusal.InvalidRequest.Errorf("a finding is 1 to %d bytes of text", maxFindingBytes)
 	}
-	commands, total, err := b.Commands(prefix, false, 1)
+	commands, total, err := b.Journal(prefix, false, 1)
 	if err != nil {
 		return nil, err
 	}
@@ -80,9 +82,18 @@ func (b *Broker) Vehicles(ctx context.Context) ([]policy.Vehicle, error) {
 	if !current.NonArchived {
 		return current.Vehicles, nil
 	}
-	inventory, err := b.fetchInventory(ctx)
+	list, err := b.fetchList(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return inventory.Admit(current).Vehicles, nil
+	return list.Admit(current).Vehicles, nil
+}
+
+// CurrentPolicy is the policy in force, for the owner's own commands. It checks no caller.
+func (b *Broker) CurrentPolicy() (*policy.Policy, error) { return b.policies.Current() }
+
+// FetchAccount asks Tessie for the account's vehicles, for an owner who may have
+// no policy or service yet.
+func FetchAccount(ctx context.Context, tessie *upstream.Client) (*fleet.List, error) {
+	return (&Broker{tessie: tessie}).fetchList(ctx)
 }

@@ -18,10 +18,10 @@ func (b *Broker) Probe(ctx context.Context) (found gate.Findings) {
 	if b.gate.CheckOn() != nil {
 		return nil
 	}
-	proxy, err := b.gateway.Walk(ctx)
-	var inventory *fleet.Inventory
+	proxy, err := b.tessie.Walk(ctx)
+	var list *fleet.List
 	if err == nil {
-		inventory, err = b.fetchInventory(ctx)
+		list, err = b.fetchList(ctx)
 	}
 	if b.core.Settings.Route == settings.RouteDirect {
 		judgeDirectRoute(&found, proxy, err)
@@ -33,7 +33,7 @@ func (b *Broker) Probe(ctx context.Context) (found gate.Findings) {
 		}
 	}
 	if current, policyErr := b.policies.Current(); policyErr == nil && err == nil {
-		checkFleet(&found, current.Vehicles, inventory.Admit(current).Vehicles)
+		checkFleet(&found, current.Vehicles, list.Admit(current).Vehicles)
 	}
 	return found
 }

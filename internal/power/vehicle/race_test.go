@@ -89,11 +89,11 @@ func inTheQueue(r *rig, request vehicle.Request, change func()) error {
 	return errors.Join(err, aheadErr)
 }
 
-// afterTheIntent has Tessie close the inventory's connection, so that the POST
+// afterTheIntent has Tessie close the list's connection, so that the POST
 // must wait for a new tunnel.
 func afterTheIntent(r *rig, request vehicle.Request, change func()) error {
-	inventory := r.must(get("owner", "/vehicles")).Data
-	r.answer("/vehicles", &simulator.Fault{Body: string(inventory), Header: http.Header{"Connection": {"close"}}})
+	list := r.must(get("owner", "/vehicles")).Data
+	r.answer("/vehicles", &simulator.Fault{Body: string(list), Header: http.Header{"Connection": {"close"}}})
 	held, release := make(chan struct{}), make(chan struct{})
 	r.sim.InterceptConnect(func(simulator.Request) *simulator.Fault {
 		close(held)
@@ -121,13 +121,13 @@ func TestNoChangeDuringAWaitLetsAControlThrough(t *testing.T) {
 		"alias changed": {func(r *rig) { r.install(strings.ReplaceAll(explicit, "Red", "Ruby")) }, refusal.Confirmation},
 		"paused":        {func(r *rig) { expect.OK(r.t, r.core.Pause.Set(true)) }, refusal.Paused},
 	})
-	for where, wait := range map[string]wait{"queue": inTheQueue, "inventory": atTessie("/vehicles"), "intent": afterTheIntent} {
+	for where, wait := range map[string]wait{"queue": inTheQueue, "list": atTessie("/vehicles"), "intent": afterTheIntent} {
 		for what, c := range changes {
 			t.Run(where+" "+what, func(t *testing.T) {
 				r := newRig(t, explicit)
 				expect.Refused(t, wait(r, control("owner", "unlock"), func() { c.make(r) }), c.code)
 				expect.Equal(t, r.sim.Effects("unlock"), 0)
-				if where == "inventory" {
+				if where == "list" {
 					expect.Equal(t, len(r.journalFiles()), 0)
 				}
 			})
@@ -143,7 +143,7 @@ func TestNoChangeDuringAWaitLetsAControlThrough(t *testing.T) {
 }
 
 func TestACarArchivedOrRenamedDuringAWaitIsNotControlled(t *testing.T) {
-	for where, wait := range map[string]wait{"queue": inTheQueue, "inventory": atTessie("/vehicles")} {
+	for where, wait := range map[string]wait{"queue": inTheQueue, "list": atTessie("/vehicles")} {
 		for code, edit := range map[refusal.Code]func(*simulator.Car){
 			refusal.Denied:       func(c *simulator.Car) { c.Active = false },
 			refusal.Confirmation: func(c *simulator.Car) { c.Name = "Ruby" },

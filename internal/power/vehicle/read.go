@@ -47,8 +47,8 @@ func (a *access) read(ctx context.Context, asked *operation.Call) (reply Reply, 
 	return reply, err
 }
 
-// readInventory fetches the vehicle list for a read, and then authorizes the caller again.
-func (a *access) readInventory(ctx context.Context) (*fleet.Inventory, error) {
+// readList fetches the vehicle list for a read, and then authorizes the caller again.
+func (a *access) readList(ctx context.Context) (*fleet.List, error) {
 	err := a.enter(
 		gate.Bound{Scope: "reads", Max: maxReads},
 		gate.Bound{Scope: "reads of " + a.call.Folder, Max: maxReadsPerGroup})
@@ -59,12 +59,12 @@ func (a *access) readInventory(ctx context.Context) (*fleet.Inventory, error) {
 }
 
 // fetchAndReauthorize tells a caller that was revoked meanwhile nothing of the fetch, not even its failure.
-func (a *access) fetchAndReauthorize(ctx context.Context) (*fleet.Inventory, error) {
-	inventory, fetchErr := a.fetchInventory(ctx)
-	if err := a.reauthorize(); err != nil { // check: role-after-inventory
+func (a *access) fetchAndReauthorize(ctx context.Context) (*fleet.List, error) {
+	list, fetchErr := a.fetchList(ctx)
+	if err := a.reauthorize(); err != nil { // check: role-after-list
 		return nil, err
 	}
-	return inventory, fetchErr
+	return list, fetchErr
 }
 
 // reauthorize follows a read's wait, during which anything may have changed.
@@ -76,14 +76,14 @@ func (a *access) reauthorize() error {
 }
 
 func (a *access) readVehicles(ctx context.Context) (Reply, error) {
-	inventory, err := a.readInventory(ctx)
-	if status, ok := errors.AsType[inventoryStatus](err); ok {
+	list, err := a.readList(ctx)
+	if status, ok := errors.AsType[listStatus](err); ok {
 		return Reply{Status: int(status), Data: null}, nil
 	}
 	if err != nil {
 		return Reply{}, err
 	}
-	data, err := inventory.Admit(a.policy).Project(a.role)
+	data, err := list.Admit(a.policy).Project(a.role)
 	return Reply{Status: http.StatusOK, Data: data}, refusal.Provider.Wrap(err)
 }
 
@@ -93,11 +93,11 @@ func (a *access) readVehicle(ctx context.Context, asked *operation.Call) (Reply,
 			return Reply{}, err
 		}
 	}
-	inventory, err := a.readInventory(ctx)
+	list, err := a.readList(ctx)
 	if err != nil {
 		return Reply{}, err
 	}
-	admitted := inventory.Admit(a.policy)
+	admitted := list.Admit(a.policy)
 	if a.vin == "" {
 		if _, err := a.choose(asked, admitted.Vehicles); err != nil {
 			return Reply{}, err
@@ -107,7 +107,7 @@ func (a *access) readVehicle(ctx context.Context, asked *operation.Call) (Reply,
 		return Reply{}, err
 	}
 	if asked.Op == operation.State {
-		if state := inventory.State(a.vin); operation.IsWholeState(state) {
+		if state := list.State(a.vin); operation.IsWholeState(state) {
 			return a.project(asked, http.StatusOK, state)
 		}
 	}
@@ -121,7 +121,7 @@ func (a *access) readVehicle(ctx context.Context, asked *operation.Call) (Reply,
 	if err := a.reauthorize(); err != nil { // check: role-after-read
 		return Reply{}, err
 	}
-	if _, err := inventory.Admit(a.policy).Find(a.vin); err != nil { // check: admitted-after-read
+	if _, err := list.Admit(a.policy).Find(a.vin); err != nil { // check: admitted-after-read
 		return Reply{}, err
 	}
 	if !journal.Succeeded(response.Status) {

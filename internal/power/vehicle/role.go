@@ -38,11 +38,11 @@ func (a *access) ownRole(ctx context.Context, onlyAdmitted bool) ([]byte, error)
 	}
 	view := ownRole{Version: 1, Vehicles: a.policy.Vehicles}
 	if a.policy.NonArchived || onlyAdmitted {
-		inventory, err := a.readInventory(ctx)
+		list, err := a.readList(ctx)
 		if err != nil {
 			return nil, err
 		}
-		view.Vehicles = inventory.Admit(a.policy).Vehicles
+		view.Vehicles = list.Admit(a.policy).Vehicles
 	}
 	view.DefaultVehicle, view.Watch.LowBatteryPercent = a.policy.DefaultVehicle, a.policy.LowBatteryPercent
 	own := []string{a.call.Caller.JID}

@@ -79,12 +79,12 @@ type Car struct {
 	// State is its cached state, in the form of Tessie's answer to the read state.
 	State []byte
 
-	inventory  *fleet.Inventory
+	list       *fleet.List
 	admittedBy *policy.Policy
 }
 
-func (a *access) carOf(inventory *fleet.Inventory, vehicle policy.Vehicle) Car {
-	return Car{Vehicle: vehicle, State: inventory.State(vehicle.VIN), inventory: inventory, admittedBy: a.policy}
+func (a *access) carOf(list *fleet.List, vehicle policy.Vehicle) Car {
+	return Car{Vehicle: vehicle, State: list.State(vehicle.VIN), list: list, admittedBy: a.policy}
 }
 
 // Cars fetches the vehicle list, and returns the admitted vehicles in Tessie's order.
@@ -94,12 +94,12 @@ func (w *Workflow) Cars(ctx context.Context) ([]Car, error) {
 		if err := a.Authorize(); err != nil {
 			return nil, err
 		}
-		inventory, err := a.fetchAndReauthorize(ctx)
+		list, err := a.fetchAndReauthorize(ctx)
 		if err != nil {
 			return nil, err
 		}
-		for _, vehicle := range inventory.Admit(a.policy).Vehicles {
-			cars = append(cars, a.carOf(inventory, vehicle))
+		for _, vehicle := range list.Admit(a.policy).Vehicles {
+			cars = append(cars, a.carOf(list, vehicle))
 		}
 		return cars, nil
 	})
@@ -138,7 +138,7 @@ func (w *Workflow) Read(ctx context.Context, car Car, name string, args map[stri
 // call checks a read or a control of the car against the table.
 func (c Car) call(name string, args map[string]string, isControl bool) (*operation.Call, error) {
 	op := operation.Find(name)
-	if op == nil || op.IsControl() != isControl || c.inventory == nil { // check: workflow-read-is-no-control
+	if op == nil || op.IsControl() != isControl || c.list == nil { // check: workflow-read-is-no-control
 		return nil, refusal.InvalidRequest.Errorf("%q is not such an operation, or the car is from no vehicle list", name)
 	}
 	asked, err := op.Call(c.VIN, args)
@@ -150,7 +150,7 @@ func (a *access) readmit(car Car) error {
 	if err := a.reauthorize(); err != nil || a.policy == car.admittedBy {
 		return err
 	}
-	_, err := car.inventory.Admit(a.policy).Find(car.VIN)
+	_, err := car.list.Admit(a.policy).Find(car.VIN)
 	return err
 }
 

@@ -84,7 +84,7 @@ func (b *Bot) pair(user int64, via string) error {
 func (b *Bot) obey(pairing Pairing) {
 	b.pairing = pairing
 	b.restart()
-	b.core.Desk.VoidGrants() // check: unpairing-voids-late-yes
+	b.core.Desk.VoidLateYeses() // check: unpairing-voids-late-yes
 }
 
 // Unpair leaves the bot obeying nobody, at once and even on a full disk.

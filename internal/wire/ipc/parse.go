@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/host-authority/host-authority/internal/base/jsondoc"
+	"github.com/host-authority/host-authority/internal/wire/operation"
 )
 
 // Errors of ParseRequest that a caller tells apart from a malformed request.
@@ -109,7 +110,7 @@ func (e *envelope) requestID(kind Type) (string, error) {
 		return "", fmt.Errorf("its request id is not 1 to %d letters, digits, _ or -", maxIDBytes)
 	case e.ID != nil && unquote(*e.ID) != id:
 		return id, errors.New("its request_id and requestId differ")
-	case (kind == TypeTessie || kind.IsWorkflow()) && (len(id) != 32 || strings.Trim(id, "0123456789abcdef") != ""):
+	case (kind == TypeTessie || kind.IsWorkflow()) && !operation.IsHex(id, 32):
 		return id, errors.New("its request id is not 32 lowercase hex digits")
 	}
 	return id, nil

@@ -121,7 +121,7 @@ func clearedByNull[T ~string](field jsondoc.Field[T]) *string {
 	return new(string(field.Value))
 }
 
-// longText is a prompt or script: a string, or a Buffer as Node serialises one.
+// longText is a prompt or script: a string, or a Buffer as Node serializes one.
 type longText string
 
 func (t *longText) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
@@ -135,7 +135,7 @@ func (t *longText) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	return err
 }
 
-// NodeBuffer is the bytes of a Buffer, as Node serialises one.
+// NodeBuffer is the bytes of a Buffer, as Node serializes one.
 type NodeBuffer string
 
 // UnmarshalJSONFrom implements json.UnmarshalerFrom.

@@ -145,7 +145,7 @@ func TestACheckpointComesBackOnlyWithAuthorityAndAWitness(t *testing.T) {
 	relabelled := strings.Replace(r.state(), "uncertain", "not_dispatched", 1)
 	expect.OK(t, os.WriteFile(r.statePath(), []byte(relabelled), 0o600))
 	r.expect("uncertain 80")
-	commands, _, err := r.Vehicles.Commands("", false, 10)
+	commands, _, err := r.Vehicles.Journal("", false, 10)
 	expect.OK(t, err)
 	expect.Equal(t, fmt.Sprint(commands[0].State, " ", commands[1].State, " ", r.Tessie.Posts()),
 		"not_sent uncertain 1")

@@ -77,7 +77,7 @@ func do[Result any](
 // Status answers the operation status. It asks no provider.
 func (c *Charger) Status(ctx context.Context, request gate.Request) (*ipc.ChargeStatus, error) {
 	count := func(_ context.Context, _ *workflow.Run, enrollment *policy.Enrollment) (*ipc.ChargeStatus, error) {
-		all, err := c.store.inventory(enrollment)
+		all, err := c.store.readAll(enrollment)
 		if err != nil {
 			return nil, err
 		}

@@ -27,7 +27,7 @@ func (c *Charger) Diagnose() (found gate.Findings) {
 	if c.host.CheckEnrollment(current.Enrollment) != nil { // the host's own Diagnose says why
 		return nil
 	}
-	all, err := c.store.inventory(current.Enrollment)
+	all, err := c.store.readAll(current.Enrollment)
 	if err != nil {
 		found.Add(check, gate.Fail, fmt.Errorf("every car is held: %w", err), filesFix)
 		return found

@@ -34,7 +34,7 @@ type poll struct {
 	// isPreview makes it store and send nothing, and go on as if it had.
 	isPreview bool
 
-	all *inventory
+	all *contents
 	// schedule and forecasts are tomorrow's. There is a forecast for each admitted car.
 	schedule  func() (drive.Schedule, error)
 	forecasts func() ([]drive.Forecast, error)
@@ -93,7 +93,7 @@ func (c *Charger) poll(
 // visitCars does what is due for each car that the enrollment names or that has a
 // record. The cars go at once, so none waits behind one that sleeps.
 func (p *poll) visitCars(ctx context.Context) (outcomes []Outcome, err error) {
-	if p.all, err = p.store.inventory(p.enrollment); err != nil {
+	if p.all, err = p.store.readAll(p.enrollment); err != nil {
 		return nil, err
 	}
 	var readingAhead sync.WaitGroup

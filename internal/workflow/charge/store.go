@@ -26,7 +26,7 @@ const (
 	maxEntriesListedAgain = 2000
 )
 
-var protected = heldfs.Rule{MaxBytes: maxFileBytes, Private: true}
+var privateFile = heldfs.Rule{MaxBytes: maxFileBytes, Private: true}
 
 // errInvalid marks a file that was read, and is no record that this release can use.
 var errInvalid = errors.New("it cannot be used")
@@ -89,7 +89,7 @@ func decode[File file](name string, saved []byte, versionCode refusal.Code) (f F
 }
 
 func read[File file](s *store, name string, versionCode refusal.Code) (none File, err error) {
-	saved, _, err := s.dir.Read(name, protected)
+	saved, _, err := s.dir.Read(name, privateFile)
 	if err != nil {
 		return none, refusal.Storage.Wrap(err)
 	}
@@ -129,22 +129,22 @@ func (s *store) names() ([]string, error) {
 	return slices.Sorted(maps.Keys(found)), refusal.Storage.Wrap(err)
 }
 
-// inventory is every file, once all are known to be valid.
-type inventory struct {
+// contents is every file, once all are known to be valid.
+type contents struct {
 	// records has this enrollment's by VIN, and earlier those of other enrollments.
 	records      map[string]record
 	earlier      []record
 	reservations []reservation
 }
 
-func (s *store) inventory(enrollment *policy.Enrollment) (*inventory, error) {
+func (s *store) readAll(enrollment *policy.Enrollment) (*contents, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	names, err := s.names()
 	if err != nil {
 		return nil, err
 	}
-	all := &inventory{records: map[string]record{}}
+	all := &contents{records: map[string]record{}}
 	for _, name := range names {
 		if err := s.readInto(all, name, enrollment); err != nil {
 			return nil, err
@@ -153,7 +153,7 @@ func (s *store) inventory(enrollment *policy.Enrollment) (*inventory, error) {
 	return all, nil
 }
 
-func (s *store) readInto(all *inventory, name string, enrollment *policy.Enrollment) error {
+func (s *store) readInto(all *contents, name string, enrollment *policy.Enrollment) error {
 	if strings.HasPrefix(name, noticePrefix) {
 		r, err := read[reservation](s, name, refusal.ChargeNoticeVersion)
 		all.reservations = append(all.reservations, r)

@@ -48,7 +48,7 @@ func (w *Workflow) Start() error {
 	for _, g := range w.host.Core.Groups.All() {
 		for _, p := range proposals {
 			if p.State == Pending && p.group == g.ID {
-				w.host.Core.Desk.Restore(w.question(p, g))
+				w.host.Core.Desk.Reopen(w.question(p, g))
 			}
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/base/hostpath"
 )
 
@@ -296,7 +297,7 @@ func (p *Program) decide(s *stopped, pid int) answer {
 	if err == nil {
 		err = d.model.sync(file)
 	}
-	d.note("a sync", ignoreMissing(err))
+	d.note("a sync", heldfs.IgnoreMissing(err))
 	return answer{}
 }
 

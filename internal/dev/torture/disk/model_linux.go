@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/state"
 )
 
@@ -132,7 +133,7 @@ func (m model) list(dir *inode) (map[string]*inode, error) {
 			return nil, err
 		}
 	}
-	return entries, ignoreMissing(err)
+	return entries, heldfs.IgnoreMissing(err)
 }
 
 func (m model) sync(n *inode) error {
@@ -171,13 +172,13 @@ func (m model) follow(n *inode) error {
 		_, err = os.Lstat(now)
 	}
 	if err != nil {
-		return ignoreMissing(err)
+		return heldfs.IgnoreMissing(err)
 	}
 	parent, err := m.at(filepath.Dir(now))
 	if err == nil {
 		n.moveTo(parent, filepath.Base(now))
 	}
-	return ignoreMissing(err)
+	return heldfs.IgnoreMissing(err)
 }
 
 func (n *inode) moveTo(parent *inode, name string) {
@@ -214,13 +215,6 @@ func (m model) draw(image Image, prefix string, dir *inode, loss Loss) (err erro
 		if file.Mode.IsDir() {
 			err = errors.Join(err, m.draw(image, path.Join(prefix, name), child, loss))
 		}
-	}
-	return err
-}
-
-func ignoreMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
 	}
 	return err
 }

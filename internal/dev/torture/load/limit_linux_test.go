@@ -164,8 +164,8 @@ func TestBurstsPastLimits(t *testing.T) {
 		argument := strings.Repeat("x", fieldRoom)
 		expect.Equal(t, burst(folders[:3], each, notes("echo", argument)), map[string]int{"too_large": 3 * each})
 
-		const fit = task.MaxGroupBytes/task.MaxTextBytes - 1 // a record is more than its prompt
-		expect.Equal(t, burst(folders[:1], 200, sizedTask(task.MaxTextBytes)), map[string]int{ok: fit, "task_limit": 200 - fit})
+		const fit = task.MaxGroupBytes/ipc.MaxTaskTextBytes - 1 // a record is more than its prompt
+		expect.Equal(t, burst(folders[:1], 200, sizedTask(ipc.MaxTaskTextBytes)), map[string]int{ok: fit, "task_limit": 200 - fit})
 		expect.Equal(t, burst(folders[1:2], task.MaxGroupTasks+500, daily("")), map[string]int{ok: task.MaxGroupTasks, "task_limit": 500})
 
 		r.sim.Intercept(onRoutes(&simulator.Fault{Body: `{"results":[` + repeated(`{"id":%d}`, 1_100_000) + "]}"}))

@@ -1,4 +1,4 @@
-// Package snapshot writes each group's view of the tasks and groups into its
+// Package snapshot writes what each group may see of the tasks and groups into its
 // IPC directory: everything for main, its own tasks for a trusted group, and
 // nothing for an untrusted one.
 package snapshot
@@ -188,16 +188,16 @@ func (w *Writer) Refresh(g *group.Group) (Contents, error) {
 
 // render decides what g may see.
 func (w *Writer) render(g *group.Group, files Files, at time.Time) (contents Contents, err error) {
-	owners, listed := []*group.Group{g}, []*group.Group(nil)
+	shown, listed := []*group.Group{g}, []*group.Group(nil)
 	var chats []group.Chat
 	if g.Tier == group.Main { // check: only-main-sees-other-groups
-		owners = w.core.Groups.All()
-		listed = owners
+		shown = w.core.Groups.All()
+		listed = shown
 	}
 	if files.Tasks {
-		records := make([][]byte, len(owners))
-		for i, owner := range owners {
-			if records[i], err = w.recordsOf(owner); err != nil {
+		records := make([][]byte, len(shown))
+		for i, each := range shown {
+			if records[i], err = w.recordsOf(each); err != nil {
 				return contents, err
 			}
 		}

@@ -13,20 +13,20 @@ import (
 // maxNameBytes is the longest display name that becomes an alias.
 const maxNameBytes = 256
 
-// Fleet is the vehicles that one policy admits from one inventory.
+// Fleet is the vehicles that one policy admits from one list.
 type Fleet struct {
-	// Vehicles are in the inventory's order.
+	// Vehicles are in the list's order.
 	Vehicles []policy.Vehicle
 	rows     []*row // one for each of Vehicles
 }
 
-// Admit applies a policy to the inventory.
-func (inv *Inventory) Admit(p *policy.Policy) *Fleet {
+// Admit applies a policy to the list.
+func (l *List) Admit(p *policy.Policy) *Fleet {
 	fleet := &Fleet{}
 	if p.NonArchived {
-		fleet.admitActive(inv.rows)
+		fleet.admitActive(l.rows)
 	} else {
-		fleet.admitListed(inv.rows, p.Vehicles)
+		fleet.admitListed(l.rows, p.Vehicles)
 	}
 	return fleet
 }

@@ -29,9 +29,9 @@ func answer(rows ...string) []byte { return []byte(`{"results":[` + strings.Join
 
 func admit(t *testing.T, p *policy.Policy, rows ...string) *fleet.Fleet {
 	t.Helper()
-	inventory, err := fleet.Parse(answer(rows...))
+	list, err := fleet.Parse(answer(rows...))
 	expect.OK(t, err)
-	return inventory.Admit(p)
+	return list.Admit(p)
 }
 
 var odd = []string{
@@ -81,17 +81,17 @@ func TestAMalformedListIsRefused(t *testing.T) {
 	}
 }
 
-func FuzzInventory(f *testing.F) {
+func FuzzList(f *testing.F) {
 	f.Add(answer(append(odd, owned(1, `"A"`), owned(2, `"a"`))...))
 	f.Add([]byte(` {"a":[1], "results" : [ ` + owned(1, `"A"`) + " ,\n" + owned(3, `"D"`) + ` ] , "b":2}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		inventory, err := fleet.Parse(data)
+		list, err := fleet.Parse(data)
 		if err != nil {
 			return
 		}
 		expect.Equal(t, jsontext.Value(data).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)), true)
 		for _, role := range []operation.Role{operation.Read, operation.Owner} {
-			if shown, err := inventory.Admit(everyActive).Project(role); err != nil || !jsontext.Value(shown).IsValid() {
+			if shown, err := list.Admit(everyActive).Project(role); err != nil || !jsontext.Value(shown).IsValid() {
 				t.Fatalf("%s: %v", shown, err)
 			}
 		}

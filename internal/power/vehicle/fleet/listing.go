@@ -14,12 +14,12 @@ type Listing struct {
 }
 
 // List returns every vehicle of the account, admitted or not.
-func (inv *Inventory) List(p *policy.Policy) (all []Listing) {
+func (l *List) Listings(p *policy.Policy) (all []Listing) {
 	aliases := map[string]string{}
-	for _, v := range inv.Admit(p).Vehicles {
+	for _, v := range l.Admit(p).Vehicles {
 		aliases[v.VIN] = v.Alias
 	}
-	for _, r := range inv.rows {
+	for _, r := range l.rows {
 		all = append(all, Listing{
 			VIN: r.VIN, Name: r.LastState.Name, Access: r.access(), Archived: !*r.Active, Alias: aliases[r.VIN],
 		})

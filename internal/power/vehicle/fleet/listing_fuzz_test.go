@@ -13,15 +13,15 @@ func FuzzListing(f *testing.F) {
 	f.Add(answer(append(odd, owned(1, `"A"`), owned(2, `"a"`))...))
 	f.Add(answer(owned(1, `"A"`), owned(3, "null")))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		inventory, err := fleet.Parse(data)
+		list, err := fleet.Parse(data)
 		if err != nil {
 			return
 		}
 		admitted, listed := map[string]string{}, map[string]string{}
-		for _, v := range inventory.Admit(everyActive).Vehicles {
+		for _, v := range list.Admit(everyActive).Vehicles {
 			admitted[v.VIN] = v.Alias
 		}
-		for _, car := range inventory.List(everyActive) {
+		for _, car := range list.Listings(everyActive) {
 			expect.Equal(t, operation.IsVIN(car.VIN), true)
 			if car.Alias != "" {
 				expect.Equal(t, car.Archived, false)

@@ -27,8 +27,8 @@ const (
 	settleTime = 20 * time.Millisecond
 )
 
-// protected is what a journal file must be. One that is not leaves its control uncertain.
-var protected = heldfs.Rule{MaxBytes: 64 << 10, Private: true}
+// privateFile is what a journal file must be. One that is not leaves its control uncertain.
+var privateFile = heldfs.Rule{MaxBytes: 64 << 10, Private: true}
 
 // Key is a control's place in the journal. Both digests are stored for good.
 type Key struct {
@@ -82,7 +82,7 @@ func (j Journal) Lookup(key Key) (*Receipt, error) {
 
 // Read returns the entry with that id.
 func (j Journal) Read(id string) (Entry, error) {
-	saved, _, err := j.dir.Read(fileName(id), protected)
+	saved, _, err := j.dir.Read(fileName(id), privateFile)
 	if err != nil {
 		return Entry{}, refusal.Uncertain.Wrap(err)
 	}

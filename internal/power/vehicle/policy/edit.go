@@ -49,7 +49,7 @@ type Draft struct {
 // ReadDraft returns the policy in store or, if there is none, one that gives no
 // chat a role and admits every vehicle that is not archived.
 func ReadDraft(store *heldfs.Dir) (*Draft, error) {
-	saved, _, err := store.Read(FileName, protected)
+	saved, _, err := store.Read(FileName, privateFile)
 	d := &Draft{IsNew: errors.Is(err, fs.ErrNotExist)}
 	if d.IsNew {
 		saved, err = []byte(blank), nil

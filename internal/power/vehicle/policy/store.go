@@ -25,7 +25,7 @@ const FileName = "policy.json"
 // MaxBytes bounds a policy file.
 const MaxBytes = 1 << 20
 
-var protected = heldfs.Rule{MaxBytes: MaxBytes, Private: true} // check: policy-is-private
+var privateFile = heldfs.Rule{MaxBytes: MaxBytes, Private: true} // check: policy-is-private
 
 // Store reads the installed policy.
 type Store struct {
@@ -49,10 +49,10 @@ func NewStore(dir *heldfs.Dir, seen func(digest string) error) *Store {
 // Current reads the file afresh. Only the parse is reused, and only for the
 // very same bytes.
 func (s *Store) Current() (*Policy, error) {
-	saved, _, err := s.dir.Read(FileName, protected)
+	saved, _, err := s.dir.Read(FileName, privateFile)
 	if errors.Is(err, heldfs.ErrChanged) {
 		// An install that lands during the read is no reason to refuse.
-		saved, _, err = s.dir.Read(FileName, protected)
+		saved, _, err = s.dir.Read(FileName, privateFile)
 	}
 	if err != nil {
 		return nil, refusal.Policy.Wrap(err)
@@ -115,7 +115,7 @@ func install(store, keep *heldfs.Dir, saved []byte) (kept string, err error) {
 // overwrite puts text in the bytes that the policy already has, and so needs no
 // room. It is not atomic, but a policy that a power cut tears refuses every request.
 func overwrite(store *heldfs.Dir, text jsontext.Value) error {
-	file, info, err := store.OpenFile(FileName, os.O_WRONLY, protected)
+	file, info, err := store.OpenFile(FileName, os.O_WRONLY, privateFile)
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func overwrite(store *heldfs.Dir, text jsontext.Value) error {
 // syncInstalled makes the policy durable as it stands. Its name may be from a
 // replacement that failed at its last sync.
 func syncInstalled(store *heldfs.Dir) error {
-	file, _, err := store.OpenFile(FileName, os.O_RDONLY, protected)
+	file, _, err := store.OpenFile(FileName, os.O_RDONLY, privateFile)
 	if err != nil {
 		return err
 	}

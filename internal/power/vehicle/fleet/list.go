@@ -1,4 +1,4 @@
-// Package fleet works out, from Tessie's live inventory and the policy, which
+// Package fleet works out, from Tessie's vehicle list and the policy, which
 // vehicles chats may name and by what alias.
 package fleet
 
@@ -25,8 +25,8 @@ const (
 // lenient lets the list be split into rows, so that a malformed row costs only itself.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
-// Inventory is one answer to /vehicles.
-type Inventory struct {
+// List is one answer to /vehicles.
+type List struct {
 	rows []*row // only those that are valid and have a VIN to themselves
 }
 
@@ -50,7 +50,7 @@ type row struct {
 func (r *row) access() string { return r.LastState.Access }
 
 // Parse reads an answer to /vehicles, and keeps parts of it.
-func Parse(answer []byte) (*Inventory, error) {
+func Parse(answer []byte) (*List, error) {
 	rows, err := parseRows(answer)
 	// The decoder's error is dropped because it quotes the answer.
 	if err != nil || rows == nil {
@@ -64,17 +64,17 @@ func Parse(answer []byte) (*Inventory, error) {
 		count[r.VIN]++
 	}
 	unusable := func(r *row) bool { return !r.valid || count[r.VIN] > 1 } // check: each-vin-once
-	return &Inventory{rows: slices.DeleteFunc(rows, unusable)}, nil
+	return &List{rows: slices.DeleteFunc(rows, unusable)}, nil
 }
 
 // State is the cached state in a vehicle's row, or nil if it has none.
-func (inv *Inventory) State(vin string) []byte {
+func (l *List) State(vin string) []byte {
 	var found struct {
 		State jsontext.Value `json:"last_state"`
 	}
-	i := slices.IndexFunc(inv.rows, func(r *row) bool { return r.VIN == vin })
+	i := slices.IndexFunc(l.rows, func(r *row) bool { return r.VIN == vin })
 	// The row has passed the strict reading already.
-	if i < 0 || json.Unmarshal(inv.rows[i].raw, &found, lenient) != nil ||
+	if i < 0 || json.Unmarshal(l.rows[i].raw, &found, lenient) != nil ||
 		found.State.Kind() != jsontext.KindBeginObject {
 		return nil
 	}

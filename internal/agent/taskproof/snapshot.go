@@ -13,7 +13,7 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
 
-// The versions of an Inventory that have a name. There is also version 2.
+// The versions of a Snapshot that have a name. There is also version 2.
 const (
 	Legacy  = 0 // a bare array of version-0 and version-1 records
 	Current = 3
@@ -25,9 +25,9 @@ type Capabilities struct {
 	FloatingCron bool `json:"floating_cron"`
 }
 
-// Inventory is a task snapshot whose every record is valid, with no id twice.
+// Snapshot is a task snapshot whose every record is valid, with no id twice.
 // A Legacy one has only Tasks.
-type Inventory struct {
+type Snapshot struct {
 	Version      int
 	Folder       string
 	GeneratedAt  time.Time
@@ -49,9 +49,9 @@ type envelope struct {
 }
 
 // Parse reads the bytes of current_tasks.json, each version by its own grammar.
-func Parse(data []byte) (*Inventory, error) {
+func Parse(data []byte) (*Snapshot, error) {
 	if isArray(data) {
-		return withTasks(&Inventory{Version: Legacy}, data)
+		return withTasks(&Snapshot{Version: Legacy}, data)
 	}
 	var e envelope
 	err := json.Unmarshal(data, &e)
@@ -73,17 +73,17 @@ func Parse(data []byte) (*Inventory, error) {
 	case !isArray(e.Tasks):
 		return nil, Malformed.holdf("tasks must be an array")
 	}
-	inventory := &Inventory{Current, e.Folder.text, generatedAt, Capabilities{once.isTrue(), cron.isTrue()}, nil}
+	snapshot := &Snapshot{Current, e.Folder.text, generatedAt, Capabilities{once.isTrue(), cron.isTrue()}, nil}
 	if e.Version.isVersion(2) {
-		inventory.Version = 2
+		snapshot.Version = 2
 	}
-	return withTasks(inventory, e.Tasks)
+	return withTasks(snapshot, e.Tasks)
 }
 
 func isArray(data []byte) bool { return jsontext.Value(data).Kind() == jsontext.KindBeginArray }
 
-// withTasks adds an array of records to the inventory. One bad record is a hold for all.
-func withTasks(inventory *Inventory, array []byte) (*Inventory, error) {
+// withTasks adds an array of records to the snapshot. One bad record is a hold for all.
+func withTasks(snapshot *Snapshot, array []byte) (*Snapshot, error) {
 	var rows []*record
 	if err := json.Unmarshal(array, &rows); err != nil {
 		return nil, Malformed.holdf("the tasks are not a valid JSON array of objects: %v", err)
@@ -93,7 +93,7 @@ func withTasks(inventory *Inventory, array []byte) (*Inventory, error) {
 		if row == nil {
 			return nil, Malformed.holdf("tasks[%d] is not an object", index)
 		}
-		version, ok := row.version(inventory.Version)
+		version, ok := row.version(snapshot.Version)
 		if !ok {
 			return nil, Unsupported.holdf("tasks[%d] has a schema_version that does not belong in this snapshot", index)
 		}
@@ -105,9 +105,9 @@ func withTasks(inventory *Inventory, array []byte) (*Inventory, error) {
 			return nil, Malformed.holdf("the id %s appears twice", quote(task.ID))
 		}
 		ids[task.ID] = true
-		inventory.Tasks = append(inventory.Tasks, task)
+		snapshot.Tasks = append(snapshot.Tasks, task)
 	}
-	return inventory, nil
+	return snapshot, nil
 }
 
 // member is the value of one key, of any JSON type, because the types that a

@@ -14,7 +14,7 @@ func parse(snapshot string) error { return second(Parse([]byte(snapshot))) }
 
 func TestParseKeepsEveryValue(t *testing.T) {
 	got, err := Parse([]byte(v3(scheduled(row3, "cron", "0 9 * * MON", "local"))))
-	want := &Inventory{Version: 3, Folder: "family", GeneratedAt: published, Capabilities: Capabilities{FloatingOnce: true}, Tasks: []Task{{
+	want := &Snapshot{Version: 3, Folder: "family", GeneratedAt: published, Capabilities: Capabilities{FloatingOnce: true}, Tasks: []Task{{
 		Version: 3, ID: "t1", Folder: "family", Prompt: "check", Script: "true", ScheduleType: "cron", ScheduleValue: "0 9 * * MON",
 		Timezone: "local", ContextMode: "isolated", Status: "active", NextRun: "2025-03-09T05:31:00.000Z",
 	}}}
@@ -250,7 +250,7 @@ func FuzzParse(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		inventory, err := Parse(data)
+		snapshot, err := Parse(data)
 		for _, err := range []error{
 			err, second(ParseGroups(data)), second(ParseReceipt(data, "r1", "t1")),
 			second(trusted("").set("NANOCLAW_TASK_OCCURRENCE", string(data)).reader().readDispatch()),
@@ -264,9 +264,9 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		ids := map[string]bool{"": true}
-		for _, task := range inventory.Tasks {
-			if ids[task.ID] || task.Historical && inventory.Version != Current {
-				t.Fatalf("accepted %+v in version %d", task, inventory.Version)
+		for _, task := range snapshot.Tasks {
+			if ids[task.ID] || task.Historical && snapshot.Version != Current {
+				t.Fatalf("accepted %+v in version %d", task, snapshot.Version)
 			}
 			ids[task.ID] = true
 		}

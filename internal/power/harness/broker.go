@@ -22,8 +22,8 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-// Runner decides on harness requests and runs them.
-type Runner struct {
+// Broker decides on harness requests and runs them.
+type Broker struct {
 	core      *core.Core
 	gate      *gate.Gate
 	registry  *registry.File
@@ -38,8 +38,8 @@ type Runner struct {
 	serving context.Context
 }
 
-// New returns the runner for an open data directory.
-func New(c *core.Core) *Runner {
+// New returns the broker for an open data directory.
+func New(c *core.Core) *Broker {
 	var off error
 	if c.Settings.HarnessRegistry == "" {
 		off = registry.ErrOff
@@ -47,7 +47,7 @@ func New(c *core.Core) *Runner {
 	noteDigest := func(digest string) error {
 		return refusal.Storage.Wrap(c.NoteDigest(audit.KindService, "registry", digest))
 	}
-	r := &Runner{
+	b := &Broker{
 		core:       c,
 		gate:       gate.New(c, audit.KindHarness, off),
 		registry:   registry.At(c.Settings, noteDigest),
@@ -57,20 +57,20 @@ func New(c *core.Core) *Runner {
 		probing:    gate.NewQueue[group.ID](1),
 		serving:    context.Background(),
 	}
-	c.Groups.Observe(r.groupsChanged)
-	return r
+	c.Groups.Observe(b.groupsChanged)
+	return b
 }
 
 // Start has every run killed when ctx ends. A caller that leaves kills none.
-func (r *Runner) Start(ctx context.Context) error {
-	r.serving = ctx
-	_, _ = r.registry.Load() // records its digest; doctor reports any fault
-	r.logTidying(r.TidyHomes())
+func (b *Broker) Start(ctx context.Context) error {
+	b.serving = ctx
+	_, _ = b.registry.Load() // records its digest; doctor reports any fault
+	b.logTidying(b.TidyHomes())
 	return nil
 }
 
 // Close implements gate.Power. The runner holds nothing between calls.
-func (r *Runner) Close() {}
+func (b *Broker) Close() {}
 
 // Described is what an agent may know of an entry.
 type Described struct {
@@ -81,11 +81,11 @@ type Described struct {
 
 // List returns the harnesses that the folder's group may ask to run. Those that
 // make up the harness with the name described come with their usage.
-func (r *Runner) List(folder, described string) ([]Described, error) {
-	call := r.gate.Begin(gate.Request{Folder: folder}, "list")
+func (b *Broker) List(folder, described string) ([]Described, error) {
+	call := b.gate.Begin(gate.Request{Folder: folder}, "list")
 	call.Event.Subject = described
 	return gate.Read(call, func() (entries []Described, _ error) {
-		listings, err := r.registry.Load()
+		listings, err := b.registry.Load()
 		if err != nil {
 			call.Event.Reason = "the registry is empty: " + err.Error()
 		}
@@ -98,7 +98,7 @@ func (r *Runner) List(folder, described string) ([]Described, error) {
 			}
 			entry := Described{Entry: listing.Entry}
 			if described == entry.Harness() {
-				saved := usage.Load(r.registry.UsageDir(), listing.Entry)
+				saved := usage.Load(b.registry.UsageDir(), listing.Entry)
 				entry.Usage = usage.About(entry.GlobalFlags, saved.Flags)
 				entry.Usage = append(entry.Usage, usage.About(entry.Subcommands, saved.Commands)...)
 			}
@@ -109,8 +109,8 @@ func (r *Runner) List(folder, described string) ([]Described, error) {
 }
 
 // bind is what an approval of the listing would be bound to as of now.
-func (r *Runner) bind(listing registry.Listing) (approval.Binding, error) {
-	digester, _ := r.digesters.LoadOrStore(listing.Name, new(program.Digester))
+func (b *Broker) bind(listing registry.Listing) (approval.Binding, error) {
+	digester, _ := b.digesters.LoadOrStore(listing.Name, new(program.Digester))
 	digest, err := digester.(*program.Digester).Digest(listing.Installation)
 	if errors.Is(err, heldfs.ErrChanged) {
 		err = refusal.HarnessChanged.Wrap(err)
@@ -122,8 +122,8 @@ func (r *Runner) bind(listing registry.Listing) (approval.Binding, error) {
 
 // RulesFor returns a rule like common for each of the subcommands of its
 // harness, bound to the entry and the program as they now are.
-func (r *Runner) RulesFor(common approval.Rule, subcommands []string) (rules []approval.Rule, err error) {
-	listing, err := r.registry.Find(common.Harness)
+func (b *Broker) RulesFor(common approval.Rule, subcommands []string) (rules []approval.Rule, err error) {
+	listing, err := b.registry.Find(common.Harness)
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +131,7 @@ func (r *Runner) RulesFor(common approval.Rule, subcommands []string) (rules []a
 	if err := pin.Verify(listing.Entry, listing.Installation); err != nil && !errors.Is(err, pin.ErrNoWheel) {
 		return nil, fmt.Errorf("%s is not installed as it was pinned: %w", common.Harness, err)
 	}
-	if common.Binding, err = r.bind(listing); err != nil {
+	if common.Binding, err = b.bind(listing); err != nil {
 		return nil, err
 	}
 	for _, subcommand := range subcommands {
@@ -147,12 +147,12 @@ func (r *Runner) RulesFor(common approval.Rule, subcommands []string) (rules []a
 
 // InForce returns a test of whether a rule's entry and program are, as of now,
 // the ones that it was given for.
-func (r *Runner) InForce() func(approval.Rule) bool {
+func (b *Broker) InForce() func(approval.Rule) bool {
 	current := map[approval.Binding]bool{}
-	listings, _ := r.registry.Load() // under an empty registry no rule is
+	listings, _ := b.registry.Load() // under an empty registry no rule is
 	for _, listing := range listings {
 		if listing.Dropped == nil {
-			binding, err := r.bind(listing)
+			binding, err := b.bind(listing)
 			current[binding] = err == nil
 		}
 	}
