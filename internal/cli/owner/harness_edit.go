@@ -45,7 +45,13 @@ func (a *app) harnessAdd() *cobra.Command {
 		Short: "Pin an installed harness and list it in the registry",
 		Long: `Pin an installed harness to its wheel, or else to its files, and list it in the registry.
 Its help is read in the sandbox, to offer and check subcommands and to teach agents their use.
-The name is by default the package's, without cli-anything-. Keep the wheel where it is.`,
+The name is by default the package's, without cli-anything-. Keep the wheel where it is.
+
+With no wheel, the pin covers the npm package with its dependencies, the command's virtual or conda
+environment, or else the command alone. The help layouts of click, typer, argparse, cobra, commander and
+yargs are understood; with any other, your subcommands are listed unchecked. The texts are kept beside the
+registry. A harness with over 32 subcommands becomes the entries NAME, NAME-2 and so on, which act as one.
+It finds programs in its environment's bin and its read paths, but not through a version manager's shim.`,
 		Example: `  authority harness add --wheel ~/harnesses/cli_anything_drawio-1.0.0-py3-none-any.whl \
     --command ~/harnesses/drawio/bin/cli-anything-drawio \
     --subcommand 'project new' --subcommand shape --global-flag=--json --global-flag=--project=`,

@@ -22,7 +22,13 @@ func (a *app) importCommand() *cobra.Command {
 		Long: `Bring over the groups, chats and tasks in NanoClaw's database, which is only read. It is safe to repeat.
 Agents can write that database, so you are asked about each new main or trusted group, rebound chat
 and raised tier, and about active tasks. With no terminal and no --yes, those are left out.
-The exit code is 1 if anything was left out that you did not decline yourself.`,
+The exit code is 1 if anything was left out that you did not decline yourself.
+
+It takes the registered groups, the group chats and the home zone, and with --tasks each task and your
+current zone. Run logs and each task's model are not taken. A group that is gone from the database is
+kept. A rebound group loses its old rules, tasks and files. A task that cannot run is listed and held,
+which also makes the exit code 1. If the import stops part-way, run it again; if the database never holds
+still, stop NanoClaw first.`,
 		Example: `  authority import nanoclaw ~/nanoclaw/store/messages.db
   authority import nanoclaw ~/nanoclaw/store/messages.db --tasks`,
 		Args: cobra.ExactArgs(1),

@@ -45,8 +45,15 @@ func (a *app) setupCommand() *cobra.Command {
 	s := &setup{app: a}
 	cmd := &cobra.Command{
 		Use: "setup", Short: "Go from a Tessie token to a connected agent; safe to repeat",
-		Long: "Store your Tessie token, give one group the cars that it finds, make unlock ask you first,\n" +
-			"start the services and print the lines for an MCP client. Nothing that exists is changed without asking.",
+		Long: `Store your Tessie token, give one group the cars that it finds, make unlock ask you first,
+start the services and print the lines for an MCP client. Nothing that exists is changed without asking.
+
+A new group is main if there is no main group yet, and otherwise trusted. Settings from a flag or your
+shell are saved in the settings file, since the services see neither. Without systemd, the services can
+run in the background until the host restarts, with their logs in the data directory.
+
+--yes replaces the programs and differing settings. It never raises a role that you lowered, adds a car
+to an existing policy, or replaces a systemd unit. The exit code is 1 if a check of doctor fails.`,
 		Example: "  authority setup\n  authority setup --yes --token-stdin <token.txt",
 		Args:    cobra.NoArgs, RunE: a.withAdmin(s.run),
 	}

@@ -46,7 +46,8 @@ func (a *app) tasksRunner() *cobra.Command {
 		Long: `Run each due task in its group's container: first its script, as a precheck, and
 then AGENT, with the prompt on standard input. The container is that of authority
 exec, with the flags given here, unless --enter names another way in. Only AGENT
-gets the variables of --env.`,
+gets the variables of --env. Only a main group gets --project, and an untrusted one
+gets no --mount.`,
 		Example: `  authority tasks runner --network --env ANTHROPIC_API_KEY -- claude -p
   authority tasks runner --enter ./enter-docker.sh -- claude -p`,
 	}, func(cmd *cobra.Command, args []string) (runner.Job, error) {
