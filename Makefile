@@ -37,7 +37,7 @@ bench: build bubblewrap
 torture: torture-mutants
 
 torture-mutants: bubblewrap
-	cd internal/dev/torture/mutants && go test -tags mutants -long -timeout 2h
+	cd internal/dev/torture/mutants && go test -tags mutants -long -timeout 3h
 
 clean:
 	rm -rf bin dist .tools

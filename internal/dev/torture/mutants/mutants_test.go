@@ -3,6 +3,7 @@
 package mutants
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -10,6 +11,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -39,21 +42,24 @@ func TestMutants(t *testing.T) {
 	if t.Failed() {
 		return
 	}
-	unmutated := &baseline{dir: t.TempDir(), passed: map[command]bool{}}
-	tried, caught := 0, 0
+	unmutated := &baseline{dir: t.TempDir()}
+	var tried, caught atomic.Int64
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
 			t.Logf("%s\n- %s\n+ %s", m.marker, m.text(m.removal.span), m.removal.text)
 			if *long {
-				tried++
-				unmutated.mustPass(t, m.command)
+				t.Parallel()
+				tried.Add(1)
+				expect.OK(t, unmutated.passes(m.command))
 				m.mustFail(t)
-				caught++
+				caught.Add(1)
 			}
 		})
 	}
 	if *long {
-		fmt.Printf("%d checks removed, %d caught, in %s\n", tried, caught, time.Since(began).Round(time.Second))
+		t.Cleanup(func() {
+			fmt.Printf("%d checks removed, %d caught, in %s\n", tried.Load(), caught.Load(), time.Since(began).Round(time.Second))
+		})
 	}
 }
 
@@ -107,29 +113,34 @@ func readMutants(t *testing.T) (mutants []mutant) {
 // A baseline runs commands on the unmutated code, since only a test that
 // passes there says anything by failing on a mutant. It builds everything once.
 type baseline struct {
-	dir    string
-	passed map[command]bool
+	dir   string
+	steps sync.Map // of each step's func() error, by name
 }
 
-func (b *baseline) mustPass(t *testing.T, c command) {
-	if b.passed[c] {
-		return
-	}
+// once does the named step for the first caller, and gives every caller its result.
+func (b *baseline) once(name string, step func() error) error {
+	first, _ := b.steps.LoadOrStore(name, sync.OnceValue(step))
+	return first.(func() error)()
+}
+
+func (b *baseline) passes(c command) error {
 	env := []string{"GOFLAGS=" + quickBuild, "AUTHORITY_TEST_BIN=" + b.dir}
-	if _, err := os.Stat(filepath.Join(b.dir, "authority")); err != nil {
-		c.build(t, env, "build", "-o", b.dir, module+"/cmd/...")
-	}
 	binary := filepath.Join(b.dir, strings.ReplaceAll(c.dir, "/", "_")+".test")
-	if _, err := os.Stat(binary); err != nil {
-		c.build(t, env, "test", "-c", "-vet=off", "-o", binary)
+	if err := errors.Join(
+		b.once(b.dir, func() error { return c.build(env, "build", "-o", b.dir, module+"/cmd/...") }),
+		b.once(binary, func() error { return c.build(env, "test", "-c", "-vet=off", "-o", binary) }),
+	); err != nil {
+		return err
 	}
-	switch output, err := c.test(env, binary); {
-	case err != nil:
-		t.Fatalf("%s fails with no check removed: %v\n%s", c.tests, err, output)
-	case strings.Contains(output, "no tests to run") || !strings.Contains(output, "--- PASS"):
-		t.Fatalf("%s runs no test in %s:\n%s", c.tests, c.dir, output)
-	}
-	b.passed[c] = true
+	return b.once(binary+" "+c.tests, func() error {
+		switch output, err := c.test(env, binary); {
+		case err != nil:
+			return fmt.Errorf("%s fails with no check removed: %w\n%s", c.tests, err, output)
+		case strings.Contains(output, "no tests to run") || !strings.Contains(output, "--- PASS"):
+			return fmt.Errorf("%s runs no test in %s:\n%s", c.tests, c.dir, output)
+		}
+		return nil
+	})
 }
 
 func (m mutant) mustFail(t *testing.T) {
@@ -140,7 +151,7 @@ func (m mutant) mustFail(t *testing.T) {
 		os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace":{%q:%q}}`, m.path, source), 0o600))
 	// Through GOFLAGS, so that the programs which a test builds are mutants too.
 	env := []string{"GOFLAGS=" + quickBuild + " -overlay=" + overlay, "AUTHORITY_TEST_BIN="}
-	m.build(t, env, "test", "-c", "-vet=off", "-o", binary)
+	expect.OK(t, m.build(env, "test", "-c", "-vet=off", "-o", binary))
 	switch output, err := m.test(env, binary); {
 	case strings.Contains(output, "building the programs"):
 		t.Fatalf("the mutant does not build:\n%s", output)
@@ -151,10 +162,11 @@ func (m mutant) mustFail(t *testing.T) {
 	}
 }
 
-func (c command) build(t *testing.T, env []string, args ...string) {
+func (c command) build(env []string, args ...string) error {
 	if output, err := c.run(env, "go", args...); err != nil {
-		t.Fatalf("go %s: %v\n%s", strings.Join(args, " "), err, output)
+		return fmt.Errorf("go %s: %w\n%s", strings.Join(args, " "), err, output)
 	}
+	return nil
 }
 
 func (c command) test(env []string, binary string) (string, error) {
