@@ -105,16 +105,19 @@ func TestAPauseHoldsEvenIfItCanBeStoredNowhere(t *testing.T) {
 	expect.Refused(t, c.Pause.Check(), refusal.Paused)
 }
 
-func TestADatabaseFromANewerReleaseIsRefused(t *testing.T) {
-	config := coretest.Settings(t)
-	c, shut := coretest.Open(t, config)
-	expect.OK(t, c.DB.Write(func(tx *state.Tx) error {
-		_, err := tx.Exec("PRAGMA user_version = 999")
-		return err
-	}))
-	shut()
-	_, err := core.Open(config, core.Changing)
-	expect.Says(t, err, "version 999", "newer release")
+func TestADatabaseOfNoOrALaterVersionIsRefused(t *testing.T) {
+	for version, cause := range map[string]string{"0": state.ErrLost.Error(), "999": "newer release"} {
+		config := coretest.Settings(t)
+		c, shut := coretest.Open(t, config)
+		coretest.AddGroup(t, c, "a", group.Trusted)
+		expect.OK(t, c.DB.Write(func(tx *state.Tx) error {
+			_, err := tx.Exec("PRAGMA user_version = " + version)
+			return err
+		}))
+		shut()
+		_, err := core.Open(config, core.Changing)
+		expect.Says(t, err, cause)
+	}
 }
 
 func TestAFailedWriteChangesNothing(t *testing.T) {

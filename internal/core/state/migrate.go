@@ -21,10 +21,10 @@ func migrate(tx *Tx, expected bool) error {
 	if err != nil {
 		return err
 	}
-	if version == 0 && expected {
+	if version == 0 && expected { // check: emptied-database-noticed
 		return fmt.Errorf("it %w; %s", ErrLost, LossAdvice)
 	}
-	if version > len(files) {
+	if version > len(files) { // check: newer-database-refused
 		return fmt.Errorf("its schema is version %d and this release knows up to %d; run the newer release that wrote it", version, len(files))
 	}
 	for ; version < len(files); version++ {

@@ -107,10 +107,14 @@ func (a Account) Send(ctx context.Context, email Email, lastCheck func() error) 
 	}
 	body := `{"raw":"` + base64.URLEncoding.EncodeToString(raw) + `"}`
 	response, err := a.gmail.client.Post(ctx, gmailPath+"/messages/send", []byte(body), func() error {
-		if stored, _ := a.gmail.readSecret(); stored != a.secret { // check: mail-secret-is-the-accounts
-			return refusal.Gateway.Errorf("the secret gmail changed after its account was read")
+		if err := a.checkSecret(); err != nil { // check: mail-secret-is-the-accounts
+			return err
 		}
-		return lastCheck()
+		if err := lastCheck(); err != nil {
+			return err
+		}
+		// lastCheck may have waited for the disk.
+		return a.checkSecret() // check: mail-secret-after-last-check
 	})
 	var sent struct {
 		ID string `json:"id"`
@@ -124,6 +128,13 @@ func (a Account) Send(ctx context.Context, email Email, lastCheck func() error) 
 		return "", refusal.Uncertain.Errorf("Gmail answered with status %d and no message id", status)
 	}
 	return sent.ID, nil
+}
+
+func (a Account) checkSecret() error {
+	if stored, _ := a.gmail.readSecret(); stored != a.secret {
+		return refusal.Gateway.Errorf("the secret gmail changed after its account was read")
+	}
+	return nil
 }
 
 // Confirm fails unless the message with the id that Send gave is among the sent ones, and is email.

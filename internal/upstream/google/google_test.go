@@ -25,7 +25,9 @@ type rig struct {
 	t        *testing.T
 	calendar *google.Calendar
 	routes   *google.Routes
+	gmail    *google.Gmail
 	secrets  secret.Store
+	mailbox  *simulator.Gmail
 }
 
 func newRig(t *testing.T, route settings.Route) *rig {
@@ -36,12 +38,15 @@ func newRig(t *testing.T, route settings.Route) *rig {
 	config := coretest.Settings(t)
 	config.Route, config.OneCLI, config.Direct = route, sim.OneCLI(), sim.Direct()
 	c, _ := coretest.Open(t, config)
+	served := sim.ServeGoogle()
 	r := &rig{
-		sim.ServeGoogle(),
+		served,
 		t,
 		google.NewCalendar(config, c.Secrets),
 		google.NewRoutes(config, c.Secrets),
+		google.NewGmail(config, c.Secrets),
 		c.Secrets,
+		sim.ServeGmail(served),
 	}
 	r.set(secret.Calendar, r.AuthorizedUser())
 	r.set(secret.Maps, r.MapsKey())
