@@ -43,6 +43,7 @@ type Client struct {
 	Settle time.Duration
 
 	onProgress func(waitingFor string)
+	listing    *taskListing // nil unless tasks are listed in pages
 }
 
 func (c Client) progress(waitingFor string) {

@@ -38,6 +38,7 @@ type mcpServer struct {
 // can use. When lifetime ends, so does each call that still waits, and its
 // request is withdrawn.
 func NewMCPServer(lifetime context.Context, client Client, version string) *mcp.Server {
+	client.listing = &taskListing{}
 	s := &mcpServer{client: client, tools: heading{members: powers}.mcpTools()}
 	s.Server = mcp.NewServer(&mcp.Implementation{Name: "host-authority", Version: version}, &mcp.ServerOptions{
 		Instructions: instructions,

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -60,12 +61,9 @@ type taskQuery struct {
 	Group  string    `json:"group,omitempty" jsonschema:"only this folder's tasks"`
 	TaskID string    `json:"task_id,omitempty" jsonschema:"only this task"`
 	Offset int       `json:"offset,omitzero" jsonschema:"the next_offset of the page before"`
-
-	unpaged bool
 }
 
 func bindTaskQuery(cmd *cobra.Command, query *taskQuery) {
-	query.unpaged = true
 	bindSince(cmd, &query.Since, "hold unless the snapshot is at least this new")
 	cmd.Flags().StringVar(&query.Group, "group", "", "only this folder's tasks")
 	cmd.Flags().StringVar(&query.TaskID, "id", "", "only this task")
@@ -81,18 +79,49 @@ type taskPage struct {
 	NextOffset int              `json:"next_offset,omitzero"` // present if there are more
 }
 
-func (Client) listTasks(_ context.Context, query taskQuery) (*taskPage, error) {
-	tasks, err := taskproof.NewReader().List(query.Since)
+func (c Client) listTasks(_ context.Context, query taskQuery) (*taskPage, error) {
+	if c.listing != nil {
+		return c.listing.page(query, findTasks)
+	}
+	tasks, err := findTasks(query)
 	if err != nil {
 		return nil, err
 	}
-	tasks = slices.DeleteFunc(tasks, func(t taskproof.Task) bool {
+	return &taskPage{Tasks: tasks, Total: len(tasks)}, nil
+}
+
+func findTasks(query taskQuery) ([]taskproof.Task, error) {
+	tasks, err := taskproof.NewReader().List(query.Since)
+	return slices.DeleteFunc(tasks, func(t taskproof.Task) bool {
 		return query.Group != "" && t.Folder != query.Group || query.TaskID != "" && t.ID != query.TaskID
-	})
-	if query.unpaged {
-		return &taskPage{Tasks: tasks, Total: len(tasks)}, nil
+	}), err
+}
+
+// taskListing keeps the tasks between one page and the next. The snapshot is then
+// parsed once, and a change to it makes the pages neither skip nor repeat a task.
+type taskListing struct {
+	mu    sync.Mutex
+	next  taskQuery
+	tasks []taskproof.Task // nil after the last page
+}
+
+func (l *taskListing) page(query taskQuery, find func(taskQuery) ([]taskproof.Task, error)) (_ *taskPage, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	query.Since = query.Since.UTC() // so that equal times compare equal
+	tasks := l.tasks
+	l.tasks = nil
+	if tasks == nil || query != l.next {
+		if tasks, err = find(query); err != nil {
+			return nil, err
+		}
 	}
-	return pageOf(tasks, query.Offset)
+	page, err := pageOf(tasks, query.Offset)
+	if err == nil && page.NextOffset > 0 {
+		query.Offset = page.NextOffset
+		l.next, l.tasks = query, tasks
+	}
+	return page, err
 }
 
 func pageOf(tasks []taskproof.Task, offset int) (*taskPage, error) {
