@@ -26,12 +26,11 @@ type claim struct {
 // Claim gives the occurrence of a task's last run to the first request that
 // asks for it, durably, so that a precheck acts on it at most once.
 func (s *Scheduler) Claim(request gate.Request, occurrence ipc.ClaimOccurrence) (ipc.Claim, error) {
-	c := &claim{ClaimOccurrence: occurrence, call: s.gate.Begin(request, "claim")}
+	c := &claim{ClaimOccurrence: occurrence, call: s.gate.Begin(request, "claim"), batch: &batch{Scheduler: s}}
 	c.call.Event.Subject = occurrence.TaskID
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	err := s.transact(func(b *batch) error {
-		c.batch = b
+	err := s.commit(c.batch, func(b *batch) error {
 		err := c.call.Apply(c)
 		b.events = append(b.events, c.call.Outcome(err))
 		return err

@@ -158,16 +158,26 @@ type batch struct {
 // effects are made durable in the event log, then in the database, and then
 // shown in the snapshots. The caller holds s.mu.
 func (s *Scheduler) transact(work func(*batch) error) (err error) {
-	if err := s.core.Stores.Verify(); err != nil { // check: stores-verified-before-dispatch
-		return err
-	}
 	b := &batch{
 		Scheduler: s, callers: map[string]bool{}, changed: map[string]bool{}, edits: map[string][]snapshot.Edit{},
 	}
 	if b.usage, b.totalBytes, err = s.snapshots.Usage(); err != nil {
 		return err
 	}
-	err = s.core.DB.Change(func(tx *state.Tx) ([]audit.Event, error) {
+	if err := s.commit(b, work); err != nil {
+		return err
+	}
+	b.publishChanges()
+	return nil
+}
+
+// commit is all of transact that work needs if it changes no task. Its cost does
+// not grow with the groups or their tasks.
+func (s *Scheduler) commit(b *batch, work func(*batch) error) error {
+	if err := s.core.Stores.Verify(); err != nil { // check: stores-verified-before-dispatch
+		return err
+	}
+	err := s.core.DB.Change(func(tx *state.Tx) ([]audit.Event, error) {
 		b.Tx, b.now = tx, time.Now()
 		for _, receipt := range s.ledger.unstored {
 			if err := s.ledger.store(tx, receipt); err != nil {
@@ -179,12 +189,10 @@ func (s *Scheduler) transact(work func(*batch) error) (err error) {
 		}
 		return b.events, b.noteClock()
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		clear(s.ledger.unstored)
 	}
-	clear(s.ledger.unstored)
-	b.publishChanges()
-	return nil
+	return err
 }
 
 // addEffect adds the record of an effect on t.
