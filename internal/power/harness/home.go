@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -31,8 +32,11 @@ func homeName(g group.ID, entry *registry.Entry) string {
 	return fmt.Sprintf("%d.%s.%x", g, entry.Harness(), sum[:8]) // check: home-of-one-group-and-harness
 }
 
-func isHomeOf(g *group.Group, name string) bool {
-	return strings.HasPrefix(name, fmt.Sprint(g.ID, "."))
+// ownerOf returns the id in a home's name, or 0, which no group has.
+func ownerOf(name string) group.ID {
+	digits, _, _ := strings.Cut(name, ".")
+	id, _ := strconv.ParseInt(digits, 10, 64)
+	return group.ID(id)
 }
 
 // openHome holds the directory in which the harness keeps its state for the
@@ -124,7 +128,7 @@ func (r *run) boundHome(home *heldfs.Dir, result *sandbox.Result) {
 func (b *Broker) groupsChanged(changes []group.Change) error {
 	for _, change := range changes {
 		if change.After == nil {
-			isTheirs := func(name string) bool { return isHomeOf(change.Before, name) }
+			isTheirs := func(name string) bool { return ownerOf(name) == change.Before.ID }
 			// A failure must not undo the removal, and each start tries again.
 			b.logTidying(b.removeHomes(isTheirs))
 		}
@@ -136,11 +140,17 @@ func (b *Broker) groupsChanged(changes []group.Change) error {
 // the registry or an entry cannot be read, its harnesses are not known to be.
 func (b *Broker) TidyHomes() error {
 	parse := sync.OnceValues(b.registry.Parse)
+	registered := sync.OnceValue(func() map[group.ID]bool {
+		ids := map[group.ID]bool{}
+		for _, g := range b.core.Groups.All() {
+			ids[g.ID] = true
+		}
+		return ids
+	})
 	return b.removeHomes(func(name string) bool {
-		// Both are read after the home was listed, so a new group's or harness's is never taken.
-		groups := b.core.Groups.All()
-		owner := slices.IndexFunc(groups, func(g *group.Group) bool { return isHomeOf(g, name) })
-		if owner < 0 {
+		// Both are read after the homes were listed, so a new group's or harness's is never taken.
+		owner := ownerOf(name)
+		if !registered()[owner] {
 			return true
 		}
 		listings, err := parse()
@@ -148,7 +158,7 @@ func (b *Broker) TidyHomes() error {
 			if listing.Entry == nil {
 				return listing.Name == "" || strings.Contains(name, "."+listing.Name+".")
 			}
-			return homeName(groups[owner].ID, listing.Entry) == name
+			return homeName(owner, listing.Entry) == name
 		})
 	})
 }

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -141,4 +142,18 @@ func TestTheOwnerHearsOnceOfALapsedRule(t *testing.T) {
 	}
 	expect.Equal(t, len(texts), 1)
 	expect.Says(t, texts, "family run notes echo", "authority harness renew notes")
+}
+
+func TestTidyingRemovesTheHomeOfNoGroup(t *testing.T) {
+	t.Parallel()
+	r := newShellRig(t)
+	r.sh("family", keepSession)
+	id := r.core.Groups.ByFolder("family").ID
+	for _, name := range []string{fmt.Sprint(id, "0.notes.0"), "stray"} {
+		r.ok(os.Mkdir(filepath.Join(r.core.Stores.Authority.Join("homes"), name), 0o700))
+	}
+	// With no registry to read, only the group decides.
+	r.ok(os.WriteFile(r.notes.Registry, []byte("{"), 0o600), r.TidyHomes(), r.notes.WriteRegistry())
+	expect.Equal(t, r.homes(), 1)
+	expect.Equal(t, r.sh("family", readSession).Stdout, "kept\n")
 }
