@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// stampSetting is the journal's stamp at a time when each of its files had a row.
-	stampSetting = "indexed_journal"
+	// stampSetting is the journal's stamp at a time when each of its files had a row,
+	// and then the names of the files beside it, each after a slash.
+	stampSetting = "listed_journal"
 	// A journal of fewer files than this is listed within a millisecond, and gets no stored stamp.
 	minStampedFiles = 500
 	// rowsPerCommit bounds a transaction, which SQLite keeps in memory.
@@ -28,7 +29,7 @@ func (h *history) index() error {
 	if h.indexed.Swap(true) || h.isStored(h.journal.Stamp()) {
 		return nil
 	}
-	_, err := h.addMissingRows()
+	_, _, err := h.addMissingRows()
 	if err != nil {
 		h.indexed.Store(false)
 	}
@@ -49,33 +50,51 @@ func (h *history) indexAndStamp() error {
 		h.indexed.Store(true)
 		return nil
 	}
-	files, err := h.addMissingRows()
+	files, others, err := h.addMissingRows()
 	h.indexed.Store(err == nil)
 	if err != nil || files < minStampedFiles {
 		return err
 	}
-	return h.core.DB.Write(func(tx *state.Tx) error { return tx.SetSetting(stampSetting, stamp) })
+	listing := strings.Join(append([]string{stamp}, others...), "/")
+	return h.core.DB.Write(func(tx *state.Tx) error { return tx.SetSetting(stampSetting, listing) })
+}
+
+// ScanBesideJournal visits the files of Tessie's store. It leaves out the journal's,
+// and lists nothing, if the store is as a service last listed it.
+func (b *Broker) ScanBesideJournal(visit func(name string) bool) error {
+	others, isStored := b.history.storedListing(b.history.journal.Stamp())
+	if !isStored {
+		return b.history.core.Stores.Tessie.Scan(visit)
+	}
+	slices.Values(others)(visit)
+	return nil
 }
 
 func (h *history) isStored(stamp string) bool {
+	_, isStored := h.storedListing(stamp)
+	return isStored
+}
+
+func (h *history) storedListing(stamp string) (others []string, isStored bool) {
 	var stored string
 	err := h.core.DB.Read(func(tx *state.Tx) (err error) {
 		stored, err = tx.Setting(stampSetting)
 		return err
 	})
-	return err == nil && stamp != "" && stamp == stored // check: changed-journal-is-listed
+	parts := strings.Split(stored, "/")
+	return parts[1:], err == nil && stamp != "" && stamp == parts[0] // check: changed-journal-is-listed
 }
 
-// addMissingRows lists the journal, and returns how many files it has.
-func (h *history) addMissingRows() (files int, err error) {
+// addMissingRows lists the journal, and returns how many files it has and which lie beside it.
+func (h *history) addMissingRows() (files int, others []string, err error) {
 	missing := map[string]*JournalEntry{}
-	err = h.journal.Each(func(id string) {
+	others, err = h.journal.Each(func(id string) {
 		if _, sending := h.sending.Load(id); !sending {
 			missing[id] = nil
 		}
 	})
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	files = len(missing)
 	err = h.core.DB.Read(func(tx *state.Tx) error {
@@ -87,12 +106,12 @@ func (h *history) addMissingRows() (files int, err error) {
 		}, "SELECT id FROM controls")
 	})
 	if err != nil || len(missing) == 0 {
-		return files, err
+		return files, others, err
 	}
 	if err := h.describe(missing); err != nil {
-		return files, err
+		return files, others, err
 	}
-	return files, h.insertAll(missing)
+	return files, others, h.insertAll(missing)
 }
 
 // describe fills in what the files and the event log say of the commands with these ids.

@@ -3,6 +3,7 @@ package vehicle_test
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -55,4 +56,22 @@ func TestAnUnchangedJournalIsNotListedAgain(t *testing.T) {
 		return err
 	}))
 	expect.Equal(t, r.gauge("uncertain_commands"), 0)
+}
+
+func TestTheFilesBesideAnUnchangedJournalAreKnownWithoutAListing(t *testing.T) {
+	r := serveLongJournal(t, 500)
+	scan := func() (names []string) {
+		expect.OK(t, r.ScanBesideJournal(func(name string) bool {
+			names = append(names, name)
+			return true
+		}))
+		return names
+	}
+	expect.OK(t, os.WriteFile(r.core.Stores.Tessie.Join("beside"), nil, 0o600))
+	listed := scan()
+	others := slices.DeleteFunc(slices.Clone(listed), func(name string) bool { return strings.HasPrefix(name, "command-") })
+	expect.Equal(t, len(listed)-len(others), 500)
+	expect.Equal(t, slices.Contains(others, "beside"), true)
+	r.restart()
+	expect.Equal(t, scan(), others)
 }

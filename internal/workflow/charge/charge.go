@@ -54,7 +54,7 @@ type lastPoll struct {
 func New(host *workflow.Host, vehicles *vehicle.Broker) *Charger {
 	dir := host.Core.Stores.Tessie
 	c := &Charger{host: host, vehicles: vehicles, turn: make(chan struct{}, 1)}
-	c.store = &store{dir: dir, replace: dir.Replace}
+	c.store = &store{dir: dir, scan: vehicles.ScanBesideJournal, replace: dir.Replace}
 	vehicles.BeforeGroupSends(setLimit, c.store.override) // check: manual-limit-is-sticky
 	return c
 }

@@ -35,6 +35,8 @@ var errInvalid = errors.New("it cannot be used")
 // One that cannot be used is never changed, removed or taken for absent.
 type store struct {
 	dir *heldfs.Dir
+	// scan is dir.Scan, but may leave out the journal.
+	scan func(visit func(name string) bool) error
 	// replace is dir.Replace, unless a test stands for a crash there.
 	replace func(name string, data []byte) error
 	// mu is held from the read of a record to its replacement.
@@ -116,7 +118,7 @@ func (s *store) names() ([]string, error) {
 		return slices.Sorted(maps.Keys(s.listed)), nil
 	}
 	found, entries := map[string]bool{}, 0
-	err := s.dir.Scan(func(name string) bool {
+	err := s.scan(func(name string) bool {
 		entries++
 		if strings.HasPrefix(name, statePrefix) || strings.HasPrefix(name, noticePrefix) {
 			found[name] = true

@@ -103,15 +103,18 @@ func (j Journal) Complete(key Key, receipt Receipt) error {
 	return refusal.Uncertain.Wrap(j.dir.Replace(fileName(key.ID), Entry{Binding: key.Binding, Receipt: &receipt}.encode()))
 }
 
-// Each calls visit with every id. Other files in the store are not ours to judge.
-func (j Journal) Each(visit func(id string)) error {
-	return refusal.Storage.Wrap(j.dir.Scan(func(name string) bool {
+// Each calls visit with every id, and returns the names of the store's other files.
+func (j Journal) Each(visit func(id string)) (others []string, err error) {
+	err = j.dir.Scan(func(name string) bool {
 		id := strings.TrimSuffix(strings.TrimPrefix(name, namePrefix), nameSuffix)
 		if operation.IsHex(id, hexDigits) && name == fileName(id) {
 			visit(id)
+		} else {
+			others = append(others, name)
 		}
 		return true
-	}))
+	})
+	return others, refusal.Storage.Wrap(err)
 }
 
 // Stamp changes whenever a file enters or leaves the store. It is empty if the
