@@ -1,116 +1,191 @@
 package compat_test
 
 import (
-	"bytes"
-	"flag"
-	"io/fs"
+	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/dev/expect"
-	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
-	"github.com/host-authority/host-authority/internal/wire/rpc"
 )
 
-var toMake = flag.String("make", "", "first store this build's data under this `name` in testdata")
-
-func TestMain(m *testing.M) { testbed.Main(m) }
-
-// A version's directory holds these two.
-const (
-	dataDir     = "data"
-	answersFile = "answers.json"
-)
-
-// answers is what a version said of its own data.
-type answers struct {
-	Log   audit.Summary `json:"log"`
-	Calls []exchange    `json:"calls"`
-}
-
-// exchange is a call that has no new effect, and its answer.
-type exchange struct {
-	Method   string         `json:"method"`
-	Request  jsontext.Value `json:"request"`
-	Response jsontext.Value `json:"response,omitzero"`
-	Refusal  refusal.Code   `json:"refusal,omitzero"`
-}
-
-// host has every power on. Its registry is empty, so no harness can run.
-type host struct {
-	*testbed.Host
-	t   *testing.T
-	sim *simulator.Simulator
-}
-
-func newHost(t *testing.T) *host {
-	h := &host{Host: testbed.New(t), t: t}
-	h.sim, h.TasksEnabled, h.HarnessRegistry = h.WithTessie(), true, filepath.Join(h.Root, "empty.json")
-	expect.OK(t, os.WriteFile(h.HarnessRegistry, []byte(`{"version":1,"harnesses":[]}`), 0o600))
-	return h
-}
-
-// describe finds a method that is named as in "/authority.v1.AdminService/Status".
-func (h *host) describe(method string) protoreflect.MethodDescriptor {
-	found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(method[1:], "/", ".")))
-	expect.OK(h.t, err)
-	return found.(protoreflect.MethodDescriptor)
-}
-
-func (h *host) call(method string, request proto.Message) exchange {
-	h.t.Helper()
-	conn, response := h.AgentConn, dynamicpb.NewMessage(h.describe(method).Output())
-	if strings.Contains(method, "AdminService") {
-		conn = h.AdminConn
-	}
-	failure := conn.Invoke(h.t.Context(), method, request, response)
-	e := exchange{Method: method, Refusal: rpc.RefusalCode(failure)}
-	var err error
-	if e.Refusal == "" {
-		e.Response, err = protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(response)
-		expect.OK(h.t, failure, err)
-	}
-	e.Request, err = protojson.Marshal(request)
-	expect.OK(h.t, err)
-	return e
-}
-
-func (h *host) verifyLog() (summary audit.Summary) {
-	h.t.Helper()
-	expect.OK(h.t, json.Unmarshal([]byte(h.Run("log", "verify", "--json")), &summary))
-	return summary
-}
-
-// copyPrivately copies files with the modes of a store. Git keeps neither those
-// nor empty directories.
-func copyPrivately(t *testing.T, from, to string) {
-	t.Helper()
-	expect.OK(t, fs.WalkDir(os.DirFS(from), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
+func TestEveryReleasesDataOpensWhole(t *testing.T) {
+	t.Parallel()
+	releases, err := os.ReadDir("testdata")
+	expect.OK(t, err)
+	for _, release := range releases {
+		for name, inPlace := range map[string]bool{"in_place": true, "restored": false} {
+			t.Run(release.Name()+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				expectOpensWhole(t, filepath.Join("testdata", release.Name()), inPlace)
+			})
 		}
-		data, err := os.ReadFile(filepath.Join(from, name))
-		expect.OK(t, err, os.MkdirAll(filepath.Dir(filepath.Join(to, name)), 0o700))
-		return os.WriteFile(filepath.Join(to, name), data, 0o600)
-	}))
+	}
 }
 
-// withoutAdditions drops from got the fields that want's version did not have.
+func expectOpensWhole(t *testing.T, dir string, inPlace bool) {
+	h, want := install(t, dir)
+	stored := readFiles(t, h.Root)[databaseFile]
+	expect.Equal(t, h.verifyLog(), want.Log)
+	records := h.Run("log")
+	expect.Says(t, h.Run("journal", "list"), "resolved")
+	for args, printed := range want.Printed {
+		h.expectSame([]byte(h.Run(strings.Fields(args)...)), printed)
+	}
+	if readFiles(t, h.Root)[databaseFile] != stored {
+		t.Error("a command that only reads changed the database")
+	}
+
+	if inPlace {
+		h.passForOriginal()
+		h.expectMigrationKeepsRows()
+	}
+	// The second start opens what the first one wrote.
+	for range 2 {
+		authority := h.Serve()
+		expect.Equal(t, strings.Contains(h.Run("status"), "restored or copied"), !inPlace)
+		for _, call := range want.Calls {
+			h.expectAnswer(call)
+		}
+		expect.Equal(t, authority.Stop(), 0)
+	}
+	if _, err := os.Stat(filepath.Join(dir, settingsFile)); err == nil {
+		h.expectSettingsAndSecretsWork()
+	}
+	expect.Equal(t, h.sim.Posts(), 0)
+	if now := h.verifyLog(); now.Last <= want.Log.Last || !strings.HasPrefix(h.Run("log"), records) {
+		t.Errorf("the log did not go on from %+v: %+v", want.Log, now)
+	}
+}
+
+// install returns a host that has a copy of the fixture in dir, and the program that its registry names.
+func install(t *testing.T, dir string) (h *host, want answers) {
+	h = newHost(t)
+	h.google, h.bot = h.sim.ServeGoogle(), h.sim.Telegram()
+	h.sim.ServeGmail(h.google)
+	h.bot.SetBlocked(testbed.PhoneUser, false)
+	_, err := sample.Install(filepath.Dir(h.HarnessRegistry))
+	expect.OK(t, err, os.Remove(h.HarnessRegistry))
+	var pairs []string
+	for placeholder, value := range h.placeholders() {
+		pairs = append(pairs, placeholder, value)
+	}
+	copyFiles(t, dir, h.Root, strings.NewReplacer(pairs...))
+	saved, err := os.ReadFile(h.path(answersFile))
+	expect.OK(t, err, json.Unmarshal(saved, &want))
+	return h, want
+}
+
+// passForOriginal makes the copy look as if its release had last served it where it now lies.
+func (h *host) passForOriginal() {
+	store, err := heldfs.Open(h.path(storeDir))
+	expect.OK(h.t, err)
+	defer store.Close()
+	marks := query(h.t, h.Root, "SELECT value FROM settings WHERE name = 'mark'")
+	if len(marks) == 0 { // 0.1 had none, and its last start tells instead
+		log, err := audit.Open(store, audit.DefaultRetention)
+		expect.OK(h.t, err)
+		start := audit.Event{Kind: audit.KindService, Action: "start", Verdict: audit.Done}
+		expect.OK(h.t, log.Record(start), log.Close())
+		return
+	}
+	tessie, err := heldfs.Open(h.path("data/tessie-authority"))
+	expect.OK(h.t, err)
+	defer tessie.Close()
+	number := strings.Fields(marks[0])[0]
+	born, err := store.Born("mark-" + number)
+	expect.OK(h.t, err)
+	maskBorn, err := tessie.Born(".agent-empty") // the first command made it
+	expect.OK(h.t, err)
+	mark := fmt.Sprintf("%s %d %d", number, born.UnixNano(), maskBorn.UnixNano())
+	query(h.t, h.Root, "UPDATE settings SET value = ? WHERE name = 'mark'", mark)
+}
+
+// movedTables says where a migration put the rows of each table that it dropped.
+var movedTables = map[string]string{"harness_rules": "rules"}
+
+// changingRows are the settings that opening the data directory brings up to date, and counters of dropped tables.
+var changingRows = regexp.MustCompile(`^'(mark|configured-paths|paused|revocation_serial|harness_rules)',`)
+
+// expectMigrationKeepsRows also covers the rows that no command shows once they are some days old.
+func (h *host) expectMigrationKeepsRows() {
+	h.t.Helper()
+	columns, before := map[string]string{}, map[string][]string{}
+	rows := func(table, from string) []string {
+		return query(h.t, h.Root, "SELECT concat_ws(',', "+columns[table]+") FROM "+from)
+	}
+	for _, table := range tables(h.t, h.Root) {
+		const quoted = `SELECT group_concat('quote("' || name || '")') FROM pragma_table_info(?)`
+		columns[table] = query(h.t, h.Root, quoted, table)[0]
+		before[table] = rows(table, table)
+	}
+	h.Run("init")
+	for table, stored := range before {
+		after := rows(table, cmp.Or(movedTables[table], table))
+		for _, row := range stored {
+			if !slices.Contains(after, row) && !changingRows.MatchString(row) {
+				h.t.Errorf("%s has lost the row %s", table, row)
+			}
+		}
+	}
+}
+
+// expectSettingsAndSecretsWork starts a service that has only the settings file to find the data directory,
+// the route and the simulator by, and only the stored secrets to get in with.
+func (h *host) expectSettingsAndSecretsWork() {
+	h.t.Helper()
+	serve := h.Command("authority", "serve")
+	serve.Env = []string{"HOME=" + h.Root, "XDG_CONFIG_HOME=" + h.path(configDir)}
+	authority := h.Start(serve)
+	testbed.Eventually(h.t, "the authority serves", h.Serving)
+	h.AwaitChannel()
+	report := strings.Join(strings.Fields(h.Try("doctor").Stdout), " ")
+	expect.Says(h.t, report,
+		"ok route direct", "ok telegram bot", "ok enrollment", "ok calendar", "ok maps", "ok gmail")
+	expect.Equal(h.t, authority.Stop(), 0)
+}
+
+func (h *host) expectAnswer(want exchange) {
+	h.t.Helper()
+	request := dynamicpb.NewMessage(h.describe(want.Method).Input())
+	expect.OK(h.t, protojson.Unmarshal(want.Request, request))
+	// An untrusted group is denied, so its stored answers show only while it is trusted.
+	field := request.Descriptor().Fields().ByName("group")
+	if field != nil && strings.Contains(want.Method, "AuthorityService") {
+		folder := request.Get(field).String()
+		if regexp.MustCompile(`(?m)^` + folder + ` +\S+ +untrusted`).MatchString(h.Run("group", "list")) {
+			expect.Equal(h.t, h.call(want.Method, request).Refusal, refusal.Denied)
+			h.Run("group", "set", folder, "--tier", "trusted")
+			defer h.Run("group", "set", folder, "--tier", "untrusted")
+		}
+	}
+	got, gotErr := json.Marshal(h.call(want.Method, request))
+	wanted, wantedErr := json.Marshal(want)
+	expect.OK(h.t, gotErr, wantedErr)
+	h.expectSame(got, wanted)
+}
+
+// expectSame compares two JSON texts, and lets got have fields that want's release did not have.
+func (h *host) expectSame(got, want []byte) {
+	h.t.Helper()
+	var gotTree, wantTree any
+	expect.OK(h.t, json.Unmarshal(got, &gotTree), json.Unmarshal(want, &wantTree))
+	expect.Equal(h.t, withoutAdditions(gotTree, wantTree), wantTree)
+}
+
 func withoutAdditions(got, want any) any {
 	switch got := got.(type) {
 	case map[string]any:
@@ -129,85 +204,4 @@ func withoutAdditions(got, want any) any {
 		}
 	}
 	return got
-}
-
-func (h *host) answersAs(want exchange) {
-	h.t.Helper()
-	request := dynamicpb.NewMessage(h.describe(want.Method).Input())
-	expect.OK(h.t, protojson.Unmarshal(want.Request, request))
-	// An untrusted group is denied, so its stored answers show only while it is trusted.
-	if field := request.Descriptor().Fields().ByName("group"); field != nil && strings.Contains(want.Method, "AuthorityService") {
-		folder := request.Get(field).String()
-		if regexp.MustCompile(`(?m)^` + folder + ` +\S+ +untrusted`).MatchString(h.Run("group", "list")) {
-			expect.Equal(h.t, h.call(want.Method, request).Refusal, refusal.Denied)
-			h.Run("group", "set", folder, "--tier", "trusted")
-			defer h.Run("group", "set", folder, "--tier", "untrusted")
-		}
-	}
-	var trees [2]any
-	for i, e := range []exchange{h.call(want.Method, request), want} {
-		encoded, err := json.Marshal(e)
-		expect.OK(h.t, err, json.Unmarshal(encoded, &trees[i]))
-	}
-	expect.Equal(h.t, withoutAdditions(trees[0], trees[1]), trees[1])
-}
-
-func TestEveryVersionsDataOpensWhole(t *testing.T) {
-	if *toMake != "" {
-		makeFixture(t, filepath.Join("testdata", *toMake))
-	}
-	versions, err := os.ReadDir("testdata")
-	expect.OK(t, err)
-	for _, version := range versions {
-		dir := filepath.Join("testdata", version.Name())
-		t.Run(version.Name()+" restored", func(t *testing.T) { expectOpensWhole(t, dir, true) })
-	}
-	// Later versions' data has a mark, which no copy of it can pass for.
-	t.Run("v0.1 in place", func(t *testing.T) { expectOpensWhole(t, filepath.Join("testdata", "v0.1"), false) })
-}
-
-// recordStart has a copied fixture pass for data that release 0.1 last served where it now lies.
-func (h *host) recordStart() {
-	store, err := heldfs.Open(filepath.Join(h.DataDir, "authority"))
-	expect.OK(h.t, err)
-	defer store.Close()
-	log, err := audit.Open(store, audit.DefaultRetention)
-	expect.OK(h.t, err)
-	expect.OK(h.t, log.Record(audit.Event{Kind: audit.KindService, Action: "start", Verdict: audit.Done}), log.Close())
-}
-
-func expectOpensWhole(t *testing.T, dir string, restored bool) {
-	saved, err := os.ReadFile(filepath.Join(dir, answersFile))
-	var want answers
-	expect.OK(t, err, json.Unmarshal(saved, &want))
-	h := newHost(t)
-	expect.OK(t, os.RemoveAll(h.DataDir))
-	copyPrivately(t, filepath.Join(dir, dataDir), h.DataDir)
-	expect.Equal(t, h.verifyLog(), want.Log)
-	records := h.Run("log")
-	database := filepath.Join(dataDir, "authority", "state.db")
-	stored, err := os.ReadFile(filepath.Join(dir, database))
-	expect.Says(t, h.Run("journal", "list"), "resolved")
-	afterReading, readErr := os.ReadFile(filepath.Join(h.Root, database))
-	if expect.OK(t, err, readErr); !bytes.Equal(stored, afterReading) {
-		t.Error("a command that only reads changed the database")
-	}
-
-	if !restored {
-		h.recordStart()
-	}
-
-	// The second start opens what the first migrated.
-	for range 2 {
-		authority := h.Serve()
-		expect.Equal(t, strings.Contains(h.Run("status"), "restored or copied"), restored)
-		for _, call := range want.Calls {
-			h.answersAs(call)
-		}
-		expect.Equal(t, authority.Stop(), 0)
-	}
-	expect.Equal(t, h.sim.Posts(), 0)
-	if now := h.verifyLog(); now.Last <= want.Log.Last || !strings.HasPrefix(h.Run("log"), records) {
-		t.Errorf("the log did not go on from %+v: %+v", want.Log, now)
-	}
 }
