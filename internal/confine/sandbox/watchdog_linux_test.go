@@ -54,3 +54,21 @@ func TestASandboxThatIsStartingDiesWithItsAuthority(t *testing.T) {
 		expect.OK(t, output.Close())
 	}
 }
+
+// The trials above can all miss the moment before bubblewrap reports its sandbox. Here that moment lasts.
+func TestABubblewrapThatIsSlowToStartDiesWithItsAuthority(t *testing.T) {
+	dir := t.TempDir()
+	slow := fmt.Sprintf("#!/bin/sh\ncase $* in *--block-fd*) echo starting; /bin/sleep 20;; esac\nexec %s \"$@\"\n",
+		must(exec.LookPath("bwrap")))
+	output, input, err := os.Pipe()
+	expect.OK(t, err, os.WriteFile(dir+"/bwrap", []byte(slow), 0o700))
+	defer output.Close()
+	authority := exec.Command(must(os.Executable()), "sleep")
+	authority.Env, authority.Stdout = []string{"PATH=" + dir}, input
+	expect.OK(t, authority.Start(), input.Close())
+	_, err = io.ReadFull(output, make([]byte, len("starting\n")))
+	expect.OK(t, err, authority.Process.Kill(), output.SetReadDeadline(time.Now().Add(10*time.Second)))
+	_ = authority.Wait()
+	_, err = io.ReadAll(output)
+	expect.OK(t, err)
+}
