@@ -16,7 +16,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,7 +37,6 @@ const directoryFlags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC
 // Dir is an open directory. It is safe for concurrent use, Close included.
 type Dir struct {
 	file   *os.File
-	conn   syscall.RawConn
 	path   string
 	opened Info
 	fault  error // why it could not be opened
@@ -100,9 +98,7 @@ func (d *Dir) syncName() error {
 func hold(fd int, path string) (*Dir, error) {
 	d := &Dir{file: os.NewFile(uintptr(fd), path), path: path}
 	var err error
-	if d.conn, err = d.file.SyscallConn(); err == nil {
-		d.opened, err = d.Stat()
-	}
+	d.opened, err = d.Stat()
 	if err != nil {
 		d.Close()
 		return nil, err
@@ -339,7 +335,12 @@ func (d *Dir) control(use func(fd int) error) (err error) {
 	if d.fault != nil {
 		return d.fault
 	}
-	if closed := d.conn.Control(func(fd uintptr) { err = use(int(fd)) }); closed != nil {
+	// Unlike a stored conn, this one leaves use on the stack, so that an idle bridge's scans make no garbage.
+	conn, err := d.file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if closed := conn.Control(func(fd uintptr) { err = use(int(fd)) }); closed != nil {
 		return fs.ErrClosed
 	}
 	return err
