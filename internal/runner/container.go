@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -92,7 +93,8 @@ func (c Container) runSteps(ctx context.Context, run Run) (detail string, err er
 	}
 	prompt := t.Prompt + "\n"
 	if t.Script != "" {
-		printed := &tail{limit: maxVerdictBytes}
+		// The rest is room for the line's end, and to see that a line is too long.
+		printed := &tail{limit: 2 * maxVerdictBytes}
 		precheck := process{argv: precheckCommand, stdin: t.Script, stdout: io.MultiWriter(printed, run.output)}
 		if err := c.runInside(ctx, run, tier, Precheck, precheck); err != nil {
 			return "", fmt.Errorf("the precheck: %w", err)
@@ -162,17 +164,17 @@ var errNoVerdict = errors.New(`the precheck's last line is not JSON such as {"wa
 
 // parseVerdict reads the last line that a precheck printed. NanoClaw's forks spell its key in two ways.
 func parseVerdict(printed string) (wake bool, data *jsontext.Value, err error) {
-	printed = strings.TrimSpace(printed)
+	printed = strings.TrimRightFunc(printed, unicode.IsSpace)
 	line := printed[strings.LastIndexByte(printed, '\n')+1:]
 	var verdict struct {
 		Camel *bool           `json:"wakeAgent"`
 		Snake *bool           `json:"wake_agent"`
 		Data  *jsontext.Value `json:"data"`
 	}
-	err = json.Unmarshal([]byte(line), &verdict, jsontext.AllowInvalidUTF8(true))
+	err = json.Unmarshal([]byte(strings.TrimSpace(line)), &verdict, jsontext.AllowInvalidUTF8(true))
 	given := cmp.Or(verdict.Camel, verdict.Snake)
 	switch {
-	case err != nil || given == nil:
+	case err != nil || given == nil || len(line) > maxVerdictBytes:
 		return false, nil, errNoVerdict
 	case verdict.Snake != nil && *verdict.Snake != *given:
 		return false, nil, errors.New("the precheck's wakeAgent and wake_agent disagree")

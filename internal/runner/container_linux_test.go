@@ -51,13 +51,17 @@ func inWorkspace(h *testbed.Host, name string) string {
 
 func TestTheReadyRunnerLetsThePrecheckDecide(t *testing.T) {
 	h, _ := serveDueTask(t)
+	const asleep = "succeeded: the precheck did not wake the agent"
 	const notJSON = `failed: the precheck's last line is not JSON such as {"wakeAgent":true}, of at most 1 MiB`
 	cases := []struct{ id, script, author, want string }{
 		{"camel", "cat\necho noise\necho \"{\\\"wakeAgent\\\":true,\\\"data\\\":$NANOCLAW_TASK_OCCURRENCE}\"\necho", "trusted", "succeeded: "},
 		{"snake", `[[ $PWD = /workspace/* ]] && echo '{"wake_agent":true,"data":null}'`, "main", "succeeded: "},
-		{"asleep", `echo '{"wake_agent":false}'`, "trusted", "succeeded: the precheck did not wake the agent"},
+		{"asleep", `echo '{"wake_agent":false}'`, "trusted", asleep},
 		{"both", `echo '{"wakeAgent":true,"wake_agent":false}'`, "trusted", "failed: the precheck's wakeAgent and wake_agent disagree"},
 		{"text", `echo '{"wakeAgent":"true"}'`, "trusted", notJSON},
+		{"longest", `printf '{"wake_agent":false%*s}\r\n' $((2**20 - 20)) ''`, "trusted", asleep},
+		{"too-long", `printf '{"wake_agent":false%*s}\n' $((2**20 - 19)) ''`, "trusted", notJSON},
+		{"cut", `printf 'no %*s{"wake_agent":true}\n' $((2**22)) ''`, "trusted", notJSON},
 		{"broken", `echo '{"wakeAgent":true}'; exit 3`, "trusted", "failed: the precheck: exit status 3"},
 		{"stranger", "", "untrusted", "failed: its author's tier, untrusted, is below its group's, trusted; schedule it anew"},
 	}
