@@ -28,6 +28,10 @@ const (
 	maxListed      = 32
 	maxPathRunes   = 400
 
+	maxNameRunes, maxPackageRunes = 31, 128
+	// maxWordRunes bounds a version, a flag and a subcommand.
+	maxWordRunes = 64
+
 	minMemoryMiB, maxMemoryMiB = 16, 1 << 20
 	minProcesses, maxProcesses = 4, 1 << 14
 )
@@ -112,15 +116,17 @@ func newForm(pattern string, maxRunes int, wants string) form {
 const subcommandWord = `[A-Za-z0-9][A-Za-z0-9:._-]*`
 
 var (
-	nameForm    = newForm(`^[a-z0-9][a-z0-9-]*$`, 31, "1 to 31 lowercase letters, digits or -, not starting with -")
-	packageForm = newForm(`(?s).`, 128, "1 to 128 characters")
-	versionForm = newForm(`(?s).`, 64, "1 to 64 characters")
+	nameForm = newForm(`^[a-z0-9][a-z0-9-]*$`, maxNameRunes,
+		fmt.Sprintf("1 to %d lowercase letters, digits or -, not starting with -", maxNameRunes))
+	packageForm = newForm(`(?s).`, maxPackageRunes, fmt.Sprintf("1 to %d characters", maxPackageRunes))
+	versionForm = newForm(`(?s).`, maxWordRunes, fmt.Sprintf("1 to %d characters", maxWordRunes))
 	pathForm    = newForm(`^/[^\x00]*$`, maxPathRunes,
 		fmt.Sprintf("an absolute path of at most %d characters", maxPathRunes))
-	flagForm = newForm(`^--?[A-Za-z0-9][A-Za-z0-9_-]*=?$`, 64,
+	flagForm = newForm(`^--?[A-Za-z0-9][A-Za-z0-9_-]*=?$`, maxWordRunes,
 		"a switch such as --json, or a name and = such as --project=")
-	subcommandForm = newForm(`^`+subcommandWord+`( `+subcommandWord+`){0,2}$`, 64,
-		"one to three words of letters, digits and :._- with one space between them, 64 characters at most")
+	subcommandForm = newForm(`^`+subcommandWord+`( `+subcommandWord+`){0,2}$`, maxWordRunes,
+		fmt.Sprintf("one to three words of letters, digits and :._- with one space between them, %d characters at most",
+			maxWordRunes))
 	digestForm = newForm(`^[0-9a-f]{64}$`, 64, "64 lowercase hexadecimal digits")
 )
 
