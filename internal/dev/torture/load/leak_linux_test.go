@@ -279,7 +279,7 @@ func TestNothingLeaks(t *testing.T) {
 	}
 
 	s.condition = "afterwards"
-	for _, command := range []string{"status --json", "doctor --json", "journal list --json --limit 9999", "log"} {
+	for _, command := range []string{"status --json", "doctor --json", "journal list --json --limit 9999", "log --json"} {
 		s.throughCommand(strings.Fields(command)...)
 	}
 	for name, p := range map[string]*testbed.Process{"the authority's log": s.authority, "the bridge's log": s.bridge} {

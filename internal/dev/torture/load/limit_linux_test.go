@@ -52,7 +52,7 @@ func (r *trials) finish(from string) {
 	r.t.Helper()
 	expect.Equal(r.t, r.byFile("read", vehicle("state")).outcome, ok)
 	atMost(r.t, "bytes in the programs' logs", len(r.authority.Output())+len(r.bridge.Output()), 64<<10)
-	for line := range strings.Lines(r.Run("log")) {
+	for line := range strings.Lines(r.Run("log", "--json")) {
 		atMost(r.t, "bytes in an event", len(line), 16<<10)
 	}
 	count("limits", "%d inputs from %s; %s", r.inputs, from, r.peaks())

@@ -56,7 +56,7 @@ func TestTheStoredTokenDoesNotLeak(t *testing.T) {
 	}
 
 	s.condition = "afterwards"
-	for _, command := range []string{"status --json", "doctor --json", "secret list --json", "journal list --json", "log"} {
+	for _, command := range []string{"status --json", "doctor --json", "secret list --json", "journal list --json", "log --json"} {
 		s.throughCommand(strings.Fields(command)...)
 	}
 	expect.Equal(t, s.authority.Stop()+s.bridge.Stop(), 0)
