@@ -50,6 +50,7 @@ func (d direct) proxy() (*url.URL, error) {
 	target := &url.URL{Scheme: "https", Host: d.host}
 	config := httpproxy.Config{HTTPSProxy: string(d.config.Proxy)}
 	named, _ := config.ProxyFunc()(target)
+	// check: password-is-not-proxy-address
 	usable := named != nil && slices.Contains([]string{"http", "https", "socks5", "socks5h"}, named.Scheme) &&
 		named.Hostname() != "" && !strings.HasSuffix(named.Host, ":") && strings.Trim(named.Path, "/") == "" &&
 		!strings.ContainsAny(config.HTTPSProxy, "?#") // in a password, either would make its start the address

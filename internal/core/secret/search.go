@@ -27,11 +27,11 @@ func partsOf(name Name, value string) []string {
 	switch name {
 	case Calendar, Gmail:
 		var user authorizedUser
-		_ = json.Unmarshal([]byte(value), &user) // Parse wrote it
-		return []string{user.ClientSecret, user.RefreshToken}
+		_ = json.Unmarshal([]byte(value), &user)              // Parse wrote it
+		return []string{user.ClientSecret, user.RefreshToken} // check: client-secret-found, refresh-token-found
 	case Telegram:
 		_, afterBotID, _ := strings.Cut(value, ":")
-		return []string{afterBotID}
+		return []string{afterBotID} // check: bot-secret-found
 	}
 	return []string{value}
 }

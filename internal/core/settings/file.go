@@ -76,13 +76,13 @@ func parse(text string) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cut := cutValue.FindStringSubmatch(text); cut != nil {
+	if cut := cutValue.FindStringSubmatch(text); cut != nil { // check: cut-setting-refused
 		return nil, fmt.Errorf("%s has a # in its value; put the value in quotes, or spaces around the # of a comment",
 			strings.TrimSpace(cut[1]))
 	}
 	for name, value := range values {
 		// The parser cuts the last byte off a value that ends outside ASCII just before a comment.
-		if !utf8.ValidString(value) {
+		if !utf8.ValidString(value) { // check: cut-character-refused
 			return nil, fmt.Errorf("%s is not UTF-8, or needs its comment on a line of its own", name)
 		}
 	}
@@ -125,7 +125,7 @@ func (f *File) Save(values map[string]string) error {
 		return fmt.Errorf("a setting cannot be written to %s: %w", f.path, err)
 	}
 	for name, value := range values {
-		if read[name] != value {
+		if read[name] != value { // check: saved-setting-in-force
 			return fmt.Errorf("a later line of %s would override %s; remove that line", f.path, name)
 		}
 	}

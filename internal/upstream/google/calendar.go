@@ -77,7 +77,8 @@ func (c *Calendar) List(ctx context.Context, from, to time.Time) ([]Event, error
 		if err != nil {
 			return nil, err
 		}
-		if tokens += jsondoc.CountTokens(response.Body, maxTokens); tokens > maxTokens {
+		tokens += jsondoc.CountTokens(response.Body, maxTokens)
+		if tokens > maxTokens { // check: crowded-list-refused
 			break
 		}
 		page, err := parsePage(response)
@@ -137,7 +138,7 @@ func (c *Calendar) Get(ctx context.Context, id string) (Event, error) {
 	}
 	var event Event
 	switch {
-	case isCrowded(response.Body):
+	case isCrowded(response.Body): // check: crowded-event-refused
 		return Event{}, refusal.Provider.Errorf("the event is past the limit of %d keys, values and brackets", maxTokens)
 	case response.Status == http.StatusGone && soleReason(response) == "global/deleted": // check: only-deleted-is-cancelled
 		return Event{ID: id, Cancelled: true}, nil

@@ -105,7 +105,7 @@ func parseRoute(body []byte) (Route, error) {
 		} `json:"routes"`
 	}
 	malformed := refusal.Provider.Errorf("Google Routes' answer is not one whole route")
-	if isCrowded(body) || json.Unmarshal(body, &answer) != nil {
+	if isCrowded(body) || json.Unmarshal(body, &answer) != nil { // check: crowded-route-refused
 		return Route{}, malformed
 	}
 	if len(answer.Routes) == 0 {
