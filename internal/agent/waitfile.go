@@ -12,7 +12,7 @@ import (
 
 // noChannelAdvice is for a question that nothing shows to the owner.
 const noChannelAdvice = "no channel is there to show the owner the question, " +
-	"so tell them to run authority approvals watch"
+	"so tell them to run authority approvals"
 
 // waitFile keeps a request alive. The nil value belongs to a request that cannot
 // be withdrawn once the bridge has taken it.

@@ -26,7 +26,7 @@ func (s adminService) Diagnose(ctx context.Context, _ *pb.DiagnoseRequest) (*pb.
 	if advice := s.restoreAdvice(); advice != "" {
 		found.Add("restore", gate.Fail, advice, RestoreFix)
 	} else if s.core.Pause.Check() != nil {
-		found.Add("pause", gate.Warn, "no new control, harness run or dispatch starts", "Run authority resume.")
+		found.Add("pause", gate.Warn, "no new control, harness run or task run starts", "Run authority resume.")
 	}
 	found = append(found, s.tasks.DiagnoseRestored()...)
 	if err := mount.CheckAllowlist(s.core.Settings.MountAllowlist); err != nil {
@@ -96,7 +96,7 @@ func (a *Authority) diagnoseStores(found *gate.Findings) {
 func (a *Authority) diagnoseGroups(found *gate.Findings) {
 	groups := a.core.Groups.All()
 	if len(groups) == 0 {
-		found.Add("groups", gate.Warn, "none is registered, so every request is refused", "Run authority group add, or authority import nanoclaw.")
+		found.Add("groups", gate.Warn, "none is registered, so every request is refused", "Run authority setup, authority group add or authority import nanoclaw.")
 		return
 	}
 	var faults error

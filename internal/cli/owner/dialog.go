@@ -67,7 +67,7 @@ func runDialog(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) erro
 	d := &dialog{
 		ctx: ctx, screen: os.Stdout, size: screenSize, keys: make(chan byte, 1), news: make(chan *pb.Approval),
 		answer: func(id string, answer pb.Answer) (*pb.Approval, error) {
-			response, err := admin.AnswerApproval(ctx, &pb.AnswerApprovalRequest{Id: id, Answer: answer, Via: "the dialog"})
+			response, err := admin.AnswerApproval(ctx, &pb.AnswerApprovalRequest{Id: id, Answer: answer, Via: "authority approvals"})
 			return response.GetApproval(), err
 		},
 	}

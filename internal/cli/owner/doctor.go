@@ -68,7 +68,7 @@ func (a *app) doctor(cmd *cobra.Command, _ []string) error {
 func (a *app) fixForStores(err error) string {
 	switch {
 	case a.initialized() != nil:
-		return "Run authority init."
+		return "Run authority setup, or authority init."
 	case errors.Is(err, state.ErrLost):
 		return "See Recovery in the manual's Operations page."
 	case errors.Is(err, heldfs.ErrLocked):
@@ -90,7 +90,8 @@ func (a *app) checkSockets(ctx context.Context) (_ *pb.Finding, examinable bool)
 	}
 	if config == nil {
 		return failure("sockets", fmt.Errorf("no authority is listening on %s", a.served().AdminSocket()),
-			"Start authority serve, and ipc-bridge serve. If they run, set DATA_DIR as it is set for them."), true
+			"Run authority setup, or start authority serve and ipc-bridge serve. "+
+				"If they run, set DATA_DIR as it is set for them."), true
 	}
 	adminErr := checkSocket(ctx, config.AdminSocket())
 	if err := errors.Join(adminErr, checkSocket(ctx, config.AgentSocket())); err != nil {

@@ -5,7 +5,9 @@ import (
 	"encoding/csv"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,9 +25,31 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-const unseenRace = `One thing cannot be seen. Tessie cannot be told to change the limit only if it is still what it was.
-If you change it in the Tesla app just before a poll does, or change it and back between two polls,
-the authority does not know, and may overwrite your change. Any change that it does see stops it.`
+const unseenRace = `If you change the limit yourself, the authority leaves it alone until you enroll again.
+But it looks only when it polls. A change made just before a poll, or undone between two,
+goes unseen and can be overwritten.`
+
+// figure is a flag's number, which is checked as it is given. It may end in a percent sign.
+type figure struct {
+	value, least, most float64
+	isWhole            bool
+}
+
+func (f *figure) String() string { return strconv.FormatFloat(f.value, 'g', 6, 64) }
+func (f *figure) Type() string   { return "number" }
+
+// Set always takes zero, which stands for none.
+func (f *figure) Set(text string) error {
+	value, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(text, "%")), 64)
+	switch inRange := value == 0 || f.least <= value && value <= f.most; {
+	case err != nil || !inRange:
+		return fmt.Errorf("give a number from %g to %g", f.least, f.most)
+	case f.isWhole && value != math.Trunc(value):
+		return errors.New("give a whole number")
+	}
+	f.value = value
+	return nil
+}
 
 // enrollment is one run of authority charging enroll.
 type enrollment struct {
@@ -42,8 +66,9 @@ func (a *app) enrollCommand() *cobra.Command {
 	e := &enrollment{}
 	cmd := &cobra.Command{
 		Use: "enroll", Short: "Consent to calendar charging, or start it afresh after a hold",
-		Long: "Ask for your figures, show the result, and put it in the policy. A flag answers its question.\n" +
-			"Each enrollment starts afresh: it ends every hold. A limit that a poll has raised is still put back.",
+		Long: "Ask for your figures, show the result, and put it in the policy. A flag answers its question,\n" +
+			"and --yes keeps your other answers. " +
+			"Each enrollment starts afresh: it ends every hold.\nA limit that a poll has raised is still put back.",
 		Example: "  authority charging enroll\n  authority charging enroll --vehicle Red --daily-limit 80 --yes",
 		Args:    cobra.NoArgs,
 		RunE: a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
@@ -55,12 +80,13 @@ func (a *app) enrollCommand() *cobra.Command {
 	flags.BoolVar(&e.useDefaults, "yes", false, "take the suggested answers, and consent")
 	flags.String("vehicle", "", "the car for your drives, by alias or VIN")
 	flags.StringSlice("home", nil, "the name of your home among Tessie's saved locations")
-	flags.Int("daily-limit", 0, "an ordinary day's charge limit in percent, or 0 for whatever each car has")
-	flags.Int("evening-hour", 0, "the hour from which tomorrow is planned")
-	flags.Float64("cold", 0, "the allowance for cold, as a fraction of the consumption")
-	flags.Float64("highway", 0, "the allowance for fast roads, as a fraction of the consumption")
-	flags.Float64("reserve", 0, "the percent of the battery to arrive with")
-	flags.Float64("charge-rate", 0, "your charger's kW, for when the car reports none, or 0")
+	flags.Var(&figure{least: policy.MinDailyLimitPercent, most: 100, isWhole: true},
+		"daily-limit", "an ordinary day's charge limit in percent, or 0 for whatever each car has")
+	flags.Var(&figure{most: 23, isWhole: true}, "evening-hour", "the hour from which tomorrow is planned")
+	flags.Var(&figure{most: 100 * policy.MaxBuffer}, "cold", "how many percent more energy to allow for cold")
+	flags.Var(&figure{most: 100 * policy.MaxBuffer}, "highway", "how many percent more energy to allow for fast roads")
+	flags.Var(&figure{most: policy.MaxReservePercent}, "reserve", "the percent of the battery to arrive with")
+	flags.Var(&figure{most: policy.MaxChargeRateKW}, "charge-rate", "your charger's kW, for when the car reports none, or 0")
 	return cmd
 }
 
@@ -83,7 +109,7 @@ func (e *enrollment) run(a *app, admin pb.AdminServiceClient) error {
 	if err != nil {
 		return err
 	}
-	e.say("Enrolled. See what it would do with authority charging plan.")
+	e.say("Enrolled. Next, see what it would do with authority charging plan.")
 	status, err := admin.DiagnoseCharging(e.cmd.Context(), &pb.DiagnoseChargingRequest{})
 	printFindings(e.cmd, status.GetFindings()) // such as that nothing polls yet
 	return err
@@ -149,12 +175,17 @@ func (e *enrollment) findOwner(admin pb.AdminServiceClient) error {
 }
 
 // answer asks until the flag can hold the reply, unless the flag was given.
-func (e *enrollment) answer(flag, question string, suggested any) {
+func (e *enrollment) answer(flag, question, suggested string) {
 	for flags := e.cmd.Flags(); !flags.Changed(flag) && e.err == nil; {
-		if flags.Set(flag, e.ask(question, fmt.Sprint(suggested))) != nil && e.err == nil {
-			e.say("That is not a valid answer.")
+		if err := flags.Set(flag, e.ask(question, suggested)); err != nil && e.err == nil {
+			e.say("That is not a valid answer: %v.", errors.Unwrap(err))
 		}
 	}
+}
+
+func (e *enrollment) answerFigure(flag, question string, suggested float64) float64 {
+	e.answer(flag, question, (&figure{value: suggested}).String())
+	return e.cmd.Flags().Lookup(flag).Value.(*figure).value
 }
 
 func (e *enrollment) askAll() error {
@@ -173,20 +204,16 @@ func (e *enrollment) askAll() error {
 	if e.policy.Enrollment == nil { // under an enrollment, the present limit may be a raised one
 		e.DailyLimitPercent = cmp.Or(e.limitNow, 80)
 	}
-	e.answer("daily-limit", "What is its limit on an ordinary day, in percent?", e.DailyLimitPercent)
-	e.DailyLimitPercent, _ = flags.GetInt("daily-limit")
+	e.DailyLimitPercent = int(e.answerFigure("daily-limit",
+		"What is its limit on an ordinary day, in percent?", float64(e.DailyLimitPercent)))
 	e.answer("home", "What is your home called among Tessie's saved locations?", asList(e.HomeLabels))
 	e.HomeLabels, _ = flags.GetStringSlice("home")
-	e.answer("evening-hour", "From which hour is tomorrow planned?", e.EveningHour)
-	e.EveningHour, _ = flags.GetInt("evening-hour")
-	askNumber := func(into *float64, flag, question string) {
-		e.answer(flag, question, *into)
-		*into, _ = flags.GetFloat64(flag)
-	}
-	askNumber(&e.ColdBuffer, "cold", "Which fraction more energy do you allow for cold?")
-	askNumber(&e.HighwayBuffer, "highway", "And for fast roads?")
-	askNumber(&e.ReservePercent, "reserve", "With how many percent do you want to arrive?")
-	askNumber(&e.ChargeRateKW, "charge-rate", "How many kW does your charger give, or 0 to go by the car alone?")
+	e.EveningHour = int(e.answerFigure("evening-hour", "From which hour is tomorrow planned?", float64(e.EveningHour)))
+	e.ColdBuffer = e.answerFigure("cold", "How many percent more energy do you allow for cold?", 100*e.ColdBuffer) / 100
+	e.HighwayBuffer = e.answerFigure("highway", "And for fast roads?", 100*e.HighwayBuffer) / 100
+	e.ReservePercent = e.answerFigure("reserve", "With how many percent do you want to arrive?", e.ReservePercent)
+	e.ChargeRateKW = e.answerFigure("charge-rate",
+		"How many kW does your charger give, or 0 to go by the car alone?", e.ChargeRateKW)
 	if e.err != nil {
 		return errors.New("stopped; nothing was changed")
 	}
@@ -208,7 +235,7 @@ func (e *enrollment) show() {
 	e.say("It puts the daily limit back when they are cancelled, over with the car at %s, or over for a day.",
 		asList(e.HomeLabels))
 	if e.limitNow != 0 && e.DailyLimitPercent != 0 && e.limitNow != e.DailyLimitPercent {
-		e.say("Unless a poll raised the limit, it waits until you have set it from %d%% to the daily %d%%.",
+		e.say("The limit is %d%% now. If you set that yourself, nothing happens until you set it back to %d%%.",
 			e.limitNow, e.DailyLimitPercent)
 	}
 	if e.policy.Enrollment != nil {

@@ -6,6 +6,7 @@ import (
 	"runtime"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/host-authority/host-authority/internal/cli/command"
 	"github.com/host-authority/host-authority/internal/core/settings"
@@ -29,6 +30,15 @@ func Command(demo *cobra.Command) *cobra.Command {
 	a.Bind(root.PersistentFlags())
 	root.PersistentPreRunE = func(*cobra.Command, []string) error { return a.Resolve(root.PersistentFlags()) }
 	demo.PersistentPreRunE = func(*cobra.Command, []string) error { return nil } // it reads none of the owner's settings
+
+	showHelp := root.HelpFunc()
+	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		// Every command takes the settings' flags, which would bury its own.
+		if cmd != root && cmd.Name() != "serve" {
+			root.PersistentFlags().VisitAll(func(setting *pflag.Flag) { setting.Hidden = true })
+		}
+		showHelp(cmd, args)
+	})
 
 	section := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})

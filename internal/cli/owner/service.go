@@ -24,7 +24,7 @@ func (a *app) serveCommand() *cobra.Command {
 
 func (a *app) pauseCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "pause", Short: "Stop every new control, harness run and dispatch, across restarts",
+		Use: "pause", Short: "Stop every new control, harness run and task run, across restarts",
 		Example: "  authority pause", Args: cobra.NoArgs, RunE: a.withAdmin(pause),
 	}
 }
@@ -97,7 +97,7 @@ func pause(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
 	if _, err := admin.SetPaused(cmd.Context(), &pb.SetPausedRequest{Paused: true}); err != nil {
 		return err
 	}
-	command.Printf(cmd, "Paused: no new control, harness run or dispatch starts until authority resume.\n")
+	command.Printf(cmd, "Paused: no new control, harness run or task run starts until authority resume.\n")
 	return nil
 }
 

@@ -2,8 +2,12 @@ package owner
 
 import (
 	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
 	"strconv"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"github.com/host-authority/host-authority/internal/base/printable"
@@ -18,6 +22,10 @@ func (a *app) tasksAdd() *cobra.Command {
 		Use: "add --group FOLDER --prompt TEXT", Short: "Schedule a task for a group", Args: cobra.NoArgs,
 		Example: `  authority tasks add --group family --id morning-brief --cron "0 7 * * *" --prompt "Send the brief"`,
 		RunE: a.withAdmin(func(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) error {
+			if file, err := os.Stat(t.Script); err == nil && file.Mode().IsRegular() && !filepath.IsAbs(t.Script) {
+				return fmt.Errorf(`--script takes the text, since the container cannot see this file; pass "$(cat %s)"`,
+					shellescape.Quote(t.Script))
+			}
 			response, err := admin.AddTask(cmd.Context(), &pb.AddTaskRequest{Task: t})
 			if err != nil {
 				return err

@@ -37,7 +37,7 @@ func (s *session) charging() {
 	s.runQuietly(s.owner("timezone", "--home", s.home.String())).expect(0)
 	enroll := s.owner("charging", "enroll", "--yes", "--home", simulator.HomeLabel)
 	s.say("  %s", enroll.shown)
-	s.runQuietly(enroll).expect(0, "One thing cannot be seen", "Enrolled")
+	s.runQuietly(enroll).expect(0, "can be overwritten", "Enrolled")
 	s.run(s.owner("charging", "plan")).expect(0, "would be raised from 80% to 91%")
 	s.expectPosts(posts)
 

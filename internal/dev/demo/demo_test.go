@@ -20,7 +20,7 @@ func TestTheDemoRunsAndTheTourGoesOnFromIt(t *testing.T) {
 	demo := h.Start(h.Command("authority", "demo", "--keep"))
 	testbed.Eventually(t, "the demo is over", func() bool { return demo.Exited() || strings.Contains(demo.Output(), "Ctrl-C") })
 	expect.Says(t, demo.Output(), "container of its own", "12. The other is cancelled",
-		"phone | [Always] [Deny] [Once]", "phone | Paused.", "low tire pressure", "Every step turned out as told")
+		"phone | [Once] [Always] [Deny]", "phone | Paused.", "low tire pressure", "Every step turned out as told")
 
 	env := regexp.MustCompile(`\. (/\S+/env)\n`).FindStringSubmatch(demo.Output())
 	shell := func(script string) *exec.Cmd { return exec.Command("sh", "-ec", env[0]+script) }

@@ -3,9 +3,7 @@ package demo
 import (
 	"context"
 	"fmt"
-	"maps"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/host-authority/host-authority/internal/dev/simulator"
@@ -104,7 +102,7 @@ func (s *session) showMessage(m simulator.Message) simulator.Message {
 		s.say("    phone | %s", strings.TrimRight(line, "\n"))
 	}
 	if len(m.Buttons) > 0 {
-		s.say("    phone | [%s]", strings.Join(slices.Sorted(maps.Keys(m.Buttons)), "] ["))
+		s.say("    phone | [%s]", strings.Join(m.Labels, "] ["))
 	}
 	return m
 }

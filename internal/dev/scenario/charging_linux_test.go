@@ -50,13 +50,13 @@ func TestFromEnrollingToARestoredLimitAndAnOverride(t *testing.T) {
 "low_battery_percent":null,"owner_chats":["owner@chat.test"],"control_chats":[],"read_chats":[]}`)
 	expect.Says(t, e.Try("charging", "status").Stderr, "authority charging enroll")
 	expect.Says(t, e.Try("charging", "enroll", "--yes", "--reserve", "60").Stderr,
-		"nothing was changed", "reserve_percent")
+		"--reserve", "from 0 to 50")
 	expect.Says(t, e.Try("charging", "enroll", "--yes", "--vehicle", "Old").Stderr, "no admitted car")
 	expect.Says(t, e.Try("charging", "enroll").Stderr, "nothing was changed")
 	expect.Says(t, e.Run("policy", "check"), "version 2")
 	expect.Says(t, e.Run("charging", "enroll", "--yes",
-		"--home", simulator.HomeLabel, "--cold", "0.25", "--highway", "0.2"),
-		"limit is 80% now", "One thing cannot be seen", "Enrolled", "AUTHORITY_POLL")
+		"--home", simulator.HomeLabel, "--cold", "25", "--highway", "20%"),
+		"limit is 80% now", "can be overwritten", "Enrolled", "AUTHORITY_POLL")
 	plan := e.Run("charging", "plan") // the service is stopped
 	expect.Says(t, plan, "Red: the charge limit would be raised from 80% to 90%",
 		"10:20-14:40   200 km", "It is at home.")
@@ -113,14 +113,15 @@ func TestEnrollAsksUntilItHasAnswers(t *testing.T) {
 	expect.OK(t, err)
 	enroll := e.Start(cmd)
 	for _, turn := range [][2]string{
-		{"in percent? [80]", "many"}, {"not a valid answer", "75"}, {"planned? [20]", ""}, {"Enroll? [y/N]", "y"},
+		{"in percent? [80]", "many"}, {"not a valid answer", "20"}, {"from 50 to 100.\nWhat is its limit", "75.5"},
+		{"whole number", "75%"}, {"planned? [20]", ""}, {"Enroll? [y/N]", "y"},
 	} {
 		testbed.Eventually(t, "it asks "+turn[0], func() bool { return strings.Contains(enroll.Output(), turn[0]) })
 		_, err := io.WriteString(keyboard, turn[1]+"\n")
 		expect.OK(t, err)
 	}
 	expect.Equal(t, enroll.Exit(), 0)
-	expect.Says(t, enroll.Output(), "from 80% to the daily 75%", "This replaces your enrollment")
+	expect.Says(t, enroll.Output(), "is 80% now. If you set that yourself", "back to 75%", "This replaces your enrollment")
 	installed := e.Run("policy", "show", "--json")
 	expect.Says(t, installed, `"daily_limit_percent": 75`, `"evening_hour": 20`, `"Cabin"`, `"charge_rate_kw": 11`)
 	expect.Equal(t, strings.Contains(installed, "0123456789abcdef"), false)
@@ -129,7 +130,7 @@ func TestEnrollAsksUntilItHasAnswers(t *testing.T) {
 func TestTheAuthorityPollsOnlyIfAskedAndAKillRepeatsNothing(t *testing.T) {
 	e := newEvening(t)
 	authority := e.Serve()
-	expect.Says(t, e.Run("charging", "status"), "no poll has seen a car")
+	expect.Says(t, e.Run("charging", "status"), "nothing has polled")
 	authority.Stop()
 	expect.Equal(t, e.tessie.Count(), 0)
 

@@ -133,8 +133,8 @@ func TestTheDialogAndWatchOutlastARestart(t *testing.T) {
 	dialog.press("o")
 	expect.OK(t, <-done)
 	awaitWatch("allowed unlock Red for control, once", 1)
-	expect.Equal(t, h.effects(audit.KindTessie, "answer")[0].Via, "admin socket: the dialog")
-	expect.Says(t, h.Run("log"), "admin socket: the dialog")
+	expect.Equal(t, h.effects(audit.KindTessie, "answer")[0].Via, "admin socket: authority approvals")
+	expect.Says(t, h.Run("log"), "admin socket: authority approvals")
 	expect.Equal(t, watch.Stop(), 0)
 }
 

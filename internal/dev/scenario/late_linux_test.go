@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -103,7 +102,7 @@ func TestAProposalsCardWorksAfterARestartOnTheDirectRoute(t *testing.T) {
 	})
 	expect.Says(t, string(reply.Data), `"buttons":[]`, `"state":"pending"`)
 	card := h.await("if you run late")
-	expect.Equal(t, slices.Sorted(maps.Keys(card.Buttons)), []string{"Approve", "Deny"})
+	expect.Equal(t, card.Labels, []string{"Approve", "Deny"})
 	testbed.Eventually(t, "the card has its receipt", func() bool {
 		return strings.Contains(h.Run("notices", "list"), "submitted")
 	})

@@ -55,6 +55,8 @@ type Message struct {
 	Text     string
 	// Buttons has each button's data, by its label.
 	Buttons map[string]string
+	// Labels are in the order shown.
+	Labels []string
 	// Inert is set if nothing in Text is markup, a link, a command or a preview.
 	Inert bool
 }
@@ -215,7 +217,7 @@ func parseMessage(r *http.Request) (Message, *botError) {
 		if data == "" || len(data) > maxCallbackBytes {
 			return m, botBadRequest("BUTTON_DATA_INVALID")
 		}
-		m.Buttons[button["text"]] = data
+		m.Buttons[button["text"]], m.Labels = data, append(m.Labels, button["text"])
 	}
 	isPre := len(entities) == 1 && entities[0].Type == "pre" && entities[0].Offset == 0 &&
 		entities[0].Length == utf16Length(m.Text)

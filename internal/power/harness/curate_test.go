@@ -114,7 +114,7 @@ func TestALongHarnessIsEditedAndRenewedAsOne(t *testing.T) {
 
 	h.program("bin/paint", paint+"# upgraded\n")
 	expect.Says(t, h.fails("harness", "verify", "paint"), "has changed since it was pinned")
-	expect.Says(t, h.fails("harness", "renew", "paint"), "--repin")
+	expect.Says(t, h.fails("harness", "renew", "paint"), "authority harness set paint --repin")
 	expect.Says(t, h.Run("harness", "set", "paint", "--repin"), "harness renew paint")
 	h.authority.Stop()
 	h.Run("harness", "renew", "paint")

@@ -66,13 +66,13 @@ var messages = map[Code]string{
 	Paused:             "The owner has paused all actions. Nothing was done; ask the owner to resume.",
 	UnknownGroup:       "This group is not registered. Ask the owner to add it.",
 	Denied:             "This group may not do that. Do not retry; ask the owner, who can see why with authority log --refused.",
-	InvalidRequest:     "The request is malformed or asks for something unsupported. Check its fields and send it with a new id.",
-	TooLarge:           "The request is past a size limit. Shorten it and send it with a new id.",
+	InvalidRequest:     "The request is malformed or asks for something unsupported. Check its fields and send it as a new request.",
+	TooLarge:           "The request is past a size limit. Shorten it and send it as a new request.",
 	BindingMismatch:    "This request id was already used for a different request. Use a new id.",
 	Uncertain:          "This request may or may not have taken effect. Do not send it again; check the current state and tell the owner.",
-	Expired:            "The request waited too long and was not carried out. If it is still wanted, send it with a new id.",
-	Withdrawn:          "The request was withdrawn in time, and nothing was done. If it is still wanted, send it with a new id.",
-	Busy:               "Too many requests are waiting. Nothing was done; try again shortly with a new id.",
+	Expired:            "The request waited too long and was not carried out. If it is still wanted, send it as a new request.",
+	Withdrawn:          "The request was withdrawn in time, and nothing was done. If it is still wanted, send it as a new request.",
+	Busy:               "Too many requests are waiting. Nothing was done; try again shortly, as a new request.",
 	Storage:            "The host cannot use its storage safely. Do not retry; ask the owner to run authority doctor.",
 	Internal:           "The host met an unexpected fault. Check the current state before retrying, and tell the owner.",
 	Confirmation:       "The confirmation must be exactly <alias>:<action>, with the vehicle's current alias. Nothing was sent.",
@@ -84,10 +84,10 @@ var messages = map[Code]string{
 	Provider:           "Tessie or Google failed, or its answer could not be understood. Try again later, and tell the owner if it goes on.",
 	ReplyTooLarge:      "The answer is too large. Narrow the range with from and to.",
 	ApprovalDenied:     "The owner did not allow this request. Do not ask again unless they tell you to.",
-	ApprovalPending:    "The owner has been asked and has not answered yet. Nothing was sent. Tell them; once they say yes, send the same request with a new id within two minutes.",
-	ApprovalExpired:    "The owner did not answer in time and nothing ran. Ask them, then send it with a new id.",
+	ApprovalPending:    "The owner has been asked and has not answered yet. Nothing was sent. Tell them; once they say yes, ask for the same again within two minutes, as a new request.",
+	ApprovalExpired:    "The owner did not answer in time and nothing ran. Ask them, then send it as a new request.",
 	SandboxUnavailable: "The sandbox cannot start, so nothing ran. Ask the owner to run authority doctor.",
-	HarnessChanged:     "The harness changed while the request waited, so nothing ran. Send it with a new id to ask again.",
+	HarnessChanged:     "The harness changed while the request waited, so nothing ran. Ask again, as a new request.",
 	HarnessFailed:      "The harness could not be started, so nothing ran. Ask the owner to run authority doctor.",
 	InvalidSchedule:    "The schedule is invalid. Use cron with 5 or 6 fields that can occur, interval with whole milliseconds from 60000, or once with a time such as 2030-01-31T09:00:00.",
 	InvalidTimezone:    "The time zone is invalid. Use an IANA name or local, and only with cron or with a once value that has no offset.",
@@ -106,7 +106,7 @@ var messages = map[Code]string{
 	NotInEvent: "The recipient must be another attendee who has not declined, or an email address that is " +
 		"written in the event. The owner was not asked.",
 	SourceChanged: "The policy, the home zone or the vehicles changed while the workflow ran. " +
-		"Send it again with a new id.",
+		"Ask again, as a new request.",
 }
 
 // Message is the fixed text that tells an agent what to do about the code.

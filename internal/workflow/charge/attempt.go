@@ -97,9 +97,10 @@ func (v *visit) confirm() error {
 	if v.record.Pending.Action == restore {
 		kind = ipc.ChargeRestored
 	}
+	from := v.record.Pending.From
 	err := v.swap(v.record.confirmed(), nil)
 	if err == nil {
-		v.outcome.Kind, v.outcome.changed = kind, true
+		v.outcome.Kind, v.outcome.changed, v.outcome.changedFrom = kind, true, from
 	}
 	return err
 }

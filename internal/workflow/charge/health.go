@@ -12,7 +12,7 @@ import (
 
 const (
 	check      = "charging"
-	timeLayout = "Mon 2 Jan 15:04"
+	timeLayout = "Mon 2 Jan 15:04 MST"
 	filesFix   = "Keep the file. If it is for another chat or zone, run authority charging enroll. " +
 		"Or else check each car's limit, and move it out of the store at a time before the evening."
 )
@@ -65,7 +65,7 @@ func (c *Charger) diagnosePolls(found *gate.Findings, last *lastPoll, hasRecords
 	case c.host.Core.Settings.Poll.Has(workflowName):
 		found.Add(check, gate.OK, "the authority polls while it runs", "")
 	case !hasRecords:
-		found.Add(check, gate.Warn, "no poll has seen a car under this enrollment",
+		found.Add(check, gate.Warn, "nothing has polled under this enrollment yet",
 			"Set AUTHORITY_POLL=charging and restart the authority, or schedule ipc-bridge agent charging poll.")
 	}
 }

@@ -201,14 +201,14 @@ func TestAnOrdinaryEventRaisesAndDecliningItRestores(t *testing.T) {
 func TestLaterDrivesKeepTheFirstBaseline(t *testing.T) {
 	r := newRaised(t)
 	r.trip("a", lake)
-	r.expect("raised 98")
+	expect.Says(t, r.expect("raised 98").Items[0].Text, "is raised from 90% to 98%")
 
 	r.Until(12)
 	r.Garage.DriveTo(red, 30)
 	r.Until(20)
 	r.plugIn()
 	r.trip("b", mill)
-	r.expect("active 98")
+	expect.Says(t, r.expect("active 98").Items[0].Text, "stays raised from 80% to 98% until", "need 90%")
 	r.Garage.DriveTo(red, 0)
 	r.Until(8)
 	r.expect("active 98") // the first trip is over, and the second is still to come

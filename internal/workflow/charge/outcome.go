@@ -1,6 +1,7 @@
 package charge
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -85,6 +86,8 @@ type Outcome struct {
 	cause   error
 	km      float64
 	changed bool
+	// changedFrom is the limit that the car had before.
+	changedFrom int
 	// isNews puts it in the evening's notice.
 	isNews bool
 }
@@ -132,9 +135,13 @@ func (v *visit) describe() {
 		is = "would be"
 	}
 	text := fmt.Sprintf("the charge limit stays at %d%%.", o.Limit)
-	if r.Phase == active {
-		text = fmt.Sprintf("the charge limit %s raised from %d%% to %d%%.", is, r.Baseline, o.Limit)
-	} else if o.changed {
+	switch {
+	case r.Phase == active && !o.changed && o.RequiredPercent < o.Limit:
+		text = fmt.Sprintf("the charge limit stays raised from %d%% to %d%% until its drives are cancelled or over.",
+			r.Baseline, o.Limit)
+	case r.Phase == active:
+		text = fmt.Sprintf("the charge limit %s raised from %d%% to %d%%.", is, cmp.Or(o.changedFrom, r.Baseline), o.Limit)
+	case o.changed:
 		text = fmt.Sprintf("the charge limit %s back at %d%%.", is, o.Limit)
 	}
 	shortfall := math.Ceil(o.ShortfallKWh*10) / 10

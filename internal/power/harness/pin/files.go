@@ -51,7 +51,7 @@ func fillFromFiles(entry *registry.Entry) error {
 func verifyFiles(entry *registry.Entry, installation *program.Installation) error {
 	digest, err := digestOfFiles(entry, installation)
 	if err == nil && digest != entry.SHA256 { // check: files-match-pin
-		return fmt.Errorf("%s has changed since it was pinned; if that was you, run harness set --repin", entry.Files)
+		return fmt.Errorf("%s has changed since it was pinned; %s", entry.Files, adviseRepin(entry))
 	}
 	return err
 }

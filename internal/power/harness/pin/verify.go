@@ -83,7 +83,7 @@ func Verify(entry *registry.Entry, installation *program.Installation) error {
 	digest, err := digestOf(installation)
 	if err == nil && digest != entry.InstalledSHA256 {
 		return errors.New("the wheel's files match, but a dependency, a compiled file or something else " +
-			"in the environment has changed since it was added; if that was you, run harness set --repin")
+			"in the environment has changed since it was added; " + adviseRepin(entry))
 	}
 	return err
 }
@@ -242,4 +242,8 @@ func hashContents(contents *bufio.Reader, skipFirstLine bool) ([]byte, error) {
 	hash := sha256.New()
 	_, err := io.Copy(hash, contents)
 	return hash.Sum(nil), err
+}
+
+func adviseRepin(entry *registry.Entry) string {
+	return "if that was you, run authority harness set " + entry.Name + " --repin"
 }

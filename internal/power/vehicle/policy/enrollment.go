@@ -11,6 +11,14 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/operation"
 )
 
+// The bounds of an Enrollment's figures.
+const (
+	MinDailyLimitPercent = 50
+	MaxBuffer            = 2
+	MaxReservePercent    = 50
+	MaxChargeRateKW      = 1000
+)
+
 // Enrollment is version 3's charge_automation: the owner's consent to calendar
 // charging, and the figures with which the workflows plan. It admits no vehicle.
 type Enrollment struct {
@@ -62,15 +70,15 @@ func (p *Policy) parseEnrollment(node jsondoc.Node) *Enrollment {
 		members["owner_chat"].Faultf("must be one of owner_chats")
 	}
 	e.DefaultVehicle, _ = text(unlessNull(members["default_vehicle"]), 100)
-	e.DailyLimitPercent, _ = unlessNull(members["daily_limit_percent"]).Int(50, 100)
+	e.DailyLimitPercent, _ = unlessNull(members["daily_limit_percent"]).Int(MinDailyLimitPercent, 100)
 	e.HomeLabels = parseLabels(members["home_saved_locations"])
 	e.EventVehicles = parseSelectors(members["event_vehicles"], 1000, 512)
 	e.PersonVehicles = parseSelectors(members["person_vehicles"], 100, 254)
 	e.EveningHour, _ = members["evening_hour"].Int(0, 23)
-	e.ColdBuffer, _ = members["cold_buffer_fraction"].Float(0, 2)
-	e.HighwayBuffer, _ = members["highway_buffer_fraction"].Float(0, 2)
-	e.ReservePercent, _ = members["reserve_percent"].Float(0, 50)
-	if e.ChargeRateKW, ok = unlessNull(members["charge_rate_kw"]).Float(0, 1000); ok && e.ChargeRateKW == 0 {
+	e.ColdBuffer, _ = members["cold_buffer_fraction"].Float(0, MaxBuffer)
+	e.HighwayBuffer, _ = members["highway_buffer_fraction"].Float(0, MaxBuffer)
+	e.ReservePercent, _ = members["reserve_percent"].Float(0, MaxReservePercent)
+	if e.ChargeRateKW, ok = unlessNull(members["charge_rate_kw"]).Float(0, MaxChargeRateKW); ok && e.ChargeRateKW == 0 {
 		members["charge_rate_kw"].Faultf("must be null or greater than 0")
 	}
 	return e
