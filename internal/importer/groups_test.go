@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/importer"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -27,7 +28,7 @@ func drawGroups(t *rapid.T) (groups []*pb.Group) {
 
 func TestWithoutAYesNothingIsGainedOrLost(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		current := drawGroups(t)
 		after := importer.GroupsAfter(current, slices.DeleteFunc(importer.ChangesFor(current, drawGroups(t)), importer.NeedsYes))
 		for _, before := range current {
@@ -46,7 +47,7 @@ func TestWithoutAYesNothingIsGainedOrLost(t *testing.T) {
 
 func TestASecondImportChangesNothing(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		current, wanted := drawGroups(t), drawGroups(t)
 		after := importer.GroupsAfter(current, importer.ChangesFor(current, wanted))
 		if again := importer.ChangesFor(slices.Collect(maps.Values(after)), wanted); len(again) > 0 {

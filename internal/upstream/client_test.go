@@ -13,6 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/upstream"
@@ -347,7 +348,7 @@ func TestAPostsCodeTellsTheTruth(t *testing.T) {
 			faults = []*simulator.Fault{nil, nil, {Drop: true}, losses["hang-up"], losses["torn body"]}
 		}
 		upsets := []func(){func() {}, r.sim.RotateToken, r.sim.CloseTunnels, func() { _ = r.sim.RotateCA() }, func() { _, _ = r.get() }}
-		rapid.Check(t, func(rt *rapid.T) {
+		expect.Property(t, func(rt *rapid.T) {
 			r.sim.Intercept(once(rapid.SampledFrom(faults).Draw(rt, "fault")))
 			r.sim.InterceptConnect(once(rapid.SampledFrom([]*simulator.Fault{nil, nil, {Drop: true}, {Status: 502}}).Draw(rt, "connect")))
 			upsets[rapid.IntRange(0, len(upsets)-1).Draw(rt, "upset")]()

@@ -1,20 +1,19 @@
 package workflow
 
 import (
-	"flag"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
-)
 
-func init() { _ = flag.Set("rapid.seed", "1") }
+	"github.com/host-authority/host-authority/internal/dev/expect"
+)
 
 // Santiago and Beirut skip midnight, Havana repeats it, and Lord Howe moves by half an hour.
 func TestHourOfIsTheFirstInstantAtOrAfterThatHour(t *testing.T) {
 	zones := []string{"America/Santiago", "America/Havana", "Asia/Beirut", "Europe/Berlin", "Australia/Lord_Howe"}
 	wall := func(t time.Time) string { return t.Format(time.DateTime) }
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		zone, _ := time.LoadLocation(rapid.SampledFrom(zones).Draw(t, "zone"))
 		_, change := time.Date(2025, time.Month(rapid.IntRange(1, 24).Draw(t, "month")), 1, 0, 0, 0, 0, zone).
 			ZoneBounds()

@@ -14,7 +14,7 @@ func TestAnyFourDigitYearIsADate(t *testing.T) {
 			scheduled(row3, "once", date, ""), scheduled(row3, "once", instant, ""),
 			scheduled(row3, "once", date+"T09:00:00", "local"), row3.with("next_run", strconv.Quote(instant)),
 		} {
-			expect(t, row.String(), trusted(v3(row)).reader().Absent("other", before), want)
+			expectReason(t, row.String(), trusted(v3(row)).reader().Absent("other", before), want)
 		}
 	}
 }
@@ -24,7 +24,7 @@ func TestAVersion1RecordWithAZoneProvesNothing(t *testing.T) {
 	intent.ScheduleType, intent.ScheduleValue = "cron", "0 9 * * *"
 	for zone, want := range map[string]Reason{"": accepted, "null": accepted, `"Asia/Tokyo"`: Unusable, `"local"`: Unusable, "9": Unusable} {
 		row := scheduled(row1, "cron", "0 9 * * *", "").with("schedule_timezone", zone)
-		expect(t, zone, trusted(array(row)).reader().Created(intent, before), want)
+		expectReason(t, zone, trusted(array(row)).reader().Created(intent, before), want)
 	}
 }
 
@@ -34,13 +34,13 @@ func TestAnEmptyDispatchIsMalformed(t *testing.T) {
 	intent.ScheduleType, intent.ScheduleValue, intent.Timezone = "once", "2025-03-09T00:30:00", "local"
 	row := scheduled(row3, "once", intent.ScheduleValue, "local").with("status", `"completed"`, "next_run", due)
 	c := trusted(v3(row)).set("NANOCLAW_TASK_OCCURRENCE", `{"taskId": "t1", "scheduledFor": `+due+`}`)
-	expect(t, "absent", second(c.reader().Due(intent)), accepted)
-	expect(t, "empty", second(c.set("NANOCLAW_TASK_DISPATCH", setButEmpty).reader().Due(intent)), BadDispatch)
+	expectReason(t, "absent", second(c.reader().Due(intent)), accepted)
+	expectReason(t, "empty", second(c.set("NANOCLAW_TASK_DISPATCH", setButEmpty).reader().Due(intent)), BadDispatch)
 }
 
 func TestATaskThatWillNeverRunIsNotProvedActive(t *testing.T) {
 	reader := trusted(v3(row3.with("next_run", "null"))).reader()
-	expect(t, "created", reader.Created(intended, before), Mismatch)
-	expect(t, "watcher", reader.Watcher(intended, before), Mismatch)
-	expect(t, "absent", reader.Absent("t1", before), Present)
+	expectReason(t, "created", reader.Created(intended, before), Mismatch)
+	expectReason(t, "watcher", reader.Watcher(intended, before), Mismatch)
+	expectReason(t, "absent", reader.Absent("t1", before), Present)
 }

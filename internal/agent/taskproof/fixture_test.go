@@ -120,7 +120,7 @@ func (c *container) reader() Reader {
 // accepted is the Reason of no error.
 const accepted Reason = ""
 
-func expect(t *testing.T, what string, err error, want Reason) {
+func expectReason(t *testing.T, what string, err error, want Reason) {
 	t.Helper()
 	got := accepted
 	if hold, ok := errors.AsType[*Hold](err); ok {

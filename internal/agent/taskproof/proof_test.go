@@ -34,7 +34,7 @@ func TestVisibility(t *testing.T) {
 		"no context":                {trusted(array()).set("NANOCLAW_GROUP_FOLDER", ""), 0, NoContext},
 	} {
 		tasks, err := c.container.reader().List(time.Time{})
-		if expect(t, what, err, c.want); len(tasks) != c.tasks {
+		if expectReason(t, what, err, c.want); len(tasks) != c.tasks {
 			t.Errorf("%s: %d tasks, want %d", what, len(tasks), c.tasks)
 		}
 	}
@@ -46,12 +46,12 @@ func TestPrecheckFindsItsFolderInTheGroupSnapshot(t *testing.T) {
 		c.env, c.groups = object{"NANOCLAW_CHAT_JID": "f@chat"}, file{data: []byte(groups.String()), readOnly: readOnly}
 		return c.reader().Watcher(intended, before)
 	}
-	expect(t, "registered", lookUp(groups1, true), accepted)
-	expect(t, "writable", lookUp(groups1, false), Writable)
-	expect(t, "no version", lookUp(groups1.with("schema_version", ""), true), Unsupported)
-	expect(t, "only a scratch entry", lookUp(groups1.with("groups", "[]", "f@chat", group1.String()), true), NoContext)
-	expect(t, "unregistered", lookUp(groups1.with("groups", array(group1.with("isRegistered", "false"))), true), NoContext)
-	expect(t, "twice", lookUp(groups1.with("groups", array(group1, group1.with("folder", `"work"`))), true), NoContext)
+	expectReason(t, "registered", lookUp(groups1, true), accepted)
+	expectReason(t, "writable", lookUp(groups1, false), Writable)
+	expectReason(t, "no version", lookUp(groups1.with("schema_version", ""), true), Unsupported)
+	expectReason(t, "only a scratch entry", lookUp(groups1.with("groups", "[]", "f@chat", group1.String()), true), NoContext)
+	expectReason(t, "unregistered", lookUp(groups1.with("groups", array(group1.with("isRegistered", "false"))), true), NoContext)
+	expectReason(t, "twice", lookUp(groups1.with("groups", array(group1, group1.with("folder", `"work"`))), true), NoContext)
 }
 
 func TestFreshness(t *testing.T) {
@@ -76,7 +76,7 @@ func TestFreshness(t *testing.T) {
 	} {
 		container := trusted(c.snapshot)
 		container.tasks.modified = c.modified
-		expect(t, what, container.reader().Absent("t1", c.since), c.want)
+		expectReason(t, what, container.reader().Absent("t1", c.since), c.want)
 	}
 }
 
@@ -103,7 +103,7 @@ func TestDiscovery(t *testing.T) {
 		container := trusted(c.snapshot)
 		container.tasks.readOnly = !c.writable
 		got, err := container.reader().Discover(c.since)
-		if expect(t, what, err, c.hold); (err == nil) != (got != nil) || got != nil && *got != c.want {
+		if expectReason(t, what, err, c.hold); (err == nil) != (got != nil) || got != nil && *got != c.want {
 			t.Errorf("%s: got %+v, want %+v", what, got, c.want)
 		}
 	}
@@ -113,9 +113,9 @@ func TestWritableSnapshotsProveNothing(t *testing.T) {
 	for _, snapshot := range []string{v3(row3), v2(row2), array(row1)} {
 		c := trusted(snapshot)
 		c.tasks.readOnly = false
-		expect(t, "created", c.reader().Created(intended, before), Writable)
-		expect(t, "absent", c.reader().Absent("t9", before), Writable)
-		expect(t, "list", second(c.reader().List(before)), Writable)
+		expectReason(t, "created", c.reader().Created(intended, before), Writable)
+		expectReason(t, "absent", c.reader().Absent("t9", before), Writable)
+		expectReason(t, "list", second(c.reader().List(before)), Writable)
 	}
 }
 
@@ -139,31 +139,31 @@ func TestCreationAndWatcherBinding(t *testing.T) {
 		v3(row3, foreignRow.with("status", `"cancelled"`)): accepted,
 	} {
 		r := trusted(snapshot).set("NANOCLAW_IS_MAIN", "1").reader()
-		expect(t, "created: "+snapshot, r.Created(intended, before), want)
-		expect(t, "watcher: "+snapshot, r.Watcher(intended, before), want)
+		expectReason(t, "created: "+snapshot, r.Created(intended, before), want)
+		expectReason(t, "watcher: "+snapshot, r.Watcher(intended, before), want)
 	}
 
 	other := intended
 	other.ScheduleType = "cron"
-	expect(t, "another type", trusted(v3(row3)).reader().Created(other, before), Mismatch)
-	expect(t, "stale", trusted(v3(row3)).reader().Watcher(intended, published.Add(time.Second)), Stale)
+	expectReason(t, "another type", trusted(v3(row3)).reader().Created(other, before), Mismatch)
+	expectReason(t, "stale", trusted(v3(row3)).reader().Watcher(intended, published.Add(time.Second)), Stale)
 
 	shared, bare := intended, intended
 	shared.ContextMode, bare.Script = "group", ""
 	for snapshot, intent := range map[string]Intent{v3(row3.with("context_mode", `"group"`)): shared, v3(row3.with("script", "null")): bare} {
-		expect(t, "created", trusted(snapshot).reader().Created(intent, before), accepted)
-		expect(t, "no watcher", trusted(snapshot).reader().Watcher(intent, before), Mismatch)
+		expectReason(t, "created", trusted(snapshot).reader().Created(intent, before), accepted)
+		expectReason(t, "no watcher", trusted(snapshot).reader().Watcher(intent, before), Mismatch)
 	}
 }
 
 func TestOnlyMainProvesCreationForAnotherGroup(t *testing.T) {
 	intent, c := intended, trusted(v3(row3, foreignRow)).set("NANOCLAW_IS_MAIN", "1")
 	intent.ID, intent.Folder = "t2", "work"
-	expect(t, "main", c.reader().Created(intent, before), accepted)
-	expect(t, "a watcher is its own", c.reader().Watcher(intent, before), Scope)
-	expect(t, "no role", c.set("NANOCLAW_IS_MAIN", "").reader().Created(intent, before), Scope)
+	expectReason(t, "main", c.reader().Created(intent, before), accepted)
+	expectReason(t, "a watcher is its own", c.reader().Watcher(intent, before), Scope)
+	expectReason(t, "no role", c.set("NANOCLAW_IS_MAIN", "").reader().Created(intent, before), Scope)
 	intent.ID = "t1"
-	expect(t, "not the intended group", c.reader().Created(intent, before), Scope)
+	expectReason(t, "not the intended group", c.reader().Created(intent, before), Scope)
 }
 
 func TestZoneProof(t *testing.T) {
@@ -176,7 +176,7 @@ func TestZoneProof(t *testing.T) {
 		v3(scheduled(row3, "cron", "0 9 * * *", "UTC")):      Mismatch,
 		v3(scheduled(row3, "cron", "0 9 * * *", "")):         Mismatch,
 	} {
-		expect(t, snapshot, trusted(snapshot).reader().Created(intent, before), want)
+		expectReason(t, snapshot, trusted(snapshot).reader().Created(intent, before), want)
 	}
 }
 
@@ -184,7 +184,7 @@ func TestAOnceInTheHostsZoneIsPresentButUnproved(t *testing.T) {
 	intent := intended
 	intent.ScheduleType, intent.ScheduleValue = "once", "2025-06-01T09:00:00"
 	err := trusted(v3(scheduled(row3, "once", intent.ScheduleValue, ""))).reader().Created(intent, before)
-	if expect(t, "created", err, Unusable); !strings.Contains(fmt.Sprint(err), "update it with a time zone") {
+	if expectReason(t, "created", err, Unusable); !strings.Contains(fmt.Sprint(err), "update it with a time zone") {
 		t.Errorf("the hold names no way out: %v", err)
 	}
 }
@@ -194,8 +194,8 @@ func TestBufferPromptIsShownAndProvesNothing(t *testing.T) {
 	if tasks, err := r.List(before); err != nil || tasks[0].Prompt != "check" {
 		t.Fatalf("listed %+v, %v", tasks, err)
 	}
-	expect(t, "created", r.Created(intended, before), Malformed)
-	expect(t, "absent", r.Absent("t9", before), Malformed)
+	expectReason(t, "created", r.Created(intended, before), Malformed)
+	expectReason(t, "absent", r.Absent("t9", before), Malformed)
 }
 
 func TestAbsence(t *testing.T) {
@@ -212,9 +212,9 @@ func TestAbsence(t *testing.T) {
 		v3(scheduled(another, "once", "2025-06-01", "")): accepted,
 		v3(another.with("prompt", "")):                   Malformed,
 	} {
-		expect(t, snapshot, trusted(snapshot).set("NANOCLAW_IS_MAIN", "1").reader().Absent("t1", before), want)
+		expectReason(t, snapshot, trusted(snapshot).set("NANOCLAW_IS_MAIN", "1").reader().Absent("t1", before), want)
 	}
-	expect(t, "no id", trusted(v3()).reader().Absent("", before), Mismatch)
+	expectReason(t, "no id", trusted(v3()).reader().Absent("", before), Mismatch)
 }
 
 var receipt1 = object{"schema_version": "1", "request_id": `"r1"`, "task_id": `"t1"`, "outcome": `"cancelled"`, "observed_at": strconv.Quote(schedule.Format(published))}
@@ -237,7 +237,7 @@ func TestReceipts(t *testing.T) {
 		"sixth":          {"null"},
 	} {
 		for _, value := range values {
-			expect(t, key+" = "+value, second(ParseReceipt([]byte(receipt1.with(key, value).String()), "r1", "t1")), BadReceipt)
+			expectReason(t, key+" = "+value, second(ParseReceipt([]byte(receipt1.with(key, value).String()), "r1", "t1")), BadReceipt)
 		}
 	}
 }
@@ -252,17 +252,17 @@ func TestCancellation(t *testing.T) {
 		OutcomeDenied:    {BadReceipt, BadReceipt},
 		OutcomeUncertain: {BadReceipt, BadReceipt},
 	} {
-		expect(t, outcome+": cancelled", gone.Cancelled(receipt(outcome)), want.cancelled)
-		expect(t, outcome+": again", there.MayCancelAgain(receipt(outcome), intended), want.again)
+		expectReason(t, outcome+": cancelled", gone.Cancelled(receipt(outcome)), want.cancelled)
+		expectReason(t, outcome+": again", there.MayCancelAgain(receipt(outcome), intended), want.again)
 	}
-	expect(t, "a receipt alone", there.Cancelled(receipt(OutcomeCancelled)), Present)
+	expectReason(t, "a receipt alone", there.Cancelled(receipt(OutcomeCancelled)), Present)
 
-	expect(t, "a receipt with no time", gone.Cancelled(ipc.Receipt{TaskID: "t1", Outcome: OutcomeCancelled}), Stale)
+	expectReason(t, "a receipt with no time", gone.Cancelled(ipc.Receipt{TaskID: "t1", Outcome: OutcomeCancelled}), Stale)
 
 	newer := published.Add(time.Millisecond)
-	expect(t, "older than the receipt", gone.Cancelled(receiptOf("t1", OutcomeCancelled, newer)), Stale)
-	expect(t, "again, older than the receipt", there.MayCancelAgain(receiptOf("t1", OutcomeFailed, newer), intended), Stale)
-	expect(t, "again, another task's receipt", there.MayCancelAgain(receiptOf("t2", OutcomeFailed, published), intended), BadReceipt)
+	expectReason(t, "older than the receipt", gone.Cancelled(receiptOf("t1", OutcomeCancelled, newer)), Stale)
+	expectReason(t, "again, older than the receipt", there.MayCancelAgain(receiptOf("t1", OutcomeFailed, newer), intended), Stale)
+	expectReason(t, "again, another task's receipt", there.MayCancelAgain(receiptOf("t2", OutcomeFailed, published), intended), BadReceipt)
 	for snapshot, want := range map[string]Reason{
 		v3(row3.with("status", `"paused"`)):    accepted,
 		v3(row3.with("status", `"completed"`)): accepted,
@@ -272,7 +272,7 @@ func TestCancellation(t *testing.T) {
 		v3():                                   NotFound,
 	} {
 		r := trusted(snapshot).set("NANOCLAW_IS_MAIN", "1").reader()
-		expect(t, "again: "+snapshot, r.MayCancelAgain(receipt(OutcomeFailed), intended), want)
+		expectReason(t, "again: "+snapshot, r.MayCancelAgain(receipt(OutcomeFailed), intended), want)
 	}
 }
 
@@ -305,18 +305,18 @@ func TestOncePrecheck(t *testing.T) {
 		v3(row.with("script", `"false"`)):                      Mismatch,
 		v2(row.with("schema_version", "2")):                    Unsupported,
 	} {
-		expect(t, snapshot, second(due(snapshot, occurrence1.String(), "")), want)
+		expectReason(t, snapshot, second(due(snapshot, occurrence1.String(), "")), want)
 	}
 	for _, occurrence := range []string{
 		"", "{", occurrence1.with("taskId", `"t2"`).String(), occurrence1.with("extra", "1").String(),
 		occurrence1.with("scheduledFor", `"2025-03-09T05:30:00Z"`).String(),
 	} {
-		expect(t, occurrence, second(due(v3(row), occurrence, "")), BadDispatch)
+		expectReason(t, occurrence, second(due(v3(row), occurrence, "")), BadDispatch)
 	}
-	expect(t, "malformed dispatch", second(due(v3(row), occurrence1.String(), "{}")), BadDispatch)
-	expect(t, "published before it was due", second(due(v3(row), occurrence1.with("scheduledFor", `"2025-03-09T05:31:00.000Z"`).String(), "")), Stale)
+	expectReason(t, "malformed dispatch", second(due(v3(row), occurrence1.String(), "{}")), BadDispatch)
+	expectReason(t, "published before it was due", second(due(v3(row), occurrence1.with("scheduledFor", `"2025-03-09T05:31:00.000Z"`).String(), "")), Stale)
 	intent.Timezone = "UTC"
-	expect(t, "not floating", second(due(v3(row.with("schedule_timezone", `"UTC"`)), occurrence1.String(), "")), Mismatch)
+	expectReason(t, "not floating", second(due(v3(row.with("schedule_timezone", `"UTC"`)), occurrence1.String(), "")), Mismatch)
 }
 
 func TestCronPrecheck(t *testing.T) {
@@ -332,7 +332,7 @@ func TestCronPrecheck(t *testing.T) {
 			t.Errorf("%s: got %+v, %v", zone, got, err)
 		}
 	}
-	expect(t, "no dispatch", second(due(v3(row), "")), BadDispatch)
+	expectReason(t, "no dispatch", second(due(v3(row), "")), BadDispatch)
 	for key, values := range map[string][]string{
 		"schema_version": {"", "2"},
 		"taskId":         {"", `"t2"`},
@@ -341,10 +341,10 @@ func TestCronPrecheck(t *testing.T) {
 		"extra":          {"1"},
 	} {
 		for _, value := range values {
-			expect(t, key+" = "+value, second(due(v3(row), dispatch1.with(key, value).String())), BadDispatch)
+			expectReason(t, key+" = "+value, second(due(v3(row), dispatch1.with(key, value).String())), BadDispatch)
 		}
 	}
-	expect(t, "paused", second(due(v3(row.with("status", `"paused"`)), dispatch1.String())), Mismatch)
-	expect(t, "edited", second(due(v3(row.with("schedule_value", `"31 22 * * *"`)), dispatch1.String())), Mismatch)
-	expect(t, "version 2", second(due(v2(row.with("schema_version", "2")), dispatch1.String())), Unsupported)
+	expectReason(t, "paused", second(due(v3(row.with("status", `"paused"`)), dispatch1.String())), Mismatch)
+	expectReason(t, "edited", second(due(v3(row.with("schedule_value", `"31 22 * * *"`)), dispatch1.String())), Mismatch)
+	expectReason(t, "version 2", second(due(v2(row.with("schema_version", "2")), dispatch1.String())), Unsupported)
 }

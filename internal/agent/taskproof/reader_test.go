@@ -34,11 +34,11 @@ func TestOnlyAPlainBoundedFileIsRead(t *testing.T) {
 	for name, want := range map[string]Reason{
 		"plain": accepted, "large": TooLarge, "linked": Unsafe, "symlink": Unsafe, "fifo": Unsafe, "directory": Unsafe, "none": Missing,
 	} {
-		expect(t, name, second(readFile(dir, name, 2)), want)
+		expectReason(t, name, second(readFile(dir, name, 2)), want)
 	}
-	expect(t, "a linked directory", second(readFile(at("again"), "plain", 2)), Unsafe)
-	expect(t, "no directory", second(readFile(at("none"), "plain", 2)), Missing)
-	expect(t, "changed", holdFor(heldfs.ErrChanged), Changed)
+	expectReason(t, "a linked directory", second(readFile(at("again"), "plain", 2)), Unsafe)
+	expectReason(t, "no directory", second(readFile(at("none"), "plain", 2)), Missing)
+	expectReason(t, "changed", holdFor(heldfs.ErrChanged), Changed)
 }
 
 func TestASnapshotBeingReplacedIsReadWhole(t *testing.T) {
@@ -69,7 +69,7 @@ func TestASnapshotBeingReplacedIsReadWhole(t *testing.T) {
 		default:
 		}
 		if f, err := readFile(path, "snapshot", size); err != nil && replacing {
-			expect(t, "a read that lost every race", err, Changed)
+			expectReason(t, "a read that lost every race", err, Changed)
 		} else if err != nil || bytes.Count(f.data, f.data[:1]) != size {
 			t.Errorf("read a mixed or partial file: %v", err)
 		}

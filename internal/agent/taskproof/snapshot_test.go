@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
 func parse(snapshot string) error { return second(Parse([]byte(snapshot))) }
@@ -32,14 +34,14 @@ type fieldCase struct {
 
 func (c fieldCase) run(t *testing.T, row object, parse func(object) error) {
 	for _, value := range c.good {
-		expect(t, c.key+" = "+value, parse(row.with(c.key, value)), accepted)
+		expectReason(t, c.key+" = "+value, parse(row.with(c.key, value)), accepted)
 	}
 	for _, value := range c.bad {
 		want := Malformed
 		if c.key == "schema_version" {
 			want = Unsupported
 		}
-		expect(t, c.key+" = "+value, parse(row.with(c.key, value)), want)
+		expectReason(t, c.key+" = "+value, parse(row.with(c.key, value)), want)
 	}
 }
 
@@ -118,7 +120,7 @@ func TestBrokenFilesHold(t *testing.T) {
 		strings.Replace(whole, "check", "\xff", 1), strings.Replace(whole, `"status"`, `"Status"`, 1),
 		v3(row3, row3), v2(row2, row2), array(row0, row1), v3(row3, row3.with("status", `"cancelled"`)),
 	} {
-		expect(t, snapshot, parse(snapshot), Malformed)
+		expectReason(t, snapshot, parse(snapshot), Malformed)
 	}
 }
 
@@ -168,7 +170,7 @@ func TestScheduleGrammars(t *testing.T) {
 		what := fmt.Sprintf("%s %q in %q", c.kind, c.value, c.zone)
 		got, err := Parse([]byte(v3(scheduled(row3, c.kind, c.value, c.zone))))
 		if c.want == invalid {
-			expect(t, what, err, Malformed)
+			expectReason(t, what, err, Malformed)
 		} else if err != nil || got.Tasks[0].Historical != (c.want == historical) || got.Tasks[0].ScheduleValue != c.value || got.Tasks[0].Timezone != c.zone {
 			t.Errorf("%s: got %+v, %v; want it kept as %s", what, got, err, c.want)
 		}
@@ -176,22 +178,22 @@ func TestScheduleGrammars(t *testing.T) {
 		if c.want == usable {
 			strict = accepted
 		}
-		expect(t, "version 2: "+what, parse(v2(scheduled(row2, c.kind, c.value, c.zone))), strict)
+		expectReason(t, "version 2: "+what, parse(v2(scheduled(row2, c.kind, c.value, c.zone))), strict)
 	}
 }
 
 func TestOnlyVersion3RetainsHistory(t *testing.T) {
 	for _, row := range []object{row0, row1} {
-		expect(t, "host-local once", parse(array(scheduled(row, "once", "2025-06-01T09:00:00", ""))), accepted)
-		expect(t, "date", parse(array(scheduled(row, "once", "2025-06-01", ""))), Malformed)
-		expect(t, "suffix", parse(array(scheduled(row, "interval", "60000ms", ""))), Malformed)
-		expect(t, "tombstone", parse(array(row.with("status", `"cancelled"`))), Malformed)
+		expectReason(t, "host-local once", parse(array(scheduled(row, "once", "2025-06-01T09:00:00", ""))), accepted)
+		expectReason(t, "date", parse(array(scheduled(row, "once", "2025-06-01", ""))), Malformed)
+		expectReason(t, "suffix", parse(array(scheduled(row, "interval", "60000ms", ""))), Malformed)
+		expectReason(t, "tombstone", parse(array(row.with("status", `"cancelled"`))), Malformed)
 	}
-	expect(t, "version-2 tombstone", parse(v2(row2.with("status", `"cancelled"`))), Malformed)
+	expectReason(t, "version-2 tombstone", parse(v2(row2.with("status", `"cancelled"`))), Malformed)
 	tombstone := row3.with("status", `"cancelled"`)
-	expect(t, "tombstone", parse(v3(tombstone)), accepted)
-	expect(t, "partial tombstone", parse(v3(tombstone.with("context_mode", ""))), Malformed)
-	expect(t, "tombstone of unknown form", parse(v3(scheduled(tombstone, "once", "tomorrow", ""))), Malformed)
+	expectReason(t, "tombstone", parse(v3(tombstone)), accepted)
+	expectReason(t, "partial tombstone", parse(v3(tombstone.with("context_mode", ""))), Malformed)
+	expectReason(t, "tombstone of unknown form", parse(v3(scheduled(tombstone, "once", "tomorrow", ""))), Malformed)
 }
 
 var (
@@ -226,7 +228,7 @@ func TestGroupFields(t *testing.T) {
 }
 
 func TestNoPartOfASnapshotIsASnapshot(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		rows := make([]object, rapid.IntRange(0, 4).Draw(t, "rows"))
 		for i := range rows {
 			rows[i] = row3.with("id", fmt.Sprintf(`"t%d"`, i), "prompt", strconv.Quote(rapid.StringMatching(`[][{}",:\\ a]*`).Draw(t, "prompt")))

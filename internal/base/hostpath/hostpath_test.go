@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/host-authority/host-authority/internal/base/hostpath"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
 func tree(t *testing.T) string {
@@ -31,7 +32,7 @@ func TestResolveEndsWhereTheKernelDoes(t *testing.T) {
 	t.Parallel()
 	root := tree(t)
 	names := rapid.SampledFrom([]string{"a", "b", "deep", "up", "whole", "file", "loop", "..", ".", ""})
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		path := root + "/" + strings.Join(rapid.SliceOfN(names, 0, 5).Draw(t, "names"), "/")
 		route, err := hostpath.Resolve(path)
 		want, kernelErr := os.Stat(path)

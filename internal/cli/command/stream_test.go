@@ -59,7 +59,7 @@ func TestAFlowingRowKeepsItsPhrasesWhole(t *testing.T) {
 
 func TestEveryFlowingRowFitsAndLosesNothing(t *testing.T) {
 	text := rapid.StringOfN(rapid.RuneFrom([]rune("xxxx é車")), 0, 150, -1)
-	rapid.Check(t, func(rt *rapid.T) {
+	expect.Property(t, func(rt *rapid.T) {
 		cells := append([]string{"first"}, rapid.SliceOfN(text, 2, 2).Draw(rt, "cells")...)
 		phrases := rapid.SliceOfN(text, 0, 4).Draw(rt, "phrases")
 		shown := Flow(cells, []int{19, 8, 14}, phrases)

@@ -32,7 +32,7 @@ func TestATableWithNoRoomLabelsEachCell(t *testing.T) {
 
 func TestEveryTableFitsAndLosesNothing(t *testing.T) {
 	cell := rapid.StringOfN(rapid.RuneFrom([]rune("xxxx é車")), 0, 150, -1)
-	rapid.Check(t, func(rt *rapid.T) {
+	expect.Property(t, func(rt *rapid.T) {
 		rows := rapid.SliceOfN(rapid.SliceOfN(cell, 3, 3), 1, 4).Draw(rt, "rows")
 		var given string
 		for _, row := range rows {

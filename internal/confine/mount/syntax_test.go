@@ -8,13 +8,15 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
 // Docker splits a --mount value with encoding/csv.
 func TestNoPathAddsADockerField(t *testing.T) {
 	t.Parallel()
 	pieces := rapid.SliceOfN(rapid.SampledFrom([]string{",", `"`, "'", ":", " ", "=", `\`, "é", ",readonly=false", ",source=/"}), 0, 6)
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		m := Mount{Source: "/" + strings.Join(pieces.Draw(t, "source"), ""), Target: "/" + strings.Join(pieces.Draw(t, "target"), "")}
 		value := (&Plan{Mounts: []Mount{m}}).DockerArguments()[3]
 		fields, err := csv.NewReader(strings.NewReader(value)).Read()

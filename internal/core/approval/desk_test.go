@@ -200,14 +200,14 @@ func TestADenyWinsAndOtherwiseTheNewestRuleInForce(t *testing.T) {
 	c, _ := coretest.Open(t, coretest.Settings(t))
 	groups := []group.ID{coretest.AddGroup(t, c, "a", group.Trusted).ID, coretest.AddGroup(t, c, "b", group.Trusted).ID}
 	round := 0
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		round++
 		control := fmt.Sprint("control", round)
 		rules, err := c.Rules.Add("", rapid.SliceOfN(rapid.Custom(func(t *rapid.T) approval.Rule {
 			rule := approval.Rule{
 				Verdict:   rapid.SampledFrom([]approval.Verdict{approval.Allow, approval.Ask, approval.Deny}).Draw(t, "verdict"),
 				Group:     rapid.SampledFrom(append(groups, 0)).Draw(t, "group"),
-				Control:   rapid.SampledFrom([]string{control, "other"}).Draw(t, "control"),
+				Control:   rapid.SampledFrom([]string{control, control, control, "other"}).Draw(t, "control"),
 				VIN:       rapid.SampledFrom([]string{"", "X", "Y"}).Draw(t, "vin"),
 				ExpiresAt: rapid.SampledFrom([]time.Time{{}, time.Now().Add(time.Hour), time.Now()}).Draw(t, "expiry"),
 			}
@@ -215,7 +215,7 @@ func TestADenyWinsAndOtherwiseTheNewestRuleInForce(t *testing.T) {
 				rule.Group = cmp.Or(rule.Group, groups[0])
 			}
 			return rule
-		}), 0, 6).Draw(t, "rules")...)
+		}), 4, 16).Draw(t, "rules")...)
 		var want approval.Rule
 		for _, r := range rules {
 			matches := r.Control == control && r.Group != groups[1] && r.VIN != "Y" && (r.ExpiresAt.IsZero() || r.ExpiresAt.After(time.Now()))

@@ -143,7 +143,7 @@ func TestAFloodOfTaskChangesPushesOutNoOtherEffect(t *testing.T) {
 }
 
 func TestAnyHistoryVerifiesAndKeepsItsEffects(t *testing.T) {
-	rapid.Check(t, func(r *rapid.T) {
+	expect.Property(t, func(r *rapid.T) {
 		dir, log := open(t, small)
 		var effects []string
 		for i, step := range rapid.SliceOfN(rapid.IntRange(0, 9), 0, 25).Draw(r, "steps") {

@@ -50,7 +50,7 @@ func indexedHours(t *testing.T, lists ...[]int) *heldfs.Dir {
 
 func TestTimesSelectRightlyHoweverTheClockWasSet(t *testing.T) {
 	anyHour := rapid.IntRange(0, 12)
-	rapid.Check(t, func(r *rapid.T) {
+	expect.Property(t, func(r *rapid.T) {
 		lists := rapid.SliceOfN(rapid.SliceOfN(anyHour, 1, 4), 1, 5).Draw(r, "files")
 		since, until := anyHour.Draw(r, "since"), anyHour.Draw(r, "until")
 		var want []string

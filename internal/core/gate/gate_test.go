@@ -3,7 +3,6 @@ package gate_test
 import (
 	"context"
 	"errors"
-	"flag"
 	"slices"
 	"sync"
 	"testing"
@@ -21,11 +20,6 @@ import (
 )
 
 const folder = "family"
-
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1") // the command line can still choose another
-	m.Run()
-}
 
 type rig struct {
 	*core.Core
@@ -229,7 +223,7 @@ func (m queueModel) giveTurns(key, atOnce int) {
 func TestAQueueGivesTurnsInOrderOfTime(t *testing.T) {
 	keys := rapid.IntRange(0, 1)
 	times := rapid.Map(rapid.Int64Range(0, 5), func(second int64) time.Time { return time.Unix(second, 0) })
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		atOnce := rapid.IntRange(1, 3).Draw(t, "atOnce")
 		queue := gate.NewQueue[int](atOnce)
 		var model queueModel

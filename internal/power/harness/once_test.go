@@ -267,7 +267,7 @@ func TestFingerprintTellsCallsApart(t *testing.T) {
 	text := rapid.StringOfN(rapid.SampledFrom([]rune("a ")), 0, 1, -1)
 	texts := rapid.SliceOfN(text, 0, 2)
 	seen := map[fingerprint]string{}
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		for range 20 {
 			request := Request{Name: text.Draw(t, "name"), GlobalFlags: texts.Draw(t, "flags"), Subcommand: text.Draw(t, "subcommand"), Args: texts.Draw(t, "args")}
 			described := fmt.Sprintf("%q %q %q %q", request.Name, request.GlobalFlags, request.Subcommand, request.Args)

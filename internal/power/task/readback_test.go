@@ -13,6 +13,7 @@ import (
 	"github.com/host-authority/host-authority/internal/agent/taskproof"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
@@ -37,7 +38,7 @@ func TestTheReaderAcceptsWhateverIsPublished(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	f.sql("PRAGMA synchronous = OFF")
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		for _, left := range must(f.List("")) {
 			f.ok(f.Remove(left.ID))
 		}

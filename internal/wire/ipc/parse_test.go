@@ -134,7 +134,7 @@ func TestWhatIsEncodedIsParsed(t *testing.T) {
 	})
 	bodies := rapid.OneOf(vehicles, bodyOf[ipc.Policy](), bodyOf[ipc.ListHarnesses](), bodyOf[ipc.RunHarness](),
 		bodyOf[ipc.ScheduleTask](), bodyOf[ipc.UpdateTask](), bodyOf[ipc.PauseTask](), bodyOf[ipc.ResumeTask](), bodyOf[ipc.CancelTask]())
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		want := ipc.Request{ID: ipc.NewID(), Session: ipc.MaintenanceSession, Body: bodies.Draw(t, "body")}
 		file, err := want.Encode()
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -153,7 +154,7 @@ func TestZoneNames(t *testing.T) {
 // The model walks every quarter hour around a change of offset.
 func TestCronFollowsTheDaylightSavingRule(t *testing.T) {
 	zones := []string{"America/Denver", "Europe/Dublin", "Australia/Lord_Howe", "America/Havana", "America/Nuuk", "Antarctica/Troll", "Pacific/Chatham"}
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		zone, _ := LoadZone(rapid.SampledFrom(zones).Draw(t, "zone"))
 		_, change := time.Date(rapid.IntRange(2025, 2060).Draw(t, "year"), rapid.SampledFrom([]time.Month{2, 8}).Draw(t, "month"), 1, 0, 0, 0, 0, zone).ZoneBounds()
 		minutes := rapid.SliceOfNDistinct(rapid.SampledFrom([]int{0, 15, 30, 45}), 1, 3, rapid.ID).Draw(t, "minutes")

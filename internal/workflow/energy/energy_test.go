@@ -2,7 +2,6 @@ package energy
 
 import (
 	"errors"
-	"flag"
 	"math"
 	"testing"
 	"time"
@@ -15,8 +14,6 @@ import (
 const day = 24 * time.Hour
 
 var now = time.Date(2027, 3, 2, 7, 0, 0, 0, time.UTC)
-
-func init() { _ = flag.Set("rapid.seed", "1") }
 
 func TestMeasure(t *testing.T) {
 	history := History{
@@ -97,7 +94,7 @@ func TestAnyHistoryGivesValuesInRangeOrNone(t *testing.T) {
 		return Usage{date.Draw(t, "start"), number.Draw(t, "km"), number.Draw(t, "kWh")}
 	})
 	capacity := rapid.Custom(func(t *rapid.T) Capacity { return Capacity{date.Draw(t, "at"), number.Draw(t, "kWh")} })
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		h := History{
 			rapid.SliceOf(capacity).
 				Draw(t, "capacities"),
@@ -128,7 +125,7 @@ func drawCar(t *rapid.T) Measured {
 }
 
 func TestPercentShortfallAndStopsAgree(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		car, fraction := drawCar(t), rapid.Float64Range(0, 2)
 		margins := Allowances{
 			fraction.Draw(t, "cold"),
@@ -156,7 +153,7 @@ func TestPercentShortfallAndStopsAgree(t *testing.T) {
 
 func TestAForecastStaysBetweenTheLevelAndTheLimit(t *testing.T) {
 	states := rapid.SampledFrom([]string{Disconnected, Complete, Charging, Starting, "Stopped", "NoPower", ""})
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		b := Battery{
 			rapid.Float64Range(0, 100).Draw(t, "level"), rapid.IntRange(50, 100).Draw(t, "limit"),
 			states.Draw(t, "state"), rapid.Float64().Draw(t, "power"),

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/host-authority/host-authority/internal/base/hostpath"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
 func must[T any](value T, err error) T {
@@ -152,7 +153,7 @@ func TestSumIsReusedOnlyOnceItsCtimeIsSafelyPast(t *testing.T) {
 
 func TestWarmDigestEqualsAColdOne(t *testing.T) {
 	base := t.TempDir()
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		root := must(os.MkdirTemp(base, "")) //nolint:usetesting // one for each case
 		var warm Digester
 		for step := range 6 {

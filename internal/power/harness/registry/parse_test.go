@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
 )
 
@@ -227,7 +228,7 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 			}
 		}
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		key := rapid.SampledFrom([]string{"name", "package", "command", "subcommands", "global_flags", "read_paths"}).Draw(t, "key")
 		value := string(must(json.Marshal(rapid.StringOfN(rapid.SampledFrom([]rune("aZ0-- =/:_é\n")), 0, 6, -1).Draw(t, "value"))))
 		if strings.HasSuffix(key, "s") {

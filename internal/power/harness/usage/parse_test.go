@@ -75,7 +75,7 @@ Options:
 
 func TestAnyHelpGivesListableNamesAndBoundedText(t *testing.T) {
 	pieces := []string{"Commands:\n", "\n", "  ", " ", "add", "{a,*} ...", ",", "|", "--x", "\x1b[2J", "\xff", "│", strings.Repeat("é", 3000)}
-	rapid.Check(t, func(t *rapid.T) {
+	expect.Property(t, func(t *rapid.T) {
 		help := strings.Join(rapid.SliceOf(rapid.SampledFrom(pieces)).Draw(t, "help"), "")
 		for _, command := range commandsIn(help, "tool") {
 			if !registry.IsSubcommand(command.Name) {

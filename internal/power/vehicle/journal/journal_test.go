@@ -110,7 +110,7 @@ func TestTheJournalFollowsItsModel(t *testing.T) {
 		digest := func() string { return strings.Repeat(rapid.SampledFrom([]string{"a", "b", "c"}).Draw(r, "digit"), 64) }
 		return journal.Key{ID: digest(), Binding: digest()}
 	})
-	rapid.Check(t, func(r *rapid.T) {
+	expect.Property(t, func(r *rapid.T) {
 		j, model := journal.In(store(t)), map[string]journal.Entry{}
 		r.Repeat(map[string]func(*rapid.T){
 			"control": func(r *rapid.T) {

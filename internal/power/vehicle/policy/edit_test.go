@@ -65,7 +65,7 @@ func TestAnEnrollmentEndsWithItsChatsOwnerRole(t *testing.T) {
 func TestAChatHasTheLastRoleThatWasSet(t *testing.T) {
 	t.Parallel()
 	dir := enrolledStore(t)
-	rapid.Check(t, func(rt *rapid.T) {
+	expect.Property(t, func(rt *rapid.T) {
 		d, err := policy.ReadDraft(dir)
 		expect.OK(t, err)
 		want := map[string]operation.Role{"me": operation.Owner}
