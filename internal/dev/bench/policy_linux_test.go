@@ -90,6 +90,17 @@ func BenchmarkIdleConnected(b *testing.B) {
 	h.Poll = "charging,late"
 	h.start(numbered(200**scale - 2)...).PairPhone()
 	h.idle("Telegram paired and both workflows polled")
+
+	folders := numbered(125)
+	askAsOwner := h.byFile("owner", ipc.Policy{}, ipc.Vehicle{Method: "GET", Path: red + "/state"},
+		ipc.Vehicle{Method: "POST", Path: red + "/command/lock", Confirmation: new("Red:lock")})
+	for _, folder := range folders {
+		askAsOwner()
+		h.Ask(folder, ipc.ScheduleTask{Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 7 * * *"})
+	}
+	time.Sleep(10 * time.Second)
+	figure(fmt.Sprintf("The same, 10 s after %d requests: anonymous memory", 4*len(folders)),
+		"%.1f MiB", h.sum("status", "RssAnon:")/1024)
 }
 
 func (h *host) idle(with string) {
