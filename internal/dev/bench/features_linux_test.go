@@ -191,7 +191,11 @@ func BenchmarkRuns(b *testing.B) {
 		file: always(ipc.TaskHistory{TaskID: "task-0"}), words: "tasks history task-0",
 		tool: "task_history", arguments: `{"task_id":"task-0"}`,
 	}, feature{
-		name: fmt.Sprintf("A run's claim, %d stored", tasks), folder: "g0", want: "true", before: runAgain,
+		name: fmt.Sprintf("A run's claim, %d stored", tasks), folder: "g0", want: "true",
+		before: func() {
+			runAgain()
+			time.Sleep(1200 * time.Millisecond) // the dispatch's own work ends with main's snapshot, a second later
+		},
 		grpc: func() (proto.Message, error) {
 			return h.Agent.ClaimOccurrence(b.Context(), &pb.ClaimOccurrenceRequest{
 				Group: "g0", RequestId: ipc.NewID(), TaskId: "task-0", ScheduledFor: run.ScheduledFor,
