@@ -13,7 +13,7 @@ type Listing struct {
 	Alias string `json:"alias"`
 }
 
-// List returns every vehicle of the account, admitted or not.
+// Listings returns every vehicle of the account, admitted or not.
 func (l *List) Listings(p *policy.Policy) (all []Listing) {
 	aliases := map[string]string{}
 	for _, v := range l.Admit(p).Vehicles {
