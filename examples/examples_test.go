@@ -25,7 +25,7 @@ func runTask(t *testing.T, h *testbed.Host, id, prompt, script string) *pb.TaskR
 
 func awaitReport(t *testing.T, h *testbed.Host, id string) (run *pb.TaskRun) {
 	t.Helper()
-	testbed.Eventually(t, id+" is reported", func() bool {
+	expect.Eventually(t, id+" is reported", func() bool {
 		listed, err := h.Admin.ListTasks(t.Context(), &pb.ListTasksRequest{})
 		expect.OK(t, err)
 		for _, task := range listed.GetTasks() {
@@ -42,7 +42,7 @@ func awaitReport(t *testing.T, h *testbed.Host, id string) (run *pb.TaskRun) {
 func awaitsAloud(t *testing.T, h *testbed.Host, cmd *exec.Cmd) {
 	t.Helper()
 	plugin := h.Start(cmd)
-	testbed.Eventually(t, "the plugin says that it waits", func() bool {
+	expect.Eventually(t, "the plugin says that it waits", func() bool {
 		return strings.Contains(plugin.Output(), "waiting for an authority at "+h.Root+"/no.sock")
 	})
 	plugin.Kill()

@@ -5,7 +5,6 @@ package examples_test
 import (
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -19,9 +18,8 @@ import (
 func TestTypeScriptPlugin(t *testing.T) {
 	t.Parallel()
 	h := testbed.New(t)
-	notes, err := sample.Install(filepath.Join(h.Root, "tools"))
-	expect.OK(t, err)
-	h.TasksEnabled, h.HarnessRegistry = true, notes.Registry
+	h.WithHarness()
+	h.TasksEnabled = true
 	authority := h.Serve()
 
 	awaitsAloud(t, h, exec.Command("node", "typescript/dist/plugin.js",
@@ -36,13 +34,13 @@ func TestTypeScriptPlugin(t *testing.T) {
 	plugin := h.Start(node)
 	says := func(text string) {
 		t.Helper()
-		testbed.Eventually(t, "the plugin says "+text, func() bool { return strings.Contains(plugin.Output(), text) })
+		expect.Eventually(t, "the plugin says "+text, func() bool { return strings.Contains(plugin.Output(), text) })
 	}
 	write := func(sender, text string) {
 		_, err := fmt.Fprintf(chat, "{\"sender\": %q, \"text\": %q}\n", sender, text)
 		expect.OK(t, err)
 	}
-	testbed.Eventually(t, "the group is registered", func() bool { return strings.Contains(h.Run("group", "list"), "tg:-1001  trusted") })
+	expect.Eventually(t, "the group is registered", func() bool { return strings.Contains(h.Run("group", "list"), "tg:-1001  trusted") })
 
 	// ask returns the approval's id, and then the run's output or its refusal.
 	ask := func(request string) (id string, outcome <-chan string) {
@@ -53,7 +51,7 @@ func TestTypeScriptPlugin(t *testing.T) {
 			})
 			ended <- response.GetStdout() + string(rpc.RefusalCode(err))
 		}()
-		testbed.Eventually(t, "the owner is asked", func() bool {
+		expect.Eventually(t, "the owner is asked", func() bool {
 			listed, err := h.Admin.ListApprovals(t.Context(), &pb.ListApprovalsRequest{})
 			expect.OK(t, err)
 			for _, approval := range listed.GetApprovals() {

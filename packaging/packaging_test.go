@@ -9,22 +9,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func TestTheExampleNamesOnlyRealSettings(t *testing.T) {
 	t.Parallel()
 	help := testbed.New(t).Run("--help")
-	settings := regexp.MustCompile(`(?m)^#?(\w+)=`).FindAllStringSubmatch(string(must(os.ReadFile("env.example"))), -1)
+	settings := regexp.MustCompile(`(?m)^#?(\w+)=`).FindAllStringSubmatch(string(expect.Must(os.ReadFile("env.example"))), -1)
 	if len(settings) == 0 {
 		t.Fatal("the example has no settings")
 	}
@@ -40,15 +34,11 @@ func TestTheLaunchAgentsServeWithTheSettingsFile(t *testing.T) {
 	host := testbed.New(t)
 	inHome := func(path string) string {
 		path = filepath.Join(host.Root, path)
-		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-			t.Fatal(err)
-		}
+		expect.OK(t, os.MkdirAll(filepath.Dir(path), 0o700))
 		return path
 	}
-	env := string(must(os.ReadFile("env.example"))) + "DATA_DIR=" + host.DataDir + "\nAUTHORITY_RUN_DIR=" + host.RunDir + "\n"
-	if err := os.WriteFile(inHome(".config/host-authority/env"), []byte(env), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	env := string(expect.Must(os.ReadFile("env.example"))) + "DATA_DIR=" + host.DataDir + "\nAUTHORITY_RUN_DIR=" + host.RunDir + "\n"
+	expect.OK(t, os.WriteFile(inHome(".config/host-authority/env"), []byte(env), 0o600))
 	for _, agent := range []struct{ label, program, ready string }{
 		{"authority", "authority", "data=" + host.DataDir},
 		{"bridge", "ipc-bridge", "attached to the authority"},
@@ -56,17 +46,13 @@ func TestTheLaunchAgentsServeWithTheSettingsFile(t *testing.T) {
 		var plist struct {
 			Arguments []string `xml:"dict>array>string"`
 		}
-		if err := xml.Unmarshal(must(os.ReadFile("launchd/local.host-authority."+agent.label+".plist")), &plist); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.Symlink(testbed.Binary(t, agent.program), inHome(".local/bin/"+agent.program)); err != nil {
-			t.Fatal(err)
-		}
+		expect.OK(t, xml.Unmarshal(expect.Must(os.ReadFile("launchd/local.host-authority."+agent.label+".plist")), &plist))
+		expect.OK(t, os.Symlink(testbed.Binary(t, agent.program), inHome(".local/bin/"+agent.program)))
 		log := inHome("Library/Logs/host-authority." + agent.label + ".log")
 		cmd := exec.Command(plist.Arguments[0], plist.Arguments[1:]...)
 		cmd.Env = []string{"HOME=" + host.Root}
 		process := host.Start(cmd)
-		testbed.Eventually(t, agent.program+" logs that it serves", func() bool {
+		expect.Eventually(t, agent.program+" logs that it serves", func() bool {
 			text, _ := os.ReadFile(log)
 			return strings.Contains(string(text), agent.ready)
 		})

@@ -16,7 +16,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	check "github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
@@ -38,16 +38,16 @@ func FuzzLenientArguments(f *testing.F) {
 			return
 		}
 		if json.Unmarshal(given, &strict) == nil {
-			check.Equal(t, lenient, strict)
+			expect.Equal(t, lenient, strict)
 		}
 		words, err := json.Marshal(lenient.Words, json.FormatNilSliceAsNull(true))
-		check.OK(t, err)
+		expect.OK(t, err)
 		quoted, err := json.Marshal(map[string]string{
 			"count": fmt.Sprint(lenient.Count), "ratio": fmt.Sprint(lenient.Ratio), "on": fmt.Sprint(lenient.On),
 			"text": lenient.Text, "words": string(words),
 		})
-		check.OK(t, err, decodeArguments(schema, quoted, &again))
-		check.Equal(t, again, lenient)
+		expect.OK(t, err, decodeArguments(schema, quoted, &again))
+		expect.Equal(t, again, lenient)
 	})
 }
 
@@ -65,14 +65,14 @@ func FuzzCursors(f *testing.F) {
 			arguments, _ := json.Marshal(pageRequest{cursor}, jsontext.AllowInvalidUTF8(true))
 			request := &mcp.CallToolRequest{Params: &mcp.CallToolParamsRaw{Arguments: arguments}}
 			result, err := kept.next(t.Context(), request)
-			check.OK(t, err)
+			expect.OK(t, err)
 			return result
 		}
 		size := utf8.UTFMax + int(extra)
 		var parts []string
 		for page := kept.keep(text, size); ; {
 			part := page[1].(*mcp.TextContent).Text
-			check.Equal(t, utf8.ValidString(part) && len(part) <= size, true)
+			expect.Equal(t, utf8.ValidString(part) && len(part) <= size, true)
 			parts = append(parts, part)
 			cursor := cursorIn.FindStringSubmatch(page[0].(*mcp.TextContent).Text)
 			if cursor == nil {
@@ -80,10 +80,10 @@ func FuzzCursors(f *testing.F) {
 			}
 			page = next(cursor[1]).Content
 		}
-		check.Equal(t, strings.Join(parts, ""), text)
+		expect.Equal(t, strings.Join(parts, ""), text)
 		number, _ := strconv.Atoi(strings.TrimPrefix(suffix, "-"))
 		isPage := strings.HasPrefix(suffix, "-") && number >= 1 && number <= len(parts)
-		check.Equal(t, next(kept.kept[0].id+suffix).IsError, !isPage)
+		expect.Equal(t, next(kept.kept[0].id+suffix).IsError, !isPage)
 	})
 }
 
@@ -93,16 +93,16 @@ func FuzzAbilities(f *testing.F) {
 	f.Add([]byte(`{"schema_version":2,"tasks":false}`))
 	client := Client{Dir: f.TempDir()}
 	f.Fuzz(func(t *testing.T, file []byte) {
-		check.OK(t, os.WriteFile(filepath.Join(client.Dir, ipc.AbilitiesFile), file, 0o600))
+		expect.OK(t, os.WriteFile(filepath.Join(client.Dir, ipc.AbilitiesFile), file, 0o600))
 		abilities := client.abilities()
 		if abilities == nil {
 			return
 		}
 		var plain map[string]jsontext.Value
-		check.OK(t, json.Unmarshal(file, &plain))
+		expect.OK(t, json.Unmarshal(file, &plain))
 		tier, _ := unquote(plain["tier"])
 		role, _ := unquote(plain["vehicle_role"])
-		check.Equal(t, []any{plain["schema_version"].String(), hasTasks(*abilities), runsWorkflows(*abilities)},
+		expect.Equal(t, []any{plain["schema_version"].String(), hasTasks(*abilities), runsWorkflows(*abilities)},
 			[]any{"1", plain["tasks"].String() == "true", tier == "main" && role == "owner"})
 	})
 }
@@ -119,10 +119,10 @@ func FuzzSummaryReply(f *testing.F) {
 			return
 		}
 		line := describeVehicle(car)
-		check.Equal(t, strings.ContainsFunc(line, unicode.IsControl), false)
-		check.Equal(t, strings.Contains(line, "no alert"), len(car.Alerts) == 0)
+		expect.Equal(t, strings.ContainsFunc(line, unicode.IsControl), false)
+		expect.Equal(t, strings.Contains(line, "no alert"), len(car.Alerts) == 0)
 		if len(car.UnknownChecks) > 0 {
-			check.Says(t, line, "Could not check")
+			expect.Says(t, line, "Could not check")
 		}
 	})
 }

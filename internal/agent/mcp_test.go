@@ -13,6 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/host-authority/host-authority/internal/agent/taskproof"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/operation"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -25,9 +26,7 @@ func connect(t *testing.T) *mcp.ClientSession { return connectTo(t, Client{Dir: 
 func callTool(t *testing.T, session *mcp.ClientSession, name, arguments string) *mcp.CallToolResult {
 	t.Helper()
 	result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: jsontext.Value(arguments)})
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	return result
 }
 
@@ -39,9 +38,7 @@ func connectTo(t *testing.T, client Client) *mcp.ClientSession {
 		t.Fatal(err)
 	}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), clientEnd, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = session.Close() })
 	return session
 }
@@ -122,9 +119,7 @@ func TestSchemasAndChecksAgree(t *testing.T) {
 	} {
 		name, arguments, _ := strings.Cut(call, " ")
 		var instance any
-		if err := json.Unmarshal([]byte(arguments), &instance); err != nil {
-			t.Fatal(err)
-		}
+		expect.OK(t, json.Unmarshal([]byte(arguments), &instance))
 		if err := schemas[name].Validate(instance); (err == nil) != valid {
 			t.Errorf("%s: the schema says %v", call, err)
 		}
@@ -221,7 +216,7 @@ func TestAnErrorIsInTheStructuredContentToo(t *testing.T) {
 		`{"schema_version":1,"data":{"rc":3,"stderr":"no"}}`: `{"error":{"code":"harness_exit","message":"the harness exited with code 3","outcome":"failed"},` +
 			`"harness":"","rc":3,"stderr":"no","stdout":"","subcommand":"","timed_out":false,"truncated":false}`,
 	} {
-		session := connectTo(t, newHostEnd(t).serve(always(reply)).client())
+		session := connectTo(t, newRig(t).serve(always(reply)).client())
 		result := callTool(t, session, "run_harness", `{"name":"n","subcommand":"s"}`)
 		if got, _ := json.Marshal(result.StructuredContent, json.Deterministic(true)); string(got) != want {
 			t.Errorf("got %s\nwant %s", got, want)
@@ -231,7 +226,7 @@ func TestAnErrorIsInTheStructuredContentToo(t *testing.T) {
 
 func TestALongResultComesInPagesFromOneRequest(t *testing.T) {
 	output := "a" + strings.Repeat("é", pageBytes)
-	h := newHostEnd(t).serve(always(`{"schema_version":1,"data":{"rc":3,"stdout":"` + output + `"}}`))
+	h := newRig(t).serve(always(`{"schema_version":1,"data":{"rc":3,"stdout":"` + output + `"}}`))
 	session := connectTo(t, h.client())
 	run := func() []mcp.Content {
 		result := callTool(t, session, "run_harness", `{"name":"n","subcommand":"s"}`)

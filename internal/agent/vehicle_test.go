@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/operation"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -55,7 +56,7 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			replies := c.replies
-			h := newHostEnd(t).serve(func(ipc.Request) (reply string) {
+			h := newRig(t).serve(func(ipc.Request) (reply string) {
 				if len(replies) == 0 {
 					return fresh // to a request that should not have come
 				}
@@ -63,7 +64,7 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 				return reply
 			})
 			result, err := Client{Dir: h.path, Settle: c.settle}.control(t.Context(), operation.Find(c.op), red)
-			expect(t, err, c.want)
+			expectOutcome(t, err, c.want)
 			success := map[string]string{"lock": "confirmed", "flash": "accepted"}[c.op]
 			if outcome, _, _ := strings.Cut(cmp.Or(c.want, success), " "); result.Outcome != outcome {
 				t.Errorf("the result says %s", result.Outcome)
@@ -76,16 +77,16 @@ func TestOnlyStateFromAfterTheDispatchConfirms(t *testing.T) {
 }
 
 func TestALockIsAwaitedAsLongAsTheHostMayTake(t *testing.T) {
-	h := newHostEnd(t)
+	r := newRig(t)
 	synctest.Test(t, func(t *testing.T) {
 		go func() {
 			time.Sleep(44 * time.Second)
-			id := h.take()[0].ID
+			id := r.take()[0].ID
 			// It waits behind an earlier control, the vehicle list is slow, and so is the POST.
 			time.Sleep((130 + 35 + 120) * time.Second)
-			h.reply(id, `{"schema_version":1,"status":200,"data":{"result":false}}`)
+			r.reply(id, `{"schema_version":1,"status":200,"data":{"result":false}}`)
 		}()
-		expect(t, second(h.client().control(t.Context(), operation.Find("lock"), red)), "failed declined")
+		expectOutcome(t, expect.ErrorOf(r.client().control(t.Context(), operation.Find("lock"), red)), "failed declined")
 		time.Sleep(time.Hour) // lets the host finish if the client gave up
 	})
 }
@@ -140,6 +141,6 @@ func TestTheSharedToolIsCompactAndEachNameMeansOneThing(t *testing.T) {
 }
 
 func TestAFailedReadHasNoData(t *testing.T) {
-	h := newHostEnd(t).serve(always(`{"schema_version":1,"status":500,"data":null}`))
-	expect(t, second(h.client().read(t.Context(), operation.State, operationArgs{VIN: redVIN})), "failed tessie_status")
+	h := newRig(t).serve(always(`{"schema_version":1,"status":500,"data":null}`))
+	expectOutcome(t, expect.ErrorOf(h.client().read(t.Context(), operation.State, operationArgs{VIN: redVIN})), "failed tessie_status")
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -29,42 +30,42 @@ func TestARefusalIsNotSeenUntilItsClaimIsDurablyGone(t *testing.T) {
 	for _, dir := range []string{bridge.SpoolDir + "/a.*", "a/tasks"} {
 		t.Run(dir, func(t *testing.T) {
 			t.Parallel()
-			h := newHost(t, "a")
-			h.Run("pause")
-			p, add := h.faultyBridge()
-			h.served("a")
-			add(fault{unix.SYS_FSYNC, unix.EIO, h.glob(dir)[0]})
-			id := h.Send("a", ipc.NewID(), share("never"))
-			h.awaitOutput(p, "replies to a are held up: input/output error")
-			h.served("a") // a read needs no sync
-			if exists(h.ReplyPath("a", id)) {
+			r := newRig(t, "a")
+			r.Run("pause")
+			p, add := r.faultyBridge()
+			r.served("a")
+			add(fault{unix.SYS_FSYNC, unix.EIO, r.glob(dir)[0]})
+			id := r.Send("a", ipc.NewID(), testbed.Share("never"))
+			r.awaitOutput(p, "replies to a are held up: input/output error")
+			r.served("a") // a read needs no sync
+			if expect.Exists(r.ReplyPath("a", id)) {
 				t.Fatal("the reply is visible")
 			}
 
 			// Nor may the next bridge show it before it has synced.
 			p.Kill()
-			h.Run("resume")
-			h.authority.Kill()
-			p, add = h.faultyBridge()
+			r.Run("resume")
+			r.authority.Kill()
+			p, add = r.faultyBridge()
 			add(fault{unix.SYS_FSYNC, unix.EIO, ""})
-			h.Serve()
-			h.awaitOutput(p, "replies to a are held up")
+			r.Serve()
+			r.awaitOutput(p, "replies to a are held up")
 			p.Kill()
-			if exists(h.ReplyPath("a", id)) {
+			if expect.Exists(r.ReplyPath("a", id)) {
 				t.Fatal("the reply is visible")
 			}
 
-			h.Bridge()
-			reply := h.Reply("a", id)
+			r.Bridge()
+			reply := r.Reply("a", id)
 			if dir == "a/tasks" {
 				// The claim outlasted the failure, and nobody saw it refused.
-				if reply.Error != nil || h.tessie.Posts() != 1 {
-					t.Errorf("the reply is %+v after %d POSTs", reply, h.tessie.Posts())
+				if reply.Error != nil || r.sim.Posts() != 1 {
+					t.Errorf("the reply is %+v after %d POSTs", reply, r.sim.Posts())
 				}
 				return
 			}
-			h.wantRefusal(reply, refusal.Paused)
-			if h.tessie.Posts() != 0 {
+			r.wantRefusal(reply, refusal.Paused)
+			if r.sim.Posts() != 0 {
 				t.Error("the refusal became an effect")
 			}
 		})
@@ -73,20 +74,20 @@ func TestARefusalIsNotSeenUntilItsClaimIsDurablyGone(t *testing.T) {
 
 func TestAReplyIsNotSeenWhileItsClaimCannotBeRemoved(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
-	p, add := h.faultyBridge()
-	h.served("a")
-	add(fault{unix.SYS_UNLINKAT, unix.EIO, h.spool()})
-	id := h.Send("a", ipc.NewID(), share("once"))
-	h.awaitOutput(p, "replies to a are held up")
+	r := newRig(t, "a")
+	p, add := r.faultyBridge()
+	r.served("a")
+	add(fault{unix.SYS_UNLINKAT, unix.EIO, r.spool()})
+	id := r.Send("a", ipc.NewID(), testbed.Share("once"))
+	r.awaitOutput(p, "replies to a are held up")
 	p.Kill()
-	if exists(h.ReplyPath("a", id)) || len(h.spooled()) != 2 {
-		t.Fatalf("the spool holds %v", h.spooled())
+	if expect.Exists(r.ReplyPath("a", id)) || len(r.spooled()) != 2 {
+		t.Fatalf("the spool holds %v", r.spooled())
 	}
-	h.Bridge()
-	h.wantOK(h.Reply("a", id))
-	if h.tessie.Posts() != 1 {
-		t.Errorf("%d POSTs", h.tessie.Posts())
+	r.Bridge()
+	r.wantOK(r.Reply("a", id))
+	if r.sim.Posts() != 1 {
+		t.Errorf("%d POSTs", r.sim.Posts())
 	}
 }
 
@@ -96,20 +97,20 @@ func TestADetachedDirectoryGetsNoReplyAndMakesNoCall(t *testing.T) {
 	for _, resubmitted := range []bool{false, true} {
 		t.Run(fmt.Sprint("resubmitted ", resubmitted), func(t *testing.T) {
 			t.Parallel()
-			h := newHost(t, "a")
-			arrived, release := h.hold("/battery")
-			h.Send("a", ipc.NewID(), battery)
-			h.faultyBridge(fault{call: unix.SYS_INOTIFY_ADD_WATCH})
+			r := newRig(t, "a")
+			arrived, release := coretest.Hold(t, r.sim, "/battery")
+			r.Send("a", ipc.NewID(), battery)
+			r.faultyBridge(fault{call: unix.SYS_INOTIFY_ADD_WATCH})
 			<-arrived
-			expect.OK(t, os.Rename(h.path("a"), h.path(".old")))
+			expect.OK(t, os.Rename(r.path("a"), r.path(".old")))
 			if resubmitted {
-				h.authority.Kill()
-				h.Serve()
+				r.authority.Kill()
+				r.Serve()
 			}
 			release()
-			h.awaitEmptySpool()
-			if len(h.names(".old", "input-default")) > 0 || len(arrived) > 0 {
-				t.Errorf("it got %v, after %d more calls", h.names(".old", "input-default"), len(arrived))
+			r.awaitEmptySpool()
+			if len(r.names(".old", "input-default")) > 0 || len(arrived) > 0 {
+				t.Errorf("it got %v, after %d more calls", r.names(".old", "input-default"), len(arrived))
 			}
 		})
 	}
@@ -117,20 +118,20 @@ func TestADetachedDirectoryGetsNoReplyAndMakesNoCall(t *testing.T) {
 
 func TestAFileThatCannotBeClaimedIsNotSubmitted(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a", "b")
-	p, add := h.faultyBridge()
-	h.served("a")
+	r := newRig(t, "a", "b")
+	p, add := r.faultyBridge()
+	r.served("a")
 	// Permissions would not stop root.
-	add(fault{unix.SYS_RENAMEAT, unix.EACCES, h.path("a", "tasks")})
-	opens := h.countOpens("a")
-	id := h.Send("a", ipc.NewID(), share("never"))
-	complaint := fmt.Sprintf("cannot take files from %s (owner uid %d, mode 0700)", h.path("a", "tasks"), os.Geteuid())
-	h.awaitOutput(p, complaint)
-	h.Send("a", ipc.NewID(), share("nor this"))
+	add(fault{unix.SYS_RENAMEAT, unix.EACCES, r.path("a", "tasks")})
+	opens := r.countOpens("a")
+	id := r.Send("a", ipc.NewID(), testbed.Share("never"))
+	complaint := fmt.Sprintf("cannot take files from %s (owner uid %d, mode 0700)", r.path("a", "tasks"), os.Geteuid())
+	r.awaitOutput(p, complaint)
+	r.Send("a", ipc.NewID(), testbed.Share("nor this"))
 	time.Sleep(twoTicks)
-	h.served("b")
-	if reads := opens()[id+".json"]; h.tessie.Posts() != 0 || len(h.names("a", "tasks")) != 2 || strings.Count(p.Output(), complaint) != 1 || reads != 1 {
-		t.Errorf("%d POSTs, %d reads, and the log:\n%s", h.tessie.Posts(), reads, p.Output())
+	r.served("b")
+	if reads := opens()[id+".json"]; r.sim.Posts() != 0 || len(r.names("a", "tasks")) != 2 || strings.Count(p.Output(), complaint) != 1 || reads != 1 {
+		t.Errorf("%d POSTs, %d reads, and the log:\n%s", r.sim.Posts(), reads, p.Output())
 	}
 }
 
@@ -138,13 +139,13 @@ func TestAFileThatCannotBeClaimedIsNotSubmitted(t *testing.T) {
 const twoTicks = 3700 * time.Millisecond
 
 // countOpens returns how often each of a group's task files has been opened.
-func (h *host) countOpens(folder string) func() map[string]int {
+func (r *rig) countOpens(folder string) func() map[string]int {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
-	expect.OK(h.t, err)
-	h.t.Cleanup(func() { _ = unix.Close(fd) })
+	expect.OK(r.t, err)
+	r.t.Cleanup(func() { _ = unix.Close(fd) })
 	// With the closes too, since the kernel merges equal events that are adjacent.
-	_, err = unix.InotifyAddWatch(fd, h.path(folder, "tasks"), unix.IN_OPEN|unix.IN_CLOSE_NOWRITE)
-	expect.OK(h.t, err)
+	_, err = unix.InotifyAddWatch(fd, r.path(folder, "tasks"), unix.IN_OPEN|unix.IN_CLOSE_NOWRITE)
+	expect.OK(r.t, err)
 	return func() map[string]int {
 		opens, events := map[string]int{}, make([]byte, 1<<20)
 		n, _ := unix.Read(fd, events)
@@ -161,7 +162,7 @@ func (h *host) countOpens(folder string) func() map[string]int {
 
 func TestTheHostsOwnFilesAreReadOnceAndLeftAlone(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
+	r := newRig(t, "a")
 	files := map[string]string{
 		"group.json":     `{"type":"register_group","requestId":"r","name":"\ud83d"}`,
 		"large.json":     `{"type":"message","text":"` + strings.Repeat("x", 2<<20) + `"}`,
@@ -171,18 +172,18 @@ func TestTheHostsOwnFilesAreReadOnceAndLeftAlone(t *testing.T) {
 	}
 	before := map[string]syscall.Stat_t{}
 	stat := func(name string) (st syscall.Stat_t) {
-		expect.OK(t, syscall.Lstat(h.TaskPath("a", name), &st))
+		expect.OK(t, syscall.Lstat(r.TaskPath("a", name), &st))
 		st.Atim, st.Blocks = syscall.Timespec{}, 0
 		return st
 	}
 	for name, text := range files {
-		h.WriteTaskFile("a", name, []byte(text))
+		r.WriteTaskFile("a", name, []byte(text))
 		before[name] = stat(name)
 	}
-	opens := h.countOpens("a")
-	h.bridgeHere()
+	opens := r.countOpens("a")
+	r.bridgeHere()
 	for deadline := time.Now().Add(twoTicks); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
-		h.served("a")
+		r.served("a")
 	}
 	counts := opens()
 	for name := range files {
@@ -190,7 +191,7 @@ func TestTheHostsOwnFilesAreReadOnceAndLeftAlone(t *testing.T) {
 			t.Errorf("%s was changed, or opened %d times", name, counts[name])
 		}
 	}
-	if left := slices.Concat(h.names("a", "input-default"), h.names("errors")); len(left) > 0 {
+	if left := slices.Concat(r.names("a", "input-default"), r.names("errors")); len(left) > 0 {
 		t.Errorf("it made %v", left)
 	}
 }
@@ -207,24 +208,24 @@ func TestLostEventsLoseNoFile(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			h := newHost(t, "a")
-			p, _ := h.faultyBridge(c.fault)
-			h.served("a")
-			h.AddGroup("late", "trusted")
-			id := h.Send("a", ipc.NewID(), ipc.Policy{})
-			h.wantRefusal(h.Ask("late", ipc.Policy{}), refusal.Denied)
-			h.wantOK(h.Reply("a", id))
-			h.awaitOutput(p, c.complaint)
+			r := newRig(t, "a")
+			p, _ := r.faultyBridge(c.fault)
+			r.served("a")
+			r.AddGroup("late", "trusted")
+			id := r.Send("a", ipc.NewID(), ipc.Policy{})
+			r.wantRefusal(r.Ask("late", ipc.Policy{}), refusal.Denied)
+			r.wantOK(r.Reply("a", id))
+			r.awaitOutput(p, c.complaint)
 		})
 	}
 }
 
 func TestAnOverflowOfEventsLosesNoFile(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a", "b")
-	p := h.Bridge()
-	h.served("a")
-	h.served("b")
+	r := newRig(t, "a", "b")
+	p := r.Bridge()
+	r.served("a")
+	r.served("b")
 	setting, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
 	expect.OK(t, err)
 	queued, err := strconv.Atoi(strings.TrimSpace(string(setting)))
@@ -232,32 +233,32 @@ func TestAnOverflowOfEventsLosesNoFile(t *testing.T) {
 	expect.OK(t, p.Process.Signal(syscall.SIGSTOP))
 	// The margin is for what the bridge reads before the signal has stopped it.
 	for i := range queued + 4096 {
-		fd, err := unix.Open(h.TaskPath("a", strconv.Itoa(i%2)), unix.O_CREAT|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+		fd, err := unix.Open(r.TaskPath("a", strconv.Itoa(i%2)), unix.O_CREAT|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
 		expect.OK(t, err)
 		expect.OK(t, unix.Close(fd))
 	}
-	id := h.Send("b", ipc.NewID(), ipc.Policy{})
+	id := r.Send("b", ipc.NewID(), ipc.Policy{})
 	expect.OK(t, p.Process.Signal(syscall.SIGCONT))
-	h.wantOK(h.Reply("b", id))
-	h.awaitOutput(p, "file events were lost")
+	r.wantOK(r.Reply("b", id))
+	r.awaitOutput(p, "file events were lost")
 }
 
 func TestConfinementIsAsFarAsTheKernelGoes(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
+	r := newRig(t, "a")
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	expect.OK(t, err)
 	defer listener.Close()
 	version, _ := ll.LandlockGetABIVersion()
 	denied := map[string]bool{
-		"file " + filepath.Join(h.DataDir, "tessie-authority", "policy.json"): version >= 2,
-		"file " + filepath.Join(h.DataDir, "authority"):                       version >= 2,
+		"file " + filepath.Join(r.DataDir, "tessie-authority", "policy.json"): version >= 2,
+		"file " + filepath.Join(r.DataDir, "authority"):                       version >= 2,
 		"tcp " + listener.Addr().String():                                     version >= 4,
-		"unix " + h.AdminSocket():                                             version >= 9,
-		"unix " + h.AgentSocket():                                             false,
-		"file " + h.path("a"):                                                 false,
+		"unix " + r.AdminSocket():                                             version >= 9,
+		"unix " + r.AgentSocket():                                             false,
+		"file " + r.path("a"):                                                 false,
 	}
-	probe := h.role("confined")
+	probe := r.role("confined")
 	for target := range denied {
 		probe.Args = append(probe.Args, target)
 	}
@@ -268,9 +269,9 @@ func TestConfinementIsAsFarAsTheKernelGoes(t *testing.T) {
 		}
 	}
 
-	h.LogLevel = 0
-	p := h.Bridge()
-	h.served("a")
+	r.LogLevel = 0
+	p := r.Bridge()
+	r.served("a")
 	if confined := strings.Contains(p.Output(), `confinement="Landlock: shut out of the stores`); confined != (version >= 2) {
 		t.Errorf("with Landlock %d the program says %s", version, p.Output())
 	}
@@ -281,18 +282,18 @@ func TestConfinementIsAsFarAsTheKernelGoes(t *testing.T) {
 func TestItExitsWhenADirectoryIsDeletedUnderABindMount(t *testing.T) {
 	t.Parallel()
 	for _, deleted := range []string{"ipc", "run"} {
-		h := newHost(t, "a")
-		view := filepath.Join(h.Root, "v")
-		serve := h.Command("ipc-bridge", "serve", "--ipc-dir", view+"/ipc", "--run-dir", view)
+		r := newRig(t, "a")
+		view := filepath.Join(r.Root, "v")
+		serve := r.Command("ipc-bridge", "serve", "--ipc-dir", view+"/ipc", "--run-dir", view)
 		cmd := exec.Command("bwrap", append([]string{
 			"--dev-bind", "/", "/", "--unshare-net", "--die-with-parent",
-			"--bind", h.IPCDir, view + "/ipc", "--bind", filepath.Dir(h.AgentSocket()), view + "/agent",
+			"--bind", r.IPCDir, view + "/ipc", "--bind", filepath.Dir(r.AgentSocket()), view + "/agent",
 		}, serve.Args...)...)
 		cmd.Env = serve.Env
-		p := h.Start(cmd)
-		h.served("a")
-		h.authority.Kill()
-		expect.OK(t, os.RemoveAll(map[string]string{"ipc": h.IPCDir, "run": h.RunDir}[deleted]))
+		p := r.Start(cmd)
+		r.served("a")
+		r.authority.Kill()
+		expect.OK(t, os.RemoveAll(map[string]string{"ipc": r.IPCDir, "run": r.RunDir}[deleted]))
 		expect.Equal(t, p.Exit(), 1)
 	}
 }

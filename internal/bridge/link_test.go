@@ -42,23 +42,23 @@ func (u *undecided) AttachBridge(stream pb.AuthorityService_AttachBridgeServer) 
 	return err
 }
 
-func withUndecided(t *testing.T) (*host, *undecided) {
-	h, u := &host{Host: testbed.New(t), t: t}, &undecided{}
-	expect.OK(t, os.MkdirAll(filepath.Dir(h.AgentSocket()), 0o700), os.MkdirAll(h.path("a", "tasks"), 0o700))
-	listener, err := net.Listen("unix", h.AgentSocket())
+func withUndecided(t *testing.T) (*rig, *undecided) {
+	r, u := &rig{Host: testbed.New(t), t: t}, &undecided{}
+	expect.OK(t, os.MkdirAll(filepath.Dir(r.AgentSocket()), 0o700), os.MkdirAll(r.path("a", "tasks"), 0o700))
+	listener, err := net.Listen("unix", r.AgentSocket())
 	expect.OK(t, err)
 	server := grpc.NewServer()
 	pb.RegisterAuthorityServiceServer(server, u)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
-	h.bridgeHere()
-	return h, u
+	r.bridgeHere()
+	return r, u
 }
 
 func TestACallThatKeepsFailingIsRepeatedAndThenAnswered(t *testing.T) {
 	t.Parallel()
-	h, u := withUndecided(t)
-	h.wantRefusal(h.Ask("a", ipc.Policy{}), refusal.Internal)
+	r, u := withUndecided(t)
+	r.wantRefusal(r.Ask("a", ipc.Policy{}), refusal.Internal)
 	if u.calls.Load() != 3 {
 		t.Errorf("%d calls", u.calls.Load())
 	}
@@ -66,15 +66,15 @@ func TestACallThatKeepsFailingIsRepeatedAndThenAnswered(t *testing.T) {
 
 func TestAProblemIsReportedForAsLongAsItLasts(t *testing.T) {
 	t.Parallel()
-	h, u := withUndecided(t)
+	r, u := withUndecided(t)
 	reported := func() bool {
-		return strings.Contains(strings.Join(u.report.Load().GetProblems(), "\n"), h.path("a", "tasks"))
+		return strings.Contains(strings.Join(u.report.Load().GetProblems(), "\n"), r.path("a", "tasks"))
 	}
-	expect.OK(t, os.Remove(h.path("a", "tasks")), os.WriteFile(h.path("a", "tasks"), nil, 0o600))
-	testbed.Eventually(t, "it is reported", reported)
-	expect.OK(t, os.Remove(h.path("a", "tasks")), os.Mkdir(h.path("a", "tasks"), 0o700))
-	testbed.Eventually(t, "it is over", func() bool { return !reported() })
-	if got := u.report.Load().GetIpcDir(); got != h.IPCDir {
+	expect.OK(t, os.Remove(r.path("a", "tasks")), os.WriteFile(r.path("a", "tasks"), nil, 0o600))
+	expect.Eventually(t, "it is reported", reported)
+	expect.OK(t, os.Remove(r.path("a", "tasks")), os.Mkdir(r.path("a", "tasks"), 0o700))
+	expect.Eventually(t, "it is over", func() bool { return !reported() })
+	if got := u.report.Load().GetIpcDir(); got != r.IPCDir {
 		t.Errorf("it reports the directory %q", got)
 	}
 }

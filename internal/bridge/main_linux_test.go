@@ -41,11 +41,10 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func (h *host) role(role string, args ...string) *exec.Cmd {
-	self, err := os.Executable()
-	expect.OK(h.t, err)
+func (r *rig) role(role string, args ...string) *exec.Cmd {
+	self := expect.Must(os.Executable())
 	cmd := exec.Command(self, args...)
-	cmd.Env = append(h.Environ(), roleVariable+"="+role)
+	cmd.Env = append(r.Environ(), roleVariable+"="+role)
 	return cmd
 }
 
@@ -144,17 +143,17 @@ func inject(line string) error {
 }
 
 // faultyBridge starts a bridge with faults, and returns a way to add more.
-func (h *host) faultyBridge(faults ...fault) (p *testbed.Process, add func(fault)) {
-	cmd := h.role("faulty")
+func (r *rig) faultyBridge(faults ...fault) (p *testbed.Process, add func(fault)) {
+	cmd := r.role("faulty")
 	for _, f := range faults {
 		cmd.Args = append(cmd.Args, f.String())
 	}
 	input, err := cmd.StdinPipe()
-	expect.OK(h.t, err)
-	p = h.Start(cmd)
+	expect.OK(r.t, err)
+	p = r.Start(cmd)
 	return p, func(f fault) {
 		_, err := io.WriteString(input, f.String()+"\n")
-		expect.OK(h.t, err)
-		h.awaitOutput(p, "injected "+f.String()+" <nil>")
+		expect.OK(r.t, err)
+		r.awaitOutput(p, "injected "+f.String()+" <nil>")
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/bridge"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -24,33 +25,33 @@ import (
 
 func TestNothingIsClaimedWhileTheAuthorityIsDown(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
-	p := h.Bridge()
-	h.served("a")
-	h.authority.Kill()
-	h.awaitOutput(p, "waiting for the authority")
-	id := h.Send("a", ipc.NewID(), share("later"))
+	r := newRig(t, "a")
+	p := r.Bridge()
+	r.served("a")
+	r.authority.Kill()
+	r.awaitOutput(p, "waiting for the authority")
+	id := r.Send("a", ipc.NewID(), testbed.Share("later"))
 	time.Sleep(200 * time.Millisecond)
-	if len(h.names("a", "tasks")) != 1 {
+	if len(r.names("a", "tasks")) != 1 {
 		t.Error("the file was claimed")
 	}
-	h.Serve()
-	h.wantOK(h.Reply("a", id))
+	r.Serve()
+	r.wantOK(r.Reply("a", id))
 }
 
 func TestAControlCutShortByTheAuthoritysDeathIsUncertain(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
-	h.bridgeHere()
-	posted, release := h.hold("/share")
-	id := h.Send("a", ipc.NewID(), share("once"))
+	r := newRig(t, "a")
+	r.bridgeHere()
+	posted, release := coretest.Hold(t, r.sim, "/share")
+	id := r.Send("a", ipc.NewID(), testbed.Share("once"))
 	<-posted
-	h.authority.Kill()
+	r.authority.Kill()
 	release()
-	h.Serve()
-	h.wantRefusal(h.Reply("a", id), refusal.Uncertain)
-	if h.tessie.Posts() != 1 {
-		t.Errorf("%d POSTs", h.tessie.Posts())
+	r.Serve()
+	r.wantRefusal(r.Reply("a", id), refusal.Uncertain)
+	if r.sim.Posts() != 1 {
+		t.Errorf("%d POSTs", r.sim.Posts())
 	}
 }
 
@@ -58,47 +59,47 @@ func TestAControlCutShortByTheAuthoritysDeathIsUncertain(t *testing.T) {
 // delivered again the authority no longer lets its group near the journal.
 func TestNoRefusalOfASecondDeliveryHidesAnEffect(t *testing.T) {
 	t.Parallel()
-	for code, change := range map[refusal.Code]func(*host){
-		refusal.Disabled:      func(h *host) { h.TessieEnabled = false },
-		refusal.Denied:        func(h *host) { h.InstallPolicy(testbed.Policy) },
-		refusal.Policy:        func(h *host) { h.InstallPolicy("{") },
-		refusal.PolicyVersion: func(h *host) { h.InstallPolicy(`{"schema_version":9}`) },
+	for code, change := range map[refusal.Code]func(*rig){
+		refusal.Disabled:      func(r *rig) { r.TessieEnabled = false },
+		refusal.Denied:        func(r *rig) { r.InstallPolicy(testbed.Policy) },
+		refusal.Policy:        func(r *rig) { r.InstallPolicy("{") },
+		refusal.PolicyVersion: func(r *rig) { r.InstallPolicy(`{"schema_version":9}`) },
 	} {
 		t.Run(string(code), func(t *testing.T) {
 			t.Parallel()
-			h := newHost(t, "a")
-			p := h.Bridge()
-			posted, release := h.hold("/share")
-			id := h.Send("a", ipc.NewID(), share("once"))
+			r := newRig(t, "a")
+			p := r.Bridge()
+			posted, release := coretest.Hold(t, r.sim, "/share")
+			id := r.Send("a", ipc.NewID(), testbed.Share("once"))
 			<-posted
 			// Either the same bridge repeats the call, or the next one does.
-			h.authority.Kill()
+			r.authority.Kill()
 			if code != refusal.Disabled {
 				p.Kill()
-				h.bridgeHere()
+				r.bridgeHere()
 			}
 			release()
-			change(h)
-			h.Serve()
-			h.wantRefusal(h.Reply("a", id), refusal.Uncertain)
-			h.wantRefusal(h.Ask("a", share("new")), code)
-			expect.Equal(t, h.tessie.Posts(), 1)
+			change(r)
+			r.Serve()
+			r.wantRefusal(r.Reply("a", id), refusal.Uncertain)
+			r.wantRefusal(r.Ask("a", testbed.Share("new")), code)
+			expect.Equal(t, r.sim.Posts(), 1)
 		})
 	}
 }
 
 // killedWith leaves a claim of a read or control in the spool, and returns its name's parts.
-func (h *host) killedWith(id string, body ipc.Vehicle) []string {
-	h.t.Helper()
-	p := h.Bridge()
-	fetching, release := h.hold("/vehicles")
-	h.Send("a", id, body)
+func (r *rig) killedWith(id string, body ipc.Vehicle) []string {
+	r.t.Helper()
+	p := r.Bridge()
+	fetching, release := coretest.Hold(r.t, r.sim, "/vehicles")
+	r.Send("a", id, body)
 	<-fetching
 	p.Kill()
-	h.authority.Kill()
+	r.authority.Kill()
 	release()
-	h.Serve()
-	return strings.Split(filepath.Base(h.spooled()[0]), ".")
+	r.Serve()
+	return strings.Split(filepath.Base(r.spooled()[0]), ".")
 }
 
 func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
@@ -119,31 +120,31 @@ func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			h, id := newHost(t, "a"), ipc.NewID()
-			parts := h.killedWith(id, share("x"))
-			claim := filepath.Join(h.spool(), strings.Join(parts, "."))
+			r, id := newRig(t, "a"), ipc.NewID()
+			parts := r.killedWith(id, testbed.Share("x"))
+			claim := filepath.Join(r.spool(), strings.Join(parts, "."))
 			if c.staged != nil {
 				name := strings.Join([]string{parts[0], "default", id, "reply"}, ".")
-				expect.OK(t, os.WriteFile(filepath.Join(h.spool(), name), []byte(*c.staged), 0o600))
+				expect.OK(t, os.WriteFile(filepath.Join(r.spool(), name), []byte(*c.staged), 0o600))
 			}
 			parts[1] = strconv.FormatInt(time.Now().Add(-c.age).UnixNano(), 10)
 			if c.claim {
-				expect.OK(t, os.Rename(claim, filepath.Join(h.spool(), strings.Join(parts, "."))))
+				expect.OK(t, os.Rename(claim, filepath.Join(r.spool(), strings.Join(parts, "."))))
 			} else {
 				expect.OK(t, os.Remove(claim))
 			}
 
-			h.bridgeHere()
+			r.bridgeHere()
 			posts := 0
-			if reply := h.Reply("a", id); c.refusal == "" {
-				h.wantOK(reply)
+			if reply := r.Reply("a", id); c.refusal == "" {
+				r.wantOK(reply)
 				posts = 1
 			} else {
-				h.wantRefusal(reply, c.refusal)
+				r.wantRefusal(reply, c.refusal)
 			}
-			h.awaitEmptySpool()
-			if h.tessie.Posts() != posts || exists(h.ReplyPath("a", id)) {
-				t.Errorf("%d POSTs", h.tessie.Posts())
+			r.awaitEmptySpool()
+			if r.sim.Posts() != posts || expect.Exists(r.ReplyPath("a", id)) {
+				t.Errorf("%d POSTs", r.sim.Posts())
 			}
 		})
 	}
@@ -151,75 +152,75 @@ func TestWhatAKilledBridgeLeavesIsTakenUp(t *testing.T) {
 
 func TestAClaimDoesNotOutliveItsGroup(t *testing.T) {
 	t.Parallel()
-	h, id := newHost(t, "a"), ipc.NewID()
-	h.killedWith(id, battery)
+	r, id := newRig(t, "a"), ipc.NewID()
+	r.killedWith(id, battery)
 	const staged = "0.default.other.reply"
-	expect.OK(t, os.WriteFile(filepath.Join(h.spool(), staged), []byte(`{"schema_version":1,"data":"private"}`), 0o600))
-	h.Run("group", "remove", "a")
-	expect.OK(t, os.RemoveAll(h.path(".removed"))) // which frees the inode for the next directory
-	h.AddGroup("a", "trusted")
-	h.bridgeHere()
-	h.served("a")
-	h.awaitEmptySpool()
-	if len(h.names("a", "input-default")) > 0 || len(h.names("errors")) != 1 {
-		t.Errorf("the new chat got %v; errors holds %v", h.names("a", "input-default"), h.names("errors"))
+	expect.OK(t, os.WriteFile(filepath.Join(r.spool(), staged), []byte(`{"schema_version":1,"data":"private"}`), 0o600))
+	r.Run("group", "remove", "a")
+	expect.OK(t, os.RemoveAll(r.path(".removed"))) // which frees the inode for the next directory
+	r.AddGroup("a", "trusted")
+	r.bridgeHere()
+	r.served("a")
+	r.awaitEmptySpool()
+	if len(r.names("a", "input-default")) > 0 || len(r.names("errors")) != 1 {
+		t.Errorf("the new chat got %v; errors holds %v", r.names("a", "input-default"), r.names("errors"))
 	}
 }
 
 func TestKillsLoseAndRepeatNothing(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a", "b")
+	r := newRig(t, "a", "b")
 	random := rand.New(rand.NewPCG(1, 2))
 	controls, reads := map[string]string{}, map[string]string{}
 	for range 15 {
-		p := h.Bridge()
-		h.served("a")
+		p := r.Bridge()
+		r.served("a")
 		for _, folder := range []string{"a", "b", "a", "b"} {
 			id := ipc.NewID()
-			controls[h.Send(folder, id, share(id))], reads[h.Send(folder, ipc.NewID(), ipc.Policy{})] = folder, folder
+			controls[r.Send(folder, id, testbed.Share(id))], reads[r.Send(folder, ipc.NewID(), ipc.Policy{})] = folder, folder
 		}
 		time.Sleep(time.Duration(random.IntN(4000)) * time.Microsecond)
 		p.Kill()
 	}
-	h.Bridge()
+	r.Bridge()
 	for id, folder := range controls {
-		h.wantOK(h.Reply(folder, id))
-		if h.tessie.Effects(id) != 1 {
-			t.Errorf("%s had %d effects", id, h.tessie.Effects(id))
+		r.wantOK(r.Reply(folder, id))
+		if r.sim.Effects(id) != 1 {
+			t.Errorf("%s had %d effects", id, r.sim.Effects(id))
 		}
 	}
 	for id, folder := range reads {
-		h.wantOK(h.Reply(folder, id))
+		r.wantOK(r.Reply(folder, id))
 	}
-	h.awaitEmptySpool()
+	r.awaitEmptySpool()
 }
 
 func TestAStopAnswersWhatIsUnderWayAndTakesNoMore(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
-	p := h.Bridge()
-	posted, release := h.hold("/share")
-	id := h.Send("a", ipc.NewID(), share("first"))
+	r := newRig(t, "a")
+	p := r.Bridge()
+	posted, release := coretest.Hold(t, r.sim, "/share")
+	id := r.Send("a", ipc.NewID(), testbed.Share("first"))
 	<-posted
 	expect.OK(t, p.Process.Signal(syscall.SIGTERM))
 	time.Sleep(500 * time.Millisecond)
-	h.Send("a", ipc.NewID(), share("second"))
+	r.Send("a", ipc.NewID(), testbed.Share("second"))
 	time.Sleep(100 * time.Millisecond)
 	release()
-	if code := p.Exit(); code != 0 || !exists(h.ReplyPath("a", id)) || len(h.names("a", "tasks")) != 1 || len(h.spooled()) > 0 {
-		t.Errorf("exit %d, with %v waiting and %v spooled", code, h.names("a", "tasks"), h.spooled())
+	if code := p.Exit(); code != 0 || !expect.Exists(r.ReplyPath("a", id)) || len(r.names("a", "tasks")) != 1 || len(r.spooled()) > 0 {
+		t.Errorf("exit %d, with %v waiting and %v spooled", code, r.names("a", "tasks"), r.spooled())
 	}
 }
 
 func TestASecondBridgeIsRefused(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
-	h.Bridge()
-	h.served("a")
-	if second := h.Bridge(); second.Exit() != 1 || !strings.Contains(second.Output(), "another bridge serves "+h.IPCDir) {
+	r := newRig(t, "a")
+	r.Bridge()
+	r.served("a")
+	if second := r.Bridge(); second.Exit() != 1 || !strings.Contains(second.Output(), "another bridge serves "+r.IPCDir) {
 		t.Errorf("the second said %s", second.Output())
 	}
-	h.served("a")
+	r.served("a")
 }
 
 func TestItMayStartFirstAndTellsSystemd(t *testing.T) {
@@ -231,7 +232,7 @@ func TestItMayStartFirstAndTellsSystemd(t *testing.T) {
 	cmd := h.Command("ipc-bridge", "serve")
 	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+systemd.LocalAddr().String())
 	h.Start(cmd)
-	expect.OK(t, systemd.SetDeadline(time.Now().Add(testbed.Patience)))
+	expect.OK(t, systemd.SetDeadline(time.Now().Add(expect.Patience)))
 	message := make([]byte, 64)
 	if n, _, err := systemd.ReadFrom(message); string(message[:n]) != "READY=1" {
 		t.Fatalf("got %q, %v", message[:n], err)
@@ -245,50 +246,50 @@ func TestItMayStartFirstAndTellsSystemd(t *testing.T) {
 
 func TestItServesAnIPCDirectoryThatWasMadeAgain(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
-	h.LogLevel = slog.LevelInfo
-	p := h.Bridge()
-	h.served("a")
+	r := newRig(t, "a")
+	r.LogLevel = slog.LevelInfo
+	p := r.Bridge()
+	r.served("a")
 	for i := range 3 {
-		old := fmt.Sprint(h.IPCDir, i)
-		expect.OK(t, os.Rename(h.IPCDir, old))
+		old := fmt.Sprint(r.IPCDir, i)
+		expect.OK(t, os.Rename(r.IPCDir, old))
 		if i > 0 {
-			testbed.Eventually(t, "it is deleted", func() bool { return os.RemoveAll(old) == nil })
+			expect.Eventually(t, "it is deleted", func() bool { return os.RemoveAll(old) == nil })
 		}
-		testbed.Eventually(t, "the authority makes it again", func() bool { return exists(h.path("a", "tasks")) })
-		h.wantOK(h.Ask("a", share(old)))
+		expect.Eventually(t, "the authority makes it again", func() bool { return expect.Exists(r.path("a", "tasks")) })
+		r.wantOK(r.Ask("a", testbed.Share(old)))
 	}
 
 	// Each successor is confined as the first was.
 	confinements := regexp.MustCompile(`confinement=.*`).FindAllString(p.Output(), -1)
 	expect.Equal(t, confinements, slices.Repeat(confinements[:1], 4))
 	expect.Equal(t, p.Stop(), 0)
-	h.wantNoBridge()
+	r.wantNoBridge()
 }
 
 func TestItReconnectsWhenTheRunDirectoryWasMadeAgain(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
-	p := h.Bridge()
-	h.served("a")
+	r := newRig(t, "a")
+	p := r.Bridge()
+	r.served("a")
 	// First the authority listens again by itself, and then a new one starts.
-	expect.OK(t, os.RemoveAll(h.RunDir))
-	testbed.Eventually(t, "the authority listens again", func() bool { return exists(h.AgentSocket()) })
-	h.served("a")
-	h.authority.Kill()
-	expect.OK(t, os.RemoveAll(h.RunDir))
-	h.Serve()
-	h.served("a")
+	expect.OK(t, os.RemoveAll(r.RunDir))
+	expect.Eventually(t, "the authority listens again", func() bool { return expect.Exists(r.AgentSocket()) })
+	r.served("a")
+	r.authority.Kill()
+	expect.OK(t, os.RemoveAll(r.RunDir))
+	r.Serve()
+	r.served("a")
 
 	// A successor does not outlive the first process, however that ends.
 	expect.OK(t, p.Process.Kill())
-	h.wantNoBridge()
+	r.wantNoBridge()
 }
 
-func (h *host) wantNoBridge() {
-	h.t.Helper()
-	testbed.Eventually(h.t, "the bridge's lock is free", func() bool {
-		b, err := bridge.Open(h.Settings)
+func (r *rig) wantNoBridge() {
+	r.t.Helper()
+	expect.Eventually(r.t, "the bridge's lock is free", func() bool {
+		b, err := bridge.Open(r.Settings)
 		if err == nil {
 			b.Close()
 		}
@@ -298,28 +299,28 @@ func (h *host) wantNoBridge() {
 
 func TestAReplyThatAPowerCutLeftTornBecomesUncertain(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, "a")
+	r := newRig(t, "a")
 	const whole = `{"schema_version":1,"status":200,"data":null}`
 	for id, saved := range map[string]string{"empty": "", "zeros": "\x00\x00\x00", "whole": whole} {
-		expect.OK(t, os.WriteFile(h.ReplyPath("a", id), []byte(saved), 0o600))
+		expect.OK(t, os.WriteFile(r.ReplyPath("a", id), []byte(saved), 0o600))
 	}
-	h.bridgeHere()
+	r.bridgeHere()
 	for _, id := range []string{"empty", "zeros"} {
-		testbed.Eventually(t, id+" is replaced", func() bool {
-			saved, _ := os.ReadFile(h.ReplyPath("a", id))
+		expect.Eventually(t, id+" is replaced", func() bool {
+			saved, _ := os.ReadFile(r.ReplyPath("a", id))
 			return len(saved) > 3
 		})
-		h.wantRefusal(h.Reply("a", id), refusal.Uncertain)
+		r.wantRefusal(r.Reply("a", id), refusal.Uncertain)
 	}
-	h.wantOK(h.Reply("a", "whole"))
+	r.wantOK(r.Reply("a", "whole"))
 }
 
 func TestAClaimThatAPowerCutLeftTornIsUncertain(t *testing.T) {
 	t.Parallel()
-	h, id := newHost(t, "a"), ipc.NewID()
-	h.killedWith(id, share("x"))
+	r, id := newRig(t, "a"), ipc.NewID()
+	r.killedWith(id, testbed.Share("x"))
 	torn := `{"type":"tessie_request","requestId":"` + id + `","payload":{"sch`
-	expect.OK(t, os.WriteFile(h.spooled()[0], []byte(torn), 0o600))
-	h.bridgeHere()
-	h.wantRefusal(h.Reply("a", id), refusal.Uncertain)
+	expect.OK(t, os.WriteFile(r.spooled()[0], []byte(torn), 0o600))
+	r.bridgeHere()
+	r.wantRefusal(r.Reply("a", id), refusal.Uncertain)
 }

@@ -2,7 +2,6 @@ package cli_test
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -14,7 +13,7 @@ import (
 	"github.com/host-authority/host-authority/internal/cli/bridgecmd"
 	"github.com/host-authority/host-authority/internal/cli/owner"
 	"github.com/host-authority/host-authority/internal/dev/demo"
-	"github.com/host-authority/host-authority/internal/dev/sample"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 )
@@ -28,16 +27,9 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata", RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			h := testbed.New(t)
-			sim, err := simulator.Start()
-			if err != nil {
-				return err
-			}
-			env.Defer(sim.Close)
-			h.OneCLI = sim.OneCLI()
-			notes, err := sample.Install(filepath.Join(h.Root, "harness"))
-			if err != nil {
-				return err
-			}
+			h.Simulator()
+			notes := h.WithHarness()
+			h.HarnessRegistry = ""
 			env.Vars = append(append(env.Vars, h.Environ()...),
 				"NOW="+time.Now().Format(time.RFC3339),
 				"ROOT="+h.Root, "VIN="+simulator.OwnedVIN, "WHEEL="+notes.Entry.Wheel, "HARNESS="+notes.Entry.Command)
@@ -46,7 +38,7 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			// await PATTERN COMMAND… repeats the command until its output holds the text.
 			"await": func(script *testscript.TestScript, _ bool, args []string) {
-				testbed.Eventually(t, strings.Join(args, " "), func() bool {
+				expect.Eventually(t, strings.Join(args, " "), func() bool {
 					return script.Exec(args[1], args[2:]...) == nil && strings.Contains(script.ReadFile("stdout"), args[0])
 				})
 			},

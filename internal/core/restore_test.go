@@ -3,7 +3,6 @@ package core_test
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -11,75 +10,10 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/audit"
-	"github.com/host-authority/host-authority/internal/core/group"
-	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 )
-
-// stores is a data directory that has a group, and that nothing has open.
-type stores struct {
-	*settings.Settings
-	t *testing.T
-}
-
-func newStores(t *testing.T) stores {
-	t.Parallel()
-	s := stores{coretest.Settings(t), t}
-	s.use(core.Changing, func(c *core.Core) { coretest.AddGroup(t, c, "a", group.Trusted) })
-	return s
-}
-
-func (s stores) use(purpose core.Purpose, work func(*core.Core)) {
-	s.t.Helper()
-	c, err := core.Open(s.Settings, purpose)
-	expect.OK(s.t, err)
-	work(c)
-	expect.OK(s.t, c.Close())
-}
-
-func (s stores) write(c *core.Core) {
-	expect.OK(s.t, c.DB.Write(func(tx *state.Tx) error { return tx.SetSetting("k", time.Now().String()) }))
-}
-
-// shell runs a line in the directory that holds data, once the kernel's coarse clock has moved on.
-func (s stores) shell(line string) {
-	s.t.Helper()
-	time.Sleep(50 * time.Millisecond)
-	cmd := exec.Command("sh", "-ec", line)
-	cmd.Dir = filepath.Dir(s.DataDir)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		s.t.Fatalf("%s: %v: %s", line, err, output)
-	}
-}
-
-// expectRestored checks that reading shows what changing then stores.
-func (s stores) expectRestored(want bool) {
-	s.t.Helper()
-	for _, purpose := range []core.Purpose{core.Reading, core.Changing, core.Serving} {
-		s.use(purpose, func(c *core.Core) {
-			s.t.Helper()
-			expect.Equal(s.t, []bool{c.DB.Restore().IsNew, c.Pause.Check() != nil}, []bool{want, want})
-		})
-	}
-}
-
-func (s stores) resume() {
-	s.use(core.Changing, func(c *core.Core) { expect.OK(s.t, c.Pause.Set(false)) })
-}
-
-// unmark leaves the stores with no mark, as release 0.1 did.
-func (s stores) unmark() {
-	s.use(core.Changing, func(c *core.Core) {
-		expect.OK(s.t, c.Log.Record(audit.Event{Kind: audit.KindService, Action: "start"}))
-		expect.OK(s.t, c.DB.Write(func(tx *state.Tx) error {
-			_, err := tx.Exec("DELETE FROM settings WHERE name = 'mark'")
-			return err
-		}))
-	})
-	s.shell("rm data/authority/mark-*")
-}
 
 const backUp = "cp -a data backup; tar -C data -cf backup.tar authority tessie-authority workspaces"
 
@@ -98,22 +32,22 @@ func TestEachWayOfRestoringIsNoticedEachTime(t *testing.T) {
 	for _, unmarked := range []string{"neither", "backup", "both"} {
 		for name, restore := range restores {
 			t.Run(fmt.Sprintf("%s, %s unmarked", name, unmarked), func(t *testing.T) {
-				s := newStores(t)
+				r := newRig(t)
 				if unmarked != "neither" {
-					s.unmark()
+					r.unmark()
 				}
-				s.shell(backUp)
-				s.use(core.Changing, s.write)
+				r.shell(backUp)
+				r.use(core.Changing, r.write)
 				if unmarked == "both" {
-					s.unmark()
+					r.unmark()
 				}
 				for range 2 {
-					s.shell(restore)
+					r.shell(restore)
 					began := time.Now()
-					s.expectRestored(true)
-					s.resume()
-					s.expectRestored(false)
-					s.use(core.Reading, func(c *core.Core) {
+					r.expectRestored(true)
+					r.resume()
+					r.expectRestored(false)
+					r.use(core.Reading, func(c *core.Core) {
 						expect.Equal(t, []bool{c.DB.PredatesRestore(began), c.DB.PredatesRestore(time.Now())},
 							[]bool{true, false})
 					})
@@ -124,12 +58,12 @@ func TestEachWayOfRestoringIsNoticedEachTime(t *testing.T) {
 }
 
 func TestAnUnmarkedDatabaseBesideAMarkIsNoticedWhateverItsDates(t *testing.T) {
-	s := newStores(t)
-	s.unmark()
-	s.shell(backUp)
-	s.use(core.Changing, s.write)
-	s.shell("cp backup/authority/state.db data/authority")
-	s.expectRestored(true)
+	r := newRig(t)
+	r.unmark()
+	r.shell(backUp)
+	r.use(core.Changing, r.write)
+	r.shell("cp backup/authority/state.db data/authority")
+	r.expectRestored(true)
 }
 
 func TestWhatIsNoRestoreIsNotTakenForOne(t *testing.T) {
@@ -140,103 +74,103 @@ func TestWhatIsNoRestoreIsNotTakenForOne(t *testing.T) {
 		"an unfinished renewal":  "cd data/authority; now=$(echo mark-*); touch mark-0 mark-$((${now#mark-} + 1))",
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newStores(t)
-			s.shell(line)
-			s.expectRestored(false)
-			marks, err := filepath.Glob(filepath.Join(s.DataDir, state.AuthorityDir, state.MarkPrefix+"*"))
+			r := newRig(t)
+			r.shell(line)
+			r.expectRestored(false)
+			marks, err := filepath.Glob(filepath.Join(r.DataDir, state.AuthorityDir, state.MarkPrefix+"*"))
 			expect.OK(t, err)
 			expect.Equal(t, len(marks), 1)
 		})
 	}
 	t.Run("an upgrade", func(t *testing.T) {
-		s := newStores(t)
-		s.unmark()
-		s.shell(backUp)
-		s.expectRestored(false)
+		r := newRig(t)
+		r.unmark()
+		r.shell(backUp)
+		r.expectRestored(false)
 	})
 	t.Run("an upgrade of what was moved and then used", func(t *testing.T) {
-		s := newStores(t)
-		s.shell(backUp + ";" + restores["tar"])
-		s.resume()
-		s.unmark()
-		s.expectRestored(false)
+		r := newRig(t)
+		r.shell(backUp + ";" + restores["tar"])
+		r.resume()
+		r.unmark()
+		r.expectRestored(false)
 	})
 }
 
 func TestACopyOfARunningServiceIsNoticedThoughItsMarkIsLeftInPlace(t *testing.T) {
-	s := newStores(t)
-	s.use(core.Serving, func(c *core.Core) {
-		s.write(c)
-		s.shell(backUp)
-		s.write(c)
+	r := newRig(t)
+	r.use(core.Serving, func(c *core.Core) {
+		r.write(c)
+		r.shell(backUp)
+		r.write(c)
 	})
-	s.shell("cp backup/authority/state.db* data/authority")
-	s.expectRestored(true)
+	r.shell("cp backup/authority/state.db* data/authority")
+	r.expectRestored(true)
 }
 
 func TestALostWriteAheadLogIsNoticed(t *testing.T) {
 	for _, folded := range []bool{false, true} {
 		t.Run(fmt.Sprint("after a checkpoint: ", folded), func(t *testing.T) {
-			s := newStores(t)
-			s.use(core.Changing, func(c *core.Core) {
-				if s.write(c); folded {
+			r := newRig(t)
+			r.use(core.Changing, func(c *core.Core) {
+				if r.write(c); folded {
 					time.Sleep(50 * time.Millisecond)
 					large := strings.Repeat("x", 5<<20) // more than SQLite lets the log hold
 					expect.OK(t, c.DB.Write(func(tx *state.Tx) error { return tx.SetSetting("large", large) }))
 				}
-				s.write(c)
-				s.shell("cp data/authority/state.db killed.db")
+				r.write(c)
+				r.shell("cp data/authority/state.db killed.db")
 			})
-			s.shell("cp killed.db data/authority/state.db; rm data/authority/state.db-wal")
-			s.expectRestored(true)
+			r.shell("cp killed.db data/authority/state.db; rm data/authority/state.db-wal")
+			r.expectRestored(true)
 		})
 	}
 }
 
 func TestARevocationOutdatesABackup(t *testing.T) {
-	s := newStores(t)
-	s.shell(backUp)
-	s.use(core.Changing, func(c *core.Core) { expect.OK(t, c.Groups.Remove("a")) })
-	s.shell(restores["cp over"])
-	s.expectRestored(true)
+	r := newRig(t)
+	r.shell(backUp)
+	r.use(core.Changing, func(c *core.Core) { expect.OK(t, c.Groups.Remove("a")) })
+	r.shell(restores["cp over"])
+	r.expectRestored(true)
 }
 
 func TestARestoreThatCannotBeStoredHoldsAndIsNoticedAgain(t *testing.T) {
-	s := newStores(t)
-	s.shell(backUp + ";" + restores["tar"] + "; echo damaged >>data/authority/events-000000000001.jsonl")
-	s.use(core.Changing, func(c *core.Core) { expect.Says(t, c.Pause.Set(false), "cannot be written") })
-	s.shell("rm data/authority/events-*")
-	s.expectRestored(true)
-	expect.Equal(t, coretest.Events(t, s.Settings, audit.Filter{})[0].Action, "restore")
+	r := newRig(t)
+	r.shell(backUp + ";" + restores["tar"] + "; echo damaged >>data/authority/events-000000000001.jsonl")
+	r.use(core.Changing, func(c *core.Core) { expect.Says(t, c.Pause.Set(false), "cannot be written") })
+	r.shell("rm data/authority/events-*")
+	r.expectRestored(true)
+	expect.Equal(t, coretest.Events(t, r.Settings, audit.Filter{})[0].Action, "restore")
 }
 
 func TestTheOwnerDeclaresARestoreOrTakesOneBack(t *testing.T) {
-	s := newStores(t)
-	s.use(core.Restored, func(*core.Core) {})
-	s.expectRestored(true)
-	s.resume()
+	r := newRig(t)
+	r.use(core.Restored, func(*core.Core) {})
+	r.expectRestored(true)
+	r.resume()
 	var declared time.Time
-	s.use(core.Reading, func(c *core.Core) { declared = c.DB.Restore().At })
+	r.use(core.Reading, func(c *core.Core) { declared = c.DB.Restore().At })
 
-	s.shell(backUp + ";" + restores["cp"])
-	s.use(core.Changing, func(c *core.Core) {
+	r.shell(backUp + ";" + restores["cp"])
+	r.use(core.Changing, func(c *core.Core) {
 		expect.Equal(t, c.DB.Restore().At.After(declared), true)
 		expect.OK(t, c.Pause.ResumeAfterMove(), c.Pause.ResumeAfterMove())
 		expect.Equal(t, c.DB.Restore().At.Equal(declared) && !declared.IsZero(), true)
 	})
-	s.expectRestored(false)
+	r.expectRestored(false)
 }
 
 func TestAPauseHoldsThoughTheDatabaseCannotBeOpened(t *testing.T) {
-	s := newStores(t)
-	database := filepath.Join(s.DataDir, state.AuthorityDir, state.DatabaseFile)
+	r := newRig(t)
+	database := filepath.Join(r.DataDir, state.AuthorityDir, state.DatabaseFile)
 	expect.OK(t, os.Chmod(database, 0o644))
-	_, err := core.Open(s.Settings, core.Pausing)
+	_, err := core.Open(r.Settings, core.Pausing)
 	expect.Says(t, err, core.ErrPauseDeferred.Error())
 	expect.OK(t, os.Chmod(database, 0o600))
 	for _, purpose := range []core.Purpose{core.Reading, core.Serving} {
-		s.use(purpose, func(c *core.Core) { expect.Says(t, c.Pause.Check(), "paused") })
+		r.use(purpose, func(c *core.Core) { expect.Says(t, c.Pause.Check(), "paused") })
 	}
-	s.resume()
-	s.expectRestored(false)
+	r.resume()
+	r.expectRestored(false)
 }

@@ -19,41 +19,41 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-// host is an installation that is not serving, beside a NanoClaw database.
-type host struct {
+// rig is an installation that is not serving, beside a NanoClaw database.
+type rig struct {
 	*testbed.Host
 	*store
 	t *testing.T
 }
 
-func newHost(t *testing.T, statements ...string) *host {
+func newRig(t *testing.T, statements ...string) *rig {
 	t.Parallel()
-	h := &host{Host: testbed.New(t), store: newStore(t, statements...), t: t}
-	h.TasksEnabled = true
-	h.Run("init")
-	return h
+	r := &rig{Host: testbed.New(t), store: newStore(t, statements...), t: t}
+	r.TasksEnabled = true
+	r.Run("init")
+	return r
 }
 
-func (h *host) imports(flags ...string) testbed.Result {
-	return h.Try(append([]string{"import", "nanoclaw", h.path}, flags...)...)
+func (r *rig) imports(flags ...string) testbed.Result {
+	return r.Try(append([]string{"import", "nanoclaw", r.path}, flags...)...)
 }
 
 // has checks each group as folder/chat/tier, and each task as id/author tier.
-func (h *host) has(groups, tasks string) {
-	h.t.Helper()
+func (r *rig) has(groups, tasks string) {
+	r.t.Helper()
 	list := func(kind string) string {
 		var rows []struct {
 			Folder, JID, Tier, ID string
 			AuthorTier            string `json:"author_tier"`
 		}
-		expect.OK(h.t, json.Unmarshal([]byte(h.Run(kind, "list", "--json")), &rows, json.MatchCaseInsensitiveNames(true)))
+		expect.OK(r.t, json.Unmarshal([]byte(r.Run(kind, "list", "--json")), &rows, json.MatchCaseInsensitiveNames(true)))
 		var items []string
 		for _, row := range rows {
 			items = append(items, strings.Join(strings.Fields(fmt.Sprintln(row.Folder, row.JID, row.Tier, row.ID, row.AuthorTier)), "/"))
 		}
 		return strings.Join(items, " ")
 	}
-	expect.Equal(h.t, []string{list("group"), list("tasks")}, []string{groups, tasks})
+	expect.Equal(r.t, []string{list("group"), list("tasks")}, []string{groups, tasks})
 }
 
 const (
@@ -62,48 +62,48 @@ const (
 )
 
 func TestUnattendedImportLeavesOutWhatNeedsAYes(t *testing.T) {
-	h := newHost(t)
-	cmd := h.Command("authority", "import", "nanoclaw", h.path, "--tasks")
+	r := newRig(t)
+	cmd := r.Command("authority", "import", "nanoclaw", r.path, "--tasks")
 	scratch := t.TempDir()
 	cmd.Stdin, cmd.Env = strings.NewReader("y\ny\ny\n"), append(cmd.Env, "TMPDIR="+scratch)
 	result := testbed.Finish(t, cmd)
 	expect.Equal(t, result.Code, 1)
 	expect.Says(t, result.Stdout, `? add as main: home (chat "tg:1")`, "scheduler must be off", "Imported 1 group, 3 chats and 1 task.")
 	expect.Says(t, result.Stderr, "no terminal", "--yes")
-	h.has("lobby/tg:3/untrusted", "done/untrusted")
+	r.has("lobby/tg:3/untrusted", "done/untrusted")
 	expect.OK(t, os.Remove(scratch)) // so the copy is gone
 
-	expect.Equal(t, h.imports("--yes").Code, 0)
-	h.has(allGroups, "done/untrusted")
-	expect.Equal(t, h.imports("--tasks", "--yes").Code, 0)
-	h.has(allGroups, "sing/trusted wake/main rest/trusted done/untrusted greet/untrusted")
+	expect.Equal(t, r.imports("--yes").Code, 0)
+	r.has(allGroups, "done/untrusted")
+	expect.Equal(t, r.imports("--tasks", "--yes").Code, 0)
+	r.has(allGroups, "sing/trusted wake/main rest/trusted done/untrusted greet/untrusted")
 
-	h.Run("tasks", "cancel", "wake")
-	expect.Equal(t, h.imports("--tasks"), testbed.Result{Stdout: "Nothing changed.\nLeft alone: 5 tasks imported before.\n"})
+	r.Run("tasks", "cancel", "wake")
+	expect.Equal(t, r.imports("--tasks"), testbed.Result{Stdout: "Nothing changed.\nLeft alone: 5 tasks imported before.\n"})
 }
 
 func TestLaterSchemaImportsLiterallyIntoARunningAuthority(t *testing.T) {
-	h := newHost(t, laterSchema, `
+	r := newRig(t, laterSchema, `
 		UPDATE scheduled_tasks SET schedule_timezone = 'local', script = 'true', context_mode = 'group', continuation_cycle_id = 'c1' WHERE id = 'sing';
 		UPDATE scheduled_tasks SET schedule_type = 'interval', schedule_value = '90000ms', status = 'cancelled', next_run = NULL WHERE id = 'done';
 		UPDATE registered_groups SET container_config = '{"a":' || printf('%.9998c', '[') || printf('%.9998c', ']') || '}' WHERE folder = 'lobby'`)
-	h.Serve()
-	result := h.imports("--tasks", "--yes")
+	r.Serve()
+	result := r.imports("--tasks", "--yes")
 	expect.Equal(t, result.Stderr, "")
 	expect.Says(t, result.Stdout, `script "true"`, `"90000ms", author untrusted, historical`, "to Asia/Tokyo")
-	expect.Says(t, h.Run("timezone"), "Asia/Tokyo")
-	expect.Says(t, h.Run("timezone", "--home"), "America/Chicago")
+	expect.Says(t, r.Run("timezone"), "Asia/Tokyo")
+	expect.Says(t, r.Run("timezone", "--home"), "America/Chicago")
 	// The role column says owner in every row.
-	h.has(allGroups, allTasks)
+	r.has(allGroups, allTasks)
 
-	listed, err := h.Admin.ListTasks(t.Context(), &pb.ListTasksRequest{Group: "choir"})
+	listed, err := r.Admin.ListTasks(t.Context(), &pb.ListTasksRequest{Group: "choir"})
 	expect.OK(t, err)
 	sing := listed.GetTasks()[0]
 	expect.Equal(t, []string{sing.GetTimezone(), sing.GetScript(), sing.GetContextMode(), sing.GetContinuationCycleId(), sing.GetNextRun()},
 		[]string{"local", "true", "group", "c1", "2090-01-01T07:00:00.000Z"})
 
-	expect.Says(t, h.Run("exec", "home", "--", "ipc-bridge", "agent", "tasks", "list"), "wake", "sing", "90000ms")
-	data, err := os.ReadFile(filepath.Join(h.IPCDir, "home", ipc.GroupSnapshot))
+	expect.Says(t, r.Run("exec", "home", "--", "ipc-bridge", "agent", "tasks", "list"), "wake", "sing", "90000ms")
+	data, err := os.ReadFile(filepath.Join(r.IPCDir, "home", ipc.GroupSnapshot))
 	expect.OK(t, err)
 	groups, err := taskproof.ParseGroups(data)
 	expect.OK(t, err)
@@ -111,46 +111,46 @@ func TestLaterSchemaImportsLiterallyIntoARunningAuthority(t *testing.T) {
 }
 
 func TestARoleCanOnlyLowerATask(t *testing.T) {
-	h := newHost(t, laterSchema, `
+	r := newRig(t, laterSchema, `
 		UPDATE scheduled_tasks SET created_by_role = 'trusted_agent' WHERE id = 'wake';
 		UPDATE scheduled_tasks SET created_by_role = 'root' WHERE id = 'sing';
 		UPDATE scheduled_tasks SET created_by_role = 'main_agent' WHERE id = 'greet'`)
-	h.imports("--tasks", "--yes")
-	h.has(allGroups, "sing/untrusted wake/trusted rest/trusted greet/untrusted done/untrusted")
+	r.imports("--tasks", "--yes")
+	r.has(allGroups, "sing/untrusted wake/trusted rest/trusted greet/untrusted done/untrusted")
 }
 
 func TestOnlyGainsAndRebindingsNeedAYes(t *testing.T) {
-	h := newHost(t)
-	h.imports("--yes")
-	h.Run("group", "add", "mine", "--jid", "tg:7", "--tier", "trusted")
-	h.exec("UPDATE registered_groups SET container_config = NULL, name = 'Old choir' WHERE folder = 'choir'")
-	result := h.imports()
+	r := newRig(t)
+	r.imports("--yes")
+	r.Run("group", "add", "mine", "--jid", "tg:7", "--tier", "trusted")
+	r.exec("UPDATE registered_groups SET container_config = NULL, name = 'Old choir' WHERE folder = 'choir'")
+	result := r.imports()
 	expect.Equal(t, result.Code, 0)
 	expect.Says(t, result.Stdout, "lower from trusted to untrusted: choir", "group remove:\n  mine")
-	expect.Says(t, h.Run("group", "list"), "Old choir")
+	expect.Says(t, r.Run("group", "list"), "Old choir")
 
-	h.exec(`UPDATE registered_groups SET is_main = 1 WHERE folder = 'choir';
+	r.exec(`UPDATE registered_groups SET is_main = 1 WHERE folder = 'choir';
 		UPDATE registered_groups SET jid = iif(jid = 'tg:1', 'tg:3', 'tg:1') WHERE folder != 'choir';
 		UPDATE scheduled_tasks SET chat_jid = 'tg:1' WHERE id = 'done'`)
-	result = h.imports("--tasks")
+	result = r.imports("--tasks")
 	expect.Says(t, result.Stdout, "? raise from untrusted to main: choir", `? rebind as untrusted: lobby (chat "tg:1"), which removes`, "Nothing changed.")
-	h.has("choir/tg:2/untrusted home/tg:1/main lobby/tg:3/untrusted mine/tg:7/trusted", "")
+	r.has("choir/tg:2/untrusted home/tg:1/main lobby/tg:3/untrusted mine/tg:7/trusted", "")
 
-	result = h.imports("--tasks", "--yes")
+	result = r.imports("--tasks", "--yes")
 	expect.Says(t, result.Stdout, `task "wake": folder home is not registered to its chat "tg:1"`)
 	expect.Says(t, result.Stderr, "3 rows could not be imported")
-	h.has("choir/tg:2/main home/tg:3/main lobby/tg:1/untrusted mine/tg:7/trusted", "sing/main done/untrusted")
+	r.has("choir/tg:2/main home/tg:3/main lobby/tg:1/untrusted mine/tg:7/trusted", "sing/main done/untrusted")
 }
 
 func TestTheDatabaseCannotWriteOnTheTerminal(t *testing.T) {
 	const forged = "'x' || char(27, 13, 8238, 10) || 'FORGED'"
-	h := newHost(t, laterSchema, strings.ReplaceAll(`
+	r := newRig(t, laterSchema, strings.ReplaceAll(`
 		UPDATE registered_groups SET name = ?; UPDATE scheduled_tasks SET prompt = ?, script = ?; UPDATE tz_state SET current_tz = ?;
 		INSERT INTO registered_groups (folder, jid) VALUES (?, 'tg:5'); INSERT INTO chats VALUES (?, ?, 1, ?);
 		INSERT INTO scheduled_tasks (id, group_folder, chat_jid, status) VALUES (?, 'home', 'tg:1', 'active'), ('a', ?, ?, 'active'), ('b', 'home', ?, 'active');
 		UPDATE scheduled_tasks SET status = ? WHERE id = 'done'; UPDATE scheduled_tasks SET schedule_timezone = ? WHERE id = 'rest';
 		UPDATE scheduled_tasks SET schedule_type = 'interval', schedule_value = '90000' || ? WHERE id = 'greet'`, "?", forged))
-	result := h.imports("--tasks", "--yes")
+	result := r.imports("--tasks", "--yes")
 	expect.Says(t, result.Stdout, `named "x\x1b\r\u202e\nFORGED"`, `prompt "x\x1b\r\u202e\nFORGED"`)
 	if all := result.Stdout + result.Stderr; strings.ContainsAny(all, "\x1b\r\u202e") || strings.Contains(all, "\nFORGED") {
 		t.Fatalf("printed %q", all)
@@ -165,12 +165,12 @@ type dialog struct {
 	unread   string
 }
 
-func (h *host) dialog() *dialog {
-	d := &dialog{t: h.t, cmd: h.Command("authority", "import", "nanoclaw", h.path, "--tasks")}
+func (r *rig) dialog() *dialog {
+	d := &dialog{t: r.t, cmd: r.Command("authority", "import", "nanoclaw", r.path, "--tasks")}
 	var err error
 	d.terminal, err = pty.Start(d.cmd)
-	expect.OK(h.t, err)
-	h.t.Cleanup(func() { _, _ = d.cmd.Process.Kill(), d.terminal.Close() })
+	expect.OK(r.t, err)
+	r.t.Cleanup(func() { _, _ = d.cmd.Process.Kill(), d.terminal.Close() })
 	return d
 }
 
@@ -203,32 +203,32 @@ func (d *dialog) ends(code int, says string) {
 }
 
 func TestTheOwnerAnswersEachQuestionWithTheLockFree(t *testing.T) {
-	h := newHost(t)
-	h.Run("group", "add", "choir", "--jid", "tg:2", "--tier", "untrusted")
-	d := h.dialog().asks("add as main: home")
-	h.Serve()
-	h.exec("UPDATE registered_groups SET is_main = 1") // too late to count
+	r := newRig(t)
+	r.Run("group", "add", "choir", "--jid", "tg:2", "--tier", "untrusted")
+	d := r.dialog().asks("add as main: home")
+	r.Serve()
+	r.exec("UPDATE registered_groups SET is_main = 1") // too late to count
 	d.types("YES\n")
 	d.asks("raise from untrusted to trusted: choir").types("\n")
 	d.asks("scheduler must be off", "3 active tasks").types("y\n")
 	d.ends(0, "Imported 2 groups, 3 chats and 5 tasks.")
-	h.has("choir/tg:2/untrusted home/tg:1/main lobby/tg:3/untrusted", "sing/untrusted wake/main rest/trusted greet/untrusted done/untrusted")
+	r.has("choir/tg:2/untrusted home/tg:1/main lobby/tg:3/untrusted", "sing/untrusted wake/main rest/trusted greet/untrusted done/untrusted")
 }
 
 func TestAnImportThatIsInterruptedOrOvertakenChangesNothing(t *testing.T) {
-	h := newHost(t)
-	d := h.dialog()
+	r := newRig(t)
+	d := r.dialog()
 	d.asks("home").types("y\n")
 	d.asks("choir").types("\x03")
 	d.ends(1, "nothing was changed")
-	h.has("", "")
+	r.has("", "")
 
-	d = h.dialog()
+	d = r.dialog()
 	d.asks("home").types("y\n")
 	d.asks("choir").types("n\n")
 	d.asks("2 active tasks")
-	h.Run("group", "add", "mine", "--jid", "tg:7", "--tier", "trusted")
+	r.Run("group", "add", "mine", "--jid", "tg:7", "--tier", "trusted")
 	d.types("y\n")
 	d.ends(1, "the groups changed")
-	h.has("mine/tg:7/trusted", "")
+	r.has("mine/tg:7/trusted", "")
 }

@@ -37,28 +37,28 @@ func manyGroups(count int) string {
 }
 
 // execInState runs a statement in the database of an authority that is stopped.
-func (h *host) execInState(statement string) {
-	db, err := sql.Open("sqlite", filepath.Join(h.DataDir, state.AuthorityDir, "state.db"))
-	expect.OK(h.t, err)
+func (r *rig) execInState(statement string) {
+	db, err := sql.Open("sqlite", filepath.Join(r.DataDir, state.AuthorityDir, "state.db"))
+	expect.OK(r.t, err)
 	_, err = db.Exec(statement)
-	expect.OK(h.t, err, db.Close())
+	expect.OK(r.t, err, db.Close())
 }
 
 func TestALargeImportIsStoredWholeAndInOneCommit(t *testing.T) {
 	const count = 500
-	h := newHost(t, manyGroups(count))
-	h.execInState(fmt.Sprintf(`CREATE TRIGGER refuse_last BEFORE INSERT ON groups WHEN new.folder = 'g%d'
+	r := newRig(t, manyGroups(count))
+	r.execInState(fmt.Sprintf(`CREATE TRIGGER refuse_last BEFORE INSERT ON groups WHEN new.folder = 'g%d'
 		BEGIN SELECT raise(ABORT, 'not the last one'); END`, count))
-	result := h.imports("--tasks", "--yes")
+	result := r.imports("--tasks", "--yes")
 	expect.Says(t, result.Stderr, "stopped part-way", "not the last one")
-	h.has("", "")
+	r.has("", "")
 
-	h.execInState("DROP TRIGGER refuse_last")
-	service := h.Serve()
-	expect.Says(t, h.imports("--tasks", "--yes").Stdout, "Imported 500 groups, 500 chats and 502 tasks.")
+	r.execInState("DROP TRIGGER refuse_last")
+	service := r.Serve()
+	expect.Says(t, r.imports("--tasks", "--yes").Stdout, "Imported 500 groups, 500 chats and 502 tasks.")
 	service.Kill()
-	h.Serve()
-	groups, err := h.Admin.ListGroups(t.Context(), &pb.ListGroupsRequest{})
+	r.Serve()
+	groups, err := r.Admin.ListGroups(t.Context(), &pb.ListGroupsRequest{})
 	expect.OK(t, err)
 	expect.Equal(t, len(groups.Groups), count)
 	for _, g := range groups.Groups {
@@ -66,7 +66,7 @@ func TestALargeImportIsStoredWholeAndInOneCommit(t *testing.T) {
 			expect.Equal(t, g.Jid+" "+g.Tier, "many:"+number+" trusted")
 		}
 	}
-	expect.Equal(t, h.imports("--tasks"), testbed.Result{Stdout: "Nothing changed.\nLeft alone: 502 tasks imported before.\n"})
+	expect.Equal(t, r.imports("--tasks"), testbed.Result{Stdout: "Nothing changed.\nLeft alone: 502 tasks imported before.\n"})
 }
 
 // rebindMany gives each of manyGroups another chat.
@@ -87,25 +87,25 @@ func (c *removalCounter) RemoveGroup(
 
 func TestManyGroupsAreReboundWithOneRemoval(t *testing.T) {
 	const count, rebound = 23, 20
-	h := newHost(t, manyGroups(count))
-	service := h.Serve()
-	expect.Equal(t, h.imports("--tasks", "--yes").Code, 0)
-	_, err := h.Admin.RemoveGroup(t.Context(), &pb.RemoveGroupRequest{Folder: "home", OtherFolders: []string{"unknown"}})
+	r := newRig(t, manyGroups(count))
+	service := r.Serve()
+	expect.Equal(t, r.imports("--tasks", "--yes").Code, 0)
+	_, err := r.Admin.RemoveGroup(t.Context(), &pb.RemoveGroupRequest{Folder: "home", OtherFolders: []string{"unknown"}})
 	expect.Equal(t, rpc.RefusalCode(err), refusal.UnknownGroup)
 
-	h.exec(rebindMany, "DELETE FROM scheduled_tasks")
-	admin := &removalCounter{AdminServiceClient: h.Admin}
-	expect.OK(t, importer.Import(t.Context(), admin, h.read(), io.Discard, func(string) bool { return true }))
+	r.exec(rebindMany, "DELETE FROM scheduled_tasks")
+	admin := &removalCounter{AdminServiceClient: r.Admin}
+	expect.OK(t, importer.Import(t.Context(), admin, r.read(), io.Discard, func(string) bool { return true }))
 	expect.Equal(t, admin.calls, 1)
 	service.Kill()
-	expect.Equal(t, strings.Count(h.Run("group", "list"), "+ "), rebound)
-	tasks := h.Run("tasks", "list")
+	expect.Equal(t, strings.Count(r.Run("group", "list"), "+ "), rebound)
+	tasks := r.Run("tasks", "list")
 	expect.Says(t, tasks, "wake") // of home, which the refused removal left
 	expect.Equal(t, regexp.MustCompile(`(?m)^g\d+ `).FindString(tasks), "")
-	removals := slices.DeleteFunc(coretest.Events(t, h.Settings, audit.Filter{Kind: audit.KindGroup}),
-		func(r audit.Record) bool { return r.Action != "remove" })
+	removals := slices.DeleteFunc(coretest.Events(t, r.Settings, audit.Filter{Kind: audit.KindGroup}),
+		func(record audit.Record) bool { return record.Action != "remove" })
 	expect.Equal(t, len(removals), rebound)
-	for _, root := range []string{h.IPCDir, filepath.Join(h.DataDir, state.WorkspacesDir)} {
+	for _, root := range []string{r.IPCDir, filepath.Join(r.DataDir, state.WorkspacesDir)} {
 		setAside, err := os.ReadDir(filepath.Join(root, group.RemovedDir))
 		expect.OK(t, err)
 		expect.Equal(t, len(setAside), rebound)

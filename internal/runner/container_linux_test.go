@@ -24,7 +24,7 @@ func addDue(t *testing.T, h *testbed.Host, id, script, author string) {
 
 // awaitEnd returns how the task's run ended.
 func awaitEnd(t *testing.T, h *testbed.Host, id string) (ending string) {
-	testbed.Eventually(t, id+" has run", func() bool {
+	expect.Eventually(t, id+" has run", func() bool {
 		response, err := h.Admin.ListTasks(t.Context(), &pb.ListTasksRequest{})
 		expect.OK(t, err)
 		for _, task := range response.Tasks {
@@ -122,7 +122,7 @@ func TestARunEndsWhenItsRunnerIsKilled(t *testing.T) {
 		`(trap 'echo > ended; exit' TERM; echo $$ > pid; sleep 60 & wait) & wait`))
 	awaitPID(t, h)
 	runner.Kill()
-	testbed.Eventually(t, "the run's child is told to end", func() bool {
+	expect.Eventually(t, "the run's child is told to end", func() bool {
 		_, err := os.Stat(filepath.Join(h.Root, "ended"))
 		return err == nil
 	})
@@ -133,7 +133,7 @@ func TestARunDoesNotFollowItsGroupIntoAHigherTier(t *testing.T) {
 	h.Run("tasks", "cancel", "a")
 	addDue(t, h, "patient", `echo > waiting; until [ -e promoted ]; do sleep 0.02; done; echo '{"wakeAgent":true}'`, "trusted")
 	h.Start(h.Command("authority", "tasks", "runner", "--", "sh", "-c", "cat > woken"))
-	testbed.Eventually(t, "the precheck waits", func() bool { return inWorkspace(h, "waiting") != "" })
+	expect.Eventually(t, "the precheck waits", func() bool { return inWorkspace(h, "waiting") != "" })
 	h.Run("group", "set", "family", "--tier", "main")
 	expect.OK(t, os.WriteFile(filepath.Join(h.DataDir, "workspaces", "family", "promoted"), nil, 0o600))
 	expect.Equal(t, awaitEnd(t, h, "patient"), "failed: the agent: exit status 125")

@@ -40,7 +40,7 @@ func lastRun(t *testing.T, h *testbed.Host) *pb.TaskRun {
 
 // awaitPID returns the process id that a run writes to the file pid.
 func awaitPID(t *testing.T, h *testbed.Host) (pid int) {
-	testbed.Eventually(t, "the run starts", func() bool {
+	expect.Eventually(t, "the run starts", func() bool {
 		text, _ := os.ReadFile(filepath.Join(h.Root, "pid"))
 		pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
 		return pid != 0
@@ -53,7 +53,7 @@ func TestAHangUpEndsTheRunsAndReportsThem(t *testing.T) {
 	runner := h.Start(h.Command("authority", "tasks", "dispatch", "--", "sh", "-c", "echo $$ > pid; exec sleep 60"))
 	pid := awaitPID(t, h)
 	expect.OK(t, runner.Process.Signal(syscall.SIGHUP))
-	testbed.Eventually(t, "the runner ends", runner.Exited)
+	expect.Eventually(t, "the runner ends", runner.Exited)
 	expect.Equal(t, runner.Exit(), 0)
 	expect.Says(t, syscall.Kill(pid, 0), "no such process")
 	run := lastRun(t, h)
@@ -66,9 +66,9 @@ func TestTheRunnerWaitsForAServiceWithAnotherRunDirectory(t *testing.T) {
 	cmd := h.Command("authority", "tasks", "dispatch", "--", "true")
 	cmd.Env = append(cmd.Env, "AUTHORITY_RUN_DIR="+filepath.Join(h.Root, "other"))
 	runner := h.Start(cmd)
-	testbed.Eventually(t, "the runner waits", func() bool { return strings.Contains(runner.Output(), "waiting for the authority") })
+	expect.Eventually(t, "the runner waits", func() bool { return strings.Contains(runner.Output(), "waiting for the authority") })
 	h.Serve()
-	testbed.Eventually(t, "the task has run", func() bool { return lastRun(t, h).GetOutcome() == "succeeded" })
+	expect.Eventually(t, "the task has run", func() bool { return lastRun(t, h).GetOutcome() == "succeeded" })
 	expect.Equal(t, runner.Stop(), 0)
 }
 
@@ -78,7 +78,7 @@ func TestARunThatEndsWhileTheServiceIsDownIsReportedLater(t *testing.T) {
 	pid := awaitPID(t, h)
 	service.Kill()
 	expect.OK(t, syscall.Kill(pid, syscall.SIGKILL))
-	testbed.Eventually(t, "the run ends", func() bool { return strings.Contains(runner.Output(), "a run failed") })
+	expect.Eventually(t, "the run ends", func() bool { return strings.Contains(runner.Output(), "a run failed") })
 	h.Serve()
-	testbed.Eventually(t, "it is reported", func() bool { return lastRun(t, h).GetDetail() == "signal: killed" })
+	expect.Eventually(t, "it is reported", func() bool { return lastRun(t, h).GetDetail() == "signal: killed" })
 }

@@ -15,14 +15,13 @@ import (
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/upstream"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 func TestRequestsShareOneRouteAndTunnel(t *testing.T) {
 	onBothRoutes(t, func(t *testing.T, r *rig) {
-		r.count("lookups before the first call", r.sim.Lookups(), 0)
+		expect.Equal(r.t, r.sim.Lookups(), 0, "lookups before the first call")
 		for range 5 {
 			r.succeeds(r.get())
 		}
@@ -31,10 +30,10 @@ func TestRequestsShareOneRouteAndTunnel(t *testing.T) {
 		if sent := r.sim.Requests()[5]; sent.Method != "POST" || sent.Body != body || sent.Header.Get("Content-Type") != "application/json" {
 			t.Errorf("Tessie got %+v", sent)
 		}
-		r.count("lookups", r.sim.Lookups(), map[bool]int{false: 1, true: 0}[r.isDirect()])
-		r.count("tunnels", r.sim.Tunnels(), 1)
+		expect.Equal(r.t, r.sim.Lookups(), map[bool]int{false: 1, true: 0}[r.isDirect()], "lookups")
+		expect.Equal(r.t, r.sim.Tunnels(), 1, "tunnels")
 		r.Close()
-		testbed.Eventually(t, "the tunnel closes", func() bool { return r.sim.OpenTunnels() == 0 })
+		expect.Eventually(t, "the tunnel closes", func() bool { return r.sim.OpenTunnels() == 0 })
 	})
 }
 
@@ -42,7 +41,7 @@ func TestLastCheckRunsOnAReadyTunnelBeforeTheFirstByte(t *testing.T) {
 	onBothRoutes(t, func(t *testing.T, r *rig) {
 		revoked := errors.New("revoked")
 		_, err := r.Post(t.Context(), share, nil, func() error {
-			r.count("tunnels at the check", r.sim.Tunnels(), 1)
+			expect.Equal(r.t, r.sim.Tunnels(), 1, "tunnels at the check")
 			return revoked
 		})
 		if err != revoked { //nolint:errorlint // it must come back unwrapped
@@ -52,7 +51,7 @@ func TestLastCheckRunsOnAReadyTunnelBeforeTheFirstByte(t *testing.T) {
 		r.sim.Intercept(func(simulator.Request) *simulator.Fault { arrivedAt = time.Now(); return nil })
 		response, err := r.Post(t.Context(), share, nil, func() error { checkedAt = time.Now(); return nil })
 		r.succeeds(response, err)
-		r.count("POSTs", r.sim.Posts(), 1)
+		expect.Equal(r.t, r.sim.Posts(), 1, "POSTs")
 		if response.SentAt.Before(checkedAt) || response.SentAt.After(arrivedAt) {
 			t.Errorf("checked at %v, sent at %v, arrived at %v", checkedAt, response.SentAt, arrivedAt)
 		}
@@ -77,7 +76,7 @@ func TestAPostIsNotWrittenToATunnelKnownToBeDead(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		_, err = r.Post(ctx, share, nil, func() error { cancel(); return nil })
 		r.refused(err, refusal.Gateway, upstream.HopConnect)
-		r.count("POSTs", r.sim.Posts(), 1)
+		expect.Equal(r.t, r.sim.Posts(), 1, "POSTs")
 	})
 }
 
@@ -96,9 +95,7 @@ func TestAStrayAnswerIsNotTakenForTheNextOne(t *testing.T) {
 func TestARotatedTokenOrCAIsPickedUp(t *testing.T) {
 	t.Parallel()
 	rotateCA := func(r *rig) {
-		if err := r.sim.RotateCA(); err != nil {
-			r.t.Fatal(err)
-		}
+		expect.OK(r.t, r.sim.RotateCA())
 		r.closeTunnels()
 	}
 	for name, rotate := range map[string]func(*rig){
@@ -114,8 +111,8 @@ func TestARotatedTokenOrCAIsPickedUp(t *testing.T) {
 			r.succeeds(r.get())
 			rotate(r)
 			r.succeeds(r.post())
-			r.count("POSTs", r.sim.Posts(), 1)
-			r.count("lookups", r.sim.Lookups(), 2)
+			expect.Equal(r.t, r.sim.Posts(), 1, "POSTs")
+			expect.Equal(r.t, r.sim.Lookups(), 2, "lookups")
 		})
 	}
 }
@@ -162,11 +159,11 @@ func TestALostPostIsUncertainAndALostGetIsTriedOnceMore(t *testing.T) {
 
 				r.sim.Intercept(once(fault))
 				r.succeeds(r.get())
-				r.sim.Intercept(always(fault))
+				r.sim.Intercept(simulator.Always(fault))
 				_, err = r.get()
 				r.refused(err, refusal.Gateway, upstream.HopUpstream)
-				r.count("POSTs", r.sim.Posts(), 1)
-				r.count("requests", len(r.sim.Requests()), 6)
+				expect.Equal(r.t, r.sim.Posts(), 1, "POSTs")
+				expect.Equal(r.t, len(r.sim.Requests()), 6, "requests")
 			})
 		})
 	}
@@ -191,12 +188,12 @@ func TestTheGatewaysOwnRefusalIsNeverAStatus(t *testing.T) {
 		simulator.GatewayAnswer(502, "approval_store_unavailable"): upstream.HopRule,
 	} {
 		before := len(r.sim.Requests())
-		r.sim.Intercept(always(fault))
+		r.sim.Intercept(simulator.Always(fault))
 		_, err := r.get()
 		r.refused(err, refusal.Gateway, hop)
 		_, err = r.post()
 		r.refused(err, refusal.Gateway, hop)
-		r.count("requests", len(r.sim.Requests())-before, 2)
+		expect.Equal(r.t, len(r.sim.Requests())-before, 2, "requests")
 	}
 	r.sim.Intercept(nil)
 	r.sim.SetNoGrant(true)
@@ -209,7 +206,7 @@ func TestTheGatewaysOwnRefusalIsNeverAStatus(t *testing.T) {
 func TestAnUnknownFaultOfTheGatewayMayHideAnEffect(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.sim.Intercept(always(&simulator.Fault{
+	r.sim.Intercept(simulator.Always(&simulator.Fault{
 		Status: 502, Body: `{"error":"` + private + `"}`, Header: http.Header{"X-Should-Retry": {"false"}},
 	}))
 	_, err := r.post()
@@ -230,13 +227,13 @@ func TestTessiesOwnAnswerComesBackAsItIs(t *testing.T) {
 			{Status: 200, Body: "ok", Drop: true, Raw: "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nConnection: close\r\n\r\nok"},
 		} {
 			before := len(r.sim.Requests())
-			r.sim.Intercept(always(fault))
+			r.sim.Intercept(simulator.Always(fault))
 			for _, call := range []func() (upstream.Response, error){r.get, r.post} {
 				if response, err := call(); err != nil || response.Status != fault.Status || string(response.Body) != fault.Body {
 					t.Errorf("%+v came back as %d %q, %v", fault, response.Status, response.Body, err)
 				}
 			}
-			r.count("requests", len(r.sim.Requests())-before, 2)
+			expect.Equal(r.t, len(r.sim.Requests())-before, 2, "requests")
 		}
 	})
 }
@@ -244,22 +241,22 @@ func TestTessiesOwnAnswerComesBackAsItIs(t *testing.T) {
 func TestABodyIsReadUpToTheLimit(t *testing.T) {
 	onBothRoutes(t, func(t *testing.T, r *rig) {
 		full := strings.Repeat("x", upstream.MaxBodyBytes)
-		r.sim.Intercept(always(&simulator.Fault{Body: full}))
+		r.sim.Intercept(simulator.Always(&simulator.Fault{Body: full}))
 		if response, err := r.get(); err != nil || len(response.Body) != len(full) {
 			t.Errorf("read %d bytes, %v", len(response.Body), err)
 		}
 		for _, raw := range []string{"Content-Length: " + strconv.Itoa(len(full)+1) + "\r\n\r\n", "\r\n" + full + "x"} {
-			r.sim.Intercept(always(&simulator.Fault{Drop: true, Raw: "HTTP/1.1 200 OK\r\n" + raw}))
+			r.sim.Intercept(simulator.Always(&simulator.Fault{Drop: true, Raw: "HTTP/1.1 200 OK\r\n" + raw}))
 			_, err := r.get()
 			r.refused(err, refusal.ReplyTooLarge, upstream.HopUpstream)
 			_, err = r.post()
 			r.refused(err, refusal.Uncertain, upstream.HopUpstream)
 		}
-		r.count("requests", len(r.sim.Requests()), 5)
+		expect.Equal(r.t, len(r.sim.Requests()), 5, "requests")
 
-		r.sim.Intercept(always(&simulator.Fault{Body: full[:upstream.MaxPostAnswerBytes]}))
+		r.sim.Intercept(simulator.Always(&simulator.Fault{Body: full[:upstream.MaxPostAnswerBytes]}))
 		r.succeeds(r.post())
-		r.sim.Intercept(always(&simulator.Fault{Body: full[:upstream.MaxPostAnswerBytes+1]}))
+		r.sim.Intercept(simulator.Always(&simulator.Fault{Body: full[:upstream.MaxPostAnswerBytes+1]}))
 		_, err := r.post()
 		r.refused(err, refusal.Uncertain, upstream.HopUpstream)
 	})
@@ -312,7 +309,7 @@ func TestATargetCannotNameAnotherHostOrAddAHeader(t *testing.T) {
 				t.Errorf("%q: %v, %v", target, getErr, postErr)
 			}
 		}
-		r.count("lookups", r.sim.Lookups(), 0)
+		expect.Equal(r.t, r.sim.Lookups(), 0, "lookups")
 	})
 }
 
@@ -335,7 +332,7 @@ func TestABurstLeavesBoundedTunnelsAndNoCrossedAnswers(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		testbed.Eventually(t, "32 tunnels remain", func() bool { return r.sim.OpenTunnels() == 32 })
+		expect.Eventually(t, "32 tunnels remain", func() bool { return r.sim.OpenTunnels() == 32 })
 	})
 }
 
@@ -372,7 +369,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, raw string) {
 		client := upstream.New(upstream.Tessie(shared.secrets), &shared.config)
 		defer client.Close()
-		shared.sim.Intercept(always(&simulator.Fault{Drop: true, Raw: raw}))
+		shared.sim.Intercept(simulator.Always(&simulator.Fault{Drop: true, Raw: raw}))
 		before := shared.sim.Posts()
 		response, err := client.Post(t.Context(), share, nil, pass)
 		if shared.sim.Posts() > before+1 || strings.Contains(fmt.Sprint(err), simulator.Marker) || err == nil && (response.Status < 200 || response.Status > 599) {

@@ -45,7 +45,7 @@ func TestWrongDirectSettingsNameTheirHop(t *testing.T) {
 	} {
 		r.withDirect(test.change).brokenAt(test.hop, test.problem)
 	}
-	r.count("lookups", r.sim.Lookups(), 0) // though the gateway would have worked
+	expect.Equal(r.t, r.sim.Lookups(), 0, "lookups") // though the gateway would have worked
 }
 
 func TestAProxyThatCannotBeParsedIsNotBypassed(t *testing.T) {
@@ -85,7 +85,7 @@ func TestTheSecretIsReadAfreshAndGoesOnlyToItsHost(t *testing.T) {
 func TestNoDirectAnswerPassesForAGatewaysRefusal(t *testing.T) {
 	t.Parallel()
 	r := newRigOn(t, settings.RouteDirect)
-	r.sim.Intercept(always(simulator.GatewayAnswer(403, "blocked_by_policy")))
+	r.sim.Intercept(simulator.Always(simulator.GatewayAnswer(403, "blocked_by_policy")))
 	response, err := r.post()
 	expect.OK(t, err)
 	expect.Equal(t, response.Status, 403)
@@ -103,7 +103,7 @@ func TestTheDefaultRouteNeverAsksForACredential(t *testing.T) {
 	r.config.OneCLI = settings.OneCLI{}
 	_, err := r.of(provider).get()
 	r.refused(err, refusal.Gateway, upstream.HopSettings)
-	r.count("requests", r.sim.Count(), 1)
+	expect.Equal(r.t, r.sim.Count(), 1, "requests")
 }
 
 // echo answers with the request's credentials and field mask.
@@ -169,7 +169,7 @@ func TestAnAccessTokenIsKeptUntilItExpiresIsRefusedOrItsSecretChanges(t *testing
 		{Body: `{"access_token":"a\r\nb"}`}: upstream.HopCredential,
 		{Drop: true}:                        upstream.HopUpstream,
 	} {
-		tokens.Intercept(always(fault))
+		tokens.Intercept(simulator.Always(fault))
 		_, err := client.post()
 		r.refused(err, refusal.Gateway, hop) // never uncertain: the POST itself was not sent
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/upstream"
@@ -24,9 +25,7 @@ func FuzzAgentLists(f *testing.F) {
 	f.Add(agents, grants)
 	f.Add(agents, `{"secrets":[{"host":"*.tessie.com","name":"PRIVATE"}]}`)
 	f.Add(`[{"id":"PRIVATE","identifier":7}]`, `PRIVATE`)
-	sim, err := simulator.Start()
-	expect.OK(f, err)
-	f.Cleanup(sim.Close)
+	sim := coretest.Simulator(f, &settings.Settings{})
 	config := sim.OneCLI()
 	config.Agent = "mail"
 	identifier := regexp.MustCompile(`^[a-z0-9 -]{1,50}$`)

@@ -74,7 +74,7 @@ func TestNoKeyGoesUnencryptedToAPublicAddress(t *testing.T) {
 		return r.with(func(c *settings.OneCLI) { c.URL, c.ProxyAddr = "http://"+apiHost+":"+api, proxyHost+":"+proxy })
 	}
 	at(public, own).brokenAt(upstream.HopSettings, "unencrypted")
-	r.count("lookups", r.sim.Lookups(), 0)
+	expect.Equal(r.t, r.sim.Lookups(), 0, "lookups")
 	r.succeeds(at(own, public).get()) // a hosted OneCLI names a public proxy
 	for _, host := range []string{own, docker, vpn} {
 		r.succeeds(at(host, host).get())

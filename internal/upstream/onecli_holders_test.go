@@ -60,7 +60,7 @@ func TestTheProxyIsWhereTheRouteSaysUnlessOnlyContainersCanFindThat(t *testing.T
 	}
 	r := newRig(t)
 	proxy, ca := routeOf(t, r.sim)
-	r.sim.InterceptLookup(always(routeAnswer(strings.Replace(proxy, "host.docker.internal", "127.0.0.1", 1), ca)))
+	r.sim.InterceptLookup(simulator.Always(routeAnswer(strings.Replace(proxy, "host.docker.internal", "127.0.0.1", 1), ca)))
 	addr, err := r.with(func(c *settings.OneCLI) { c.URL = strings.Replace(c.URL, "127.0.0.1", "localhost", 1) }).Walk(t.Context())
 	expect.OK(t, err)
 	expect.Equal(t, addr, r.sim.ProxyAddr())

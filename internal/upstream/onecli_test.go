@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/upstream"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -37,7 +38,7 @@ func (r *rig) brokenAt(hop upstream.Hop, problem string) {
 			r.t.Errorf("%q does not say %q", err, problem)
 		}
 	}
-	r.count("requests", len(r.sim.Requests()), 0)
+	expect.Equal(r.t, len(r.sim.Requests()), 0, "requests")
 }
 
 func TestWrongSettingsNameTheirHop(t *testing.T) {
@@ -73,7 +74,7 @@ func TestWrongSettingsNameTheirHop(t *testing.T) {
 	} {
 		before := r.sim.Lookups()
 		if r.with(test.change).brokenAt(test.hop, test.problem); test.hop == upstream.HopSettings {
-			r.count("lookups", r.sim.Lookups(), before)
+			expect.Equal(r.t, r.sim.Lookups(), before, "lookups")
 		}
 	}
 	r.succeeds(r.with(func(c *config) { c.URL, c.ProxyAddr = c.URL+"/", r.sim.ProxyAddr() }).get())
@@ -85,17 +86,13 @@ func routeOf(t testing.TB, sim *simulator.Simulator) (proxy, ca string) {
 	request, _ := http.NewRequestWithContext(t.Context(), "GET", sim.OneCLI().URL+"/v1/container-config?agent="+simulator.Agent, nil)
 	request.Header.Set("Authorization", "Bearer "+string(sim.OneCLI().APIKey))
 	response, err := new(http.Transport).RoundTrip(request)
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	defer response.Body.Close()
 	var config struct {
 		Env map[string]string `json:"env"`
 		CA  string            `json:"caCertificate"`
 	}
-	if err := json.UnmarshalRead(response.Body, &config); err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, json.UnmarshalRead(response.Body, &config))
 	return config.Env["HTTPS_PROXY"], config.CA
 }
 
@@ -131,11 +128,11 @@ func TestABadAnswerOnTheWayNamesItsHop(t *testing.T) {
 		{upstream.HopConnect, "protocol", nil, &simulator.Fault{Drop: true, Raw: simulator.Marker + "\r\n\r\n"}},
 		{upstream.HopTLS, "not trusted", routeAnswer(proxy, otherCA), nil},
 	} {
-		r.sim.InterceptLookup(always(test.lookup))
-		r.sim.InterceptConnect(always(test.connect))
+		r.sim.InterceptLookup(simulator.Always(test.lookup))
+		r.sim.InterceptConnect(simulator.Always(test.connect))
 		r.brokenAt(test.hop, test.problem)
 	}
-	r.count("redirects followed", other.sim.Lookups(), lookups)
+	expect.Equal(r.t, other.sim.Lookups(), lookups, "redirects followed")
 	r.sim.InterceptLookup(nil)
 	r.succeeds(r.post())
 }
@@ -161,9 +158,7 @@ func TestTheKeyFileIsReadAsSavedAndAfresh(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "key")
 	r := newRig(t).with(func(c *settings.OneCLI) { c.APIKey, c.APIKeyFile = "oc_overridden", path })
 	save := func(text string) {
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		expect.OK(t, os.WriteFile(path, []byte(text), 0o600))
 	}
 	key := string(r.sim.OneCLI().APIKey)
 	for saved, problem := range map[string]string{"oc_old": "refused", "\r\n": "empty", "# note\n" + key: "second line", strings.Repeat(key, 99): "too large"} {
@@ -186,9 +181,9 @@ func TestWalkTakesNothingFromEarlierCalls(t *testing.T) {
 	if addr, err := r.Walk(t.Context()); err != nil || addr != r.sim.ProxyAddr() {
 		t.Errorf("walked to %q, %v", addr, err)
 	}
-	r.count("lookups", r.sim.Lookups(), 2)
-	r.count("tunnels", r.sim.Tunnels(), 2)
-	r.count("requests", len(r.sim.Requests()), 1)
+	expect.Equal(r.t, r.sim.Lookups(), 2, "lookups")
+	expect.Equal(r.t, r.sim.Tunnels(), 2, "tunnels")
+	expect.Equal(r.t, len(r.sim.Requests()), 1, "requests")
 }
 
 func TestKeyless(t *testing.T) {
@@ -215,7 +210,7 @@ func TestACallerWhoLeavesDoesNotFailTheSharedLookup(t *testing.T) {
 	r.refused(err, refusal.Gateway, upstream.HopAPI)
 	time.AfterFunc(50*time.Millisecond, func() { close(release) })
 	r.succeeds(r.get())
-	r.count("lookups", r.sim.Lookups(), 1)
+	expect.Equal(r.t, r.sim.Lookups(), 1, "lookups")
 }
 
 // net/http reads these variables once, so the test runs in a process of its own.
@@ -244,7 +239,7 @@ func FuzzRoute(f *testing.F) {
 	// The fixed address keeps a mutated port from being dialled.
 	r := shared.with(func(c *settings.OneCLI) { c.ProxyAddr = shared.sim.ProxyAddr() })
 	f.Fuzz(func(t *testing.T, body string) {
-		r.sim.InterceptLookup(always(&simulator.Fault{Body: body}))
+		r.sim.InterceptLookup(simulator.Always(&simulator.Fault{Body: body}))
 		if _, err := r.Walk(t.Context()); err != nil && (refusal.CodeOf(err) != refusal.Gateway || strings.Contains(err.Error(), simulator.Marker)) {
 			t.Error(err)
 		}

@@ -21,9 +21,9 @@ func TestBytesThatNobodyAskedForStayOutOfTheAuthoritysOutput(t *testing.T) {
 	sim := h.WithTessie()
 	authority := serve(h)
 	chunked := http.Header{"Transfer-Encoding": {"chunked"}}
-	sim.Intercept(always(&simulator.Fault{Header: chunked, Body: "0\r\n\r\n" + simulator.Marker}))
+	sim.Intercept(simulator.Always(&simulator.Fault{Header: chunked, Body: "0\r\n\r\n" + simulator.Marker}))
 	h.Ask("owner", listVehicles)
-	testbed.Eventually(t, "the tunnel is dropped", func() bool { return sim.Tunnels() == 1 && sim.OpenTunnels() == 0 })
+	expect.Eventually(t, "the tunnel is dropped", func() bool { return sim.Tunnels() == 1 && sim.OpenTunnels() == 0 })
 	authority.Stop()
 	if output := authority.Output() + h.Run("log"); strings.Contains(output, simulator.Marker) {
 		t.Errorf("the peer's bytes are in:\n%s", output)
@@ -48,7 +48,7 @@ func TestAStoredTokenIsNeverUsedOnTheDefaultRoute(t *testing.T) {
 	defaults := h.Command("authority", "serve")
 	defaults.Env = slices.DeleteFunc(defaults.Env, func(pair string) bool { return strings.HasPrefix(pair, "AUTHORITY_ROUTE=") })
 	authority := h.Start(defaults)
-	testbed.Eventually(t, "the authority serves", h.Serving)
+	expect.Eventually(t, "the authority serves", h.Serving)
 	h.AddGroup("owner", "main")
 	h.Bridge()
 	expect.Equal(t, h.Ask("owner", listVehicles).Error.Code, "gateway")

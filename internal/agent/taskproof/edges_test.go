@@ -3,6 +3,8 @@ package taskproof
 import (
 	"strconv"
 	"testing"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
 func TestAnyFourDigitYearIsADate(t *testing.T) {
@@ -34,8 +36,8 @@ func TestAnEmptyDispatchIsMalformed(t *testing.T) {
 	intent.ScheduleType, intent.ScheduleValue, intent.Timezone = "once", "2025-03-09T00:30:00", "local"
 	row := scheduled(row3, "once", intent.ScheduleValue, "local").with("status", `"completed"`, "next_run", due)
 	c := trusted(v3(row)).set("NANOCLAW_TASK_OCCURRENCE", `{"taskId": "t1", "scheduledFor": `+due+`}`)
-	expectReason(t, "absent", second(c.reader().Due(intent)), accepted)
-	expectReason(t, "empty", second(c.set("NANOCLAW_TASK_DISPATCH", setButEmpty).reader().Due(intent)), BadDispatch)
+	expectReason(t, "absent", expect.ErrorOf(c.reader().Due(intent)), accepted)
+	expectReason(t, "empty", expect.ErrorOf(c.set("NANOCLAW_TASK_DISPATCH", setButEmpty).reader().Due(intent)), BadDispatch)
 }
 
 func TestATaskThatWillNeverRunIsNotProvedActive(t *testing.T) {

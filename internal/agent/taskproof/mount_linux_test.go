@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
@@ -27,13 +28,8 @@ func TestReadOnlyMountEvidence(t *testing.T) {
 	dir := t.TempDir()
 	snapshot, inside := filepath.Join(dir, ipc.TaskSnapshot), filepath.Join(ipc.ContainerDir, ipc.TaskSnapshot)
 	// A mode without write permission is no evidence.
-	if err := os.WriteFile(snapshot, []byte(v3(row3)), 0o400); err != nil {
-		t.Fatal(err)
-	}
-	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, os.WriteFile(snapshot, []byte(v3(row3)), 0o400))
+	self := expect.Must(os.Executable())
 	for name, c := range map[string]struct {
 		mounts []string
 		holds  int

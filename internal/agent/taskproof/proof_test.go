@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
@@ -115,7 +116,7 @@ func TestWritableSnapshotsProveNothing(t *testing.T) {
 		c.tasks.readOnly = false
 		expectReason(t, "created", c.reader().Created(intended, before), Writable)
 		expectReason(t, "absent", c.reader().Absent("t9", before), Writable)
-		expectReason(t, "list", second(c.reader().List(before)), Writable)
+		expectReason(t, "list", expect.ErrorOf(c.reader().List(before)), Writable)
 	}
 }
 
@@ -237,7 +238,7 @@ func TestReceipts(t *testing.T) {
 		"sixth":          {"null"},
 	} {
 		for _, value := range values {
-			expectReason(t, key+" = "+value, second(ParseReceipt([]byte(receipt1.with(key, value).String()), "r1", "t1")), BadReceipt)
+			expectReason(t, key+" = "+value, expect.ErrorOf(ParseReceipt([]byte(receipt1.with(key, value).String()), "r1", "t1")), BadReceipt)
 		}
 	}
 }
@@ -305,18 +306,18 @@ func TestOncePrecheck(t *testing.T) {
 		v3(row.with("script", `"false"`)):                      Mismatch,
 		v2(row.with("schema_version", "2")):                    Unsupported,
 	} {
-		expectReason(t, snapshot, second(due(snapshot, occurrence1.String(), "")), want)
+		expectReason(t, snapshot, expect.ErrorOf(due(snapshot, occurrence1.String(), "")), want)
 	}
 	for _, occurrence := range []string{
 		"", "{", occurrence1.with("taskId", `"t2"`).String(), occurrence1.with("extra", "1").String(),
 		occurrence1.with("scheduledFor", `"2025-03-09T05:30:00Z"`).String(),
 	} {
-		expectReason(t, occurrence, second(due(v3(row), occurrence, "")), BadDispatch)
+		expectReason(t, occurrence, expect.ErrorOf(due(v3(row), occurrence, "")), BadDispatch)
 	}
-	expectReason(t, "malformed dispatch", second(due(v3(row), occurrence1.String(), "{}")), BadDispatch)
-	expectReason(t, "published before it was due", second(due(v3(row), occurrence1.with("scheduledFor", `"2025-03-09T05:31:00.000Z"`).String(), "")), Stale)
+	expectReason(t, "malformed dispatch", expect.ErrorOf(due(v3(row), occurrence1.String(), "{}")), BadDispatch)
+	expectReason(t, "published before it was due", expect.ErrorOf(due(v3(row), occurrence1.with("scheduledFor", `"2025-03-09T05:31:00.000Z"`).String(), "")), Stale)
 	intent.Timezone = "UTC"
-	expectReason(t, "not floating", second(due(v3(row.with("schedule_timezone", `"UTC"`)), occurrence1.String(), "")), Mismatch)
+	expectReason(t, "not floating", expect.ErrorOf(due(v3(row.with("schedule_timezone", `"UTC"`)), occurrence1.String(), "")), Mismatch)
 }
 
 func TestCronPrecheck(t *testing.T) {
@@ -332,7 +333,7 @@ func TestCronPrecheck(t *testing.T) {
 			t.Errorf("%s: got %+v, %v", zone, got, err)
 		}
 	}
-	expectReason(t, "no dispatch", second(due(v3(row), "")), BadDispatch)
+	expectReason(t, "no dispatch", expect.ErrorOf(due(v3(row), "")), BadDispatch)
 	for key, values := range map[string][]string{
 		"schema_version": {"", "2"},
 		"taskId":         {"", `"t2"`},
@@ -341,10 +342,10 @@ func TestCronPrecheck(t *testing.T) {
 		"extra":          {"1"},
 	} {
 		for _, value := range values {
-			expectReason(t, key+" = "+value, second(due(v3(row), dispatch1.with(key, value).String())), BadDispatch)
+			expectReason(t, key+" = "+value, expect.ErrorOf(due(v3(row), dispatch1.with(key, value).String())), BadDispatch)
 		}
 	}
-	expectReason(t, "paused", second(due(v3(row.with("status", `"paused"`)), dispatch1.String())), Mismatch)
-	expectReason(t, "edited", second(due(v3(row.with("schedule_value", `"31 22 * * *"`)), dispatch1.String())), Mismatch)
-	expectReason(t, "version 2", second(due(v2(row.with("schema_version", "2")), dispatch1.String())), Unsupported)
+	expectReason(t, "paused", expect.ErrorOf(due(v3(row.with("status", `"paused"`)), dispatch1.String())), Mismatch)
+	expectReason(t, "edited", expect.ErrorOf(due(v3(row.with("schedule_value", `"31 22 * * *"`)), dispatch1.String())), Mismatch)
+	expectReason(t, "version 2", expect.ErrorOf(due(v2(row.with("schema_version", "2")), dispatch1.String())), Unsupported)
 }

@@ -10,13 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
 func realTempDir(t *testing.T) string {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	return dir
 }
 
@@ -28,16 +27,14 @@ func TestOnlyAPlainBoundedFileIsRead(t *testing.T) {
 		os.WriteFile(at("linked"), []byte("[]"), 0o600), os.Link(at("linked"), at("alias")),
 		os.Symlink("plain", at("symlink")), os.Symlink(".", at("again")), unix.Mkfifo(at("fifo"), 0o600), os.Mkdir(at("directory"), 0o700),
 	)
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	for name, want := range map[string]Reason{
 		"plain": accepted, "large": TooLarge, "linked": Unsafe, "symlink": Unsafe, "fifo": Unsafe, "directory": Unsafe, "none": Missing,
 	} {
-		expectReason(t, name, second(readFile(dir, name, 2)), want)
+		expectReason(t, name, expect.ErrorOf(readFile(dir, name, 2)), want)
 	}
-	expectReason(t, "a linked directory", second(readFile(at("again"), "plain", 2)), Unsafe)
-	expectReason(t, "no directory", second(readFile(at("none"), "plain", 2)), Missing)
+	expectReason(t, "a linked directory", expect.ErrorOf(readFile(at("again"), "plain", 2)), Unsafe)
+	expectReason(t, "no directory", expect.ErrorOf(readFile(at("none"), "plain", 2)), Missing)
 	expectReason(t, "changed", holdFor(heldfs.ErrChanged), Changed)
 }
 

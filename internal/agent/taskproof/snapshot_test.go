@@ -12,7 +12,7 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
-func parse(snapshot string) error { return second(Parse([]byte(snapshot))) }
+func parse(snapshot string) error { return expect.ErrorOf(Parse([]byte(snapshot))) }
 
 func TestParseKeepsEveryValue(t *testing.T) {
 	got, err := Parse([]byte(v3(scheduled(row3, "cron", "0 9 * * MON", "local"))))
@@ -88,9 +88,7 @@ func TestTaskFields(t *testing.T) {
 func TestOldRecordsGetNoDefaults(t *testing.T) {
 	zoned := []string{"schedule_timezone", `"local"`, "next_run", "null"}
 	got, err := Parse([]byte(array(row0.with(zoned...).with("context_mode", `"isolated"`), row1.with(zoned...).with("id", `"t2"`))))
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	if old := got.Tasks[0]; old.ContextMode != "" || old.Timezone != "" || old.NextRun != "" || got.Tasks[1].Timezone != "" {
 		t.Fatalf("unproven values were kept: %+v", got.Tasks)
 	}
@@ -202,7 +200,7 @@ var (
 )
 
 func TestGroupFields(t *testing.T) {
-	parseGroups := func(snapshot object) error { return second(ParseGroups([]byte(snapshot.String()))) }
+	parseGroups := func(snapshot object) error { return expect.ErrorOf(ParseGroups([]byte(snapshot.String()))) }
 	parseRow := func(row object) error { return parseGroups(groups1.with("groups", array(row))) }
 	for _, field := range []fieldCase{
 		{"schema_version", nil, []string{"", "0", "2", `"1"`}},
@@ -254,9 +252,9 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		snapshot, err := Parse(data)
 		for _, err := range []error{
-			err, second(ParseGroups(data)), second(ParseReceipt(data, "r1", "t1")),
-			second(trusted("").set("NANOCLAW_TASK_OCCURRENCE", string(data)).reader().readDispatch()),
-			second(trusted("").set("NANOCLAW_TASK_OCCURRENCE", occurrence1.String(), "NANOCLAW_TASK_DISPATCH", string(data)).reader().readDispatch()),
+			err, expect.ErrorOf(ParseGroups(data)), expect.ErrorOf(ParseReceipt(data, "r1", "t1")),
+			expect.ErrorOf(trusted("").set("NANOCLAW_TASK_OCCURRENCE", string(data)).reader().readDispatch()),
+			expect.ErrorOf(trusted("").set("NANOCLAW_TASK_OCCURRENCE", occurrence1.String(), "NANOCLAW_TASK_DISPATCH", string(data)).reader().readDispatch()),
 		} {
 			if _, isHold := err.(*Hold); err != nil && !isHold { //nolint:errorlint // holds are never wrapped
 				t.Fatalf("%v is not a hold", err)

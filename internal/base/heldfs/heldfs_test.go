@@ -30,13 +30,6 @@ func held(t *testing.T) *heldfs.Dir {
 	return dir
 }
 
-func is(t *testing.T, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("want %v, got %v", want, err)
-	}
-}
-
 func TestReadRefusesAllButASoundFile(t *testing.T) {
 	for name, c := range map[string]struct {
 		plant func(path, sound string) error
@@ -55,7 +48,7 @@ func TestReadRefusesAllButASoundFile(t *testing.T) {
 			dir := held(t)
 			expect.OK(t, dir.Create("sound", []byte("text")), c.plant(dir.Join("file"), dir.Join("sound")))
 			_, _, err := dir.Read("file", private)
-			is(t, err, c.want)
+			expect.Is(t, err, c.want)
 		})
 	}
 }
@@ -92,7 +85,7 @@ func TestReadNoticesAChangeWhileItReads(t *testing.T) {
 			dir := held(t)
 			expect.OK(t, dir.Create("file", []byte("text")))
 			_, _, err := dir.ReadChecking("file", private, func(int) error { return change(dir) })
-			is(t, err, heldfs.ErrChanged)
+			expect.Is(t, err, heldfs.ErrChanged)
 		})
 	}
 }
@@ -103,19 +96,19 @@ func TestNoOperationLeavesTheDirectory(t *testing.T) {
 		os.Symlink(outside.Join("secret"), dir.Join("file")), os.Symlink(outside.Join("planted"), dir.Join("dangling")))
 
 	_, err := dir.OpenDir("link")
-	is(t, err, heldfs.ErrUnsafe)
+	expect.Is(t, err, heldfs.ErrUnsafe)
 	_, err = dir.EnsureDir("link", 0o700)
-	is(t, err, heldfs.ErrUnsafe)
+	expect.Is(t, err, heldfs.ErrUnsafe)
 	for _, name := range []string{"link/secret", "..", ".", "", outside.Join("secret")} {
 		_, _, err := dir.Read(name, private)
-		is(t, err, heldfs.ErrUnsafe)
-		is(t, dir.Remove(name), heldfs.ErrUnsafe)
+		expect.Is(t, err, heldfs.ErrUnsafe)
+		expect.Is(t, dir.Remove(name), heldfs.ErrUnsafe)
 		_, err = dir.LstatEach([]string{"file", name})
-		is(t, err, heldfs.ErrUnsafe)
+		expect.Is(t, err, heldfs.ErrUnsafe)
 	}
-	is(t, dir.Create("dangling", nil), fs.ErrExist)
+	expect.Is(t, dir.Create("dangling", nil), fs.ErrExist)
 	_, err = dir.Lock("dangling")
-	is(t, err, heldfs.ErrUnsafe)
+	expect.Is(t, err, heldfs.ErrUnsafe)
 	expect.OK(t, publish(dir, "file", []byte("new")), dir.Replace("dangling", []byte("new")), dir.RemoveAll("link"))
 
 	names, err := outside.Names()
@@ -129,15 +122,15 @@ func TestNoOperationLeavesTheDirectory(t *testing.T) {
 func TestASwappedDirectoryIsNoticedAndNotFollowed(t *testing.T) {
 	dir := held(t)
 	expect.OK(t, dir.Verify(0o700), dir.Create("file", []byte("held")))
-	is(t, dir.Verify(0o555), heldfs.ErrUnsafe)
+	expect.Is(t, dir.Verify(0o555), heldfs.ErrUnsafe)
 
 	moved := dir.Path() + ".moved"
 	expect.OK(t, os.Rename(dir.Path(), moved))
-	is(t, dir.Verify(0o700), heldfs.ErrSwapped)
+	expect.Is(t, dir.Verify(0o700), heldfs.ErrSwapped)
 	expect.OK(t, os.Symlink(moved, dir.Path()))
-	is(t, dir.Verify(0o700), heldfs.ErrSwapped)
+	expect.Is(t, dir.Verify(0o700), heldfs.ErrSwapped)
 	expect.OK(t, os.Remove(dir.Path()), os.Mkdir(dir.Path(), 0o700), os.WriteFile(dir.Join("file"), []byte("planted"), 0o600))
-	is(t, dir.Verify(0o700), heldfs.ErrSwapped)
+	expect.Is(t, dir.Verify(0o700), heldfs.ErrSwapped)
 
 	data, _, err := dir.Read("file", private)
 	expect.OK(t, err)
@@ -209,7 +202,7 @@ func TestLockExcludesUntilClosed(t *testing.T) {
 	lock, err := dir.Lock("lock")
 	expect.OK(t, err)
 	_, err = dir.Lock("lock")
-	is(t, err, heldfs.ErrLocked)
+	expect.Is(t, err, heldfs.ErrLocked)
 	expect.OK(t, lock.Close())
 	lock, err = dir.Lock("lock")
 	expect.OK(t, err, lock.Close())
@@ -241,5 +234,5 @@ func TestALockEndsThoughChildrenAreStarting(t *testing.T) {
 func TestAClosedDirectoryRefuses(t *testing.T) {
 	dir := held(t)
 	dir.Close()
-	is(t, dir.Create("file", nil), fs.ErrClosed)
+	expect.Is(t, dir.Create("file", nil), fs.ErrClosed)
 }

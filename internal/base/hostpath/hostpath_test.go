@@ -22,9 +22,7 @@ func tree(t *testing.T) string {
 	for name, target := range map[string]string{"deep": "a/b", "a/up": "..", "a/b/whole": root + "/deep", "loop": "loop", "dangling": "a/absent"} {
 		err = errors.Join(err, os.Symlink(target, filepath.Join(root, name)))
 	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	return root
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +13,6 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
-	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 )
 
@@ -33,37 +31,35 @@ func listTools(t *testing.T, session *mcp.ClientSession) (names []string, size i
 
 func TestWithEveryPowerOffNoToolIsListedAndEachSaysSo(t *testing.T) {
 	t.Parallel()
-	b := &bed{Host: testbed.New(t), t: t}
-	service := b.Serve()
-	b.AddGroup("family", "trusted")
-	b.Bridge()
-	c := connect(t, b.inside("family", "mcp"))
+	r := &rig{Host: testbed.New(t), t: t}
+	service := r.Serve()
+	r.AddGroup("family", "trusted")
+	r.Bridge()
+	c := connect(t, r.inside("family", "mcp"))
 	names, _ := listTools(t, c.ClientSession)
 	expect.Equal(t, names, nil)
 	c.expect(true, "denied (disabled)", "control_lock", `{}`)
 	c.expect(true, "denied (disabled)", "list_harnesses", `{}`)
 
 	service.Stop()
-	b.expect(denied, "(disabled)", "family", "tasks schedule --interval 60000 --prompt p")
-	expect.Equal(t, b.waitingFiles("family"), 0)
-	names, _ = listTools(t, connect(t, b.inside("family", "mcp")).ClientSession)
+	r.expect(denied, "(disabled)", "family", "tasks schedule --interval 60000 --prompt p")
+	expect.Equal(t, r.waitingFiles("family"), 0)
+	names, _ = listTools(t, connect(t, r.inside("family", "mcp")).ClientSession)
 	expect.Equal(t, names, nil)
 }
 
 func TestTheListOfToolsFollowsTheOwnersChanges(t *testing.T) {
 	t.Parallel()
-	b := &bed{Host: testbed.New(t), t: t}
-	b.WithTessie()
-	notes, err := sample.Install(filepath.Join(b.Root, "harnesses"))
-	expect.OK(t, err)
-	b.HarnessRegistry = notes.Registry
-	b.Serve()
-	b.AddGroup("family", "trusted")
+	r := &rig{Host: testbed.New(t), t: t}
+	r.WithTessie()
+	notes := r.WithHarness()
+	r.Serve()
+	r.AddGroup("family", "trusted")
 
 	announced := make(chan struct{}, 100)
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
 		ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { announced <- struct{}{} },
-	}).Connect(t.Context(), &mcp.CommandTransport{Command: b.inside("family", "mcp")}, nil)
+	}).Connect(t.Context(), &mcp.CommandTransport{Command: r.inside("family", "mcp")}, nil)
 	expect.OK(t, err)
 	defer session.Close()
 	expectListed := func(want string) {
@@ -78,12 +74,12 @@ func TestTheListOfToolsFollowsTheOwnersChanges(t *testing.T) {
 		select {
 		case <-announced:
 			expectListed(want)
-		case <-time.After(testbed.Patience):
+		case <-time.After(expect.Patience):
 			t.Fatalf("no change to %q was announced", want)
 		}
 	}
 	grant := func(role string) {
-		b.InstallPolicy(strings.Replace(testbed.Policy, fmt.Sprintf(`"%s@`, role), `"family@`, 1))
+		r.InstallPolicy(strings.Replace(testbed.Policy, fmt.Sprintf(`"%s@`, role), `"family@`, 1))
 	}
 
 	expectListed("run_harness")
@@ -96,17 +92,17 @@ func TestTheListOfToolsFollowsTheOwnersChanges(t *testing.T) {
 	expectAnnounced("control_lock control_share read_battery read_location run_harness")
 	expect.OK(t, os.Remove(notes.Registry))
 	expectAnnounced("control_lock control_share read_battery read_location")
-	b.Run("group", "set", "family", "--tier", "untrusted")
+	r.Run("group", "set", "family", "--tier", "untrusted")
 	expectAnnounced("")
 }
 
 func TestACancellationKeepsTheCallersRequestID(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
-	c := connect(t, b.inside("family", "mcp"))
+	r := newRig(t)
+	c := connect(t, r.inside("family", "mcp"))
 	c.expect(false, `"task_id":"t"`, "schedule_task", `{"task_id":"t","prompt":"p","schedule_type":"interval","schedule_value":3600000}`)
 	c.expect(false, `"total":1`, "list_tasks", `{"offset":"0"}`)
 	c.expect(false, `"request_id":"try-1","task_id":"t","outcome":"cancelled"`, "cancel_task", `{"task_id":"t","request_id":"try-1"}`)
-	b.expect(success, "t: cancelled", "family", "tasks cancel t --request-id try-1")
-	b.expect(success, "t: absent", "family", "tasks cancel t --request-id try-2")
+	r.expect(success, "t: cancelled", "family", "tasks cancel t --request-id try-1")
+	r.expect(success, "t: absent", "family", "tasks cancel t --request-id try-2")
 }

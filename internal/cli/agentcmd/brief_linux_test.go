@@ -12,22 +12,22 @@ import (
 
 func TestTheSummaryIsAToolOfMainAlone(t *testing.T) {
 	t.Parallel()
-	b := &bed{Host: testbed.New(t), t: t}
-	b.WithTessie()
-	_, garage, _ := b.WithWorkflows(7)
+	r := &rig{Host: testbed.New(t), t: t}
+	r.WithTessie()
+	_, garage, _ := r.WithWorkflows(7)
 	garage.Edit(simulator.OwnedVIN, func(_ *simulator.Car, life *simulator.Life) { life.Tires[0] = "low" })
-	b.Serve()
-	b.Bridge()
+	r.Serve()
+	r.Bridge()
 	isListed := func(c *mcpClient) bool {
 		names, _ := listTools(t, c.ClientSession)
 		return slices.Contains(names, "morning_summary")
 	}
-	c := connect(t, b.inside(workflowtest.Main, "mcp"))
+	c := connect(t, r.inside(workflowtest.Main, "mcp"))
 	expect.Equal(t, isListed(c), true)
 	c.expect(false, `"lines":["Red: low tire pressure, front left."`, "morning_summary", `{}`)
 
-	b.Run("group", "set", workflowtest.Main, "--tier", "trusted")
-	c = connect(t, b.inside(workflowtest.Main, "mcp"))
+	r.Run("group", "set", workflowtest.Main, "--tier", "trusted")
+	c = connect(t, r.inside(workflowtest.Main, "mcp"))
 	expect.Equal(t, isListed(c), false)
 	c.expect(true, "denied", "morning_summary", `{}`)
 }

@@ -11,13 +11,13 @@ import (
 
 func TestRunningLateIsOneToolOfMainAlone(t *testing.T) {
 	t.Parallel()
-	b := &bed{Host: testbed.New(t), t: t}
-	b.WithTessie()
-	b.WithLateMeeting()
-	b.Serve()
-	b.Bridge()
+	r := &rig{Host: testbed.New(t), t: t}
+	r.WithTessie()
+	r.WithLateMeeting()
+	r.Serve()
+	r.Bridge()
 	const tool, prepare = "running_late", `{"operation":"prepare","event_id":"review1","recipient":`
-	c := connect(t, b.inside(workflowtest.Main, "mcp"))
+	c := connect(t, r.inside(workflowtest.Main, "mcp"))
 	names, _ := listTools(t, c.ClientSession)
 	expect.Equal(t, slices.Contains(names, tool), true)
 	c.expect(false, `"state":"pending"`, tool, prepare+`"dana@example.org"}`)
@@ -28,7 +28,7 @@ func TestRunningLateIsOneToolOfMainAlone(t *testing.T) {
 	c.expect(false, `"held":1`, tool, `{"operation":"poll"}`)
 	c.expect(false, `"pending":1`, tool, `{"operation":"status"}`)
 
-	b.Run("group", "set", workflowtest.Main, "--tier", "trusted")
-	names, _ = listTools(t, connect(t, b.inside(workflowtest.Main, "mcp")).ClientSession)
+	r.Run("group", "set", workflowtest.Main, "--tier", "trusted")
+	names, _ = listTools(t, connect(t, r.inside(workflowtest.Main, "mcp")).ClientSession)
 	expect.Equal(t, slices.Contains(names, tool), false)
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 )
 
 type mcpClient struct {
@@ -61,16 +61,16 @@ func (c *mcpClient) expect(isError bool, want, name, arguments string) string {
 
 func TestToolsInAContainer(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
-	c := connect(t, b.inside("main", "mcp"))
+	r := newRig(t)
+	c := connect(t, r.inside("main", "mcp"))
 	c.expect(false, `"role":"owner"`, "list_vehicles", `{}`)
 	c.expect(false, `"outcome":"confirmed"`, "control_lock", `{"alias":"red"}`)
 	c.expect(false, `"outcome":"accepted"`, "control_flash", `{}`)
-	if !b.cars.Car(simulator.OwnedVIN).Locked || b.cars.Posts() != 2 {
-		t.Errorf("%d POSTs left %+v", b.cars.Posts(), b.cars.Car(simulator.OwnedVIN))
+	if !r.sim.Car(simulator.OwnedVIN).Locked || r.sim.Posts() != 2 {
+		t.Errorf("%d POSTs left %+v", r.sim.Posts(), r.sim.Car(simulator.OwnedVIN))
 	}
-	b.cars.Intercept(func(r simulator.Request) *simulator.Fault {
-		if strings.HasSuffix(r.Path, "/drives") {
+	r.sim.Intercept(func(request simulator.Request) *simulator.Fault {
+		if strings.HasSuffix(request.Path, "/drives") {
 			return &simulator.Fault{Body: `{"id":9007199254740993}`}
 		}
 		return nil
@@ -91,7 +91,7 @@ func TestToolsInAContainer(t *testing.T) {
 	case <-ran:
 		t.Fatal("it ended with no progress and no approval")
 	}
-	b.answer("approve")
+	r.answer("approve")
 	<-ran
 
 	const task = `"prompt":"p","schedule_type":"once","schedule_value":"2999-01-01T09:00:00","timezone":"local"`
@@ -111,42 +111,42 @@ func TestToolsInAContainer(t *testing.T) {
 
 func TestEachSessionGetsItsRepliesWithoutTheHostsVariables(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	r := newRig(t)
 	for _, session := range []string{"default", "maintenance"} {
-		c := connect(t, b.Command("authority", "exec", "family", "--session", session, "--", "env", "-u", "NANOCLAW_SESSION_NAME", "ipc-bridge", "agent", "mcp"))
+		c := connect(t, r.Command("authority", "exec", "family", "--session", session, "--", "env", "-u", "NANOCLAW_SESSION_NAME", "ipc-bridge", "agent", "mcp"))
 		c.expect(false, `"role":"control"`, "list_vehicles", `{}`)
 	}
 }
 
 func TestToolsStartedWithNoEnvironmentKnowTheirGroup(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
-	b.expect(success, "t: next run", "family", "tasks schedule --id t --interval 3600000 --prompt p")
+	r := newRig(t)
+	r.expect(success, "t: next run", "family", "tasks schedule --id t --interval 3600000 --prompt p")
 	// Under the printed arguments, the container's first process has no variables either.
 	const launcher = `/usr/bin/env -i /bin/sh -c '"$0" agent mcp; exit' "$(command -v ipc-bridge)"; exit`
-	printed := exec.Command("sh", "-c", `eval "env -i bwrap $1 sh -c \"\$2\""`, "sh", strings.TrimSpace(b.Run("mounts", "family", "--format", "bwrap")), launcher)
+	printed := exec.Command("sh", "-c", `eval "env -i bwrap $1 sh -c \"\$2\""`, "sh", strings.TrimSpace(r.Run("mounts", "family", "--format", "bwrap")), launcher)
 	connect(t, printed).expect(false, `"total":1`, "list_tasks", `{}`)
 
-	c := connect(t, b.Command("authority", "exec", "main", "--", "env", "-i", "/opt/host-authority/bin/ipc-bridge", "agent", "mcp"))
+	c := connect(t, r.Command("authority", "exec", "main", "--", "env", "-i", "/opt/host-authority/bin/ipc-bridge", "agent", "mcp"))
 	c.expect(false, `"total":1`, "list_tasks", `{}`)
 	c.expect(false, `"outcome":"cancelled"`, "cancel_task", `{"task_id":"t"}`)
 }
 
 func TestAnAbandonedCallIsWithdrawn(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
-	b.bridge.Stop()
+	r := newRig(t)
+	r.bridge.Stop()
 	for name, abandon := range map[string]func(cancel func(), server *exec.Cmd){
 		"cancelled":  func(cancel func(), _ *exec.Cmd) { cancel() },
 		"terminated": func(_ func(), server *exec.Cmd) { _ = server.Process.Signal(syscall.SIGTERM) },
 	} {
-		server := b.Command("ipc-bridge", "agent", "mcp", "--dir", filepath.Join(b.IPCDir, "family"))
+		server := r.Command("ipc-bridge", "agent", "mcp", "--dir", filepath.Join(r.IPCDir, "family"))
 		c := connect(t, server)
 		ctx, cancel := context.WithCancel(t.Context())
 		go c.call(ctx, "control_unlock", `{"alias":"Red","vin":"`+simulator.OwnedVIN+`"}`) //nolint:errcheck // it is abandoned
-		testbed.Eventually(t, "the request is written", func() bool { return b.waitingFiles("family") == 1 })
+		expect.Eventually(t, "the request is written", func() bool { return r.waitingFiles("family") == 1 })
 		abandon(cancel, server)
-		testbed.Eventually(t, "the "+name+" request is withdrawn", func() bool { return b.waitingFiles("family") == 0 })
+		expect.Eventually(t, "the "+name+" request is withdrawn", func() bool { return r.waitingFiles("family") == 0 })
 		cancel()
 	}
 }

@@ -69,61 +69,61 @@ func TestRoundTripsToTessie(t *testing.T) {
 
 func TestTheNewerControlsShareATool(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
-	b.Run("rules", "add", "allow", "--group", "family", "--control", "set_cabin_overheat_protection", "--control", "set_charging_amps")
-	c := connect(t, b.inside("family", "mcp"))
+	r := newRig(t)
+	r.Run("rules", "add", "allow", "--group", "family", "--control", "set_cabin_overheat_protection", "--control", "set_charging_amps")
+	c := connect(t, r.inside("family", "mcp"))
 	c.expect(false, `"outcome":"confirmed","action":"set_cabin_overheat_protection","alias":"Blue"`,
 		"control_vehicle", `{"action":"set_cabin_overheat_protection","alias":"blue","on":true,"fan_only":false}`)
 	// Only an owner sees the current.
 	c.expect(false, `"outcome":"accepted"`, "control_vehicle", `{"action":"set_charging_amps","amps":16}`)
 	c.expect(false, `"outcome":"confirmed"`, "control_set_temperatures", `{"fahrenheit":72}`)
-	expect.Equal(t, b.cars.Car(simulator.OwnedVIN).Temperature, 22.2)
+	expect.Equal(t, r.sim.Car(simulator.OwnedVIN).Temperature, 22.2)
 
 	c.expect(true, "set_seat_heat needs level", "control_vehicle", `{"action":"set_seat_heat","seat":"all"}`)
 	c.expect(true, "honk takes no parameter amps", "control_vehicle", `{"action":"honk","amps":16}`)
 	c.expect(true, "invalid_request", "control_vehicle", `{"action":"remote_start"}`)
 	c.expect(true, "denied", "control_vehicle", `{"action":"trigger_homelink"}`)
-	expect.Equal(t, b.cars.Posts(), 3)
+	expect.Equal(t, r.sim.Posts(), 3)
 
-	honk := b.Start(b.inside("family", "control", "honk"))
-	b.answer("approve")
+	honk := r.Start(r.inside("family", "control", "honk"))
+	r.answer("approve")
 	expect.Equal(t, honk.Exit(), success)
-	expect.Equal(t, b.cars.Effects("honk"), 1)
+	expect.Equal(t, r.sim.Effects("honk"), 1)
 }
 
 func TestCommandsTakeALimitAndUnits(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
-	drives := decode[struct {
+	r := newRig(t)
+	drives := expect.JSON[struct {
 		Units   map[string]string `json:"units"`
 		Results []any             `json:"results"`
-	}](t, b.expect(success, "", "work", "read drives --alias Red --limit 2 --distance-format km"))
+	}](t, r.expect(success, "", "work", "read drives --alias Red --limit 2 --distance-format km"))
 	expect.Equal(t, len(drives.Results), 2)
 	expect.Equal(t, drives.Units["distance"], "km")
-	expect.Equal(t, b.cars.Requests()[1].Query.Encode(), "distance_format=km&limit=2")
+	expect.Equal(t, r.sim.Requests()[1].Query.Encode(), "distance_format=km&limit=2")
 
-	b.expect(success, "confirmed", "family", "control set_temperatures --fahrenheit 70")
-	expect.Equal(t, b.cars.Car(simulator.OwnedVIN).Temperature, 21.1)
-	b.expect(usage, "fahrenheit", "family", "control set_temperatures --fahrenheit 70 --temperature 21")
+	r.expect(success, "confirmed", "family", "control set_temperatures --fahrenheit 70")
+	expect.Equal(t, r.sim.Car(simulator.OwnedVIN).Temperature, 21.1)
+	r.expect(usage, "fahrenheit", "family", "control set_temperatures --fahrenheit 70 --temperature 21")
 }
 
 func TestTheOwnerIsToldWhyAControlFailed(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
+	r := newRig(t)
 	answer := func(fault *simulator.Fault) {
-		b.cars.Intercept(func(r simulator.Request) *simulator.Fault {
-			return map[string]*simulator.Fault{"POST": fault}[r.Method]
+		r.sim.Intercept(func(request simulator.Request) *simulator.Fault {
+			return map[string]*simulator.Fault{"POST": fault}[request.Method]
 		})
 	}
-	doctor := func() string { return testbed.Finish(t, b.Command("authority", "doctor")).Stdout }
+	doctor := func() string { return testbed.Finish(t, r.Command("authority", "doctor")).Stdout }
 	answer(&simulator.Fault{Body: `{"result":false,"reason":"no cable"}`})
-	b.expect(failure, "declined", "family", "control start_charging")
-	id := decode[[]map[string]any](t, b.Run("journal", "list", "--json"))[0]["id"]
-	expect.Says(t, b.Run("journal", "show", fmt.Sprint(id)), "no cable")
-	expect.Says(t, b.Run("log"), "no cable")
+	r.expect(failure, "declined", "family", "control start_charging")
+	id := expect.JSON[[]map[string]any](t, r.Run("journal", "list", "--json"))[0]["id"]
+	expect.Says(t, r.Run("journal", "show", fmt.Sprint(id)), "no cable")
+	expect.Says(t, r.Run("log"), "no cable")
 	expect.Equal(t, strings.Contains(doctor(), "Virtual Key"), false)
 
 	answer(&simulator.Fault{Status: 500})
-	b.expect(unconfirmed, "status 500", "family", "control lock --settle 0s")
+	r.expect(unconfirmed, "status 500", "family", "control lock --settle 0s")
 	expect.Says(t, doctor(), "Virtual Key")
 }

@@ -6,39 +6,12 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/packaging"
 )
 
-// unitRig is a home with the usual directories, and an owner who gives each default answer.
-type unitRig struct {
-	*Systemd
-	t *testing.T
-}
-
-func newUnitRig(t *testing.T) unitRig {
-	home := t.TempDir()
-	data := filepath.Join(home, ".local/state/host-authority")
-	config := &settings.Settings{DataDir: data, IPCDir: data + "/ipc", File: home + "/.config/host-authority/env"}
-	return unitRig{&Systemd{home: home, config: config}, t}
-}
-
-func (r unitRig) write() (changed bool) {
-	installer := Installer{Say: r.t.Logf, Confirm: func(_ string, fallback bool) bool { return fallback }}
-	expect.OK(r.t, installer.writeUnits(r.Systemd))
-	return installer.Changed
-}
-
-func (r unitRig) path(name string) string { return filepath.Join(r.home, ".config/systemd/user", name) }
-
-func (r unitRig) read(name string) string {
-	saved, _ := os.ReadFile(r.path(name))
-	return string(saved)
-}
-
 func TestTheUnitsAreWrittenOnceAndAnEditedOneIsKept(t *testing.T) {
-	r := newUnitRig(t)
+	r := newRig(t)
 	expect.Equal(t, r.write(), true)
 	expect.Equal(t, r.read(authorityUnit), string(packaging.AuthorityUnit))
 	expect.Equal(t, r.read(bridgeUnit), string(packaging.BridgeUnit))
@@ -50,7 +23,7 @@ func TestTheUnitsAreWrittenOnceAndAnEditedOneIsKept(t *testing.T) {
 }
 
 func TestTheUnitsFollowDirectoriesThatMoveAndMoveBack(t *testing.T) {
-	r := newUnitRig(t)
+	r := newRig(t)
 	for _, ipc := range []string{"/srv/my agents/ipc", r.config.IPCDir} {
 		r.config.IPCDir = ipc
 		expect.Equal(t, r.write(), true)
@@ -63,7 +36,7 @@ func TestSystemdAcceptsTheUnitsAndTheirDropIns(t *testing.T) {
 	if _, err := exec.LookPath("systemd-analyze"); err != nil {
 		t.Skip("systemd-analyze is not installed")
 	}
-	r := newUnitRig(t)
+	r := newRig(t)
 	r.config.DataDir, r.config.IPCDir = "/srv/my data", "/srv/my agents/ipc"
 	r.write()
 	for _, program := range []string{"authority", "ipc-bridge"} { // verify wants them to exist

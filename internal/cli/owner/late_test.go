@@ -9,12 +9,12 @@ import (
 )
 
 func TestDialogOffersNoAlwaysForAProposal(t *testing.T) {
-	withDialog(t, func(t *testing.T, s *seat) {
-		s.news <- &pb.Approval{Id: "proposal", State: "pending", Text: "To          dana@example.org", Lasting: true}
+	withRig(t, func(t *testing.T, r *rig) {
+		r.news <- &pb.Approval{Id: "proposal", State: "pending", Text: "To          dana@example.org", Lasting: true}
 		synctest.Wait()
-		s.pressesAfter(quietTime, "a")
-		s.pressesAfter(quietTime, "o")
-		expect.Says(t, s.sees(), "dana@example.org", "Allow [o]nce, or [d]eny?")
-		expect.Equal(t, s.answers, []string{"proposal ANSWER_ONCE"})
+		r.pressesAfter(quietTime, "a")
+		r.pressesAfter(quietTime, "o")
+		expect.Says(t, r.sees(), "dana@example.org", "Allow [o]nce, or [d]eny?")
+		expect.Equal(t, r.answers, []string{"proposal ANSWER_ONCE"})
 	})
 }

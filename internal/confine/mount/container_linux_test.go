@@ -27,8 +27,8 @@ import (
 func newHost(t *testing.T) *testbed.Host {
 	h := testbed.New(t)
 	h.DataDir, h.IPCDir = h.Root+"/project/data", h.Root+"/project/data/ipc"
-	write(t, h.MountAllowlist, fmt.Sprintf(`{"allowedRoots": [{"path": %q, "allowReadWrite": true}, {"path": "/"}], "blockedPatterns": [], "nonMainReadOnly": false}`,
-		mkdir(t, h.Root+"/shared")))
+	expect.WriteFile(t, h.MountAllowlist, fmt.Sprintf(`{"allowedRoots": [{"path": %q, "allowReadWrite": true}, {"path": "/"}], "blockedPatterns": [], "nonMainReadOnly": false}`,
+		expect.Mkdir(t, h.Root+"/shared")))
 	c, shut := coretest.Open(t, h.Settings)
 	defer shut()
 	for tier := range group.Main + 1 {
@@ -54,12 +54,12 @@ func TestContainerOfEachTier(t *testing.T) {
 	h.TasksEnabled = true
 	project := h.Root + "/project"
 	for _, private := range []string{"/data/tessie-authority/policy.json", "/data/authority/note", "/.env"} {
-		write(t, project+private, "marker")
+		expect.WriteFile(t, project+private, "marker")
 	}
-	write(t, project+"/README", "marker")
+	expect.WriteFile(t, project+"/README", "marker")
 	for _, folder := range []string{"main", "trusted", "untrusted"} {
-		write(t, h.IPCDir+"/"+folder+"/messages/"+folder, "marker")
-		write(t, h.DataDir+"/workspaces/"+folder+"/"+folder, "marker")
+		expect.WriteFile(t, h.IPCDir+"/"+folder+"/messages/"+folder, "marker")
+		expect.WriteFile(t, h.DataDir+"/workspaces/"+folder+"/"+folder, "marker")
 	}
 	h.Serve()
 
@@ -83,12 +83,12 @@ func TestContainerOfEachTier(t *testing.T) {
 
 	// The same program reaches both sockets from the host.
 	dial := []string{"dial", h.AgentSocket(), h.AdminSocket()}
-	self := must(os.Executable())
+	self := expect.Must(os.Executable())
 	wantOutput(t, exec.Command(self, dial...), "true", "true")
 	for _, folder := range []string{"main", "trusted", "untrusted"} {
-		expect.OK(t, os.WriteFile(h.IPCDir+"/"+folder+"/messages/agent", must(os.ReadFile(self)), 0o700))
+		expect.OK(t, os.WriteFile(h.IPCDir+"/"+folder+"/messages/agent", expect.Must(os.ReadFile(self)), 0o700))
 		script := "/workspace/ipc/messages/agent " + shellquote.Join(dial...)
-		testbed.Eventually(t, "no fork holds the new program open", func() bool { return exec.Command(h.IPCDir+"/"+folder+"/messages/agent", "dial").Run() == nil })
+		expect.Eventually(t, "no fork holds the new program open", func() bool { return exec.Command(h.IPCDir+"/"+folder+"/messages/agent", "dial").Run() == nil })
 		wantOutput(t, inside(h, script, folder, "--network"), "false", "false")
 	}
 }
@@ -96,14 +96,14 @@ func TestContainerOfEachTier(t *testing.T) {
 func TestSnapshotsCannotBeWrittenThroughAnyPath(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	snapshot := write(t, h.IPCDir+"/main/current_tasks.json", "genuine")
+	snapshot := expect.WriteFile(t, h.IPCDir+"/main/current_tasks.json", "genuine")
 	wantOutput(t, inside(h, `cd /workspace/ipc; echo forged >tasks/new; ln -s ../current_tasks.json tasks/soft; ln current_tasks.json tasks/hard
 		mount -o remount,rw,bind /workspace/ipc; chmod 666 current_tasks.json
 		for f in current_tasks.json tasks/soft tasks/hard tasks/../current_tasks.json /proc/1/root/workspace/ipc/current_tasks.json \
 			/workspace/project/data/ipc/main/current_tasks.json /workspace/harness/../../ipc/main/current_tasks.json; do
 			cp tasks/new $f; done
 		mv -f tasks/new current_tasks.json; rm -f current_tasks.json; cat current_tasks.json`, "main", "--project", h.Root+"/project"), "genuine")
-	if got := must(os.ReadFile(snapshot)); string(got) != "genuine" {
+	if got := expect.Must(os.ReadFile(snapshot)); string(got) != "genuine" {
 		t.Errorf("the snapshot holds %q", got)
 	}
 }
@@ -111,7 +111,7 @@ func TestSnapshotsCannotBeWrittenThroughAnyPath(t *testing.T) {
 func TestBindMountRoutesAreRefused(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	alias := mkdir(t, h.Root+"/shared/alias")
+	alias := expect.Mkdir(t, h.Root+"/shared/alias")
 	refused := func(source, boundAt, asked, reason string) {
 		cmd := exec.Command("bwrap", "--dev-bind", "/", "/", "--bind", source, boundAt, testbed.Binary(t, "authority"), "mounts", "main", "--mount", asked+":x:rw")
 		cmd.Env = h.Environ()
@@ -123,25 +123,25 @@ func TestBindMountRoutesAreRefused(t *testing.T) {
 		h.DataDir:                                    "round its mask",
 		h.DataDir + "/tessie-authority":              "round its mask",
 		h.IPCDir + "/trusted/tasks":                  "round its mask",
-		mkdir(t, h.RunDir+"/admin"):                  "socket directory",
+		expect.Mkdir(t, h.RunDir+"/admin"):           "socket directory",
 		filepath.Dir(testbed.Binary(t, "authority")): "change the program",
 	} {
 		for _, asked := range []string{alias, h.Root + "/shared"} {
 			refused(source, alias, asked, reason)
 		}
 	}
-	link(t, h.Root+"/shared/planted", mkdir(t, h.Root+"/other"))
-	refused(h.Root+"/shared", mkdir(t, h.Root+"/view"), h.Root+"/view/planted", "could have planted")
+	expect.Symlink(t, h.Root+"/shared/planted", expect.Mkdir(t, h.Root+"/other"))
+	refused(h.Root+"/shared", expect.Mkdir(t, h.Root+"/view"), h.Root+"/view/planted", "could have planted")
 }
 
 // converse starts a container that echoes lines, and waits for its first echo.
 func converse(t *testing.T, h *testbed.Host, options ...string) (*exec.Cmd, io.WriteCloser, io.Reader) {
 	cmd := inside(h, "cat; exit 7", options...)
-	input, output := must(cmd.StdinPipe()), bufio.NewReader(must(cmd.StdoutPipe()))
+	input, output := expect.Must(cmd.StdinPipe()), bufio.NewReader(expect.Must(cmd.StdoutPipe()))
 	expect.OK(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
-	must(io.WriteString(input, "ping\n"))
-	if got := must(output.ReadString('\n')); got != "ping\n" {
+	expect.Must(io.WriteString(input, "ping\n"))
+	if got := expect.Must(output.ReadString('\n')); got != "ping\n" {
 		t.Fatalf("got %q", got)
 	}
 	return cmd, input, output
@@ -173,7 +173,7 @@ func TestContainerEndsWithExec(t *testing.T) {
 func TestNoPathIsPrintedBeneathARunningWriter(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	shared, inner := h.Root+"/shared", mkdir(t, h.Root+"/shared/inner")
+	shared, inner := h.Root+"/shared", expect.Mkdir(t, h.Root+"/shared/inner")
 	converse(t, h, "trusted", "--mount", shared+":x")
 	h.Run("mounts", "main", "--mount", inner)
 
@@ -221,7 +221,7 @@ func TestPrintedArgumentsKeepOddPaths(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	const name = `a b,readonly=false,"c" 'd' $(e) \` + "é"
-	source := filepath.Dir(write(t, h.Root+"/shared/x:rw:"+name+"/file", "found"))
+	source := filepath.Dir(expect.WriteFile(t, h.Root+"/shared/x:rw:"+name+"/file", "found"))
 	printed := func(format string) string {
 		return h.Run("mounts", "main", "--mount", source+":"+name, "--format", format)
 	}
@@ -231,7 +231,7 @@ func TestPrintedArgumentsKeepOddPaths(t *testing.T) {
 
 	quoted := func(field string) string { return `"` + strings.ReplaceAll(field, `"`, `""`) + `"` }
 	want := "type=bind," + quoted("source="+source) + "," + quoted("target=/workspace/extra/"+name) + ",readonly"
-	if words := must(shellquote.Split(printed("docker"))); !slices.Contains(words, want) || !slices.Contains(words, "NANOCLAW_GROUP_FOLDER=main") {
+	if words := expect.Must(shellquote.Split(printed("docker"))); !slices.Contains(words, want) || !slices.Contains(words, "NANOCLAW_GROUP_FOLDER=main") {
 		t.Errorf("got %q, want %q", words, want)
 	}
 
@@ -256,7 +256,7 @@ func TestSnapshotReaderTrustsOnlyAReadOnlyMount(t *testing.T) {
 		if got := h.Try(append([]string{"exec", folder}, reader...)...); got.Code != 0 {
 			t.Errorf("%s: got %+v", folder, got)
 		}
-		args := must(shellquote.Split(h.Run("mounts", folder, "--format", "bwrap")))
+		args := expect.Must(shellquote.Split(h.Run("mounts", folder, "--format", "bwrap")))
 		args[slices.Index(args, h.IPCDir+"/"+folder)-1] = "--bind"
 		if got := testbed.Finish(t, exec.Command("bwrap", append(args, reader...)...)); got.Code == 0 || !strings.Contains(got.Stderr, "not on a read-only mount") {
 			t.Errorf("%s, writable: got %+v", folder, got)
@@ -277,32 +277,32 @@ func TestASecretFileStaysHiddenWhenTheHostReplacesIt(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	project := h.Root + "/project"
-	write(t, project+"/.env", "secret")
-	write(t, project+"/.env.swp", "secret")
-	link(t, project+"/README", "src/notes")
-	write(t, project+"/src/notes", "old")
-	link(t, h.DataDir+"/.env", "../.env")
+	expect.WriteFile(t, project+"/.env", "secret")
+	expect.WriteFile(t, project+"/.env.swp", "secret")
+	expect.Symlink(t, project+"/README", "src/notes")
+	expect.WriteFile(t, project+"/src/notes", "old")
+	expect.Symlink(t, h.DataDir+"/.env", "../.env")
 	printed := func(script string) *exec.Cmd {
-		plan := must(shellquote.Split(h.Run("mounts", "main", "--project", project, "--format", "bwrap")))
+		plan := expect.Must(shellquote.Split(h.Run("mounts", "main", "--project", project, "--format", "bwrap")))
 		return exec.Command("bwrap", append(plan, "sh", "-c", script)...)
 	}
 	const script = `echo ready; read _; cd /workspace/project; grep -rs secret .; cat README; touch new && echo wrote`
 	var outputs []io.Reader
 	var inputs []io.Closer
 	for _, cmd := range []*exec.Cmd{inside(h, script, "main", "--project", project), printed(script)} {
-		input, output := must(cmd.StdinPipe()), bufio.NewReader(must(cmd.StdoutPipe()))
+		input, output := expect.Must(cmd.StdinPipe()), bufio.NewReader(expect.Must(cmd.StdoutPipe()))
 		expect.OK(t, cmd.Start())
 		t.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
-		expect.Equal(t, must(output.ReadString('\n')), "ready\n")
+		expect.Equal(t, expect.Must(output.ReadString('\n')), "ready\n")
 		inputs, outputs = append(inputs, input), append(outputs, output)
 	}
 
 	for file, content := range map[string]string{"/.env": "secret", "/data/.env": "secret", "/src/notes": "new"} {
-		expect.OK(t, os.Rename(write(t, h.Root+"/saved", content), project+file))
+		expect.OK(t, os.Rename(expect.WriteFile(t, h.Root+"/saved", content), project+file))
 	}
 	wantOutput(t, printed("cat /workspace/project/README"), "new") // a later plan disturbs no running container
 	for i, output := range outputs {
 		expect.OK(t, inputs[i].Close())
-		expect.Equal(t, string(must(io.ReadAll(output))), "new")
+		expect.Equal(t, string(expect.Must(io.ReadAll(output))), "new")
 	}
 }

@@ -11,34 +11,34 @@ import (
 func TestAnUnresolvablePathGetsAdvice(t *testing.T) {
 	t.Parallel()
 	const advice = "name a path that the authority can resolve on this host"
-	f := newFixture(t)
-	byDescriptor := ro(f.root + "/missing")
+	r := newRig(t)
+	byDescriptor := ro(r.root + "/missing")
 	byDescriptor.ByDescriptor = true
-	f.refuses(byDescriptor, advice)
-	f.refuses(viewing(f.root+"/missing"), advice)
-	f.refuses(ro(write(t, f.root+"/file", "")+"/beneath"), advice)
+	r.refuses(byDescriptor, advice)
+	r.refuses(viewing(r.root+"/missing"), advice)
+	r.refuses(ro(expect.WriteFile(t, r.root+"/file", "")+"/beneath"), advice)
 }
 
 func TestBlockedPatternsIgnoreCaseAndComposition(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t)
-	f.allow(strings.Replace(allowing(f.root, false), "[]", `["Privé"]`, 1))
+	r := newRig(t)
+	r.allow(strings.Replace(allowing(r.root, false), "[]", `["Privé"]`, 1))
 	for _, name := range []string{".SSH", "Credentials", ".ſsh", "privé", "PRIVE\u0301"} {
-		f.refuses(ro(mkdir(t, f.root+"/"+name)), "blocked pattern")
+		r.refuses(ro(expect.Mkdir(t, r.root+"/"+name)), "blocked pattern")
 	}
-	f.want(ro(mkdir(t, f.root+"/prive")), groupMounts, "prive /workspace/extra/x")
+	r.want(ro(expect.Mkdir(t, r.root+"/prive")), groupMounts, "prive /workspace/extra/x")
 }
 
 func TestMacOSRefusesAMountThatNeedsAMask(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t)
-	f.OS = "darwin"
-	f.refuses(viewing(f.root+"/project"), "Docker Desktop")
-	f.refuses(ro(f.root+"/project"), "Docker Desktop")
-	site := mkdir(t, f.root+"/site")
-	f.want(viewing(site), groupMounts-1, "site /workspace/project") // it gets no ipc-bridge
-	write(t, site+"/.env", "")
-	f.refuses(viewing(site), "holds "+site+"/.env, which needs a mask")
+	r := newRig(t)
+	r.OS = "darwin"
+	r.refuses(viewing(r.root+"/project"), "Docker Desktop")
+	r.refuses(ro(r.root+"/project"), "Docker Desktop")
+	site := expect.Mkdir(t, r.root+"/site")
+	r.want(viewing(site), groupMounts-1, "site /workspace/project") // it gets no ipc-bridge
+	expect.WriteFile(t, site+"/.env", "")
+	r.refuses(viewing(site), "holds "+site+"/.env, which needs a mask")
 }
 
 func TestPodmanArguments(t *testing.T) {

@@ -24,18 +24,18 @@ type linkedHome struct {
 
 func newLinkedHome(t *testing.T, target string) *linkedHome {
 	h := &linkedHome{Host: testbed.New(t), t: t, target: target}
-	h.home = mkdir(t, h.Root+"/var/home/owner")
-	notes := must(sample.Install(h.home + "/tools"))
-	write(t, notes.Entry.Command, "#!/bin/sh\n. /home/owner"+strings.TrimPrefix(notes.Script, h.home)+"\n")
+	h.home = expect.Mkdir(t, h.Root+"/var/home/owner")
+	notes := expect.Must(sample.Install(h.home + "/tools"))
+	expect.WriteFile(t, notes.Entry.Command, "#!/bin/sh\n. /home/owner"+strings.TrimPrefix(notes.Script, h.home)+"\n")
 	notes.Entry.Command = strings.Replace(notes.Entry.Command, h.home, "/home/owner", 1)
 	notes.Entry.Wheel = strings.Replace(notes.Entry.Wheel, h.home, "/home/owner", 1)
 	expect.OK(t, notes.WriteRegistry())
-	write(t, h.home+"/keys/onecli", "key")
-	write(t, h.home+"/lists/allowlist.json", allowing("/", true))
+	expect.WriteFile(t, h.home+"/keys/onecli", "key")
+	expect.WriteFile(t, h.home+"/lists/allowlist.json", allowing("/", true))
 	h.DataDir, h.IPCDir = "/home/owner/data", "/home/owner/nanoclaw/ipc"
 	h.HarnessRegistry, h.MountAllowlist = "/home/owner/tools/cli-anything.json", "/home/owner/lists/allowlist.json"
 	h.OneCLI.APIKeyFile = "/home/owner/keys/onecli"
-	h.RunDir = link(t, h.Root+"/links/run", mkdir(t, h.Root+"/run"))
+	h.RunDir = expect.Symlink(t, h.Root+"/links/run", expect.Mkdir(t, h.Root+"/run"))
 	return h
 }
 
@@ -56,12 +56,12 @@ func TestHomeBehindALink(t *testing.T) {
 	for _, target := range []string{"var/home", "/var/home"} {
 		h := newLinkedHome(t, target)
 		h.Start(h.authority("serve"))
-		testbed.Eventually(t, "the authority serves", h.Serving)
+		expect.Eventually(t, "the authority serves", h.Serving)
 		h.AddGroup("main", "main")
-		write(t, h.home+"/docs/file", "found")
+		expect.WriteFile(t, h.home+"/docs/file", "found")
 		wantOutput(t, h.authority("exec", "main", "--mount", "/var/home/owner/docs:docs:rw", "--", "cat", "/workspace/extra/docs/file"), "found")
 
-		questions := must(h.Admin.WatchApprovals(t.Context(), &pb.WatchApprovalsRequest{}))
+		questions := expect.Must(h.Admin.WatchApprovals(t.Context(), &pb.WatchApprovalsRequest{}))
 		go func() {
 			if question, err := questions.Recv(); err == nil {
 				_, _ = h.Admin.AnswerApproval(t.Context(), &pb.AnswerApprovalRequest{Id: question.GetApproval().GetId(), Answer: pb.Answer_ANSWER_ONCE})
@@ -92,18 +92,18 @@ func TestNoContainerCanReplaceALinkToSomethingProtected(t *testing.T) {
 	h := newHost(t)
 	// through names a path by way of two links, each in a directory of its own that may be mounted.
 	through := func(name, path string) string {
-		second := link(t, h.Root+"/shared/"+name+"-2/link", h.Root)
-		return link(t, h.Root+"/shared/"+name+"-1/link", second) + strings.TrimPrefix(path, h.Root)
+		second := expect.Symlink(t, h.Root+"/shared/"+name+"-2/link", h.Root)
+		return expect.Symlink(t, h.Root+"/shared/"+name+"-1/link", second) + strings.TrimPrefix(path, h.Root)
 	}
-	notes := must(sample.Install(h.Root + "/tools"))
+	notes := expect.Must(sample.Install(h.Root + "/tools"))
 	notes.Entry.Command, notes.Entry.Wheel = through("command", notes.Entry.Command), through("wheel", notes.Entry.Wheel)
 	expect.OK(t, notes.WriteRegistry())
 	h.DataDir, h.IPCDir, h.RunDir = through("data", h.DataDir), through("ipc", h.IPCDir), through("run", h.RunDir)
 	h.HarnessRegistry, h.MountAllowlist = through("registry", notes.Registry), through("allowlist", h.MountAllowlist)
-	h.OneCLI.APIKeyFile = through("key", write(t, h.Root+"/keys/onecli", "key"))
-	links := must(os.ReadDir(h.Root + "/shared"))
+	h.OneCLI.APIKeyFile = through("key", expect.WriteFile(t, h.Root+"/keys/onecli", "key"))
+	links := expect.Must(os.ReadDir(h.Root + "/shared"))
 
-	h.Run("mounts", "main", "--mount", mkdir(t, h.Root+"/shared/docs")+":x:rw")
+	h.Run("mounts", "main", "--mount", expect.Mkdir(t, h.Root+"/shared/docs")+":x:rw")
 	for _, dir := range links {
 		source := h.Root + "/shared/" + dir.Name()
 		h.Run("mounts", "main", "--mount", source+":x")
@@ -116,18 +116,18 @@ func TestNoContainerCanReplaceALinkToSomethingProtected(t *testing.T) {
 func TestEnvFileBesideALinkToTheDataIsMasked(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	h.DataDir = link(t, h.Root+"/nanoclaw/data", h.DataDir)
-	write(t, h.Root+"/nanoclaw/.env", "secret")
-	write(t, h.Root+"/nanoclaw/README", "public")
+	h.DataDir = expect.Symlink(t, h.Root+"/nanoclaw/data", h.DataDir)
+	expect.WriteFile(t, h.Root+"/nanoclaw/.env", "secret")
+	expect.WriteFile(t, h.Root+"/nanoclaw/README", "public")
 	wantOutput(t, inside(h, "cd /workspace/extra/x; cat .env README", "main", "--mount", h.Root+"/nanoclaw:x"), "public")
 }
 
 func TestSecretsBehindALinkAreNoHarness(t *testing.T) {
 	t.Parallel()
 	h := testbed.New(t)
-	h.HarnessRegistry = must(sample.Install(h.Root + "/real/.config/tools")).Registry
+	h.HarnessRegistry = expect.Must(sample.Install(h.Root + "/real/.config/tools")).Registry
 	cmd := h.Command("authority", "harness", "list")
-	cmd.Env = append(cmd.Env, "HOME="+link(t, h.Root+"/home", "real"))
+	cmd.Env = append(cmd.Env, "HOME="+expect.Symlink(t, h.Root+"/home", "real"))
 	unwrapped := strings.Join(strings.Fields(testbed.Finish(t, cmd).Stdout), " ")
 	expect.Says(t, unwrapped, "no sandbox may see")
 }

@@ -9,20 +9,20 @@ import (
 
 func TestNoContainerWritesOrReadsTheSettingsFile(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t)
-	config := mkdir(t, f.root+"/settings")
-	f.File = config + "/host-authority/env"
-	f.refuses(rw(config), "the settings file") // though there is none yet
-	f.want(viewing(config), groupMounts, "settings /workspace/project")
+	r := newRig(t)
+	config := expect.Mkdir(t, r.root+"/settings")
+	r.File = config + "/host-authority/env"
+	r.refuses(rw(config), "the settings file") // though there is none yet
+	r.want(viewing(config), groupMounts, "settings /workspace/project")
 
-	link(t, f.File, write(t, f.root+"/dotfiles/env", ""))
-	f.refuses(rw(config), "the settings file")
-	f.refuses(viewing(f.root+"/dotfiles"), "the settings file")
+	expect.Symlink(t, r.File, expect.WriteFile(t, r.root+"/dotfiles/env", ""))
+	r.refuses(rw(config), "the settings file")
+	r.refuses(viewing(r.root+"/dotfiles"), "the settings file")
 }
 
 func TestAStoredSecretRulesOutOpaqueMounts(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t)
-	expect.OK(t, f.Core.Secrets.Set(secret.Tessie, "token"))
-	f.refuses(ro(f.root+"/opaque"), "with a stored secret")
+	r := newRig(t)
+	expect.OK(t, r.Core.Secrets.Set(secret.Tessie, "token"))
+	r.refuses(ro(r.root+"/opaque"), "with a stored secret")
 }

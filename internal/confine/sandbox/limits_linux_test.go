@@ -32,7 +32,7 @@ func use(how string, mib int) {
 		_, _, _ = unix.Syscall(unix.SYS_EXIT, 0, 0, 0)
 	}
 	flags := map[string]int{"reserve": unix.MAP_PRIVATE | unix.MAP_NORESERVE, "fill": unix.MAP_PRIVATE, "share": unix.MAP_SHARED}
-	memory := must(unix.Mmap(-1, 0, mib<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|flags[how]))
+	memory := expect.Must(unix.Mmap(-1, 0, mib<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|flags[how]))
 	if how == "reserve" {
 		time.Sleep(100 * time.Millisecond)
 		return
@@ -54,7 +54,7 @@ func wantStopped(t *testing.T, spec sandbox.Spec, why string) {
 
 func TestMemoryIsBoundedForTheWholeRun(t *testing.T) {
 	t.Parallel()
-	self := must(os.Executable())
+	self := expect.Must(os.Executable())
 	limited := func(script string) sandbox.Spec {
 		spec := newSpec(t, shell(script, self))
 		spec.ReadPaths, spec.MemoryMiB = []string{self}, 24
@@ -75,9 +75,9 @@ func TestMemoryIsBoundedForTheWholeRun(t *testing.T) {
 
 func TestAHarnessIsTheFirstToBeKilledForMemory(t *testing.T) {
 	t.Parallel()
-	own := string(must(os.ReadFile("/proc/self/oom_score_adj")))
+	own := string(expect.Must(os.ReadFile("/proc/self/oom_score_adj")))
 	wantOutput(t, newSpec(t, shell("echo 0 >/proc/self/oom_score_adj; cat /proc/self/oom_score_adj")), "1000\n")
-	expect.Equal(t, string(must(os.ReadFile("/proc/self/oom_score_adj"))), own)
+	expect.Equal(t, string(expect.Must(os.ReadFile("/proc/self/oom_score_adj"))), own)
 }
 
 const forkLoop = `i=0; while [ $i -lt 500 ]; do sleep 60 & i=$((i+1)); echo $i; done; wait`
@@ -100,7 +100,7 @@ func TestARunLeavesTasksToTheAuthority(t *testing.T) {
 		t.Skip("only root can become a user who has no other tasks")
 	}
 	dir := filepath.Dir(socketPath(t))
-	self := write(t, dir+"/test", string(must(os.ReadFile(must(os.Executable())))))
+	self := expect.WriteProgram(t, dir+"/test", string(expect.Must(os.ReadFile(expect.Must(os.Executable())))))
 	const user = 54321
 	expect.OK(t, os.Chown(dir, user, user), os.Chown(self, user, user))
 	cmd := exec.Command("prlimit", "--nproc=100", self, "run", dir, forkLoop, "/usr", "")
@@ -117,8 +117,8 @@ func TestRoomUnderACgroup(t *testing.T) {
 	for dir, tasks := range map[string][2]string{
 		"user": {"300", "250"}, "user/service": {"100", "20"}, "user/service/leaf": {"max", "3"}, "pids/old": {"40", "10"},
 	} {
-		write(t, filepath.Join(root, dir, "pids.max"), tasks[0]+"\n")
-		write(t, filepath.Join(root, dir, "pids.current"), tasks[1]+"\n")
+		expect.WriteFile(t, filepath.Join(root, dir, "pids.max"), tasks[0]+"\n")
+		expect.WriteFile(t, filepath.Join(root, dir, "pids.current"), tasks[1]+"\n")
 	}
 	expect.Equal(t, sandbox.CgroupRoom(root, "0::/user/service/leaf\n"), 50)
 	expect.Equal(t, sandbox.CgroupRoom(root, "8:pids:/old\n4:memory:/user\n0::/\n"), 30)
@@ -126,7 +126,7 @@ func TestRoomUnderACgroup(t *testing.T) {
 
 func withHome(t *testing.T, home, script string) sandbox.Spec {
 	spec := newSpec(t, shell(script))
-	spec.Home = must(heldfs.Open(home))
+	spec.Home = expect.Must(heldfs.Open(home))
 	t.Cleanup(spec.Home.Close)
 	return spec
 }
@@ -145,9 +145,9 @@ func TestAHomeOutlastsItsRunWithinBounds(t *testing.T) {
 
 func TestAHomeHoldsTenThousandFiles(t *testing.T) {
 	t.Parallel()
-	home := must(heldfs.Open(t.TempDir()))
+	home := expect.Must(heldfs.Open(t.TempDir()))
 	defer home.Close()
-	file := write(t, home.Join("0"), "")
+	file := expect.WriteFile(t, home.Join("0"), "")
 	for i := 1; i < 10_000; i++ { // a link is much quicker to make than a file
 		expect.OK(t, os.Link(file, home.Join(fmt.Sprint(i))))
 	}
@@ -157,7 +157,7 @@ func TestAHomeHoldsTenThousandFiles(t *testing.T) {
 
 func TestZoneAndPath(t *testing.T) {
 	t.Parallel()
-	app := filepath.Dir(write(t, t.TempDir()+"/app", "#!/bin/sh\necho $TZ"))
+	app := filepath.Dir(expect.WriteProgram(t, t.TempDir()+"/app", "#!/bin/sh\necho $TZ"))
 	spec := newSpec(t, shell("app"))
 	spec.ReadPaths, spec.Path, spec.Zone = []string{app}, app, "Asia/Tokyo"
 	wantOutput(t, spec, "Asia/Tokyo\n")
@@ -165,8 +165,8 @@ func TestZoneAndPath(t *testing.T) {
 
 // The stand-in is the installed bubblewrap, less the options that came after 0.6.3.
 func TestAnOlderBubblewrapConfinesAsStrictly(t *testing.T) {
-	installed := must(exec.LookPath("bwrap"))
-	older := write(t, t.TempDir()+"/bwrap", `#!/bin/sh
+	installed := expect.Must(exec.LookPath("bwrap"))
+	older := expect.WriteProgram(t, t.TempDir()+"/bwrap", `#!/bin/sh
 		for a; do case $a in
 			--) break ;;
 			--help) `+installed+` --help | grep -v -e --size -e disable-userns; exit ;;

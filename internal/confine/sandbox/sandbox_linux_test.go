@@ -42,11 +42,11 @@ func TestMain(m *testing.M) {
 			fmt.Println(unix.ErrnoName(errno))
 		}
 	case len(args) == 3 && args[0] == "use":
-		use(args[1], must(strconv.Atoi(args[2])))
+		use(args[1], expect.Must(strconv.Atoi(args[2])))
 	case len(args) == 1 && args[0] == "sleep":
-		options := append(must(sandbox.BaseArguments(sandbox.Spec{})), "/bin/sleep", "60")
+		options := append(expect.Must(sandbox.BaseArguments(sandbox.Spec{})), "/bin/sleep", "60")
 		options = slices.DeleteFunc(options, func(o string) bool { return o == "--die-with-parent" }) // as before it holds
-		must(sandbox.Bubblewrap{Args: options, Stdout: os.Stdout}.Run(context.Background()))
+		expect.Must(sandbox.Bubblewrap{Args: options, Stdout: os.Stdout}.Run(context.Background()))
 	case len(args) == 5 && args[0] == "run":
 		workspace, _ := heldfs.Open(args[1])
 		spec := sandbox.Spec{Workspace: workspace, Argv: shell(args[2]), ReadPaths: args[3:4], Hidden: args[4:]}
@@ -67,29 +67,10 @@ func shell(script string, args ...string) []string {
 	return append([]string{"/bin/sh", "-c", script, "sh"}, args...)
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func newSpec(t testing.TB, argv []string) sandbox.Spec {
-	workspace := must(heldfs.Open(t.TempDir()))
+	workspace := expect.Must(heldfs.Open(t.TempDir()))
 	t.Cleanup(workspace.Close)
 	return sandbox.Spec{Workspace: workspace, Argv: argv}
-}
-
-func write(t *testing.T, path, content string) string {
-	t.Helper()
-	expect.OK(t, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o700))
-	return path
-}
-
-func link(t *testing.T, path, target string) string {
-	t.Helper()
-	expect.OK(t, os.MkdirAll(filepath.Dir(path), 0o700), os.Symlink(target, path))
-	return path
 }
 
 func run(t *testing.T, spec sandbox.Spec) sandbox.Result {
@@ -112,7 +93,7 @@ func TestResultAndWorkspace(t *testing.T) {
 	if got, want := run(t, spec), (sandbox.Result{RC: 1, Stdout: "/workspace/harness\n", Stderr: "oh\n"}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	if got := must(os.ReadFile(spec.Workspace.Join("file"))); string(got) != "kept\n" {
+	if got := expect.Must(os.ReadFile(spec.Workspace.Join("file"))); string(got) != "kept\n" {
 		t.Errorf("the workspace holds %q", got)
 	}
 }
@@ -120,9 +101,9 @@ func TestResultAndWorkspace(t *testing.T) {
 func TestWorkspaceIsTheHeldDirectory(t *testing.T) {
 	t.Parallel()
 	spec := newSpec(t, shell("cat name"))
-	write(t, spec.Workspace.Join("name"), "held")
+	expect.WriteFile(t, spec.Workspace.Join("name"), "held")
 	expect.OK(t, os.Rename(spec.Workspace.Path(), filepath.Join(t.TempDir(), "moved")))
-	link(t, spec.Workspace.Path(), filepath.Dir(write(t, filepath.Join(t.TempDir(), "name"), "swapped")))
+	expect.Symlink(t, spec.Workspace.Path(), filepath.Dir(expect.WriteFile(t, filepath.Join(t.TempDir(), "name"), "swapped")))
 	wantOutput(t, spec, "held")
 }
 
@@ -141,7 +122,7 @@ func TestOnlyWorkspaceAndThrowawaySpaceAreWritable(t *testing.T) {
 	for range 2 { // the second run finds nothing of the first
 		wantOutput(t, spec, ".\n/tmp\n/dev/shm\n/home/sandbox\n")
 	}
-	if left := must(os.ReadDir(shown)); len(left) > 0 {
+	if left := expect.Must(os.ReadDir(shown)); len(left) > 0 {
 		t.Errorf("the sandbox wrote %v", left)
 	}
 }
@@ -153,39 +134,39 @@ func TestThrowawaySpaceIsBounded(t *testing.T) {
 
 func TestHostFilesAreOutOfSight(t *testing.T) {
 	t.Parallel()
-	outside := write(t, filepath.Join(t.TempDir(), "outside"), "secret")
+	outside := expect.WriteFile(t, filepath.Join(t.TempDir(), "outside"), "secret")
 	spec := newSpec(t, shell(`cat "$1" planted; ls /run /var /root /etc/shadow`, outside))
-	link(t, spec.Workspace.Join("planted"), outside)
+	expect.Symlink(t, spec.Workspace.Join("planted"), outside)
 	wantOutput(t, spec, "")
 }
 
 func TestHiddenPathsWinOverReadPaths(t *testing.T) {
 	t.Parallel()
 	app := t.TempDir()
-	write(t, app+"/plain", "plain")
-	write(t, app+"/data/store/policy", "secret")
-	key := write(t, app+"/key", "secret")
+	expect.WriteFile(t, app+"/plain", "plain")
+	expect.WriteFile(t, app+"/data/store/policy", "secret")
+	key := expect.WriteFile(t, app+"/key", "secret")
 	spec := newSpec(t, shell(`cd "$1"; cat plain key data/store/policy; ls -A data/store; touch data/store/x && echo wrote; ls -A /usr/share`, app))
 	spec.ReadPaths = []string{app}
-	spec.Hidden = []string{link(t, t.TempDir()+"/store", app+"/data/store"), app + "/data/store/policy", key, app + "/absent", "", "/usr/share"}
+	spec.Hidden = []string{expect.Symlink(t, t.TempDir()+"/store", app+"/data/store"), app + "/data/store/policy", key, app + "/absent", "", "/usr/share"}
 	wantOutput(t, spec, "plain")
 }
 
 func TestAHiddenFileStaysHiddenWhenTheHostReplacesIt(t *testing.T) {
 	t.Parallel()
 	app := t.TempDir()
-	key, inner := write(t, app+"/key", "secret"), write(t, app+"/lib/key", "secret")
-	link(t, app+"/plain", filepath.Base(write(t, app+"/text", "plain")))
+	key, inner := expect.WriteFile(t, app+"/key", "secret"), expect.WriteFile(t, app+"/lib/key", "secret")
+	expect.Symlink(t, app+"/plain", filepath.Base(expect.WriteFile(t, app+"/text", "plain")))
 	spec := newSpec(t, shell(`mkfifo saved; cat saved; cd "$1"; cat plain key lib/key; touch new && echo wrote`, app))
 	spec.ReadPaths, spec.Hidden = []string{app}, []string{inner, key}
 	saved := spec.Workspace.Join("saved")
-	replacements := map[string]string{key: write(t, t.TempDir()+"/new", "secret"), inner: write(t, t.TempDir()+"/new", "secret")}
+	replacements := map[string]string{key: expect.WriteFile(t, t.TempDir()+"/new", "secret"), inner: expect.WriteFile(t, t.TempDir()+"/new", "secret")}
 	go func() {
 		for _, err := os.Stat(saved); err != nil && t.Context().Err() == nil; _, err = os.Stat(saved) {
 			time.Sleep(5 * time.Millisecond)
 		}
 		for path, replacement := range replacements {
-			must(0, os.Rename(replacement, path))
+			expect.Must(0, os.Rename(replacement, path))
 		}
 		_ = os.WriteFile(saved, []byte("saved "), 0o600) // the output tells
 	}()
@@ -195,11 +176,11 @@ func TestAHiddenFileStaysHiddenWhenTheHostReplacesIt(t *testing.T) {
 func TestHomeSecretsAreHidden(t *testing.T) {
 	home := t.TempDir()
 	t.Setenv("HOME", home)
-	write(t, home+"/notes", "notes")
-	write(t, home+"/.ssh/id_ed25519", "secret")
-	write(t, home+"/.netrc", "secret")
-	write(t, home+"/dotfiles/aws/credentials", "secret")
-	link(t, home+"/.aws", "dotfiles/aws")
+	expect.WriteFile(t, home+"/notes", "notes")
+	expect.WriteFile(t, home+"/.ssh/id_ed25519", "secret")
+	expect.WriteFile(t, home+"/.netrc", "secret")
+	expect.WriteFile(t, home+"/dotfiles/aws/credentials", "secret")
+	expect.Symlink(t, home+"/.aws", "dotfiles/aws")
 	spec := newSpec(t, shell(`cd "$1"; cat notes .ssh/* .netrc .aws/* dotfiles/aws/*`, home))
 	spec.ReadPaths = []string{home}
 	wantOutput(t, spec, "notes")
@@ -208,7 +189,7 @@ func TestHomeSecretsAreHidden(t *testing.T) {
 // within runs the "run" part inside an outer bubblewrap that shapes the host.
 func within(t *testing.T, outer []string, script, readPath, hidden string) string {
 	t.Helper()
-	args := slices.Concat([]string{"--unshare-user", "--dev-bind", "/", "/"}, outer, []string{must(os.Executable()), "run", t.TempDir(), script, readPath, hidden})
+	args := slices.Concat([]string{"--unshare-user", "--dev-bind", "/", "/"}, outer, []string{expect.Must(os.Executable()), "run", t.TempDir(), script, readPath, hidden})
 	output, err := exec.Command("bwrap", args...).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v: %s", err, output)
@@ -219,8 +200,8 @@ func within(t *testing.T, outer []string, script, readPath, hidden string) strin
 func TestHiddenPathStaysHiddenBehindBindMount(t *testing.T) {
 	t.Parallel()
 	store, app := t.TempDir(), t.TempDir()
-	write(t, store+"/policy", "secret")
-	write(t, app+"/alias/plain", "")
+	expect.WriteFile(t, store+"/policy", "secret")
+	expect.WriteFile(t, app+"/alias/plain", "")
 	outer, script := []string{"--bind", store, app + "/alias"}, "echo ran; cat "+app+"/alias/policy"
 	if got := within(t, outer, script, app, ""); got != "ran\nsecret" {
 		t.Fatalf("unhidden, got %q", got)
@@ -233,20 +214,20 @@ func TestHiddenPathStaysHiddenBehindBindMount(t *testing.T) {
 func TestRefusedReadPaths(t *testing.T) {
 	t.Parallel()
 	store := t.TempDir()
-	inside := write(t, store+"/inside", "")
+	inside := expect.WriteFile(t, store+"/inside", "")
 	for path, want := range map[string]string{
-		inside:                            "no sandbox may see",
-		link(t, t.TempDir()+"/l", inside): "no sandbox may see",
-		listen(t, "unix", socketPath(t)):  "another process",
-		"/proc":                           "another process",
-		"/":                               "would cover",
-		"relative":                        "not an absolute path",
-		store + "-absent":                 "no such file",
+		inside: "no sandbox may see",
+		expect.Symlink(t, t.TempDir()+"/l", inside): "no sandbox may see",
+		listen(t, "unix", socketPath(t)):            "another process",
+		"/proc":                                     "another process",
+		"/":                                         "would cover",
+		"relative":                                  "not an absolute path",
+		store + "-absent":                           "no such file",
 	} {
 		spec := newSpec(t, shell("touch ran"))
 		spec.ReadPaths, spec.Hidden = []string{path}, []string{store}
 		_, err := sandbox.Run(t.Context(), spec)
-		if refusal.CodeOf(err) != refusal.HarnessFailed || !strings.Contains(err.Error(), want) || len(must(spec.Workspace.Names())) > 0 {
+		if refusal.CodeOf(err) != refusal.HarnessFailed || !strings.Contains(err.Error(), want) || len(expect.Must(spec.Workspace.Names())) > 0 {
 			t.Errorf("%s: got %v, want %q", path, err, want)
 		}
 	}
@@ -275,29 +256,29 @@ func TestNoInputPrivilegeOrSharedSession(t *testing.T) {
 
 func TestKeyringsAndOddSocketsAreOutOfReach(t *testing.T) {
 	t.Parallel()
-	wantOutput(t, newSpec(t, []string{must(os.Executable()), "calls"}), strings.Repeat("ENOSYS\n", 4)+strings.Repeat("EAFNOSUPPORT\n", 2))
+	wantOutput(t, newSpec(t, []string{expect.Must(os.Executable()), "calls"}), strings.Repeat("ENOSYS\n", 4)+strings.Repeat("EAFNOSUPPORT\n", 2))
 	wantOutput(t, newSpec(t, shell("test -f /proc/keys && echo listed")), "")
 }
 
 func TestNoDescriptorIsInherited(t *testing.T) {
 	t.Parallel()
-	dir := must(os.Open(t.TempDir()))
+	dir := expect.Must(os.Open(t.TempDir()))
 	defer dir.Close()
-	cmd := exec.Command(must(os.Executable()), "run", t.TempDir(), "ls /proc/$$/fd", "/usr", "")
+	cmd := exec.Command(expect.Must(os.Executable()), "run", t.TempDir(), "ls /proc/$$/fd", "/usr", "")
 	cmd.ExtraFiles = slices.Repeat([]*os.File{dir}, 8)
-	if got := string(must(cmd.Output())); got != "0\n1\n2\n" {
+	if got := string(expect.Must(cmd.Output())); got != "0\n1\n2\n" {
 		t.Errorf("the sandbox has descriptors %q", got)
 	}
 }
 
 func socketPath(t *testing.T) string {
-	dir := must(os.MkdirTemp("", "s")) //nolint:usetesting // t.TempDir is too long for a socket
+	dir := expect.Must(os.MkdirTemp("", "s")) //nolint:usetesting // t.TempDir is too long for a socket
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return dir + "/socket"
 }
 
 func listen(t *testing.T, network, address string) string {
-	listener := must(net.Listen(network, address))
+	listener := expect.Must(net.Listen(network, address))
 	t.Cleanup(func() { _ = listener.Close() })
 	return listener.Addr().String()
 }
@@ -329,7 +310,7 @@ func TestSockets(t *testing.T) {
 		{name: "path under a read path", kind: "unix", address: path, shown: dir, connects: true},
 		{name: "hidden path under a read path", kind: "unix", address: path, shown: dir, hidden: []string{path}},
 	} {
-		spec := newSpec(t, []string{must(os.Executable()), "dial", c.kind, c.address})
+		spec := newSpec(t, []string{expect.Must(os.Executable()), "dial", c.kind, c.address})
 		spec.Network, spec.ReadPaths, spec.Hidden = c.network, c.shown, c.hidden
 		if got := run(t, spec); got.Stdout != fmt.Sprint(c.connects) {
 			t.Errorf("%s: got %+v, want %v", c.name, got, c.connects)
@@ -347,23 +328,13 @@ func TestSockets(t *testing.T) {
 // lingering leaves a detached process that ignores signals and holds a lock.
 const lingering = `exec 9>lock; flock 9; (trap '' TERM HUP; exec setsid sleep 100 >/dev/null 2>&1) & echo started; touch started; `
 
-func await(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Errorf("gave up waiting until %s", what)
-			return
-		}
-	}
-}
-
 func started(workspace string) func() bool {
 	return func() bool { _, err := os.Stat(workspace + "/started"); return err == nil }
 }
 
 func allDead(workspace string) func() bool {
 	return func() bool {
-		lock := must(os.OpenFile(workspace+"/lock", os.O_CREATE, 0o600))
+		lock := expect.Must(os.OpenFile(workspace+"/lock", os.O_CREATE, 0o600))
 		defer lock.Close()
 		return syscall.Flock(int(lock.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil
 	}
@@ -386,8 +357,8 @@ func TestTreeDiesAtShutdown(t *testing.T) {
 	spec := newSpec(t, shell(lingering+"sleep 100"))
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
-		await(t, "it starts", started(spec.Workspace.Path()))
-		cancel()
+		defer cancel()
+		expect.Eventually(t, "it starts", started(spec.Workspace.Path()))
 	}()
 	got, err := sandbox.Run(ctx, spec)
 	if !errors.Is(err, context.Canceled) || got.TimedOut || got.Stdout != "started\n" || !allDead(spec.Workspace.Path())() {
@@ -412,18 +383,18 @@ func TestTreeDiesWithTheProgram(t *testing.T) {
 	t.Parallel()
 	spec := newSpec(t, shell(lingering))
 	wantOutput(t, spec, "started\n")
-	await(t, "all have died", allDead(spec.Workspace.Path()))
+	expect.Eventually(t, "all have died", allDead(spec.Workspace.Path()))
 }
 
 func TestTreeDiesWithTheAuthority(t *testing.T) {
 	t.Parallel()
 	workspace := t.TempDir()
-	authority := exec.Command(must(os.Executable()), "run", workspace, lingering+"sleep 100", "/usr", "")
+	authority := exec.Command(expect.Must(os.Executable()), "run", workspace, lingering+"sleep 100", "/usr", "")
 	expect.OK(t, authority.Start())
-	await(t, "it starts", started(workspace))
+	expect.Eventually(t, "it starts", started(workspace))
 	_ = authority.Process.Kill()
 	_ = authority.Wait()
-	await(t, "all have died", allDead(workspace))
+	expect.Eventually(t, "all have died", allDead(workspace))
 }
 
 func TestOutput(t *testing.T) {
@@ -447,10 +418,10 @@ func TestOutput(t *testing.T) {
 func TestLinkedProgramRuns(t *testing.T) {
 	t.Parallel()
 	root := t.TempDir()
-	link(t, root+"/venv/bin/python", link(t, root+"/shims/python", "/bin/sh"))
-	write(t, root+"/venv/bin/tool", "#!"+root+"/venv/bin/python\necho ran; ls "+root+"/bin")
-	write(t, root+"/bin/neighbour", "")
-	spec := newSpec(t, []string{link(t, root+"/bin/tool", "../venv/bin/tool")})
+	expect.Symlink(t, root+"/venv/bin/python", expect.Symlink(t, root+"/shims/python", "/bin/sh"))
+	expect.WriteProgram(t, root+"/venv/bin/tool", "#!"+root+"/venv/bin/python\necho ran; ls "+root+"/bin")
+	expect.WriteFile(t, root+"/bin/neighbour", "")
+	spec := newSpec(t, []string{expect.Symlink(t, root+"/bin/tool", "../venv/bin/tool")})
 	spec.ReadPaths = []string{root + "/venv", root + "/venv/bin/python"}
 	wantOutput(t, spec, "ran\ntool\n")
 }
@@ -458,7 +429,7 @@ func TestLinkedProgramRuns(t *testing.T) {
 func TestProgramThatNeverStarts(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	for _, argv := range [][]string{nil, {dir + "/absent"}, {write(t, dir+"/orphan", "#!/absent\n")}, {"/etc/passwd"}, shell("true\x00")} {
+	for _, argv := range [][]string{nil, {dir + "/absent"}, {expect.WriteProgram(t, dir+"/orphan", "#!/absent\n")}, {"/etc/passwd"}, shell("true\x00")} {
 		if _, err := sandbox.Run(t.Context(), newSpec(t, argv)); refusal.CodeOf(err) != refusal.HarnessFailed {
 			t.Errorf("%q: got %v", argv, err)
 		}
@@ -471,7 +442,7 @@ func TestProgramThatNeverStarts(t *testing.T) {
 func TestProbeNamesCauseAndFix(t *testing.T) {
 	t.Parallel()
 	fake := func(said string) []string {
-		return []string{"--setenv", "PATH", filepath.Dir(write(t, t.TempDir()+"/bwrap", "#!/bin/sh\necho 'bwrap: "+said+"' >&2; exit 1"))}
+		return []string{"--setenv", "PATH", filepath.Dir(expect.WriteProgram(t, t.TempDir()+"/bwrap", "#!/bin/sh\necho 'bwrap: "+said+"' >&2; exit 1"))}
 	}
 	for fix, outer := range map[string][]string{
 		"install the package bubblewrap": {"--setenv", "PATH", t.TempDir()},
@@ -495,7 +466,7 @@ func TestOnlyARunThatMayHaveBegunIsUncertain(t *testing.T) {
 		"kill -KILL $$": refusal.SandboxUnavailable,
 		`/bin/sleep 5 >/dev/null 2>&1 4>&- & echo "{\"child-pid\": $!}" >&4; kill -KILL $$`: refusal.Uncertain,
 	} {
-		write(t, dir+"/bwrap", "#!/bin/sh\n[ $1 = --help ] && exit 1\n"+script)
+		expect.WriteProgram(t, dir+"/bwrap", "#!/bin/sh\n[ $1 = --help ] && exit 1\n"+script)
 		_, err := sandbox.Run(t.Context(), spec)
 		expect.Refused(t, err, want)
 		expect.Refused(t, sandbox.Probe(t.Context(), spec), refusal.SandboxUnavailable)

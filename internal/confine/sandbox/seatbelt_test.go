@@ -6,14 +6,13 @@ import (
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/base/heldfs"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
 func TestSeatbeltProfile(t *testing.T) {
 	t.Parallel()
 	workspace, err := heldfs.Open(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	defer workspace.Close()
 	const odd = `/opt/a")) (allow default) ;`
 	for _, network := range []bool{false, true} {

@@ -16,10 +16,10 @@ import (
 
 func childrenOf(pids ...int) (children []int) {
 	for _, pid := range pids {
-		for _, file := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))) {
+		for _, file := range expect.Must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))) {
 			list, _ := os.ReadFile(file) // a thread that has ended has none
 			for child := range strings.FieldsSeq(string(list)) {
-				children = append(children, must(strconv.Atoi(child)))
+				children = append(children, expect.Must(strconv.Atoi(child)))
 			}
 		}
 	}
@@ -33,7 +33,7 @@ func TestASandboxThatIsStartingDiesWithItsAuthority(t *testing.T) {
 		// Every process of the sandbox holds the pipe, so its end is the end of them all.
 		output, input, err := os.Pipe()
 		expect.OK(t, err)
-		authority := exec.Command(must(os.Executable()), "sleep")
+		authority := exec.Command(expect.Must(os.Executable()), "sleep")
 		authority.Stdout = input
 		expect.OK(t, authority.Start(), input.Close())
 		var first []int
@@ -48,7 +48,7 @@ func TestASandboxThatIsStartingDiesWithItsAuthority(t *testing.T) {
 		_ = authority.Wait()
 		expect.Equal(t, len(first), 1)
 		if _, err := io.ReadAll(output); err != nil {
-			_ = must(os.FindProcess(first[0])).Kill()
+			_ = expect.Must(os.FindProcess(first[0])).Kill()
 			t.Fatalf("in trial %d the sandbox lived on: %v", trial, err)
 		}
 		expect.OK(t, output.Close())

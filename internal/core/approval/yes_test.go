@@ -9,10 +9,10 @@ import (
 )
 
 func TestAYesThatCannotBeStoredLetsNothingThrough(t *testing.T) {
-	withDesk(t, func(t *testing.T, d *desk) {
-		a := d.ask("a", "")
+	withRig(t, func(t *testing.T, r *rig) {
+		a := r.ask("a", "")
 		a.Always.Group++ // the database refuses a rule for a group that does not exist
-		_, err := d.Answer(a.ID, approval.Always, "test")
+		_, err := r.Answer(a.ID, approval.Always, "test")
 		expect.Says(t, err, "could not be stored")
 		expect.Refused(t, <-a.verdict, refusal.Storage)
 	})

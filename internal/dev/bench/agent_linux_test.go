@@ -34,19 +34,19 @@ var agentCalls = []agentCall{
 }
 
 // agent prepares ipc-bridge agent for a group, outside any container.
-func (h *host) agent(folder string, args ...string) *exec.Cmd {
-	return h.Command("ipc-bridge", append([]string{"agent", "--dir", filepath.Join(h.IPCDir, folder)}, args...)...)
+func (r *rig) agent(folder string, args ...string) *exec.Cmd {
+	return r.Command("ipc-bridge", append([]string{"agent", "--dir", filepath.Join(r.IPCDir, folder)}, args...)...)
 }
 
 // contained is agent inside the group's container, where it can read the snapshots.
-func (h *host) contained(folder string, args ...string) *exec.Cmd {
-	return h.Command("authority", append([]string{"exec", folder, "--", "ipc-bridge", "agent"}, args...)...)
+func (r *rig) contained(folder string, args ...string) *exec.Cmd {
+	return r.Command("authority", append([]string{"exec", folder, "--", "ipc-bridge", "agent"}, args...)...)
 }
 
-func (h *host) output(cmd *exec.Cmd) string {
+func (r *rig) output(cmd *exec.Cmd) string {
 	output, err := cmd.CombinedOutput()
 	if err != nil {
-		h.b.Fatalf("%v: %s", err, output)
+		r.b.Fatalf("%v: %s", err, output)
 	}
 	return string(output)
 }
@@ -55,23 +55,23 @@ var nextCursor = regexp.MustCompile(`call next_page with the cursor \\"([\w-]+)`
 
 // mcp speaks the protocol by hand, so that no client library's time is counted.
 // A call reads on to the last page of a long result, and returns the first.
-func (h *host) mcp(server *exec.Cmd) (call func(tool, arguments string) string) {
+func (r *rig) mcp(server *exec.Cmd) (call func(tool, arguments string) string) {
 	in, inErr := server.StdinPipe()
 	out, outErr := server.StdoutPipe()
-	expect.OK(h.b, inErr, outErr, server.Start())
-	h.b.Cleanup(func() { expect.OK(h.b, in.Close(), server.Wait()) })
+	expect.OK(r.b, inErr, outErr, server.Start())
+	r.b.Cleanup(func() { expect.OK(r.b, in.Close(), server.Wait()) })
 	answers, id := bufio.NewReaderSize(out, 1<<20), 0
 	request := func(method, params string) string {
 		id++
-		h.ok(fmt.Fprintf(in, `{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`+"\n", id, method, params))
+		r.ok(fmt.Fprintf(in, `{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`+"\n", id, method, params))
 		answer, err := answers.ReadSlice('\n')
 		if err != nil || !bytes.Contains(answer, []byte(`"result":`)) || bytes.Contains(answer, []byte(`"isError":true`)) {
-			h.b.Fatalf("%v: %s", err, answer)
+			r.b.Fatalf("%v: %s", err, answer)
 		}
 		return string(answer)
 	}
 	request("initialize", `{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"bench","version":"0"}}`)
-	h.ok(fmt.Fprintln(in, `{"jsonrpc":"2.0","method":"notifications/initialized"}`))
+	r.ok(fmt.Fprintln(in, `{"jsonrpc":"2.0","method":"notifications/initialized"}`))
 	return func(tool, arguments string) string {
 		first := request("tools/call", `{"name":"`+tool+`","arguments":`+arguments+`}`)
 		for next := nextCursor.FindStringSubmatch(first); next != nil; {
@@ -83,19 +83,19 @@ func (h *host) mcp(server *exec.Cmd) (call func(tool, arguments string) string) 
 }
 
 func BenchmarkAgent(b *testing.B) {
-	h := newHost(b)
-	h.withCars(1, false)
-	h.withHarness(0)
-	h.start().allowAlways()
-	h.byFile("owner", ipc.ScheduleTask{TaskID: "t", Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 9 * * *"})()
+	r := newRig(b)
+	r.withCars(1, false)
+	r.withHarness(0)
+	r.start().allowAlways()
+	r.byFile("owner", ipc.ScheduleTask{TaskID: "t", Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 9 * * *"})()
 	for _, call := range agentCalls {
 		b.Run("command "+call.name, func(b *testing.B) {
-			h := h.within(b)
+			h := r.within(b)
 			compare(b, "`ipc-bridge agent`: "+call.name, func() { h.output(h.agent("owner", call.words...)) },
 				func() { h.output(h.Command("ipc-bridge", "--version")) }, h.byFile("owner", call.files...))
 		})
 		b.Run("MCP "+call.name, func(b *testing.B) {
-			h := h.within(b)
+			h := r.within(b)
 			tool := h.mcp(h.agent("owner", "mcp"))
 			compare(b, "MCP: "+call.name, func() { tool(call.tool, call.arguments) }, h.byFile("owner", call.files...))
 		})
@@ -103,7 +103,7 @@ func BenchmarkAgent(b *testing.B) {
 }
 
 // within is the same host, for a sub-benchmark whose watches should end with it.
-func (h host) within(b *testing.B) *host {
-	h.b = b
-	return &h
+func (r rig) within(b *testing.B) *rig {
+	r.b = b
+	return &r
 }

@@ -40,32 +40,32 @@ func fillCalendar(google *simulator.Google, events int) {
 
 // withCalendar starts both programs after filling the calendar. The providers answer at
 // once. They share this process, so their own work is in every time but the CPU's.
-func (h *host) withCalendar(google *simulator.Google) (events int) {
+func (r *rig) withCalendar(google *simulator.Google) (events int) {
 	events = 500 * *scale
 	fillCalendar(google, events-2) // a late meeting and its drive may be there already
-	h.authority, h.bridge = h.Serve(), h.Bridge()
+	r.authority, r.bridge = r.Serve(), r.Bridge()
 	return events
 }
 
 // workflow completes f with its gRPC call and its task file.
-func (h *host) workflow(f feature, events int, request *pb.RunWorkflowRequest, file ipc.Workflow) feature {
+func (r *rig) workflow(f feature, events int, request *pb.RunWorkflowRequest, file ipc.Workflow) feature {
 	f.name, f.folder, f.file = fmt.Sprintf("%s, %d events", f.name, events), workflowtest.Main, always(file)
 	f.grpc = func() (proto.Message, error) {
 		request.Group, request.RequestId = f.folder, ipc.NewID()
-		return h.Agent.RunWorkflow(h.b.Context(), request)
+		return r.Agent.RunWorkflow(r.b.Context(), request)
 	}
 	return f
 }
 
 func BenchmarkMorning(b *testing.B) {
-	h := newHost(b)
-	h.WithDirectTessie()
-	google, _, _ := h.WithLateMeeting()
-	events := h.withCalendar(google)
+	r := newRig(b)
+	r.WithDirectTessie()
+	google, _, _ := r.WithLateMeeting()
+	events := r.withCalendar(google)
 	const id, guest = simulator.MeetingID, simulator.MeetingGuest
 
 	summary := feature{name: "The morning summary", want: "Red", words: "brief", tool: "morning_summary", arguments: "{}"}
-	h.measure(h.workflow(summary, events, &pb.RunWorkflowRequest{Operation: &pb.RunWorkflowRequest_BriefSummary{}},
+	r.measure(r.workflow(summary, events, &pb.RunWorkflowRequest{Operation: &pb.RunWorkflowRequest_BriefSummary{}},
 		ipc.Workflow{Type: ipc.TypeBrief, Operation: "summary"}))
 
 	prepare := feature{
@@ -73,27 +73,27 @@ func BenchmarkMorning(b *testing.B) {
 		tool: "running_late", arguments: `{"operation":"prepare","event_id":"` + id + `","recipient":"` + guest + `"}`,
 	}
 	call := &pb.RunWorkflowRequest_LatePrepare{LatePrepare: &pb.LatePrepare{EventId: id, Recipient: guest}}
-	h.measure(h.workflow(prepare, events, &pb.RunWorkflowRequest{Operation: call},
+	r.measure(r.workflow(prepare, events, &pb.RunWorkflowRequest{Operation: call},
 		ipc.Workflow{Type: ipc.TypeLate, Operation: "prepare", EventID: id, Recipient: guest}))
 
 	poll := feature{
 		name: "A running-late poll", want: "held", words: "late poll", tool: "running_late", arguments: `{"operation":"poll"}`,
 	}
-	h.measure(h.workflow(poll, events, &pb.RunWorkflowRequest{Operation: &pb.RunWorkflowRequest_LatePoll{}},
+	r.measure(r.workflow(poll, events, &pb.RunWorkflowRequest{Operation: &pb.RunWorkflowRequest_LatePoll{}},
 		ipc.Workflow{Type: ipc.TypeLate, Operation: "poll"}))
 }
 
 func BenchmarkEvening(b *testing.B) {
-	h := newHost(b)
-	h.WithDirectTessie()
-	google, _, _ := h.WithWorkflows(21)
-	events := h.withCalendar(google)
+	r := newRig(b)
+	r.WithDirectTessie()
+	google, _, _ := r.WithWorkflows(21)
+	events := r.withCalendar(google)
 
 	poll := feature{
 		name: "A charging poll", want: "Red", words: "charging poll",
 		tool: "calendar_charging", arguments: `{"operation":"poll"}`,
 	}
-	h.measure(h.workflow(poll, events, &pb.RunWorkflowRequest{Operation: &pb.RunWorkflowRequest_ChargePoll{}},
+	r.measure(r.workflow(poll, events, &pb.RunWorkflowRequest{Operation: &pb.RunWorkflowRequest_ChargePoll{}},
 		ipc.Workflow{Type: ipc.TypeCharge, Operation: "poll"}))
 	if google.Calendar.Count() == 0 {
 		b.Error("the poll did not read the calendar")
@@ -105,7 +105,7 @@ func BenchmarkEvening(b *testing.B) {
 	}
 	at := time.Now().Add(3 * time.Hour)
 	call := &pb.ChargeEstimate{Vehicle: "Red", DistanceKm: 10, Departure: timestamppb.New(at)}
-	h.measure(h.workflow(estimate, events,
+	r.measure(r.workflow(estimate, events,
 		&pb.RunWorkflowRequest{Operation: &pb.RunWorkflowRequest_ChargeEstimate{ChargeEstimate: call}},
 		ipc.Workflow{Type: ipc.TypeCharge, Operation: "estimate", Vehicle: "Red", DistanceKm: new(10.0), Departure: &at}))
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -33,27 +34,27 @@ func always(body ipc.Body) func() ipc.Body { return func() ipc.Body { return bod
 
 // ways returns the interfaces in the order of the table's columns. Each leaves
 // the decoding of its answer for later, so that it is not timed.
-func (h *host) ways(f feature) (ways [4]func() any) {
-	agent := h.agent
+func (r *rig) ways(f feature) (ways [4]func() any) {
+	agent := r.agent
 	if f.contained {
-		agent = h.contained
+		agent = r.contained
 	}
 	if f.grpc != nil {
 		ways[0] = func() any {
 			response, err := f.grpc()
-			expect.OK(h.b, err)
+			expect.OK(r.b, err)
 			return response
 		}
 	}
 	if f.file != nil {
-		ask := h.asker(f.folder)
+		ask := r.asker(f.folder)
 		ways[1] = func() any { return ask(f.file()) }
 	}
 	if f.words != "" {
-		ways[2] = func() any { return h.output(agent(f.folder, append(strings.Fields(f.words), "--json")...)) }
+		ways[2] = func() any { return r.output(agent(f.folder, append(strings.Fields(f.words), "--json")...)) }
 	}
 	if f.tool != "" {
-		call := h.mcp(agent(f.folder, "mcp"))
+		call := r.mcp(agent(f.folder, "mcp"))
 		ways[3] = func() any { return call(f.tool, f.arguments) }
 	}
 	return ways
@@ -61,10 +62,10 @@ func (h *host) ways(f feature) (ways [4]func() any) {
 
 // measure adds a row for each feature. The CPU time, which a busy machine
 // changes least, is the mean over all the calls.
-func (h *host) measure(all ...feature) {
+func (r *rig) measure(all ...feature) {
 	for _, f := range all {
-		h.b.Run(f.name, func(b *testing.B) {
-			h := h.within(b)
+		r.b.Run(f.name, func(b *testing.B) {
+			h := r.within(b)
 			cpu := func() float64 { return h.sumOver([]int{h.authority.Process.Pid}, "task/*/schedstat", "") }
 			ways, times := h.ways(f), [4]samples{}
 			var calls, spent float64
@@ -99,38 +100,38 @@ func (h *host) measure(all ...feature) {
 
 // BenchmarkRules has every rule be about the control, and the oldest decide.
 func BenchmarkRules(b *testing.B) {
-	h, rules := newHost(b), 100**scale
-	h.withCars(1, false)
-	h.start()
+	r, rules := newRig(b), 100**scale
+	r.withCars(1, false)
+	r.start()
 	for i := range rules {
 		rule := &pb.AddRulesRequest{Verdict: "deny", Controls: []string{"lock"}, Vin: fmt.Sprintf("5YJ3E1EA7KG%06d", i)}
 		if i == 0 {
 			rule = &pb.AddRulesRequest{Verdict: "allow", Controls: rule.Controls, Group: "owner"}
 		}
-		h.ok(h.Admin.AddRules(b.Context(), rule))
+		r.ok(r.Admin.AddRules(b.Context(), rule))
 	}
-	h.measure(feature{
+	r.measure(feature{
 		name: fmt.Sprintf("A control under %d rules", rules), folder: "owner", want: "true",
-		grpc: h.request("owner", lock), file: always(lock), words: "control lock", tool: "control_lock", arguments: "{}",
+		grpc: r.request("owner", lock), file: always(lock), words: "control lock", tool: "control_lock", arguments: "{}",
 	})
 }
 
 func BenchmarkLargeRead(b *testing.B) {
-	h, drives := newHost(b), 1000**scale
-	h.Simulator().Edit(simulator.OwnedVIN, func(c *simulator.Car) { c.Drives = drives })
-	h.start()
+	r, drives := newRig(b), 1000**scale
+	r.Simulator().Edit(simulator.OwnedVIN, func(c *simulator.Car) { c.Drives = drives })
+	r.start()
 	read := ipc.Vehicle{Method: "GET", Path: red + "/drives", Query: map[string]string{"limit": fmt.Sprint(drives)}}
-	h.measure(feature{
+	r.measure(feature{
 		name: fmt.Sprintf("Reading %d drives", drives), folder: "read", want: "energy_used",
-		grpc: h.request("read", read), file: always(read), words: fmt.Sprint("read drives --limit ", drives),
+		grpc: r.request("read", read), file: always(read), words: fmt.Sprint("read drives --limit ", drives),
 		tool: "read_drives", arguments: fmt.Sprintf(`{"limit":%d}`, drives),
 	})
 }
 
 func BenchmarkDescribe(b *testing.B) {
-	h, subcommands := newHost(b), 20**scale
-	h.withHarness(0)
-	program, listing := filepath.Join(h.Root, "paint", "paint"), ""
+	r, subcommands := newRig(b), 20**scale
+	r.withHarness(0)
+	program, listing := filepath.Join(r.Root, "paint", "paint"), ""
 	for i := range subcommands {
 		listing += fmt.Sprintf("  brush%d  Paint with another brush\n", i)
 	}
@@ -140,11 +141,11 @@ func BenchmarkDescribe(b *testing.B) {
 	for i := range subcommands {
 		add = append(add, "--subcommand", fmt.Sprint("brush", i))
 	}
-	h.start().Run(add...)
-	h.measure(feature{
+	r.start().Run(add...)
+	r.measure(feature{
 		name: fmt.Sprintf("Describing a harness of %d subcommands", subcommands), folder: "owner", want: "another brush",
 		grpc: func() (proto.Message, error) {
-			return h.Agent.ListHarnesses(b.Context(), &pb.ListHarnessesRequest{Group: "owner", Describe: "paint"})
+			return r.Agent.ListHarnesses(b.Context(), &pb.ListHarnessesRequest{Group: "owner", Describe: "paint"})
 		},
 		file: always(ipc.ListHarnesses{Describe: "paint"}), words: "harness describe paint",
 		tool: "describe_harness", arguments: `{"name":"paint"}`,
@@ -155,8 +156,8 @@ func BenchmarkDescribe(b *testing.B) {
 // command's time includes the start of its container.
 func BenchmarkSnapshot(b *testing.B) {
 	since, tasks := time.Now().Add(-time.Second).Format(time.RFC3339), 5000**scale
-	h, _ := crowded(b, tasks)
-	h.measure(feature{
+	r, _ := crowded(b, tasks)
+	r.measure(feature{
 		name: fmt.Sprintf("Listing %d tasks in a container", tasks), folder: "owner", want: "task-0", contained: true,
 		words: "tasks list", tool: "list_tasks", arguments: "{}",
 	}, feature{
@@ -168,25 +169,25 @@ func BenchmarkSnapshot(b *testing.B) {
 
 func BenchmarkRuns(b *testing.B) {
 	tasks := 5000 * *scale
-	h, _ := crowded(b, tasks)
-	stream, err := h.Admin.DispatchTasks(b.Context(), &pb.DispatchTasksRequest{})
+	r, _ := crowded(b, tasks)
+	stream, err := r.Admin.DispatchTasks(b.Context(), &pb.DispatchTasksRequest{})
 	expect.OK(b, err)
 	var run *pb.DispatchTasksResponse
 	runAgain := func() {
 		if run != nil {
-			h.ok(h.Admin.ReportDispatch(b.Context(), &pb.ReportDispatchRequest{DispatchId: run.DispatchId, Succeeded: true}))
+			r.ok(r.Admin.ReportDispatch(b.Context(), &pb.ReportDispatchRequest{DispatchId: run.DispatchId, Succeeded: true}))
 		}
-		h.ok(h.Admin.RunTask(b.Context(), &pb.RunTaskRequest{TaskId: "task-0"}))
+		r.ok(r.Admin.RunTask(b.Context(), &pb.RunTaskRequest{TaskId: "task-0"}))
 		run, err = stream.Recv()
 		expect.OK(b, err)
 	}
 	for range 20 {
 		runAgain()
 	}
-	h.measure(feature{
+	r.measure(feature{
 		name: fmt.Sprintf("A task's history, %d stored", tasks), folder: "g0", want: "succeeded",
 		grpc: func() (proto.Message, error) {
-			return h.Agent.TaskHistory(b.Context(), &pb.TaskHistoryRequest{Group: "g0", TaskId: "task-0"})
+			return r.Agent.TaskHistory(b.Context(), &pb.TaskHistoryRequest{Group: "g0", TaskId: "task-0"})
 		},
 		file: always(ipc.TaskHistory{TaskID: "task-0"}), words: "tasks history task-0",
 		tool: "task_history", arguments: `{"task_id":"task-0"}`,
@@ -197,7 +198,7 @@ func BenchmarkRuns(b *testing.B) {
 			time.Sleep(1200 * time.Millisecond) // the dispatch's own work ends with main's snapshot, a second later
 		},
 		grpc: func() (proto.Message, error) {
-			return h.Agent.ClaimOccurrence(b.Context(), &pb.ClaimOccurrenceRequest{
+			return r.Agent.ClaimOccurrence(b.Context(), &pb.ClaimOccurrenceRequest{
 				Group: "g0", RequestId: ipc.NewID(), TaskId: "task-0", ScheduledFor: run.ScheduledFor,
 			})
 		},
@@ -208,27 +209,27 @@ func BenchmarkRuns(b *testing.B) {
 // BenchmarkNotices has five tasks of each group fail, and a plugin carry the notices.
 func BenchmarkNotices(b *testing.B) {
 	notices := 250 * *scale
-	folders := numbered(notices / 5)
-	h := newHost(b).start(folders...)
-	h.importTasks("task-", notices, folders, "2020-01-01T09:00:00.000Z")
-	channel, channelErr := h.Admin.FollowNotices(b.Context(), &pb.FollowNoticesRequest{Channel: "bench"})
-	h.AwaitChannel()
-	runs, err := h.Admin.DispatchTasks(b.Context(), &pb.DispatchTasksRequest{})
+	folders := testbed.Folders(notices / 5)
+	r := newRig(b).start(folders...)
+	r.importTasks("task-", notices, folders, "2020-01-01T09:00:00.000Z")
+	channel, channelErr := r.Admin.FollowNotices(b.Context(), &pb.FollowNoticesRequest{Channel: "bench"})
+	r.AwaitChannel()
+	runs, err := r.Admin.DispatchTasks(b.Context(), &pb.DispatchTasksRequest{})
 	expect.OK(b, channelErr, err)
 	var deliveries, listings samples
 	for range notices {
 		run, err := runs.Recv()
 		expect.OK(b, err)
 		deliveries.time(func() {
-			h.ok(h.Admin.ReportDispatch(b.Context(), &pb.ReportDispatchRequest{DispatchId: run.DispatchId}))
+			r.ok(r.Admin.ReportDispatch(b.Context(), &pb.ReportDispatchRequest{DispatchId: run.DispatchId}))
 			next, err := channel.Recv()
 			expect.OK(b, err)
 			receipt := &pb.ReportNoticeRequest{Id: next.GetNotice().GetId(), Submitted: true, MessageId: "1"}
-			h.ok(h.Admin.ReportNotice(b.Context(), receipt))
+			r.ok(r.Admin.ReportNotice(b.Context(), receipt))
 		})
 	}
 	for b.Loop() {
-		listings.time(func() { expect.Says(b, h.Run("notices", "list"), "submitted") })
+		listings.time(func() { expect.Says(b, r.Run("notices", "list"), "submitted") })
 	}
 	figure(fmt.Sprintf("From a failed run to its notice's receipt, %d notices", notices), "%.2f ms", deliveries.ms(50))
 	figure(fmt.Sprintf("`authority notices list`, %d notices", notices), "%.0f ms", listings.ms(50))

@@ -55,17 +55,17 @@ type reading struct{ measure, value string }
 
 // owner takes readings on one host.
 type owner struct {
-	*host
+	*rig
 	readings []reading
 }
 
 func readOwner(b *testing.B, p past) []reading {
-	o := &owner{host: newHost(b)}
+	o := &owner{rig: newRig(b)}
 	o.MetricsAddr, o.LogLevel = "127.0.0.1:0", slog.LevelInfo
 	o.WithDirectTessie()
 	o.WithWorkflows(12)
 	o.authority = o.Serve()
-	o.once("Importing the groups", func() { o.importGroups(numbered(p.groups)) })
+	o.once("Importing the groups", func() { o.importGroups(testbed.Folders(p.groups)) })
 	o.importVariedTasks(p)
 	o.authority.Stop()
 	o.storeMessages(p)
@@ -104,7 +104,7 @@ func (o *owner) serve() {
 		}
 		time.Sleep(time.Millisecond)
 	}
-	testbed.Eventually(o.b, "the authority serves", o.Serving)
+	expect.Eventually(o.b, "the authority serves", o.Serving)
 }
 
 func (o *owner) once(measure string, work func()) {
@@ -142,8 +142,7 @@ func (o *owner) addGroups(condition string) {
 
 // command notes a command's time, and its own CPU time and peak memory.
 func (o *owner) command(measure string, args func() []string) {
-	self, err := os.Executable()
-	expect.OK(o.b, err)
+	self := expect.Must(os.Executable())
 	var times, cpuTimes samples
 	var peakKiB int
 	fewTimes(func() {

@@ -18,6 +18,7 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/dev/workflowtest"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -32,14 +33,14 @@ func controlID(number int) string { return fmt.Sprintf("%x", sha256.Sum256(fmt.A
 
 // writeControls replaces the log by one of a year of controls and reads, and
 // gives each control its journal file but no row, as an earlier release did.
-func (h *host) writeControls(p past) {
-	log := &pastLog{host: h, dir: filepath.Join(h.DataDir, state.AuthorityDir)}
+func (r *rig) writeControls(p past) {
+	log := &pastLog{rig: r, dir: filepath.Join(r.DataDir, state.AuthorityDir)}
 	old, err := filepath.Glob(filepath.Join(log.dir, "*.jsonl"))
-	expect.OK(h.b, err)
+	expect.OK(r.b, err)
 	for _, path := range old {
-		expect.OK(h.b, os.Remove(path))
+		expect.OK(r.b, os.Remove(path))
 	}
-	random, folders := rand.New(rand.NewPCG(1, 2)), numbered(p.groups)
+	random, folders := rand.New(rand.NewPCG(1, 2)), testbed.Folders(p.groups)
 	const year = 365 * 24 * time.Hour
 	for i := range p.controls {
 		at := time.Now().Add(-24*time.Hour - year + year/time.Duration(p.controls)*time.Duration(i)).UTC()
@@ -60,15 +61,15 @@ func (h *host) writeControls(p past) {
 		log.add(at, event)
 		entry := fmt.Appendf(nil, `{"schema_version":1,"binding":%q,"outcome":"complete","reply":{"schema_version":1,`+
 			`"status":200,"data":{"result":true},"dispatched_at_epoch":%d}}`, controlID(-i), at.Unix())
-		path := filepath.Join(h.DataDir, state.TessieDir, "command-"+event.Ref+".json")
-		expect.OK(h.b, os.WriteFile(path, entry, 0o600))
+		path := filepath.Join(r.DataDir, state.TessieDir, "command-"+event.Ref+".json")
+		expect.OK(r.b, os.WriteFile(path, entry, 0o600))
 	}
 	log.closeFile()
 }
 
 // pastLog writes records of any time, which audit.Log cannot. It thins no file.
 type pastLog struct {
-	host *host
+	rig  *rig
 	dir  string
 	file *os.File
 	out  *bufio.Writer
@@ -82,11 +83,11 @@ func (l *pastLog) add(at time.Time, event audit.Event) {
 		record.PrevEffect = l.last.Hash
 	}
 	body, err := json.Marshal(record)
-	expect.OK(l.host.b, err)
+	expect.OK(l.rig.b, err)
 	if l.file == nil {
 		path := filepath.Join(l.dir, fmt.Sprintf("events-%012d.jsonl", record.Seq))
 		l.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
-		expect.OK(l.host.b, err)
+		expect.OK(l.rig.b, err)
 		l.out, l.size = bufio.NewWriter(l.file), 0
 	}
 	body = body[:len(body)-len("}")]
@@ -100,22 +101,22 @@ func (l *pastLog) add(at time.Time, event audit.Event) {
 
 func (l *pastLog) closeFile() {
 	if l.file != nil {
-		expect.OK(l.host.b, l.out.Flush(), l.file.Close())
+		expect.OK(l.rig.b, l.out.Flush(), l.file.Close())
 		l.file = nil
 	}
 }
 
-func (h *host) importGroups(folders []string) {
+func (r *rig) importGroups(folders []string) {
 	request := &pb.ImportGroupsRequest{}
 	for _, folder := range folders {
 		request.Groups = append(request.Groups, &pb.Group{Folder: folder, Jid: coretest.JID(folder), Tier: "trusted"})
 	}
-	h.ok(h.Admin.ImportGroups(h.b.Context(), request))
+	r.ok(r.Admin.ImportGroups(r.b.Context(), request))
 }
 
 // importVariedTasks spreads tasks of many lengths, schedules and zones among the groups.
-func (h *host) importVariedTasks(p past) {
-	random, folders := rand.New(rand.NewPCG(3, 4)), numbered(p.groups)
+func (r *rig) importVariedTasks(p past) {
+	random, folders := rand.New(rand.NewPCG(3, 4)), testbed.Folders(p.groups)
 	zones := []string{"", "Europe/Berlin", "America/Chicago", "Asia/Tokyo"}
 	request := &pb.ImportTasksRequest{}
 	for i := range p.tasks {
@@ -126,24 +127,24 @@ func (h *host) importVariedTasks(p past) {
 			ContextMode: "isolated", Status: "active", NextRun: "2040-01-01T09:00:00.000Z", AuthorTier: "trusted",
 		})
 	}
-	h.ok(h.Admin.ImportTasks(h.b.Context(), request))
+	r.ok(r.Admin.ImportTasks(r.b.Context(), request))
 }
 
 // storeMessages gives each group a rule and five notices, and adds an old
 // message about running late for every ten controls.
-func (h *host) storeMessages(p past) {
-	db, err := sql.Open("sqlite", filepath.Join(h.DataDir, state.AuthorityDir, state.DatabaseFile))
-	expect.OK(h.b, err)
+func (r *rig) storeMessages(p past) {
+	db, err := sql.Open("sqlite", filepath.Join(r.DataDir, state.AuthorityDir, state.DatabaseFile))
+	expect.OK(r.b, err)
 	const upTo = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?1) "
 	weeksAgo := time.Now().AddDate(0, 0, -14).UnixNano()
-	h.ok(db.Exec(`INSERT INTO rules (verdict, group_id, control, vin, alias, harness, subcommand, entry_digest,
+	r.ok(db.Exec(`INSERT INTO rules (verdict, group_id, control, vin, alias, harness, subcommand, entry_digest,
 		program_digest, granted_at, per_hour) SELECT 'deny', id, 'unlock', '', '', '', '', x'', x'', ?, 0 FROM groups`,
 		weeksAgo))
-	h.ok(db.Exec(upTo+`INSERT INTO notices (created_at, kind, folder, ref, text, approvable, state, channel, message_id)
+	r.ok(db.Exec(upTo+`INSERT INTO notices (created_at, kind, folder, ref, text, approvable, state, channel, message_id)
 		SELECT ?2, 'failed_task', folder, id || '-' || i, ?3, 0, 'submitted', 'telegram', i
 		FROM groups, n WHERE folder != ?4`, 5, weeksAgo, brief, workflowtest.Main))
-	h.ok(db.Exec(upTo+`INSERT INTO late_messages (event_id, slot, recipient, sender, subject, body, delay_minutes,
+	r.ok(db.Exec(upTo+`INSERT INTO late_messages (event_id, slot, recipient, sender, subject, body, delay_minutes,
 		attempted_at, state, receipt, detail) SELECT i, 1, '', '', '', ?3, 10, ?2, 'sent', i, '' FROM n`,
 		p.controls/10, weeksAgo, brief))
-	expect.OK(h.b, db.Close())
+	expect.OK(r.b, db.Close())
 }

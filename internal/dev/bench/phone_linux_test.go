@@ -18,11 +18,11 @@ func BenchmarkPhone(b *testing.B) {
 		// reading stands for the owner's time to read, in which the authority finishes its writes.
 		reading = 20 * time.Millisecond
 	)
-	h := newHost(b)
-	sim := h.Simulator()
-	h.start()
-	bot := h.PairPhone()
-	h.Run("rules", "add", "ask", "--control", "unlock")
+	r := newRig(b)
+	sim := r.Simulator()
+	r.start()
+	bot := r.PairPhone()
+	r.Run("rules", "add", "ask", "--control", "unlock")
 	posted := make(chan time.Time, 1)
 	sim.Intercept(func(request simulator.Request) *simulator.Fault {
 		if request.Method == "POST" {
@@ -37,7 +37,7 @@ func BenchmarkPhone(b *testing.B) {
 	for b.Loop() {
 		id, last := ipc.NewID(), card.ID
 		toCard.time(func() {
-			h.Send("owner", id, unlock)
+			r.Send("owner", id, unlock)
 			var err error
 			card, err = bot.Await(b.Context(), func(m simulator.Message) bool { return m.ID > last })
 			expect.OK(b, err)
@@ -45,7 +45,7 @@ func BenchmarkPhone(b *testing.B) {
 		time.Sleep(reading)
 		pressed := time.Now()
 		bot.Press(testbed.PhoneUser, card, "Once")
-		expect.Equal(b, h.Reply("owner", id).Error, nil)
+		expect.Equal(b, r.Reply("owner", id).Error, nil)
 		toPost = append(toPost, (<-posted).Sub(pressed))
 		isEdited := func(m simulator.Message) bool { return m.ID == card.ID && len(m.Buttons) == 0 }
 		_, err := bot.Await(b.Context(), isEdited)

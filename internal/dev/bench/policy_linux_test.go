@@ -19,24 +19,24 @@ import (
 )
 
 func BenchmarkPolicyOverGRPC(b *testing.B) {
-	h := newHost(b).start(numbered(20 * *scale)...)
-	compare(b, "`Policy` over gRPC", func() { h.ok(h.Agent.Policy(b.Context(), &pb.PolicyRequest{Group: "read"})) }, h.healthCheck)
+	r := newRig(b).start(testbed.Folders(20 * *scale)...)
+	compare(b, "`Policy` over gRPC", func() { r.ok(r.Agent.Policy(b.Context(), &pb.PolicyRequest{Group: "read"})) }, r.healthCheck)
 }
 
 func BenchmarkPolicyFile(b *testing.B) {
-	h := newHost(b).start(numbered(20 * *scale)...)
-	compare(b, "`policy` task file to reply", h.byFile("read", ipc.Policy{}), h.echo(), h.healthCheck)
+	r := newRig(b).start(testbed.Folders(20 * *scale)...)
+	compare(b, "`policy` task file to reply", r.byFile("read", ipc.Policy{}), r.echo(), r.healthCheck)
 }
 
 func BenchmarkSustained(b *testing.B) {
-	folders := numbered(50 * *scale)
-	h := newHost(b).start(folders...)
+	folders := testbed.Folders(50 * *scale)
+	r := newRig(b).start(folders...)
 	chats := `"read@chat.test"`
 	for _, folder := range folders {
 		chats += fmt.Sprintf(",%q", coretest.JID(folder))
 	}
-	h.InstallPolicy(strings.Replace(testbed.Policy, `"read@chat.test"`, chats, 1))
-	ours, floor := h.sustain(folders, `"status":200`), h.sustain(h.echoes(len(folders)), `"payload"`)
+	r.InstallPolicy(strings.Replace(testbed.Policy, `"read@chat.test"`, chats, 1))
+	ours, floor := r.sustain(folders, `"status":200`), r.sustain(r.echoes(len(folders)), `"payload"`)
 	var our, its samples
 	for b.Loop() {
 		our.time(ours)
@@ -50,13 +50,13 @@ const sustained = 5000
 
 // sustain returns a function that asks for that many policies, four at a time
 // in each group. It shares the cores with what it measures, and reads each reply.
-func (h *host) sustain(folders []string, want string) func() {
-	replies, senders, reply := h.replies(folders...), map[string]string{}, make([]byte, 4096)
+func (r *rig) sustain(folders []string, want string) func() {
+	replies, senders, reply := r.replies(folders...), map[string]string{}, make([]byte, 4096)
 	send := func(folder string) {
 		id := ipc.NewID()
-		senders[h.ReplyPath(folder, id)] = folder
+		senders[r.ReplyPath(folder, id)] = folder
 		request := `{"type":"tessie_request","requestId":"` + id + `","sessionName":"default","payload":"policy"}`
-		expect.OK(h.b, bareWrite(h.TaskPath(folder, id+".json"), []byte(request)))
+		expect.OK(r.b, bareWrite(r.TaskPath(folder, id+".json"), []byte(request)))
 	}
 	return func() {
 		sent := 4 * len(folders)
@@ -66,7 +66,7 @@ func (h *host) sustain(folders []string, want string) func() {
 		for len(senders) > 0 {
 			for _, path := range replies.next() {
 				if n, err := bareTake(path, reply); err != nil || !bytes.Contains(reply[:n], []byte(want)) {
-					h.b.Fatalf("%v: %s", err, reply[:n])
+					r.b.Fatalf("%v: %s", err, reply[:n])
 				}
 				if sent++; sent <= sustained {
 					send(senders[path])
@@ -78,59 +78,59 @@ func (h *host) sustain(folders []string, want string) func() {
 }
 
 func BenchmarkIdle(b *testing.B) {
-	h := newHost(b).start(numbered(200**scale - 2)...)
-	h.idle("both programs")
+	r := newRig(b).start(testbed.Folders(200**scale - 2)...)
+	r.idle("both programs")
 }
 
 // BenchmarkIdleConnected has a poll's garbage, and open connections to three providers.
 func BenchmarkIdleConnected(b *testing.B) {
-	h := newHost(b)
-	h.WithDirectTessie()
-	h.WithWorkflows(21)
-	h.Poll = "charging,late"
-	h.start(numbered(200**scale - 2)...).PairPhone()
-	h.idle("Telegram paired and both workflows polled")
+	r := newRig(b)
+	r.WithDirectTessie()
+	r.WithWorkflows(21)
+	r.Poll = "charging,late"
+	r.start(testbed.Folders(200**scale - 2)...).PairPhone()
+	r.idle("Telegram paired and both workflows polled")
 
-	folders := numbered(125)
-	askAsOwner := h.byFile("owner", ipc.Policy{}, ipc.Vehicle{Method: "GET", Path: red + "/state"},
+	folders := testbed.Folders(125)
+	askAsOwner := r.byFile("owner", ipc.Policy{}, ipc.Vehicle{Method: "GET", Path: red + "/state"},
 		ipc.Vehicle{Method: "POST", Path: red + "/command/lock", Confirmation: new("Red:lock")})
 	for _, folder := range folders {
 		askAsOwner()
-		h.Ask(folder, ipc.ScheduleTask{Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 7 * * *"})
+		r.Ask(folder, ipc.ScheduleTask{Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 7 * * *"})
 	}
 	time.Sleep(10 * time.Second)
 	figure(fmt.Sprintf("The same, 10 s after %d requests: anonymous memory", 4*len(folders)),
-		"%.1f MiB", h.sum("status", "RssAnon:")/1024)
+		"%.1f MiB", r.sum("status", "RssAnon:")/1024)
 }
 
-func (h *host) idle(with string) {
+func (r *rig) idle(with string) {
 	const period = 10 * time.Second
 	// As after a boot: the groups were added in an earlier life.
-	h.authority.Stop()
-	h.bridge.Stop()
-	h.start()
+	r.authority.Stop()
+	r.bridge.Stop()
+	r.start()
 	time.Sleep(period / 2)
-	before := h.cpuNanoseconds()
-	for h.b.Loop() {
+	before := r.cpuNanoseconds()
+	for r.b.Loop() {
 		time.Sleep(period)
 	}
 	measure := fmt.Sprintf("Idle with %d groups, %s", 200**scale, with)
-	figure(measure+": CPU", "%.3f%% of a core", 100*(h.cpuNanoseconds()-before)/float64(h.b.Elapsed()))
+	figure(measure+": CPU", "%.3f%% of a core", 100*(r.cpuNanoseconds()-before)/float64(r.b.Elapsed()))
 	figure(measure+": resident memory", "%.1f MiB (%.1f anonymous)",
-		h.sum("status", "VmRSS:")/1024, h.sum("status", "RssAnon:")/1024)
+		r.sum("status", "VmRSS:")/1024, r.sum("status", "RssAnon:")/1024)
 }
 
-func (h *host) cpuNanoseconds() float64 { return h.sum("task/*/schedstat", "") }
+func (r *rig) cpuNanoseconds() float64 { return r.sum("task/*/schedstat", "") }
 
-func (h *host) childrenOf(process *testbed.Process) (pids []int) {
+func (r *rig) childrenOf(process *testbed.Process) (pids []int) {
 	lists, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", process.Process.Pid))
-	expect.OK(h.b, err)
+	expect.OK(r.b, err)
 	for _, list := range lists {
 		text, err := os.ReadFile(list)
-		expect.OK(h.b, err)
+		expect.OK(r.b, err)
 		for word := range strings.FieldsSeq(string(text)) {
 			pid, err := strconv.Atoi(word)
-			expect.OK(h.b, err)
+			expect.OK(r.b, err)
 			pids = append(pids, pid)
 		}
 	}
@@ -139,20 +139,20 @@ func (h *host) childrenOf(process *testbed.Process) (pids []int) {
 
 // sum adds up the number after label in some files under /proc, for both
 // programs and the bridge's restarter.
-func (h *host) sum(pattern, label string) float64 {
-	return h.sumOver(append(h.childrenOf(h.bridge), h.authority.Process.Pid, h.bridge.Process.Pid), pattern, label)
+func (r *rig) sum(pattern, label string) float64 {
+	return r.sumOver(append(r.childrenOf(r.bridge), r.authority.Process.Pid, r.bridge.Process.Pid), pattern, label)
 }
 
-func (h *host) sumOver(pids []int, pattern, label string) (total float64) {
+func (r *rig) sumOver(pids []int, pattern, label string) (total float64) {
 	for _, pid := range pids {
 		paths, err := filepath.Glob(fmt.Sprintf("/proc/%d/%s", pid, pattern))
-		expect.OK(h.b, err)
+		expect.OK(r.b, err)
 		for _, path := range paths {
 			text, err := os.ReadFile(path)
-			expect.OK(h.b, err)
+			expect.OK(r.b, err)
 			_, after, _ := strings.Cut(string(text), label)
 			var value float64
-			h.ok(fmt.Sscan(after, &value))
+			r.ok(fmt.Sscan(after, &value))
 			total += value
 		}
 	}

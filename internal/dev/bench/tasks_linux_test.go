@@ -13,6 +13,7 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -20,15 +21,15 @@ import (
 const brief = "Check the forecast and the calendar, and send the family a short brief for the day."
 
 // crowded has main and 200 trusted groups, with that many tasks spread among them.
-func crowded(b *testing.B, tasks int) (h *host, folders []string) {
-	folders = numbered(200**scale - 1)
-	h = newHost(b).start(folders...)
-	h.importTasks("task-", tasks, folders, "2040-01-01T09:00:00.000Z")
-	return h, folders
+func crowded(b *testing.B, tasks int) (r *rig, folders []string) {
+	folders = testbed.Folders(200**scale - 1)
+	r = newRig(b).start(folders...)
+	r.importTasks("task-", tasks, folders, "2040-01-01T09:00:00.000Z")
+	return r, folders
 }
 
 // importTasks spreads numbered tasks among the folders. Each runs once a year after nextRun.
-func (h *host) importTasks(prefix string, tasks int, folders []string, nextRun string) {
+func (r *rig) importTasks(prefix string, tasks int, folders []string, nextRun string) {
 	request := &pb.ImportTasksRequest{}
 	for i := range tasks {
 		request.Tasks = append(request.Tasks, &pb.Task{
@@ -36,36 +37,36 @@ func (h *host) importTasks(prefix string, tasks int, folders []string, nextRun s
 			ScheduleType: "cron", ScheduleValue: "0 9 1 1 *", ContextMode: "isolated", Status: "active", AuthorTier: "trusted",
 		})
 	}
-	h.ok(h.Admin.ImportTasks(h.b.Context(), request))
+	r.ok(r.Admin.ImportTasks(r.b.Context(), request))
 }
 
 // oneCommit returns the floor of a durable change to one row.
-func (h *host) oneCommit() func() {
-	db, err := sql.Open("sqlite", filepath.Join(h.Root, "floor.db"))
-	expect.OK(h.b, err)
-	h.b.Cleanup(func() { _ = db.Close() })
+func (r *rig) oneCommit() func() {
+	db, err := sql.Open("sqlite", filepath.Join(r.Root, "floor.db"))
+	expect.OK(r.b, err)
+	r.b.Cleanup(func() { _ = db.Close() })
 	db.SetMaxOpenConns(1)
-	h.ok(db.Exec("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE t (v); INSERT INTO t VALUES (0)"))
-	return func() { h.ok(db.Exec("UPDATE t SET v = v + 1")) }
+	r.ok(db.Exec("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE t (v); INSERT INTO t VALUES (0)"))
+	return func() { r.ok(db.Exec("UPDATE t SET v = v + 1")) }
 }
 
 // copies returns the floor of atomically writing those groups' files as they now are.
-func (h *host) copies(folders []string, names ...string) func() {
-	root := h.b.TempDir()
+func (r *rig) copies(folders []string, names ...string) func() {
+	root := r.b.TempDir()
 	files := map[string][]byte{}
 	for _, folder := range folders {
-		expect.OK(h.b, os.Mkdir(filepath.Join(root, folder), 0o700))
+		expect.OK(r.b, os.Mkdir(filepath.Join(root, folder), 0o700))
 		for _, name := range names {
-			data, err := os.ReadFile(filepath.Join(h.IPCDir, folder, name))
-			expect.OK(h.b, err)
+			data, err := os.ReadFile(filepath.Join(r.IPCDir, folder, name))
+			expect.OK(r.b, err)
 			files[filepath.Join(root, folder, name)] = data
-			expect.OK(h.b, os.WriteFile(filepath.Join(root, folder, name), nil, 0o600))
+			expect.OK(r.b, os.WriteFile(filepath.Join(root, folder, name), nil, 0o600))
 		}
 	}
 	return func() {
 		for path, data := range files {
 			// A rename over the old file would make ext4 write the new one out first.
-			expect.OK(h.b, os.WriteFile(path+".new", data, 0o600),
+			expect.OK(r.b, os.WriteFile(path+".new", data, 0o600),
 				unix.Renameat2(unix.AT_FDCWD, path+".new", unix.AT_FDCWD, path, unix.RENAME_EXCHANGE), unix.Unlink(path+".new"))
 		}
 	}
@@ -74,20 +75,20 @@ func (h *host) copies(folders []string, names ...string) func() {
 func BenchmarkTaskChange(b *testing.B) {
 	for _, tasks := range []int{10, 10_000 * *scale} {
 		b.Run(fmt.Sprint(tasks), func(b *testing.B) {
-			h, _ := crowded(b, tasks)
+			r, _ := crowded(b, tasks)
 			change := func() {
 				id := ipc.NewID()
-				h.ok(h.Agent.UpdateTask(b.Context(), &pb.UpdateTaskRequest{Group: "g0", RequestId: id, TaskId: "task-0", Prompt: new(brief + id)}))
+				r.ok(r.Agent.UpdateTask(b.Context(), &pb.UpdateTaskRequest{Group: "g0", RequestId: id, TaskId: "task-0", Prompt: new(brief + id)}))
 			}
 			compareWithCall(b, fmt.Sprintf("One task change, %d stored", tasks), change,
-				all(h.oneCommit(), h.copies([]string{"owner", "g0"}, ipc.TaskSnapshot)), all(h.healthCheck, h.appendAndSync()))
+				all(r.oneCommit(), r.copies([]string{"owner", "g0"}, ipc.TaskSnapshot)), all(r.healthCheck, r.appendAndSync()))
 		})
 	}
 }
 
 // BenchmarkRepublish has main change one task of every group in one call, which touches every view.
 func BenchmarkRepublish(b *testing.B) {
-	h, folders := crowded(b, 10_000**scale)
+	r, folders := crowded(b, 10_000**scale)
 	changeAll := func() {
 		for chunk := range slices.Chunk(folders, 256) {
 			request := &pb.ChangeTasksRequest{}
@@ -97,34 +98,34 @@ func BenchmarkRepublish(b *testing.B) {
 					Group: "owner", RequestId: id, TaskId: "task-" + folder[1:], Prompt: new(brief + id),
 				}}})
 			}
-			response, err := h.Agent.ChangeTasks(b.Context(), request)
-			if err != nil || slices.ContainsFunc(response.GetResults(), func(r *pb.TaskChangeResult) bool { return r.GetTask() == nil }) {
+			response, err := r.Agent.ChangeTasks(b.Context(), request)
+			if err != nil || slices.ContainsFunc(response.GetResults(), func(result *pb.TaskChangeResult) bool { return result.GetTask() == nil }) {
 				b.Fatal(response, err)
 			}
 		}
 	}
 	compare(b, fmt.Sprintf("A change in every group, with all their views, %d stored", 10_000**scale),
-		changeAll, h.oneCommit(), h.copies(append(folders, "owner"), ipc.TaskSnapshot))
+		changeAll, r.oneCommit(), r.copies(append(folders, "owner"), ipc.TaskSnapshot))
 }
 
 // BenchmarkBurst times 1,000 schedule files, from the writing of the first to the last reply.
 func BenchmarkBurst(b *testing.B) {
-	h, folders := crowded(b, 10_000**scale)
+	r, folders := crowded(b, 10_000**scale)
 	var bursts samples
 	for round := 0; b.Loop(); round++ {
 		folder := folders[round]
-		replies := h.replies(folder)
+		replies := r.replies(folder)
 		var ids []string
 		bursts.time(func() {
 			for range 1000 {
-				ids = append(ids, h.Send(folder, ipc.NewID(), ipc.ScheduleTask{Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 9 * * *"}))
+				ids = append(ids, r.Send(folder, ipc.NewID(), ipc.ScheduleTask{Prompt: brief, ScheduleType: "cron", ScheduleValue: "0 9 * * *"}))
 			}
 			for answered := 0; answered < len(ids); {
 				answered += len(replies.next())
 			}
 		})
 		for _, id := range ids {
-			expect.Says(b, h.ReplyFile(folder, id), "next_run")
+			expect.Says(b, r.ReplyFile(folder, id), "next_run")
 		}
 	}
 	figure(fmt.Sprintf("A burst of 1,000 schedule files, %d stored", 10_000**scale), "%.0f ms", bursts.ms(50))
@@ -134,25 +135,25 @@ func BenchmarkBurst(b *testing.B) {
 func BenchmarkDrain(b *testing.B) {
 	for _, tasks := range []int{2000, 10_000 * *scale} {
 		b.Run(fmt.Sprint(tasks), func(b *testing.B) {
-			folders, taken := numbered(tasks/1000), min(tasks, 10_000)
-			h := newHost(b).start(folders...)
+			folders, taken := testbed.Folders(tasks/1000), min(tasks, 10_000)
+			r := newRig(b).start(folders...)
 			var drains samples
 			for round := 0; b.Loop(); round++ {
-				h.importTasks(fmt.Sprint(round, "-"), tasks, folders, "2020-01-01T09:00:00.000Z")
+				r.importTasks(fmt.Sprint(round, "-"), tasks, folders, "2020-01-01T09:00:00.000Z")
 				ctx, disconnect := context.WithCancel(b.Context())
 				drains.time(func() {
-					stream, err := h.Admin.DispatchTasks(ctx, &pb.DispatchTasksRequest{})
+					stream, err := r.Admin.DispatchTasks(ctx, &pb.DispatchTasksRequest{})
 					expect.OK(b, err)
 					for range taken {
 						dispatch, err := stream.Recv()
 						expect.OK(b, err)
-						h.ok(h.Admin.ReportDispatch(ctx, &pb.ReportDispatchRequest{DispatchId: dispatch.DispatchId, Succeeded: true}))
+						r.ok(r.Admin.ReportDispatch(ctx, &pb.ReportDispatchRequest{DispatchId: dispatch.DispatchId, Succeeded: true}))
 					}
 				})
 				disconnect()
 				for _, folder := range folders { // this empties them for the next round
-					h.ok(h.Admin.RemoveGroup(b.Context(), &pb.RemoveGroupRequest{Folder: folder}))
-					h.AddGroup(folder, "trusted")
+					r.ok(r.Admin.RemoveGroup(b.Context(), &pb.RemoveGroupRequest{Folder: folder}))
+					r.AddGroup(folder, "trusted")
 				}
 			}
 			figure(fmt.Sprintf("A dispatch and its report, draining %d due tasks", tasks), "%.2f ms", drains.ms(50)/float64(taken))

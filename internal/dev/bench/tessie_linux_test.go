@@ -58,23 +58,23 @@ func serveSimulator(args []string) error {
 }
 
 // withCars points the host at a simulator, and returns a way to make the floor's requests.
-func (h *host) withCars(cars int, moving bool) (request func(method, path string) func()) {
+func (r *rig) withCars(cars int, moving bool) (request func(method, path string) func()) {
 	var gateway gatewayAddress
-	expect.OK(h.b, json.Unmarshal(h.play("simulator", strconv.Itoa(cars), strconv.FormatBool(moving)), &gateway))
-	h.OneCLI = settings.OneCLI{URL: gateway.URL, APIKey: settings.Secret(gateway.Key), Agent: simulator.Agent}
+	expect.OK(r.b, json.Unmarshal(r.play("simulator", strconv.Itoa(cars), strconv.FormatBool(moving)), &gateway))
+	r.OneCLI = settings.OneCLI{URL: gateway.URL, APIKey: settings.Secret(gateway.Key), Agent: simulator.Agent}
 
 	lookup, err := http.NewRequest(http.MethodGet, gateway.URL+"/api/container-config?agent="+simulator.Agent, nil)
-	expect.OK(h.b, err)
+	expect.OK(r.b, err)
 	lookup.Header.Set("Authorization", "Bearer "+gateway.Key)
 	response, err := http.DefaultClient.Do(lookup)
-	expect.OK(h.b, err)
+	expect.OK(r.b, err)
 	var route struct {
 		Env map[string]string `json:"env"`
 		CA  string            `json:"caCertificate"`
 	}
-	expect.OK(h.b, json.UnmarshalRead(response.Body, &route), response.Body.Close())
+	expect.OK(r.b, json.UnmarshalRead(response.Body, &route), response.Body.Close())
 	proxy, err := url.Parse(route.Env["HTTPS_PROXY"])
-	expect.OK(h.b, err)
+	expect.OK(r.b, err)
 	proxy.Host = gateway.Proxy
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(route.CA))
@@ -83,31 +83,31 @@ func (h *host) withCars(cars int, moving bool) (request func(method, path string
 	return func(method, path string) func() {
 		return func() {
 			request, err := http.NewRequest(method, "https://api.tessie.com"+path, nil)
-			expect.OK(h.b, err)
+			expect.OK(r.b, err)
 			response, err := client.Do(request)
-			expect.OK(h.b, err)
+			expect.OK(r.b, err)
 			_, err = io.Copy(io.Discard, response.Body)
-			expect.OK(h.b, err, response.Body.Close())
+			expect.OK(r.b, err, response.Body.Close())
 			if response.StatusCode != http.StatusOK {
-				h.b.Fatal(response.Status)
+				r.b.Fatal(response.Status)
 			}
 		}
 	}
 }
 
-func (h *host) request(folder string, v ipc.Vehicle) func() (proto.Message, error) {
+func (r *rig) request(folder string, v ipc.Vehicle) func() (proto.Message, error) {
 	return func() (proto.Message, error) {
-		return h.Agent.Request(h.b.Context(), &pb.RequestRequest{
+		return r.Agent.Request(r.b.Context(), &pb.RequestRequest{
 			Group: folder, RequestId: ipc.NewID(), Method: v.Method, Path: v.Path, Query: v.Query, Confirmation: v.Confirmation,
 		})
 	}
 }
 
-func (h *host) vehicle(folder string, v ipc.Vehicle) func() {
-	request := h.request(folder, v)
+func (r *rig) vehicle(folder string, v ipc.Vehicle) func() {
+	request := r.request(folder, v)
 	return func() {
 		if response, err := request(); err != nil || response.(*pb.RequestResponse).GetStatus() != http.StatusOK {
-			h.b.Fatal(response, err)
+			r.b.Fatal(response, err)
 		}
 	}
 }
@@ -130,56 +130,56 @@ func BenchmarkStateRead(b *testing.B) {
 			name += " that changes each time"
 		}
 		b.Run(name, func(b *testing.B) {
-			h := newHost(b)
-			request := h.withCars(c.cars, c.moving)
-			h.start()
-			compareWithCall(b, "State read, "+name, h.vehicle(c.folder, readState), request("GET", "/vehicles"), h.healthCheck)
+			r := newRig(b)
+			request := r.withCars(c.cars, c.moving)
+			r.start()
+			compareWithCall(b, "State read, "+name, r.vehicle(c.folder, readState), request("GET", "/vehicles"), r.healthCheck)
 		})
 	}
 }
 
 func BenchmarkStateReadByFile(b *testing.B) {
-	h := newHost(b)
-	request := h.withCars(1, false)
-	h.start()
-	compare(b, "State read by task file", h.byFile("owner", readState), h.echo(), h.healthCheck, request("GET", "/vehicles"))
+	r := newRig(b)
+	request := r.withCars(1, false)
+	r.start()
+	compare(b, "State read by task file", r.byFile("owner", readState), r.echo(), r.healthCheck, request("GET", "/vehicles"))
 }
 
 // journalFiles returns the floor of an intent and its receipt, each synced with its directory.
-func (h *host) journalFiles() func() {
-	dir, err := os.Open(h.b.TempDir())
-	expect.OK(h.b, err)
-	h.b.Cleanup(func() { _ = dir.Close() })
+func (r *rig) journalFiles() func() {
+	dir, err := os.Open(r.b.TempDir())
+	expect.OK(r.b, err)
+	r.b.Cleanup(func() { _ = dir.Close() })
 	write := func(path string) {
 		file, err := os.Create(path)
-		expect.OK(h.b, err)
+		expect.OK(r.b, err)
 		_, err = file.Write(make([]byte, 200))
-		expect.OK(h.b, err, file.Sync(), file.Close())
+		expect.OK(r.b, err, file.Sync(), file.Close())
 	}
 	return func() {
 		path := filepath.Join(dir.Name(), ipc.NewID())
 		write(path)
-		expect.OK(h.b, dir.Sync())
+		expect.OK(r.b, dir.Sync())
 		write(path + ".new")
-		expect.OK(h.b, os.Rename(path+".new", path), dir.Sync())
+		expect.OK(r.b, os.Rename(path+".new", path), dir.Sync())
 	}
 }
 
 func BenchmarkControl(b *testing.B) {
 	for _, byFile := range []bool{false, true} {
 		b.Run(fmt.Sprint("by file ", byFile), func(b *testing.B) {
-			h := newHost(b)
-			request := h.withCars(1, false)
+			r := newRig(b)
+			request := r.withCars(1, false)
 			for i := range 1000 * *scale {
-				expect.OK(b, os.WriteFile(fmt.Sprintf("%s/tessie-authority/command-%064x.json", h.DataDir, i), nil, 0o600))
+				expect.OK(b, os.WriteFile(fmt.Sprintf("%s/tessie-authority/command-%064x.json", r.DataDir, i), nil, 0o600))
 			}
 			unix.Sync()
-			h.start()
-			floor := []func(){request("GET", "/vehicles"), h.appendAndSync(), h.journalFiles(), request("POST", lock.Path)}
+			r.start()
+			floor := []func(){request("GET", "/vehicles"), r.appendAndSync(), r.journalFiles(), request("POST", lock.Path)}
 			if byFile {
-				compare(b, "Control by task file", h.byFile("owner", lock), append(floor, h.durableEcho(), h.healthCheck)...)
+				compare(b, "Control by task file", r.byFile("owner", lock), append(floor, r.durableEcho(), r.healthCheck)...)
 			} else {
-				compare(b, "Control", h.vehicle("owner", lock), floor...)
+				compare(b, "Control", r.vehicle("owner", lock), floor...)
 			}
 		})
 	}
@@ -208,21 +208,21 @@ func BenchmarkDistantTessie(b *testing.B) {
 		{"direct, non_archived", (*testbed.Host).WithDirectTessie, nonArchived},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			h := newHost(b)
-			sim := c.withTessie(h.Host)
+			r := newRig(b)
+			sim := c.withTessie(r.Host)
 			sim.SetCars(1)
-			h.InstallPolicy(c.policy)
-			h.start()
+			r.InstallPolicy(c.policy)
+			r.start()
 			sim.Intercept(delay(1))
 			sim.InterceptConnect(delay(2))
-			tool := h.mcp(h.agent("owner", "mcp"))
+			tool := r.mcp(r.agent("owner", "mcp"))
 			asked := []string{"read state", "read battery", "control lock"}
 			byCommand, byTool, reconnecting := make([]samples, len(asked)), make([]samples, len(asked)), samples{}
 			for b.Loop() {
 				sim.CloseTunnels()
 				reconnecting.time(func() { tool("read_state", "{}") })
 				for i, words := range asked {
-					byCommand[i].time(func() { h.output(h.agent("owner", strings.Fields(words)...)) })
+					byCommand[i].time(func() { r.output(r.agent("owner", strings.Fields(words)...)) })
 					byTool[i].time(func() { tool(strings.Replace(words, " ", "_", 1), "{}") })
 				}
 			}

@@ -1,4 +1,5 @@
-// Package coretest gives tests a real data directory.
+// Package coretest gives a test a real data directory in its own process, with
+// the simulator as every provider. Package testbed runs the real programs.
 package coretest
 
 import (
@@ -15,6 +16,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
 // DeadProxy keeps a test from reaching a real provider: nothing can listen on port 0.
@@ -28,9 +30,7 @@ func Settings(t testing.TB) *settings.Settings {
 	if err == nil {
 		root, err = filepath.EvalSymlinks(root)
 	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
 	return &settings.Settings{
 		DataDir:        filepath.Join(root, "data"),
@@ -48,9 +48,7 @@ func Settings(t testing.TB) *settings.Settings {
 func Open(t testing.TB, config *settings.Settings) (c *core.Core, shut func()) {
 	t.Helper()
 	c, err := core.Open(config, core.Changing)
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	shut = sync.OnceFunc(func() {
 		if err := c.Close(); err != nil {
 			t.Error(err)
@@ -67,9 +65,7 @@ func JID(folder string) string { return folder + "@chat.test" }
 func AddGroup(t testing.TB, c *core.Core, folder string, tier group.Tier) *group.Group {
 	t.Helper()
 	g, err := c.Groups.Add(group.Group{Folder: folder, JID: JID(folder), Tier: tier})
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	return g
 }
 
@@ -77,16 +73,12 @@ func AddGroup(t testing.TB, c *core.Core, folder string, tier group.Tier) *group
 func Events(t testing.TB, config *settings.Settings, filter audit.Filter) (records []audit.Record) {
 	t.Helper()
 	dir, err := heldfs.Open(filepath.Join(config.DataDir, state.AuthorityDir))
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	defer dir.Close()
 	err = audit.NewReader(dir, filter).Read(func(r *audit.Record) error {
 		records = append(records, *r)
 		return nil
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	return records
 }

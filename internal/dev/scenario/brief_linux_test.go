@@ -88,7 +88,7 @@ func TestNothingWaitsBehindASummary(t *testing.T) {
 	for range 10 {
 		waiting = append(waiting, h.Send(workflowtest.Main, ipc.NewID(), askSummary))
 	}
-	testbed.Eventually(t, "four summaries wait for the calendar", func() bool { return google.Calendar.Count() == 4 })
+	expect.Eventually(t, "four summaries wait for the calendar", func() bool { return google.Calendar.Count() == 4 })
 	expect.Equal(t, h.Ask(workflowtest.Main, ipc.Policy{}).Status, 200)
 	expect.Equal(
 		t,

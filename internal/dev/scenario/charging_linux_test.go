@@ -19,14 +19,14 @@ import (
 
 const millVenue = "9 Mill Rd, \x1b[2JElgin"
 
-// evening is a host at 20:00, whose calendar has a meeting tomorrow for which Red needs 90%.
-type evening struct {
+// eveningRig is a host at 20:00, whose calendar has a meeting tomorrow for which Red needs 90%.
+type eveningRig struct {
 	*testbed.Host
 	tessie *simulator.Simulator
 	google *simulator.Google
 }
 
-func newEvening(t *testing.T) evening {
+func newEveningRig(t *testing.T) eveningRig {
 	t.Parallel()
 	h := testbed.New(t)
 	h.WithDirectTessie()
@@ -35,122 +35,122 @@ func newEvening(t *testing.T) evening {
 	google.AddPlace(millVenue, 100)
 	noon := workflow.HourOf(time.Now().In(home), 1, 12)
 	google.Put(simulator.Event{ID: "m", Location: millVenue, Start: noon, End: noon.Add(time.Hour)})
-	return evening{h, h.Simulator(), google}
+	return eveningRig{h, h.Simulator(), google}
 }
 
-func (e evening) agent(args ...string) string {
-	return e.Run(append([]string{"exec", workflowtest.Main, "--", "ipc-bridge", "agent"}, args...)...)
+func (r eveningRig) agent(args ...string) string {
+	return r.Run(append([]string{"exec", workflowtest.Main, "--", "ipc-bridge", "agent"}, args...)...)
 }
 
-func (e evening) limit() int { return e.tessie.Car(simulator.OwnedVIN).ChargeLimit }
+func (r eveningRig) limit() int { return r.tessie.Car(simulator.OwnedVIN).ChargeLimit }
 
 func TestFromEnrollingToARestoredLimitAndAnOverride(t *testing.T) {
-	e := newEvening(t)
-	e.InstallPolicy(`{"schema_version":2,"vehicle_selection":"non_archived","vehicles":[],"default_vehicle":null,
+	r := newEveningRig(t)
+	r.InstallPolicy(`{"schema_version":2,"vehicle_selection":"non_archived","vehicles":[],"default_vehicle":null,
 "low_battery_percent":null,"owner_chats":["owner@chat.test"],"control_chats":[],"read_chats":[]}`)
-	expect.Says(t, e.Try("charging", "status").Stderr, "authority charging enroll")
-	expect.Says(t, e.Try("charging", "enroll", "--yes", "--reserve", "60").Stderr,
+	expect.Says(t, r.Try("charging", "status").Stderr, "authority charging enroll")
+	expect.Says(t, r.Try("charging", "enroll", "--yes", "--reserve", "60").Stderr,
 		"--reserve", "from 0 to 50")
-	expect.Says(t, e.Try("charging", "enroll", "--yes", "--vehicle", "Old").Stderr, "no admitted car")
-	expect.Says(t, e.Try("charging", "enroll").Stderr, "nothing was changed")
-	expect.Says(t, e.Run("policy", "check"), "version 2")
-	expect.Says(t, e.Run("charging", "enroll", "--yes",
+	expect.Says(t, r.Try("charging", "enroll", "--yes", "--vehicle", "Old").Stderr, "no admitted car")
+	expect.Says(t, r.Try("charging", "enroll").Stderr, "nothing was changed")
+	expect.Says(t, r.Run("policy", "check"), "version 2")
+	expect.Says(t, r.Run("charging", "enroll", "--yes",
 		"--home", simulator.HomeLabel, "--cold", "25", "--highway", "20%"),
 		"limit is 80% now", "can be overwritten", "Enrolled", "AUTHORITY_POLL")
-	plan := e.Run("charging", "plan") // the service is stopped
+	plan := r.Run("charging", "plan") // the service is stopped
 	expect.Says(t, plan, "Red: the charge limit would be raised from 80% to 90%",
 		"10:20-14:40   200 km", "It is at home.")
 	expect.Equal(t, strings.Contains(plan, "\x1b"), false)
-	expect.Equal(t, e.tessie.Posts(), 0)
+	expect.Equal(t, r.tessie.Posts(), 0)
 
-	authority, bridge := e.Serve(), e.Bridge()
-	bot := e.PairPhone()
-	e.AddGroup("family", "trusted")
-	expect.Equal(t, e.Ask("family", ipc.Workflow{Type: ipc.TypeCharge, Operation: "poll"}).Error.Code, refusal.Denied)
+	authority, bridge := r.Serve(), r.Bridge()
+	bot := r.PairPhone()
+	r.AddGroup("family", "trusted")
+	expect.Equal(t, r.Ask("family", ipc.Workflow{Type: ipc.TypeCharge, Operation: "poll"}).Error.Code, refusal.Denied)
 	const raised = "Red: the charge limit is raised from 80% to 90%. Tomorrow's 200 km need 90%."
-	expect.Equal(t, e.agent("charging", "poll"), raised+"\nThe owner has been told.\n")
+	expect.Equal(t, r.agent("charging", "poll"), raised+"\nThe owner has been told.\n")
 	messages := bot.Messages()
 	expect.Says(t, messages[len(messages)-1].Text, raised)
-	expect.Says(t, e.agent("charging", "status", "--json"), `"active": 1`, "Raised: 1.")
-	expect.Says(t, e.agent("charging", "estimate", "--vehicle", "Red", "--distance-km", "200"),
+	expect.Says(t, r.agent("charging", "status", "--json"), `"active": 1`, "Raised: 1.")
+	expect.Says(t, r.agent("charging", "estimate", "--vehicle", "Red", "--distance-km", "200"),
 		"67.5", "19.5 kWh short")
 
-	e.google.Cancel("m")
-	expect.Equal(t, e.agent("charging", "poll"), "Red: the charge limit is back at 80%.\n")
-	e.agent("control", "set_charge_limit", "--alias", "Red", "--percent", "70")
-	for _, view := range []string{e.Run("charging", "status"), e.Try("doctor").Stdout, e.Run("charging", "plan")} {
+	r.google.Cancel("m")
+	expect.Equal(t, r.agent("charging", "poll"), "Red: the charge limit is back at 80%.\n")
+	r.agent("control", "set_charge_limit", "--alias", "Red", "--percent", "70")
+	for _, view := range []string{r.Run("charging", "status"), r.Try("doctor").Stdout, r.Run("charging", "plan")} {
 		expect.Says(t, view, "Red: held, because someone else changed the limit", "authority charging enroll")
 	}
-	expect.Says(t, e.agent("charging", "poll"), "held", "authority charging status")
-	log := e.Run("log")
+	expect.Says(t, r.agent("charging", "poll"), "held", "authority charging status")
+	log := r.Run("log")
 	expect.Says(t, log, "someone else changed the limit")
 	shown := log + authority.Output() + bridge.Output()
-	for _, hidden := range append(e.google.Secrets(), "Mill", "Quillfeather", "47.6") {
+	for _, hidden := range append(r.google.Secrets(), "Mill", "Quillfeather", "47.6") {
 		expect.Equal(t, strings.Contains(shown, hidden), false)
 	}
 }
 
 func TestAfterAMoveTheOwnerIsToldOnceAndEnrollsAgain(t *testing.T) {
-	e := newEvening(t)
-	e.Serve()
-	e.Bridge()
-	e.agent("charging", "poll")
-	e.Run("timezone", "--home", "Europe/Oslo")
-	for _, view := range []string{e.Try("doctor").Stdout, e.Try("charging", "status").Stdout} {
+	r := newEveningRig(t)
+	r.Serve()
+	r.Bridge()
+	r.agent("charging", "poll")
+	r.Run("timezone", "--home", "Europe/Oslo")
+	for _, view := range []string{r.Try("doctor").Stdout, r.Try("charging", "status").Stdout} {
 		expect.Equal(t, strings.Count(view, "home is in Europe/Oslo"), 1)
 	}
-	e.Run("charging", "enroll", "--yes")
-	expect.Equal(t, e.limit(), 90)
-	e.google.Cancel("m")
-	expect.Equal(t, e.agent("charging", "poll"), "Red: the charge limit is back at 80%.\n")
+	r.Run("charging", "enroll", "--yes")
+	expect.Equal(t, r.limit(), 90)
+	r.google.Cancel("m")
+	expect.Equal(t, r.agent("charging", "poll"), "Red: the charge limit is back at 80%.\n")
 }
 
 func TestEnrollAsksUntilItHasAnswers(t *testing.T) {
-	e := newEvening(t)
-	cmd := e.Command("authority", "charging", "enroll", "--vehicle", "Blue", "--home", "Home,Cabin",
+	r := newEveningRig(t)
+	cmd := r.Command("authority", "charging", "enroll", "--vehicle", "Blue", "--home", "Home,Cabin",
 		"--cold", "0", "--highway", "0", "--reserve", "5", "--charge-rate", "11")
 	keyboard, err := cmd.StdinPipe()
 	expect.OK(t, err)
-	enroll := e.Start(cmd)
+	enroll := r.Start(cmd)
 	for _, turn := range [][2]string{
 		{"in percent? [80]", "many"}, {"not a valid answer", "20"}, {"from 50 to 100.\nWhat is its limit", "75.5"},
 		{"whole number", "75%"}, {"planned? [20]", ""}, {"Enroll? [y/N]", "y"},
 	} {
-		testbed.Eventually(t, "it asks "+turn[0], func() bool { return strings.Contains(enroll.Output(), turn[0]) })
+		expect.Eventually(t, "it asks "+turn[0], func() bool { return strings.Contains(enroll.Output(), turn[0]) })
 		_, err := io.WriteString(keyboard, turn[1]+"\n")
 		expect.OK(t, err)
 	}
 	expect.Equal(t, enroll.Exit(), 0)
 	expect.Says(t, enroll.Output(), "is 80% now. If you set that yourself", "back to 75%", "This replaces your enrollment")
-	installed := e.Run("policy", "show", "--json")
+	installed := r.Run("policy", "show", "--json")
 	expect.Says(t, installed, `"daily_limit_percent": 75`, `"evening_hour": 20`, `"Cabin"`, `"charge_rate_kw": 11`)
 	expect.Equal(t, strings.Contains(installed, "0123456789abcdef"), false)
 }
 
 func TestTheAuthorityPollsOnlyIfAskedAndAKillRepeatsNothing(t *testing.T) {
-	e := newEvening(t)
-	authority := e.Serve()
-	expect.Says(t, e.Run("charging", "status"), "nothing has polled")
+	r := newEveningRig(t)
+	authority := r.Serve()
+	expect.Says(t, r.Run("charging", "status"), "nothing has polled")
 	authority.Stop()
-	expect.Equal(t, e.tessie.Count(), 0)
+	expect.Equal(t, r.tessie.Count(), 0)
 
 	killed := make(chan struct{})
-	e.tessie.Intercept(func(request simulator.Request) *simulator.Fault {
+	r.tessie.Intercept(func(request simulator.Request) *simulator.Fault {
 		if request.Method == http.MethodPost {
 			<-killed
 		}
 		return nil
 	})
-	e.Poll = "charging"
-	authority = e.Serve()
-	testbed.Eventually(t, "the POST has left", func() bool { return e.tessie.Posts() == 1 })
+	r.Poll = "charging"
+	authority = r.Serve()
+	expect.Eventually(t, "the POST has left", func() bool { return r.tessie.Posts() == 1 })
 	authority.Kill()
 	close(killed)
-	testbed.Eventually(t, "the car has acted", func() bool { return e.limit() == 90 })
-	e.Serve()
-	testbed.Eventually(t, "it has polled", func() bool {
-		return strings.Contains(e.Run("charging", "status"), "last poll")
+	expect.Eventually(t, "the car has acted", func() bool { return r.limit() == 90 })
+	r.Serve()
+	expect.Eventually(t, "it has polled", func() bool {
+		return strings.Contains(r.Run("charging", "status"), "last poll")
 	})
-	expect.Says(t, e.Run("charging", "status"), "FAIL", "may or may not have reached the car", "from 80% to 90%")
-	expect.Equal(t, e.tessie.Posts(), 1)
+	expect.Says(t, r.Run("charging", "status"), "FAIL", "may or may not have reached the car", "from 80% to 90%")
+	expect.Equal(t, r.tessie.Posts(), 1)
 }

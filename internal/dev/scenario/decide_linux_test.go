@@ -16,32 +16,32 @@ import (
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
-func (h *host) pendingIDs() []identified {
-	h.t.Helper()
-	return decode[[]identified](h.t, h.Run("approvals", "list", "--json"))
+func (r *rig) pendingIDs() []identified {
+	r.t.Helper()
+	return expect.JSON[[]identified](r.t, r.Run("approvals", "list", "--json"))
 }
 
 // answerUnlock has an unlock ask, gives the command its id, and returns how the unlock ended.
-func (h *host) answerUnlock(command string) error {
-	h.t.Helper()
-	done := h.unlockLater()
-	testbed.Eventually(h.t, "the unlock asks", func() bool { return len(h.pendingIDs()) == 1 })
-	h.Run("approvals", command, h.pendingIDs()[0].ID)
+func (r *rig) answerUnlock(command string) error {
+	r.t.Helper()
+	done := r.unlockLater()
+	expect.Eventually(r.t, "the unlock asks", func() bool { return len(r.pendingIDs()) == 1 })
+	r.Run("approvals", command, r.pendingIDs()[0].ID)
 	return <-done
 }
 
 func TestRulesAreAddedListedAndRevoked(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	expect.Equal(t, h.start().Stop(), 0)
-	h.Run("rules", "add", "deny", "--control", "lock", "--vehicle", "Red")
-	h.Serve()
-	h.expectRefused(h.control(ipc.NewID(), "lock"), refusal.Denied)
-	h.Run("rules", "add", "allow", "--group", family, "--control", "unlock", "--per-hour", "1", "--for", "2d")
-	expect.Says(t, h.Run("rules", "list"), "deny", "Red", "unlock", "1 an hour")
-	expect.OK(t, h.control(ipc.NewID(), "unlock"), h.answerUnlock("approve"))
-	h.expectRefused(h.answerUnlock("deny"), refusal.ApprovalDenied)
-	answers := h.effects(audit.KindTessie, "answer")
+	r := newRig(t)
+	expect.Equal(t, r.start().Stop(), 0)
+	r.Run("rules", "add", "deny", "--control", "lock", "--vehicle", "Red")
+	r.Serve()
+	r.expectRefused(r.control(ipc.NewID(), "lock"), refusal.Denied)
+	r.Run("rules", "add", "allow", "--group", family, "--control", "unlock", "--per-hour", "1", "--for", "2d")
+	expect.Says(t, r.Run("rules", "list"), "deny", "Red", "unlock", "1 an hour")
+	expect.OK(t, r.control(ipc.NewID(), "unlock"), r.answerUnlock("approve"))
+	r.expectRefused(r.answerUnlock("deny"), refusal.ApprovalDenied)
+	answers := r.effects(audit.KindTessie, "answer")
 	expect.Equal(t, []string{answers[0].Via, answers[1].Via},
 		[]string{"admin socket: authority approvals approve", "admin socket: authority approvals deny"})
 
@@ -56,16 +56,16 @@ func TestRulesAreAddedListedAndRevoked(t *testing.T) {
 		"add ask --control lock --for soon":         "soon",
 		"revoke 99":                                 "no rule",
 	} {
-		result := h.Try(append([]string{"rules"}, strings.Fields(args)...)...)
+		result := r.Try(append([]string{"rules"}, strings.Fields(args)...)...)
 		expect.Says(t, result.Stderr, cause)
 		expect.Equal(t, result.Code != 0, true)
 	}
-	expect.Equal(t, h.rules(), []identified{{"1"}, {"2"}})
-	h.Run("rules", "revoke", "1", "2")
-	expect.OK(t, h.control(ipc.NewID(), "lock"))
-	expect.Equal(t, []int{len(h.rules()), h.sim.Posts()}, []int{0, 3})
-	h.Run("rules", "add", "allow", "--group", family, "--harness", "notes", "--subcommand", "echo")
-	expect.OK(t, h.echo(ipc.NewID()))
+	expect.Equal(t, r.rules(), []identified{{"1"}, {"2"}})
+	r.Run("rules", "revoke", "1", "2")
+	expect.OK(t, r.control(ipc.NewID(), "lock"))
+	expect.Equal(t, []int{len(r.rules()), r.sim.Posts()}, []int{0, 3})
+	r.Run("rules", "add", "allow", "--group", family, "--harness", "notes", "--subcommand", "echo")
+	expect.OK(t, r.echo(ipc.NewID()))
 }
 
 // terminal is a command on a pseudo-terminal.
@@ -76,24 +76,24 @@ type terminal struct {
 	seen   int
 }
 
-func (h *host) inTerminal(args ...string) *terminal {
-	cmd := h.Command("authority", args...)
+func (r *rig) inTerminal(args ...string) *terminal {
+	cmd := r.Command("authority", args...)
 	tty, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 40, Cols: 120})
-	expect.OK(h.t, err)
-	screen, err := os.Create(filepath.Join(h.Root, "screen"))
-	expect.OK(h.t, err)
+	expect.OK(r.t, err)
+	screen, err := os.Create(filepath.Join(r.Root, "screen"))
+	expect.OK(r.t, err)
 	go func() { _, _ = io.Copy(screen, tty) }()
-	h.t.Cleanup(func() {
+	r.t.Cleanup(func() {
 		_, _ = cmd.Process.Kill(), cmd.Wait()
 		_, _ = tty.Close(), screen.Close()
 	})
-	return &terminal{t: h.t, keys: tty, screen: screen.Name()}
+	return &terminal{t: r.t, keys: tty, screen: screen.Name()}
 }
 
 // await waits for text after whatever was last awaited, and returns what came before it.
 func (term *terminal) await(text string) (before string) {
 	term.t.Helper()
-	testbed.Eventually(term.t, "the terminal shows "+text, func() (found bool) {
+	expect.Eventually(term.t, "the terminal shows "+text, func() (found bool) {
 		shown, _ := os.ReadFile(term.screen)
 		before, _, found = strings.Cut(string(shown[term.seen:]), text)
 		return found
@@ -109,14 +109,14 @@ func (term *terminal) press(keys string) {
 
 func TestTheDialogAndWatchOutlastARestart(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	service := h.start()
-	h.Run("rules", "add", "ask", "--control", "unlock")
-	dialog, watch := h.inTerminal("approvals"), h.Start(h.Command("authority", "approvals", "watch"))
+	r := newRig(t)
+	service := r.start()
+	r.Run("rules", "add", "ask", "--control", "unlock")
+	dialog, watch := r.inTerminal("approvals"), r.Start(r.Command("authority", "approvals", "watch"))
 	awaitWatch := func(text string, times int) {
-		testbed.Eventually(t, "watch shows "+text, func() bool { return strings.Count(watch.Output(), text) == times })
+		expect.Eventually(t, "watch shows "+text, func() bool { return strings.Count(watch.Output(), text) == times })
 	}
-	done := h.unlockLater()
+	done := r.unlockLater()
 	expect.Says(t, dialog.await("Always lets"), "\a", "unlock")
 	awaitWatch("Always lets", 1)
 	service.Kill()
@@ -126,48 +126,48 @@ func TestTheDialogAndWatchOutlastARestart(t *testing.T) {
 	dialog.press("\r")
 	awaitWatch("because the authority stopped", 1)
 
-	h.Serve()
-	done = h.unlockLater()
+	r.Serve()
+	done = r.unlockLater()
 	expect.Says(t, dialog.await("[d]eny?"), "\a", "Always lets")
 	awaitWatch("Always lets", 2)
 	dialog.press("o")
 	expect.OK(t, <-done)
 	awaitWatch("allowed unlock Red for control, once", 1)
-	expect.Equal(t, h.effects(audit.KindTessie, "answer")[0].Via, "admin socket: authority approvals")
-	expect.Says(t, h.Run("log"), "admin socket: authority approvals")
+	expect.Equal(t, r.effects(audit.KindTessie, "answer")[0].Via, "admin socket: authority approvals")
+	expect.Says(t, r.Run("log"), "admin socket: authority approvals")
 	expect.Equal(t, watch.Stop(), 0)
 }
 
 func TestASecretIsStoredAndNeverShown(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	h.Run("init")
+	r := newRig(t)
+	r.Run("init")
 	const token = "123:hidden-value"
 	stored := func() string {
-		value, err := os.ReadFile(h.data("authority", "secret-telegram"))
+		value, err := os.ReadFile(r.data("authority", "secret-telegram"))
 		expect.OK(t, err)
 		return string(value)
 	}
-	h.SetSecret("telegram", "\uFEFF "+token+"\r\n")
+	r.SetSecret("telegram", "\uFEFF "+token+"\r\n")
 	expect.Equal(t, stored(), token)
-	info, err := os.Stat(h.data("authority", "secret-telegram"))
+	info, err := os.Stat(r.data("authority", "secret-telegram"))
 	expect.OK(t, err)
 	expect.Equal(t, info.Mode(), 0o600)
 
-	shown := h.Run("secret", "list") + h.Run("secret", "list", "--json")
+	shown := r.Run("secret", "list") + r.Run("secret", "list", "--json")
 	expect.Says(t, shown, "telegram")
 	for given, cause := range map[string]string{"": "empty", "hidden-value": "@BotFather", token + "\nmore": "second line"} {
-		cmd := h.Command("authority", "secret", "set", "telegram")
+		cmd := r.Command("authority", "secret", "set", "telegram")
 		cmd.Stdin = strings.NewReader(given)
 		result := testbed.Finish(t, cmd)
 		expect.Says(t, result.Stderr, cause)
 		shown += result.Stderr
 	}
-	shown += h.Try("secret", "set", token).Stderr
+	shown += r.Try("secret", "set", token).Stderr
 	expect.Equal(t, stored(), token)
 	expect.Equal(t, strings.Contains(shown, "hidden-value"), false)
 
-	h.Run("secret", "remove", "telegram")
-	expect.Equal(t, h.Run("secret", "list", "--json"), "[]\n")
-	expect.Says(t, h.Try("secret", "remove", "telegram").Stderr, "is not set")
+	r.Run("secret", "remove", "telegram")
+	expect.Equal(t, r.Run("secret", "list", "--json"), "[]\n")
+	expect.Says(t, r.Try("secret", "remove", "telegram").Stderr, "is not set")
 }

@@ -82,9 +82,9 @@ func TestRevocationsHoldOnAFullDisk(t *testing.T) {
 	}
 }
 
-// newHostOnSmallDisk needs a namespace in which the test may mount.
-func newHostOnSmallDisk(t *testing.T) *host {
-	return newHost(t, func(h *testbed.Host) {
+// newRigOnSmallDisk needs a namespace in which the test may mount.
+func newRigOnSmallDisk(t *testing.T) *rig {
+	return newRig(t, func(h *testbed.Host) {
 		expect.OK(t, os.Mkdir(h.DataDir, 0o700))
 		expect.OK(t, syscall.Mount("tmpfs", h.DataDir, "tmpfs", 0, "size=4m,nr_inodes=200,mode=700"))
 		t.Cleanup(func() { _ = syscall.Unmount(h.DataDir, syscall.MNT_DETACH) })
@@ -92,17 +92,17 @@ func newHostOnSmallDisk(t *testing.T) *host {
 }
 
 func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
-	h := newHostOnSmallDisk(t)
-	service := h.start()
-	h.AddGroup("demoted", "trusted")
-	h.AddGroup("removed", "trusted")
-	expect.OK(t, h.schedule("removed", "kept", "first"))
-	rule := h.grantEcho()
-	h.PairPhone()
+	r := newRigOnSmallDisk(t)
+	service := r.start()
+	r.AddGroup("demoted", "trusted")
+	r.AddGroup("removed", "trusted")
+	expect.OK(t, r.schedule("removed", "kept", "first"))
+	rule := r.grantEcho()
+	r.PairPhone()
 	if !running {
 		expect.Equal(t, service.Stop(), 0)
 	}
-	junk := h.data("workspaces", family, "junk")
+	junk := r.data("workspaces", family, "junk")
 	expect.OK(t, os.Mkdir(junk, 0o700))
 	stopFilling := fill(t, junk)
 	expectFull := func() {
@@ -111,21 +111,21 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 	}
 	expectFull()
 
-	h.Run("policy", "revoke", family)
-	expect.Says(t, h.Try("policy", "grant", family, "owner").Stderr, "no space left")
-	h.Run("pause")
-	h.Run("telegram", "unpair")
-	h.Run("group", "set", "demoted", "--tier", "untrusted")
-	h.Run("group", "remove", "removed")
-	h.Run("rules", "revoke", rule)
+	r.Run("policy", "revoke", family)
+	expect.Says(t, r.Try("policy", "grant", family, "owner").Stderr, "no space left")
+	r.Run("pause")
+	r.Run("telegram", "unpair")
+	r.Run("group", "set", "demoted", "--tier", "untrusted")
+	r.Run("group", "remove", "removed")
+	r.Run("rules", "revoke", rule)
 	expectRevoked := func() {
 		t.Helper()
-		expect.Equal(t, h.isPaused(), true)
-		expect.Equal(t, h.tiers(), map[string]string{family: "trusted", "demoted": "untrusted"})
-		expect.Equal(t, len(h.rules()), 0)
-		expect.Equal(t, strings.Contains(h.Run("policy", "show"), family), false)
-		expect.Says(t, h.Run("telegram", "show"), "Nobody is paired")
-		expect.Equal(t, len(decode[[]identified](t, h.Run("tasks", "list", "--json"))), 0)
+		expect.Equal(t, r.isPaused(), true)
+		expect.Equal(t, r.tiers(), map[string]string{family: "trusted", "demoted": "untrusted"})
+		expect.Equal(t, len(r.rules()), 0)
+		expect.Equal(t, strings.Contains(r.Run("policy", "show"), family), false)
+		expect.Says(t, r.Run("telegram", "show"), "Nobody is paired")
+		expect.Equal(t, len(expect.JSON[[]identified](t, r.Run("tasks", "list", "--json"))), 0)
 	}
 	expectRevoked()
 
@@ -134,35 +134,35 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 	stopFilling = fill(t, junk) // the removal deleted two snapshots
 	expectFull()
 	expectRevoked()
-	service = h.Serve()
+	service = r.Serve()
 	expectRevoked()
-	if h.control(ipc.NewID(), "unlock") == nil || h.schedule("demoted", "late", "x") == nil {
+	if r.control(ipc.NewID(), "unlock") == nil || r.schedule("demoted", "late", "x") == nil {
 		t.Fatal("a revoked request was carried out")
 	}
 
 	stopFilling()
 	expect.OK(t, os.RemoveAll(junk))
-	testbed.Eventually(t, "the log has the last revocation", func() bool {
-		return len(h.effects(audit.KindRule, "revoke")) > 0
+	expect.Eventually(t, "the log has the last revocation", func() bool {
+		return len(r.effects(audit.KindRule, "revoke")) > 0
 	})
-	expect.Equal(t, len(h.effects(audit.KindService, "pause")) > 0, true)
-	expect.Equal(t, len(h.effects(audit.KindService, "unpair")) > 0, true)
-	expect.Equal(t, h.effects(audit.KindGroup, "set")[0].Group, "demoted")
-	expect.Equal(t, h.effects(audit.KindGroup, "remove")[0].Group, "removed")
+	expect.Equal(t, len(r.effects(audit.KindService, "pause")) > 0, true)
+	expect.Equal(t, len(r.effects(audit.KindService, "unpair")) > 0, true)
+	expect.Equal(t, r.effects(audit.KindGroup, "set")[0].Group, "demoted")
+	expect.Equal(t, r.effects(audit.KindGroup, "remove")[0].Group, "removed")
 	service.Kill()
-	service = h.Serve()
+	service = r.Serve()
 	expectRevoked()
-	expect.Equal(t, exists(h.data("workspaces", "removed")), false)
-	expect.Equal(t, h.sim.Posts(), 0)
+	expect.Equal(t, expect.Exists(r.data("workspaces", "removed")), false)
+	expect.Equal(t, r.sim.Posts(), 0)
 
 	// A revocation that has been stored does not come back to undo a later change.
-	h.Run("resume")
-	h.Run("policy", "grant", family, "owner")
-	h.Run("group", "set", "demoted", "--tier", "trusted")
+	r.Run("resume")
+	r.Run("policy", "grant", family, "owner")
+	r.Run("group", "set", "demoted", "--tier", "trusted")
 	service.Kill()
-	h.Serve()
-	expect.OK(t, h.control(ipc.NewID(), "unlock"), h.schedule("demoted", "later", "x"))
-	h.Run("log", "verify")
+	r.Serve()
+	expect.OK(t, r.control(ipc.NewID(), "unlock"), r.schedule("demoted", "later", "x"))
+	r.Run("log", "verify")
 }
 
 // A read tries out the reserved revocations in a transaction, which must end even
@@ -170,16 +170,16 @@ func revokeOnFullDisk(t *testing.T, fill filler, running bool) {
 func TestChangesAreDurableOnceAFullDiskHasRoom(t *testing.T) {
 	t.Parallel()
 	inNamespace(t, asMounter, func() {
-		h := newHostOnSmallDisk(t)
-		service, junk := h.start(), h.data("workspaces", family)
+		r := newRigOnSmallDisk(t)
+		service, junk := r.start(), r.data("workspaces", family)
 		takeBlocks(junk)
-		h.Run("pause")
-		expect.Equal(t, len(h.rules()), 0)
+		r.Run("pause")
+		expect.Equal(t, len(r.rules()), 0)
 		expect.OK(t, os.Remove(filepath.Join(junk, "blocks")))
-		h.Run("rules", "add", "deny", "--control", "unlock")
-		h.Run("group", "set", family, "--tier", "untrusted")
+		r.Run("rules", "add", "deny", "--control", "unlock")
+		r.Run("group", "set", family, "--tier", "untrusted")
 		service.Kill()
-		expect.Equal(t, []any{h.isPaused(), len(h.rules()), h.tiers()[family]}, []any{true, 1, "untrusted"})
+		expect.Equal(t, []any{r.isPaused(), len(r.rules()), r.tiers()[family]}, []any{true, 1, "untrusted"})
 	})
 }
 
@@ -189,18 +189,18 @@ func TestALostReserveIsAllocatedAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			inNamespace(t, asMounter, func() {
-				h := newHostOnSmallDisk(t)
-				service, reserve := h.start(), h.data("authority", "reserve")
+				r := newRigOnSmallDisk(t)
+				service, reserve := r.start(), r.data("authority", "reserve")
 				if !running {
 					expect.Equal(t, service.Stop(), 0)
 				}
 				expect.OK(t, os.Remove(reserve))
-				h.Run("group", "list")
-				testbed.Eventually(t, "there is a reserve", func() bool { return exists(reserve) })
-				takeBlocks(h.data("workspaces", family))
-				h.Run("pause")
+				r.Run("group", "list")
+				expect.Eventually(t, "there is a reserve", func() bool { return expect.Exists(reserve) })
+				takeBlocks(r.data("workspaces", family))
+				r.Run("pause")
 				service.Kill()
-				expect.Equal(t, h.isPaused(), true)
+				expect.Equal(t, r.isPaused(), true)
 			})
 		})
 	}

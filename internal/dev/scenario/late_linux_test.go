@@ -20,8 +20,8 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-// lateHost is a running host with a paired phone, whose owner is 18 minutes late.
-type lateHost struct {
+// lateRig is a running host with a paired phone, whose owner is 18 minutes late.
+type lateRig struct {
 	*testbed.Host
 	t       *testing.T
 	google  *simulator.Google
@@ -30,36 +30,36 @@ type lateHost struct {
 	service *testbed.Process
 }
 
-func newLateHost(t *testing.T, withTessie func(*testbed.Host) *simulator.Simulator) *lateHost {
+func newLateRig(t *testing.T, withTessie func(*testbed.Host) *simulator.Simulator) *lateRig {
 	t.Parallel()
-	h := &lateHost{Host: testbed.New(t), t: t}
-	h.LogLevel = slog.LevelDebug
-	withTessie(h.Host)
-	h.google, h.gmail, _ = h.WithLateMeeting()
-	h.service = h.Serve()
-	h.bot = h.PairPhone()
-	return h
+	r := &lateRig{Host: testbed.New(t), t: t}
+	r.LogLevel = slog.LevelDebug
+	withTessie(r.Host)
+	r.google, r.gmail, _ = r.WithLateMeeting()
+	r.service = r.Serve()
+	r.bot = r.PairPhone()
+	return r
 }
 
-func (h *lateHost) restart() {
-	h.service.Kill()
-	h.service = h.Serve()
-	h.AwaitChannel()
+func (r *lateRig) restart() {
+	r.service.Kill()
+	r.service = r.Serve()
+	r.AwaitChannel()
 }
 
-func (h *lateHost) await(text string) simulator.Message {
-	h.t.Helper()
-	ctx, cancel := context.WithTimeout(h.t.Context(), testbed.Patience)
+func (r *lateRig) await(text string) simulator.Message {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.t.Context(), expect.Patience)
 	defer cancel()
-	m, err := h.bot.Await(ctx, func(m simulator.Message) bool { return strings.Contains(m.Text, text) })
-	expect.OK(h.t, err)
+	m, err := r.bot.Await(ctx, func(m simulator.Message) bool { return strings.Contains(m.Text, text) })
+	expect.OK(r.t, err)
 	return m
 }
 
 // prepare returns the short id of the proposal, or nothing if the call failed.
-func (h *lateHost) prepare() string {
+func (r *lateRig) prepare() string {
 	prepare := &pb.LatePrepare{EventId: simulator.MeetingID, Recipient: simulator.MeetingGuest}
-	response, _ := h.Agent.RunWorkflow(h.t.Context(), &pb.RunWorkflowRequest{
+	response, _ := r.Agent.RunWorkflow(r.t.Context(), &pb.RunWorkflowRequest{
 		Group: workflowtest.Main, Operation: &pb.RunWorkflowRequest_LatePrepare{LatePrepare: prepare},
 	})
 	var proposal ipc.LateProposal
@@ -69,117 +69,117 @@ func (h *lateHost) prepare() string {
 	return proposal.ProposalID[:12]
 }
 
-func (h *lateHost) approve(id string) error {
-	_, err := h.Admin.AnswerApproval(h.t.Context(), &pb.AnswerApprovalRequest{Id: id, Answer: pb.Answer_ANSWER_ONCE})
+func (r *lateRig) approve(id string) error {
+	_, err := r.Admin.AnswerApproval(r.t.Context(), &pb.AnswerApprovalRequest{Id: id, Answer: pb.Answer_ANSWER_ONCE})
 	return err
 }
 
-func (h *lateHost) poll() error {
-	_, err := h.Agent.RunWorkflow(h.t.Context(), &pb.RunWorkflowRequest{
+func (r *lateRig) poll() error {
+	_, err := r.Agent.RunWorkflow(r.t.Context(), &pb.RunWorkflowRequest{
 		Group: workflowtest.Main, Operation: &pb.RunWorkflowRequest_LatePoll{LatePoll: &pb.NoArguments{}},
 	})
 	return err
 }
 
 // sent counts the notices about lateness, and the emails.
-func (h *lateHost) sent() (notices, emails int) {
-	for _, m := range h.bot.Messages() {
+func (r *lateRig) sent() (notices, emails int) {
+	for _, m := range r.bot.Messages() {
 		if strings.HasPrefix(m.Text, "You are about") {
 			notices++
 		}
 	}
-	return notices, len(h.gmail.Sent())
+	return notices, len(r.gmail.Sent())
 }
 
 func TestAProposalsCardWorksAfterARestartOnTheDirectRoute(t *testing.T) {
-	h := newLateHost(t, (*testbed.Host).WithDirectTessie)
-	bridge := h.Bridge()
+	r := newLateRig(t, (*testbed.Host).WithDirectTessie)
+	bridge := r.Bridge()
 	agent := func(args ...string) string {
-		return h.Run(slices.Concat([]string{"exec", workflowtest.Main, "--", "ipc-bridge", "agent", "late"}, args)...)
+		return r.Run(slices.Concat([]string{"exec", workflowtest.Main, "--", "ipc-bridge", "agent", "late"}, args)...)
 	}
-	reply := h.Ask(workflowtest.Main, ipc.Workflow{
+	reply := r.Ask(workflowtest.Main, ipc.Workflow{
 		Type: ipc.TypeLate, Operation: "prepare", EventID: simulator.MeetingID, Recipient: simulator.MeetingGuest,
 	})
 	expect.Says(t, string(reply.Data), `"buttons":[]`, `"state":"pending"`)
-	card := h.await("if you run late")
+	card := r.await("if you run late")
 	expect.Equal(t, card.Labels, []string{"Approve", "Deny"})
-	testbed.Eventually(t, "the card has its receipt", func() bool {
-		return strings.Contains(h.Run("notices", "list"), "submitted")
+	expect.Eventually(t, "the card has its receipt", func() bool {
+		return strings.Contains(r.Run("notices", "list"), "submitted")
 	})
 	expect.Says(t, agent("status"), "proposals pending: 1, approved: 0")
 
-	h.restart()
-	id := h.prepare()
-	expect.Says(t, h.Run("approvals", "list"), id, "Budget review", "From        "+simulator.OwnerEmail, "two messages")
-	expect.Says(t, h.Try("approvals", "approve", id, "--always").Stderr, "not for always")
-	h.bot.Press(testbed.PhoneUser, card, "Approve")
-	expect.Equal(t, h.await("approved. To take that back").ID, card.ID)
-	expect.Equal(t, len(h.bot.Messages()), 1)
+	r.restart()
+	id := r.prepare()
+	expect.Says(t, r.Run("approvals", "list"), id, "Budget review", "From        "+simulator.OwnerEmail, "two messages")
+	expect.Says(t, r.Try("approvals", "approve", id, "--always").Stderr, "not for always")
+	r.bot.Press(testbed.PhoneUser, card, "Approve")
+	expect.Equal(t, r.await("approved. To take that back").ID, card.ID)
+	expect.Equal(t, len(r.bot.Messages()), 1)
 
-	h.restart()
+	r.restart()
 	expect.Says(t, agent("poll"), "notices sent: 1, emails sent: 1")
 	expect.Says(t, agent("poll", "--json"), `"attempts": 0`)
 	expect.Says(t, agent("cancel", "--proposal-id", id), "is cancelled")
-	expect.Says(t, h.Run("doctor"), "notices 1, emails 1", "emails go from "+simulator.OwnerEmail)
-	shown := h.Run("log", "--json") + h.service.Output() + bridge.Output()
-	for _, hidden := range append(h.google.Secrets(), "Budget", "Mill", "example.org", "Red") {
+	expect.Says(t, r.Run("doctor"), "notices 1, emails 1", "emails go from "+simulator.OwnerEmail)
+	shown := r.Run("log", "--json") + r.service.Output() + bridge.Output()
+	for _, hidden := range append(r.google.Secrets(), "Budget", "Mill", "example.org", "Red") {
 		if strings.Contains(shown, hidden) {
 			t.Errorf("%q is in:\n%s", hidden, shown)
 		}
 	}
-	h.service.Stop()
-	expect.Says(t, h.Run("late", "status"), id, "cancelled", simulator.MeetingGuest+"  18 min  sent", "Holds: none")
+	r.service.Stop()
+	expect.Says(t, r.Run("late", "status"), id, "cancelled", simulator.MeetingGuest+"  18 min  sent", "Holds: none")
 }
 
 func TestAYesIsTakenBackWhileStoppedAndTheAuthorityPollsItself(t *testing.T) {
-	h := newLateHost(t, (*testbed.Host).WithTessie)
-	id := h.prepare()
-	expect.Says(t, h.Run("approvals", "approve", id), `late for "Budget review", and`, "authority late cancel "+id)
-	h.service.Stop()
-	expect.Says(t, h.Run("late", "cancel", id), "is cancelled")
-	expect.Says(t, h.Try("late", "cancel", "nothing").Stderr, "no proposal has that id")
+	r := newLateRig(t, (*testbed.Host).WithTessie)
+	id := r.prepare()
+	expect.Says(t, r.Run("approvals", "approve", id), `late for "Budget review", and`, "authority late cancel "+id)
+	r.service.Stop()
+	expect.Says(t, r.Run("late", "cancel", id), "is cancelled")
+	expect.Says(t, r.Try("late", "cancel", "nothing").Stderr, "no proposal has that id")
 
 	// The first poll comes at the start, so it is held until the phone is connected.
 	connected := make(chan struct{})
-	h.google.Calendar.Intercept(func(simulator.Request) *simulator.Fault { <-connected; return nil })
-	h.Poll = "late"
-	h.restart()
+	r.google.Calendar.Intercept(func(simulator.Request) *simulator.Fault { <-connected; return nil })
+	r.Poll = "late"
+	r.restart()
 	close(connected)
-	expect.Says(t, h.await("You are about 18 minutes late").Text, "No email will be sent")
-	h.service.Stop()
-	expect.Equal(t, h.gmail.Posts(), 0)
+	expect.Says(t, r.await("You are about 18 minutes late").Text, "No email will be sent")
+	r.service.Stop()
+	expect.Equal(t, r.gmail.Posts(), 0)
 }
 
 func TestAYesIsTakenBackFromThePhone(t *testing.T) {
-	h := newLateHost(t, (*testbed.Host).WithTessie)
-	id := h.prepare()
-	card := h.await("if you run late")
+	r := newLateRig(t, (*testbed.Host).WithTessie)
+	id := r.prepare()
+	card := r.await("if you run late")
 	expect.Says(t, card.Text, `I am running about [number] minutes late for "Budget review", and`)
-	expect.OK(t, h.approve(id))
-	h.bot.Say(testbed.PhoneUser+1, "/noemail")
-	h.bot.Say(testbed.PhoneUser, "/noemail")
-	h.await("Proposals cancelled: 1.")
-	h.restart()
-	expect.OK(t, h.poll())
-	notices, emails := h.sent()
+	expect.OK(t, r.approve(id))
+	r.bot.Say(testbed.PhoneUser+1, "/noemail")
+	r.bot.Say(testbed.PhoneUser, "/noemail")
+	r.await("Proposals cancelled: 1.")
+	r.restart()
+	expect.OK(t, r.poll())
+	notices, emails := r.sent()
 	expect.Equal(t, []int{notices, emails}, []int{1, 0})
 }
 
 func TestApprovingAProposalByItsIDShowsItFirst(t *testing.T) {
-	h := newLateHost(t, (*testbed.Host).WithTessie)
-	id := h.prepare()
+	r := newLateRig(t, (*testbed.Host).WithTessie)
+	id := r.prepare()
 	for _, c := range [][2]string{{"", "pending"}, {"y", "approved"}} {
-		cmd := h.Command("authority", "approvals", "approve", id)
+		cmd := r.Command("authority", "approvals", "approve", id)
 		keyboard, terminal, err := pty.Open()
 		expect.OK(t, err)
 		cmd.Stdin = terminal
-		approve := h.Start(cmd)
-		testbed.Eventually(t, "it asks", func() bool { return strings.Contains(approve.Output(), "Approve? [y/N]") })
+		approve := r.Start(cmd)
+		expect.Eventually(t, "it asks", func() bool { return strings.Contains(approve.Output(), "Approve? [y/N]") })
 		expect.Says(t, approve.Output(), simulator.MeetingGuest, `late for "Budget review", and`)
 		_, err = keyboard.WriteString(c[0] + "\n")
 		approve.Exit()
 		expect.OK(t, err, keyboard.Close(), terminal.Close())
-		expect.Says(t, h.Run("late", "status"), c[1])
+		expect.Says(t, r.Run("late", "status"), c[1])
 	}
 }
 
@@ -188,8 +188,8 @@ func TestApprovingAProposalByItsIDShowsItFirst(t *testing.T) {
 const lateSteps = 19
 
 // killAt has the authority killed while the step'th of them is on its way. That request still arrives.
-func (h *lateHost) killAt(step int32) (steps *atomic.Int32) {
-	steps, victim := &atomic.Int32{}, h.service
+func (r *lateRig) killAt(step int32) (steps *atomic.Int32) {
+	steps, victim := &atomic.Int32{}, r.service
 	intercept := func(request simulator.Request) *simulator.Fault {
 		counts := !strings.HasPrefix(request.Path, "/bot") || strings.Contains(request.Body, "are about")
 		if counts && !strings.HasSuffix(request.Path, "container-config") && steps.Add(1) == step {
@@ -197,8 +197,8 @@ func (h *lateHost) killAt(step int32) (steps *atomic.Int32) {
 		}
 		return nil
 	}
-	h.Simulator().InterceptLookup(intercept)
-	providers := []*simulator.Provider{h.Simulator().Provider, h.google.Calendar, h.gmail.Provider, h.bot.Provider}
+	r.Simulator().InterceptLookup(intercept)
+	providers := []*simulator.Provider{r.Simulator().Provider, r.google.Calendar, r.gmail.Provider, r.bot.Provider}
 	for _, provider := range providers {
 		provider.Intercept(intercept)
 	}
@@ -209,38 +209,38 @@ func TestAKillAtEachStepSendsNoThirdMessageAndNoUnapprovedEmail(t *testing.T) {
 	t.Parallel()
 	for step := range int32(lateSteps + 1) {
 		t.Run(fmt.Sprint(step), func(t *testing.T) {
-			h := newLateHost(t, (*testbed.Host).WithTessie)
-			steps := h.killAt(step)
-			id := h.prepare()
-			approved := id != "" && h.approve(id) == nil
-			if finished := approved && h.poll() == nil; step == 0 {
+			r := newLateRig(t, (*testbed.Host).WithTessie)
+			steps := r.killAt(step)
+			id := r.prepare()
+			approved := id != "" && r.approve(id) == nil
+			if finished := approved && r.poll() == nil; step == 0 {
 				expect.Equal(t, []any{finished, steps.Load()}, []any{true, int32(lateSteps)})
 			} else {
 				expect.Equal(t, finished, false)
 			}
-			h.restart()
-			expect.OK(t, h.poll(), h.poll())
-			if _, emails := h.sent(); !approved && emails > 0 {
+			r.restart()
+			expect.OK(t, r.poll(), r.poll())
+			if _, emails := r.sent(); !approved && emails > 0 {
 				t.Fatal("an email went without a yes")
 			}
 
 			// Neither a new yes nor more polls repeat what the kill left uncertain.
-			_ = h.approve(h.prepare())
-			expect.OK(t, h.poll(), h.poll())
-			testbed.Eventually(t, "the notice has arrived", func() bool { notices, _ := h.sent(); return notices > 0 })
-			records, err := h.Admin.ListLateRecords(t.Context(), &pb.ListLateRecordsRequest{})
+			_ = r.approve(r.prepare())
+			expect.OK(t, r.poll(), r.poll())
+			expect.Eventually(t, "the notice has arrived", func() bool { notices, _ := r.sent(); return notices > 0 })
+			records, err := r.Admin.ListLateRecords(t.Context(), &pb.ListLateRecordsRequest{})
 			expect.OK(t, err)
 			wantEmails := 1
 			if records.GetMessages()[0].GetState() == "uncertain" {
 				wantEmails = 0
 			}
-			testbed.Eventually(t, "the email has arrived", func() bool { return len(h.gmail.Sent()) >= wantEmails })
-			notices, _ := h.sent()
-			expect.Equal(t, []int{notices, h.gmail.Posts()}, []int{1, wantEmails})
-			for _, email := range h.gmail.Sent() {
+			expect.Eventually(t, "the email has arrived", func() bool { return len(r.gmail.Sent()) >= wantEmails })
+			notices, _ := r.sent()
+			expect.Equal(t, []int{notices, r.gmail.Posts()}, []int{1, wantEmails})
+			for _, email := range r.gmail.Sent() {
 				expect.Equal(t, email.Account+" "+email.To, simulator.OwnerEmail+" "+simulator.MeetingGuest)
 			}
-			h.Run("log", "verify")
+			r.Run("log", "verify")
 		})
 	}
 }

@@ -15,10 +15,10 @@ import (
 )
 
 // sizes returns every path in the data directory, with its size if it is a file.
-func (h *host) sizes() map[string]int64 {
-	h.t.Helper()
+func (r *rig) sizes() map[string]int64 {
+	r.t.Helper()
 	sizes := map[string]int64{}
-	expect.OK(h.t, filepath.Walk(h.DataDir, func(path string, info fs.FileInfo, err error) error {
+	expect.OK(r.t, filepath.Walk(r.DataDir, func(path string, info fs.FileInfo, err error) error {
 		sizes[path] = 0
 		if err == nil && !info.IsDir() {
 			sizes[path] = info.Size()
@@ -28,121 +28,121 @@ func (h *host) sizes() map[string]int64 {
 	return sizes
 }
 
-func (h *host) moveAway(name string) error {
-	return os.Rename(h.data(name), filepath.Join(h.Root, filepath.Base(name)+".moved"))
+func (r *rig) moveAway(name string) error {
+	return os.Rename(r.data(name), filepath.Join(r.Root, filepath.Base(name)+".moved"))
 }
 
 func TestALostStoreIsNotMadeAnew(t *testing.T) {
 	t.Parallel()
 	const database, journal = "authority/state.db", "tessie-authority"
-	emptied := func(name string) func(*host) error {
-		return func(h *host) error {
-			expect.OK(h.t, h.moveAway(name))
-			return os.Mkdir(h.data(name), 0o700)
+	emptied := func(name string) func(*rig) error {
+		return func(r *rig) error {
+			expect.OK(r.t, r.moveAway(name))
+			return os.Mkdir(r.data(name), 0o700)
 		}
 	}
-	for name, lose := range map[string]func(*host) error{
-		"database_cut":      func(h *host) error { return os.Truncate(h.data(database), 0) },
-		"database_deleted":  func(h *host) error { return os.Remove(h.data(database)) },
-		"authority_moved":   func(h *host) error { return h.moveAway("authority") },
+	for name, lose := range map[string]func(*rig) error{
+		"database_cut":      func(r *rig) error { return os.Truncate(r.data(database), 0) },
+		"database_deleted":  func(r *rig) error { return os.Remove(r.data(database)) },
+		"authority_moved":   func(r *rig) error { return r.moveAway("authority") },
 		"authority_emptied": emptied("authority"),
-		"journal_moved":     func(h *host) error { return h.moveAway(journal) },
+		"journal_moved":     func(r *rig) error { return r.moveAway(journal) },
 		"journal_emptied":   emptied(journal),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			h := newHost(t)
-			service, id := h.start(), ipc.NewID()
-			expect.OK(t, h.control(id, "unlock"))
-			left := h.leaveFiles()
+			r := newRig(t)
+			service, id := r.start(), ipc.NewID()
+			expect.OK(t, r.control(id, "unlock"))
+			left := r.leaveFiles()
 			service.Kill()
-			expect.OK(t, lose(h))
-			h.expectEveryCommandRefused()
+			expect.OK(t, lose(r))
+			r.expectEveryCommandRefused()
 
-			h.Run("init", "--accept-loss")
-			h.InstallPolicy(testbed.Policy)
-			h.Serve()
-			expect.Equal(t, h.isPaused(), true)
+			r.Run("init", "--accept-loss")
+			r.InstallPolicy(testbed.Policy)
+			r.Serve()
+			expect.Equal(t, r.isPaused(), true)
 			if !strings.HasPrefix(name, "journal") {
-				h.expectNextChatInheritsNothing(left)
-				h.Run("group", "remove", family)
-				h.AddGroup(family, "trusted")
+				r.expectNextChatInheritsNothing(left)
+				r.Run("group", "remove", family)
+				r.AddGroup(family, "trusted")
 			}
-			h.Run("resume")
-			_ = h.control(id, "unlock") // a receipt if the journal survived, and otherwise uncertain
-			expect.Equal(t, h.sim.Posts(), 1)
-			expect.OK(t, h.control(ipc.NewID(), "lock"))
+			r.Run("resume")
+			_ = r.control(id, "unlock") // a receipt if the journal survived, and otherwise uncertain
+			expect.Equal(t, r.sim.Posts(), 1)
+			expect.OK(t, r.control(ipc.NewID(), "lock"))
 		})
 	}
 }
 
 // expectEveryCommandRefused checks that each says how to recover, and changes nothing.
-func (h *host) expectEveryCommandRefused() {
-	h.t.Helper()
-	policy := filepath.Join(h.Root, "policy.json")
-	expect.OK(h.t, os.WriteFile(policy, []byte(testbed.Policy), 0o600))
-	before := h.sizes()
+func (r *rig) expectEveryCommandRefused() {
+	r.t.Helper()
+	policy := filepath.Join(r.Root, "policy.json")
+	expect.OK(r.t, os.WriteFile(policy, []byte(testbed.Policy), 0o600))
+	before := r.sizes()
 	for _, line := range []string{
 		"init", "serve", "resume", "status", "doctor", "group add next --jid next@chat.test --tier main", "journal list",
 		"policy install " + policy, "exec " + family + " -- true",
 	} {
-		command := h.Start(h.Command("authority", strings.Fields(line)...))
-		if h.awaitExit(command) == 0 {
-			h.t.Fatalf("authority %s succeeded: %s", line, command.Output())
+		command := r.Start(r.Command("authority", strings.Fields(line)...))
+		if r.awaitExit(command) == 0 {
+			r.t.Fatalf("authority %s succeeded: %s", line, command.Output())
 		}
-		expect.Says(h.t, command.Output(), "restore it from a backup", "init --accept-loss")
+		expect.Says(r.t, command.Output(), "restore it from a backup", "init --accept-loss")
 	}
 	for _, line := range []string{"log", "log verify", "policy check", "harness list"} {
-		h.Try(strings.Fields(line)...) // these may not need the lost store
+		r.Try(strings.Fields(line)...) // these may not need the lost store
 	}
-	expect.Equal(h.t, h.sizes(), before)
+	expect.Equal(r.t, r.sizes(), before)
 }
 
 func TestALossCannotBeAcceptedUnderARunningService(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	service := h.start()
-	expect.OK(t, h.moveAway("tessie-authority"))
-	h.expectRefused(h.control(ipc.NewID(), "unlock"), refusal.Storage)
-	expect.Says(t, h.Try("init", "--accept-loss").Stderr, "stop the authority")
+	r := newRig(t)
+	service := r.start()
+	expect.OK(t, r.moveAway("tessie-authority"))
+	r.expectRefused(r.control(ipc.NewID(), "unlock"), refusal.Storage)
+	expect.Says(t, r.Try("init", "--accept-loss").Stderr, "stop the authority")
 	service.Kill()
-	h.expectEveryCommandRefused()
+	r.expectEveryCommandRefused()
 }
 
 func TestADeletedJournalFileAllowsNoSecondPost(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	service, id := h.start(), ipc.NewID()
-	expect.OK(t, h.control(id, "unlock"))
-	expect.OK(t, os.Remove(glob(t, h.data("tessie-authority", "command-*.json"))[0]))
-	h.expectRefused(h.control(id, "unlock"), refusal.Uncertain)
+	r := newRig(t)
+	service, id := r.start(), ipc.NewID()
+	expect.OK(t, r.control(id, "unlock"))
+	expect.OK(t, os.Remove(expect.Must(filepath.Glob(r.data("tessie-authority", "command-*.json")))[0]))
+	r.expectRefused(r.control(id, "unlock"), refusal.Uncertain)
 	service.Kill()
-	h.Serve()
-	h.expectRefused(h.control(id, "unlock"), refusal.Uncertain)
-	expect.Equal(t, h.sim.Posts(), 1)
-	expect.Says(t, h.Run("journal", "list"), "unlock", "unreadable")
+	r.Serve()
+	r.expectRefused(r.control(id, "unlock"), refusal.Uncertain)
+	expect.Equal(t, r.sim.Posts(), 1)
+	expect.Says(t, r.Run("journal", "list"), "unlock", "unreadable")
 }
 
 func TestAnUnfinishedAcceptanceOfALossLetsNothingStart(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	expect.Equal(t, h.start().Stop(), 0)
-	expect.OK(t, h.moveAway("tessie-authority"))
+	r := newRig(t)
+	expect.Equal(t, r.start().Stop(), 0)
+	expect.OK(t, r.moveAway("tessie-authority"))
 	// With the lock taken, the command ends after it has made the store and before it has paused.
-	store, err := heldfs.Open(h.data("authority"))
+	store, err := heldfs.Open(r.data("authority"))
 	expect.OK(t, err)
 	defer store.Close()
 	lock, err := store.Lock("lock")
 	expect.OK(t, err)
-	expect.Says(t, h.Try("init", "--accept-loss").Stderr, "another authority is using")
+	expect.Says(t, r.Try("init", "--accept-loss").Stderr, "another authority is using")
 	expect.OK(t, lock.Close())
 
 	for _, name := range []string{"serve", "init", "resume"} {
-		command := h.Start(h.Command("authority", name))
-		expect.Equal(t, h.awaitExit(command), 1)
+		command := r.Start(r.Command("authority", name))
+		expect.Equal(t, r.awaitExit(command), 1)
 		expect.Says(t, command.Output(), "init --accept-loss did not finish")
 	}
-	h.Run("init", "--accept-loss")
-	h.Serve()
-	h.expectRefused(h.echo(ipc.NewID()), refusal.Paused)
+	r.Run("init", "--accept-loss")
+	r.Serve()
+	r.expectRefused(r.echo(ipc.NewID()), refusal.Paused)
 }

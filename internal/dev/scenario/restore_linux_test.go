@@ -37,41 +37,41 @@ func backUp(t *testing.T, h *testbed.Host) (restore func()) {
 	}
 }
 
-func (h *host) addTask(id, scheduleType, value string) {
-	h.t.Helper()
-	_, err := h.Agent.ScheduleTask(h.t.Context(), &pb.ScheduleTaskRequest{
+func (r *rig) addTask(id, scheduleType, value string) {
+	r.t.Helper()
+	_, err := r.Agent.ScheduleTask(r.t.Context(), &pb.ScheduleTaskRequest{
 		Group: family, RequestId: id, TaskId: id, Prompt: "p", ScheduleType: scheduleType, ScheduleValue: value,
 	})
-	expect.OK(h.t, err)
+	expect.OK(r.t, err)
 }
 
 // runner connects one, and returns what waits for its next dispatch and reports that as done.
-func (h *host) runner() (next func() *pb.DispatchTasksResponse) {
-	ctx, cancel := context.WithTimeout(h.t.Context(), testbed.Patience)
-	h.t.Cleanup(cancel)
-	stream, err := h.Admin.DispatchTasks(ctx, &pb.DispatchTasksRequest{})
-	expect.OK(h.t, err)
+func (r *rig) runner() (next func() *pb.DispatchTasksResponse) {
+	ctx, cancel := context.WithTimeout(r.t.Context(), expect.Patience)
+	r.t.Cleanup(cancel)
+	stream, err := r.Admin.DispatchTasks(ctx, &pb.DispatchTasksRequest{})
+	expect.OK(r.t, err)
 	return func() *pb.DispatchTasksResponse {
-		h.t.Helper()
+		r.t.Helper()
 		d, err := stream.Recv()
-		expect.OK(h.t, err)
-		_, err = h.Admin.ReportDispatch(ctx, &pb.ReportDispatchRequest{DispatchId: d.GetDispatchId(), Succeeded: true})
-		expect.OK(h.t, err)
+		expect.OK(r.t, err)
+		_, err = r.Admin.ReportDispatch(ctx, &pb.ReportDispatchRequest{DispatchId: d.GetDispatchId(), Succeeded: true})
+		expect.OK(r.t, err)
 		return d
 	}
 }
 
 // claim asks for the task's last run, whichever that is by now.
-func (h *host) claim(id string, perDate bool) bool {
-	h.t.Helper()
-	listed, err := h.Admin.ListTasks(h.t.Context(), &pb.ListTasksRequest{})
-	expect.OK(h.t, err)
+func (r *rig) claim(id string, perDate bool) bool {
+	r.t.Helper()
+	listed, err := r.Admin.ListTasks(r.t.Context(), &pb.ListTasksRequest{})
+	expect.OK(r.t, err)
 	tasks := listed.GetTasks()
 	run := tasks[slices.IndexFunc(tasks, func(t *pb.Task) bool { return t.GetId() == id })].GetLastRun()
-	response, err := h.Agent.ClaimOccurrence(h.t.Context(), &pb.ClaimOccurrenceRequest{
+	response, err := r.Agent.ClaimOccurrence(r.t.Context(), &pb.ClaimOccurrenceRequest{
 		Group: family, RequestId: ipc.NewID(), TaskId: id, ScheduledFor: run.GetScheduledFor(), PerDate: perDate,
 	})
-	expect.OK(h.t, err)
+	expect.OK(r.t, err)
 	return response.GetClaimed()
 }
 
@@ -79,36 +79,36 @@ func now() string { return time.Now().UTC().Format(time.RFC3339) }
 
 func TestARestoreRepeatsNoTaskWithoutTheOwner(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	service := h.start()
-	h.addTask("once", "once", now())
-	h.addTask("by-hand", "once", "2999-01-01T00:00:00Z")
-	h.Run("tasks", "run", "by-hand")
+	r := newRig(t)
+	service := r.start()
+	r.addTask("once", "once", now())
+	r.addTask("by-hand", "once", "2999-01-01T00:00:00Z")
+	r.Run("tasks", "run", "by-hand")
 	service.Stop()
-	restore := backUp(t, h.Host)
-	service = h.Serve()
-	next := h.runner()
+	restore := backUp(t, r.Host)
+	service = r.Serve()
+	next := r.runner()
 	expect.Equal(t, next().GetTask().GetId()+" "+next().GetTask().GetId(), "once by-hand")
 	service.Stop()
 
 	restore()
-	service = h.Serve()
-	for _, view := range []string{h.Run("status"), h.Try("doctor").Stdout, service.Output(), h.Run("resume")} {
+	service = r.Serve()
+	for _, view := range []string{r.Run("status"), r.Try("doctor").Stdout, service.Output(), r.Run("resume")} {
 		expect.Says(t, view, "restored or copied", "revoked")
 	}
-	expect.Equal(t, len(h.effects(audit.KindService, "restore")), 1)
-	expect.Says(t, h.Try("doctor").Stdout, `"once"`)
-	_, err := h.Agent.ResumeTask(t.Context(), &pb.ResumeTaskRequest{Group: family, RequestId: "r", TaskId: "once"})
-	h.expectRefused(err, refusal.Denied)
+	expect.Equal(t, len(r.effects(audit.KindService, "restore")), 1)
+	expect.Says(t, r.Try("doctor").Stdout, `"once"`)
+	_, err := r.Agent.ResumeTask(t.Context(), &pb.ResumeTaskRequest{Group: family, RequestId: "r", TaskId: "once"})
+	r.expectRefused(err, refusal.Denied)
 	service.Kill()
-	h.Serve()
-	next = h.runner()
-	h.addTask("new", "once", time.Now().Add(time.Second).UTC().Format(time.RFC3339))
+	r.Serve()
+	next = r.runner()
+	r.addTask("new", "once", time.Now().Add(time.Second).UTC().Format(time.RFC3339))
 	expect.Equal(t, next().GetTask().GetId(), "new") // either of the others would have come first
 
-	h.Run("tasks", "resume", "once")
-	expect.Equal(t, []any{next().GetTask().GetId(), h.claim("once", true)}, []any{"once", true})
-	expect.Equal(t, len(h.effects(audit.KindDispatch, "dispatch")), 2)
+	r.Run("tasks", "resume", "once")
+	expect.Equal(t, []any{next().GetTask().GetId(), r.claim("once", true)}, []any{"once", true})
+	expect.Equal(t, len(r.effects(audit.KindDispatch, "dispatch")), 2)
 }
 
 func TestARestoreRepeatsNoDueTimeAndNoClaimButAMoveLosesNeither(t *testing.T) {
@@ -116,35 +116,35 @@ func TestARestoreRepeatsNoDueTimeAndNoClaimButAMoveLosesNeither(t *testing.T) {
 	for _, resume := range []string{"resume", "resume --moved"} {
 		t.Run(resume, func(t *testing.T) {
 			t.Parallel()
-			h := newHost(t)
-			h.Zone = simulator.ZoneWhereItIs(12).String() // so that all is on one date
-			service := h.start()
-			h.addTask("often", "cron", "* * * * * *")
-			h.runner()()
+			r := newRig(t)
+			r.Zone = simulator.ZoneWhereItIs(12).String() // so that all is on one date
+			service := r.start()
+			r.addTask("often", "cron", "* * * * * *")
+			r.runner()()
 			service.Stop()
-			restore := backUp(t, h.Host)
+			restore := backUp(t, r.Host)
 			time.Sleep(time.Second) // it falls due again
 			restore()
 			restoredAt := time.Now()
-			h.Run(strings.Fields(resume)...)
-			h.Serve()
+			r.Run(strings.Fields(resume)...)
+			r.Serve()
 			moved := resume != "resume"
-			expect.Equal(t, h.claim("often", false), moved)
-			d := h.runner()()
-			h.Run("pause")
+			expect.Equal(t, r.claim("often", false), moved)
+			d := r.runner()()
+			r.Run("pause")
 			due, err := time.Parse(time.RFC3339, d.GetScheduledFor())
 			expect.OK(t, err)
 			expect.Equal(t, due.Before(restoredAt), moved)
-			expect.Equal(t, []bool{h.claim("often", false), h.claim("often", true)}, []bool{true, moved})
+			expect.Equal(t, []bool{r.claim("often", false), r.claim("often", true)}, []bool{true, moved})
 		})
 	}
 }
 
 func TestARestoreRepeatsNoTaskFile(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	service := h.start()
-	h.grantEcho()
+	r := newRig(t)
+	service := r.start()
+	r.grantEcho()
 	unlock := ipc.Vehicle{
 		Method: "POST", Path: "/" + simulator.OwnedVIN + "/command/unlock", Confirmation: new("Red:unlock"),
 	}
@@ -156,13 +156,13 @@ func TestARestoreRepeatsNoTaskFile(t *testing.T) {
 	deliver := func(ids ...string) (codes []refusal.Code) {
 		for i, name := range ids {
 			id := fmt.Sprintf("%032x", name)
-			ids[i] = h.Send(family, id, bodies[name])
-			expect.OK(t, os.Chtimes(h.TaskPath(family, id+ipc.RequestSuffix), writtenAt, writtenAt))
+			ids[i] = r.Send(family, id, bodies[name])
+			expect.OK(t, os.Chtimes(r.TaskPath(family, id+ipc.RequestSuffix), writtenAt, writtenAt))
 		}
-		defer h.Bridge().Stop()
+		defer r.Bridge().Stop()
 		for _, id := range ids {
 			codes = append(codes, "")
-			if reply := h.Reply(family, id); reply.Error != nil {
+			if reply := r.Reply(family, id); reply.Error != nil {
 				codes[len(codes)-1] = reply.Error.Code
 			}
 		}
@@ -170,94 +170,94 @@ func TestARestoreRepeatsNoTaskFile(t *testing.T) {
 	}
 	deliver("known")
 	service.Stop()
-	restore := backUp(t, h.Host)
-	service = h.Serve()
+	restore := backUp(t, r.Host)
+	service = r.Serve()
 	expect.Equal(t, deliver("unlock", "run", "schedule"), []refusal.Code{"", "", ""})
 	service.Stop()
 
 	restore()
-	h.Run("resume")
-	h.Serve()
+	r.Run("resume")
+	r.Serve()
 	expect.Equal(t, deliver("known", "unlock", "run", "schedule"),
 		[]refusal.Code{"", refusal.Uncertain, refusal.Uncertain, refusal.Uncertain})
-	expect.Equal(t, h.sim.Posts(), 2)
-	expect.Equal(t, h.Run("tasks", "list", "--json"), "[]\n")
-	expect.OK(t, h.control(ipc.NewID(), "lock"), h.echo(ipc.NewID()), h.schedule(family, "new", "p"))
+	expect.Equal(t, r.sim.Posts(), 2)
+	expect.Equal(t, r.Run("tasks", "list", "--json"), "[]\n")
+	expect.OK(t, r.control(ipc.NewID(), "lock"), r.echo(ipc.NewID()), r.schedule(family, "new", "p"))
 }
 
 func TestARestoreRepeatsNoNotice(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	service := h.start()
-	h.failATask("bins")
-	h.awaitNotice("failed_task", "waiting")
-	h.sim.Intercept(func(request simulator.Request) *simulator.Fault {
+	r := newRig(t)
+	service := r.start()
+	r.failATask("bins")
+	r.awaitNotice("failed_task", "waiting")
+	r.sim.Intercept(func(request simulator.Request) *simulator.Fault {
 		if request.Method == "POST" {
 			service.Kill()
 		}
 		return nil
 	})
-	_ = h.control(ipc.NewID(), "unlock") // the next start tells of it
-	h.Run("rules", "add", "ask", "--control", "lock", "--for", "1s")
-	restore := backUp(t, h.Host)
-	again := h.Serve()
-	h.PairPhone()
+	_ = r.control(ipc.NewID(), "unlock") // the next start tells of it
+	r.Run("rules", "add", "ask", "--control", "lock", "--for", "1s")
+	restore := backUp(t, r.Host)
+	again := r.Serve()
+	r.PairPhone()
 	for _, kind := range []string{"failed_task", "uncertain_control", "lapsed_rule"} {
-		h.awaitNotice(kind, "submitted")
+		r.awaitNotice(kind, "submitted")
 	}
 	again.Stop()
 
 	restore()
-	h.Serve()
-	h.Run("resume")
-	bot := h.PairPhone() // a new one, with no messages yet
-	h.Run("rules", "add", "ask", "--control", "flash", "--for", "1s")
-	expect.Says(t, h.awaitNotice("lapsed_rule", "submitted").Text, "flash")
-	expect.Says(t, h.awaitNotice("failed_task", "not_sent").Detail, "backup")
+	r.Serve()
+	r.Run("resume")
+	bot := r.PairPhone() // a new one, with no messages yet
+	r.Run("rules", "add", "ask", "--control", "flash", "--for", "1s")
+	expect.Says(t, r.awaitNotice("lapsed_rule", "submitted").Text, "flash")
+	expect.Says(t, r.awaitNotice("failed_task", "not_sent").Detail, "backup")
 	expect.Equal(t, len(bot.Messages()), 1)
 	expect.Equal(t, strings.Contains(bot.Messages()[0].Text, "before lock"), false)
 }
 
 func TestARestoreRepeatsNoLateNoticeAndNoEmail(t *testing.T) {
-	h := newLateHost(t, (*testbed.Host).WithDirectTessie)
-	expect.OK(t, h.approve(h.prepare()))
-	h.service.Stop()
-	restore := backUp(t, h.Host)
-	h.restart()
-	expect.OK(t, h.poll())
-	h.service.Stop()
+	r := newLateRig(t, (*testbed.Host).WithDirectTessie)
+	expect.OK(t, r.approve(r.prepare()))
+	r.service.Stop()
+	restore := backUp(t, r.Host)
+	r.restart()
+	expect.OK(t, r.poll())
+	r.service.Stop()
 
 	restore()
-	h.restart()
-	expect.OK(t, h.poll()) // a pause stops no notice
-	h.Run("resume")
-	expect.OK(t, h.poll())
-	notices, emails := h.sent()
+	r.restart()
+	expect.OK(t, r.poll()) // a pause stops no notice
+	r.Run("resume")
+	expect.OK(t, r.poll())
+	notices, emails := r.sent()
 	expect.Equal(t, []int{notices, emails}, []int{1, 1})
-	expect.Says(t, h.Run("late", "status"), "cancelled", "restored")
+	expect.Says(t, r.Run("late", "status"), "cancelled", "restored")
 }
 
 func TestARestoreRepeatsNoChargingNotice(t *testing.T) {
-	e := newEvening(t)
-	service := e.Serve()
-	bot := e.PairPhone()
+	r := newEveningRig(t)
+	service := r.Serve()
+	bot := r.PairPhone()
 	poll := func() string {
-		response, err := e.Agent.RunWorkflow(t.Context(), &pb.RunWorkflowRequest{
+		response, err := r.Agent.RunWorkflow(t.Context(), &pb.RunWorkflowRequest{
 			Group: workflowtest.Main, Operation: &pb.RunWorkflowRequest_ChargePoll{ChargePoll: &pb.NoArguments{}},
 		})
 		expect.OK(t, err)
 		return response.GetDataJson()
 	}
 	// A poll with no channel raises the limit, and leaves the notice to a later one.
-	e.Run("telegram", "unpair")
-	testbed.Eventually(t, "the phone has left", func() bool { return strings.Contains(e.Run("status"), "Notices    off") })
+	r.Run("telegram", "unpair")
+	expect.Eventually(t, "the phone has left", func() bool { return strings.Contains(r.Run("status"), "Notices    off") })
 	expect.Says(t, poll(), "no_channel")
 	service.Stop()
-	restore := backUp(t, e.Host)
+	restore := backUp(t, r.Host)
 	serveWithPhone := func() {
-		service = e.Serve()
-		e.Run("telegram", "pair", "--user", fmt.Sprint(testbed.PhoneUser))
-		e.AwaitChannel()
+		service = r.Serve()
+		r.Run("telegram", "pair", "--user", fmt.Sprint(testbed.PhoneUser))
+		r.AwaitChannel()
 	}
 	serveWithPhone()
 	expect.Says(t, poll(), "submitted")
@@ -266,22 +266,22 @@ func TestARestoreRepeatsNoChargingNotice(t *testing.T) {
 
 	restore()
 	serveWithPhone()
-	e.Run("resume")
+	r.Run("resume")
 	expect.Says(t, poll(), "already_attempted")
-	expect.Equal(t, []int{len(bot.Messages()), e.tessie.Posts()}, []int{sent, 1})
+	expect.Equal(t, []int{len(bot.Messages()), r.tessie.Posts()}, []int{sent, 1})
 }
 
 func TestASnapshotThatWasRolledBackNeedsTheOwnersWord(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	service := h.start()
-	h.addTask("once", "once", now())
-	expect.Says(t, h.Try("init", "--restored").Stderr, "stop the authority")
+	r := newRig(t)
+	service := r.start()
+	r.addTask("once", "once", now())
+	expect.Says(t, r.Try("init", "--restored").Stderr, "stop the authority")
 	service.Kill()
-	expect.Equal(t, h.isPaused(), false)
-	expect.Says(t, h.Run("init", "--restored"), "paused")
-	expect.Says(t, h.Try("status").Stdout, "PAUSED", "restored or copied", "authority resume")
-	expect.Says(t, h.Run("tasks", "list"), "paused")
+	expect.Equal(t, r.isPaused(), false)
+	expect.Says(t, r.Run("init", "--restored"), "paused")
+	expect.Says(t, r.Try("status").Stdout, "PAUSED", "restored or copied", "authority resume")
+	expect.Says(t, r.Run("tasks", "list"), "paused")
 }
 
 func TestDataThatIsNotYetMigratedCanBePausedOnAFullDisk(t *testing.T) {
@@ -290,22 +290,22 @@ func TestDataThatIsNotYetMigratedCanBePausedOnAFullDisk(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			inNamespace(t, asMounter, func() {
-				h := newHostOnSmallDisk(t)
-				h.Run("init")
-				expect.OK(t, os.RemoveAll(h.data("authority")), os.Mkdir(h.data("authority"), 0o700))
+				r := newRigOnSmallDisk(t)
+				r.Run("init")
+				expect.OK(t, os.RemoveAll(r.data("authority")), os.Mkdir(r.data("authority"), 0o700))
 				for _, file := range []string{"state.db", "lock"} {
 					released, err := fs.ReadFile(os.DirFS("../compat/testdata/v0.1/data/authority"), file)
-					expect.OK(t, err, os.WriteFile(h.data("authority", file), released, 0o600))
+					expect.OK(t, err, os.WriteFile(r.data("authority", file), released, 0o600))
 				}
-				expect.OK(t, os.WriteFile(h.data("authority", "events-000000000001.jsonl"), nil, 0o600))
-				junk := filepath.Join(h.DataDir, "junk")
+				expect.OK(t, os.WriteFile(r.data("authority", "events-000000000001.jsonl"), nil, 0o600))
+				junk := filepath.Join(r.DataDir, "junk")
 				expect.OK(t, os.Mkdir(junk, 0o700))
 				take(junk)
-				expect.Equal(t, h.Try("init").Code, 1)
-				expect.Says(t, h.Run("pause"), "Paused")
+				expect.Equal(t, r.Try("init").Code, 1)
+				expect.Says(t, r.Run("pause"), "Paused")
 				expect.OK(t, os.RemoveAll(junk))
-				h.Serve()
-				expect.Equal(t, len(h.effects(audit.KindService, "pause")), 1)
+				r.Serve()
+				expect.Equal(t, len(r.effects(audit.KindService, "pause")), 1)
 			})
 		})
 	}

@@ -10,11 +10,11 @@ import (
 
 func TestRoutineRecordsStayOutOfTheDefaultLog(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	h.start()
-	h.Run("mounts", family) // which refreshes the snapshots too
+	r := newRig(t)
+	r.start()
+	r.Run("mounts", family) // which refreshes the snapshots too
 	counts := func(args ...string) [2]int {
-		log := strings.ReplaceAll(h.Run(append([]string{"log"}, args...)...), `"`, " ")
+		log := strings.ReplaceAll(r.Run(append([]string{"log"}, args...)...), `"`, " ")
 		return [2]int{strings.Count(log, " plan "), strings.Count(log, " snapshot ")}
 	}
 	expect.Equal(t, counts(), [2]int{0, 0})
@@ -22,21 +22,21 @@ func TestRoutineRecordsStayOutOfTheDefaultLog(t *testing.T) {
 	expect.Equal(t, counts("--json"), [2]int{1, 1})
 	expect.Equal(t, counts("--kind", "mount"), [2]int{1, 0})
 
-	_, err := h.Agent.Snapshot(t.Context(), &pb.SnapshotRequest{Group: "nobody"})
+	_, err := r.Agent.Snapshot(t.Context(), &pb.SnapshotRequest{Group: "nobody"})
 	expect.Says(t, err.Error(), "group")
 	expect.Equal(t, counts(), [2]int{0, 1})
 }
 
 func TestAnEmptyTableSaysWhatToDoNext(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	h.Serve()
+	r := newRig(t)
+	r.Serve()
 	for list, next := range map[string]string{
 		"group": "authority group add", "rules": "authority rules add", "tasks": "authority tasks add",
 		"secret": "authority secret set", "notices": "authority telegram pair",
 		"journal": "authority log", "approvals": "authority approvals",
 	} {
-		expect.Says(t, h.Run(list, "list"), next)
-		expect.Equal(t, h.Run(list, "list", "--json"), "[]\n")
+		expect.Says(t, r.Run(list, "list"), next)
+		expect.Equal(t, r.Run(list, "list", "--json"), "[]\n")
 	}
 }

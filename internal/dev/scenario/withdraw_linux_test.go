@@ -22,58 +22,58 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-// asking is a host on which both an unlock and a harness run ask the owner.
-type asking struct {
-	*host
+// askingRig is a host on which both an unlock and a harness run ask the owner.
+type askingRig struct {
+	*rig
 	authority, bridge *testbed.Process
 }
 
-func newAsking(t *testing.T) *asking {
-	h := &asking{host: newHost(t)}
-	h.authority = h.start()
-	h.Run("rules", "add", "ask", "--control", "unlock")
-	h.bridge = h.Bridge()
-	return h
+func newAskingRig(t *testing.T) *askingRig {
+	r := &askingRig{rig: newRig(t)}
+	r.authority = r.start()
+	r.Run("rules", "add", "ask", "--control", "unlock")
+	r.bridge = r.Bridge()
+	return r
 }
 
 // question is a request that asks the owner, as a command and as a tool.
 type question struct {
 	command, tool, arguments string
 	// done is how often it was carried out.
-	done func(*asking) int
+	done func(*askingRig) int
 }
 
 var questions = map[string]question{
-	"control": {"control unlock", "control_unlock", `{}`, func(h *asking) int { return h.sim.Posts() }},
+	"control": {"control unlock", "control_unlock", `{}`, func(r *askingRig) int { return r.sim.Posts() }},
 	"harness": {
 		"harness run notes add", "run_harness", `{"name":"notes","subcommand":"add"}`,
-		func(h *asking) int {
-			book, err := os.ReadFile(h.data("workspaces", family, "notes.txt"))
-			expect.OK(h.t, err)
+		func(r *askingRig) int {
+			book, err := os.ReadFile(r.data("workspaces", family, "notes.txt"))
+			expect.OK(r.t, err)
 			return strings.Count(string(book), "\n")
 		},
 	},
 }
 
-func forEachQuestion(t *testing.T, test func(*testing.T, *asking, question)) {
+func forEachQuestion(t *testing.T, test func(*testing.T, *askingRig, question)) {
 	t.Parallel()
 	for name, q := range questions {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, newAsking(t), q)
+			test(t, newAskingRig(t), q)
 		})
 	}
 }
 
 // agent prepares a command of family's outside a container, where a signal can reach it.
-func (h *asking) agent(line string) *exec.Cmd {
-	return h.Command("ipc-bridge", append([]string{"agent", "--dir", filepath.Join(h.IPCDir, family)}, strings.Fields(line)...)...)
+func (r *askingRig) agent(line string) *exec.Cmd {
+	return r.Command("ipc-bridge", append([]string{"agent", "--dir", filepath.Join(r.IPCDir, family)}, strings.Fields(line)...)...)
 }
 
-func (h *asking) awaitQuestions(count int) (open []*pb.Approval) {
-	h.t.Helper()
-	testbed.Eventually(h.t, "the right number of questions is open", func() bool {
-		response, err := h.Admin.ListApprovals(h.t.Context(), &pb.ListApprovalsRequest{})
+func (r *askingRig) awaitQuestions(count int) (open []*pb.Approval) {
+	r.t.Helper()
+	expect.Eventually(r.t, "the right number of questions is open", func() bool {
+		response, err := r.Admin.ListApprovals(r.t.Context(), &pb.ListApprovalsRequest{})
 		open = response.GetApprovals()
 		return err == nil && len(open) == count
 	})
@@ -81,70 +81,70 @@ func (h *asking) awaitQuestions(count int) (open []*pb.Approval) {
 }
 
 // expectWithdrawn waits until the question is gone and the bridge has finished with its request.
-func (h *asking) expectWithdrawn(asked *pb.Approval) {
-	h.t.Helper()
-	testbed.Eventually(h.t, "no claim or wait file is left", func() bool {
-		return len(glob(h.t, filepath.Join(h.IPCDir, ".bridge", "*", "*"))) == 0 &&
-			len(glob(h.t, filepath.Join(h.IPCDir, family, "input-default", ipc.WaitFileName("*")))) == 0
+func (r *askingRig) expectWithdrawn(asked *pb.Approval) {
+	r.t.Helper()
+	expect.Eventually(r.t, "no claim or wait file is left", func() bool {
+		return len(expect.Must(filepath.Glob(filepath.Join(r.IPCDir, ".bridge", "*", "*")))) == 0 &&
+			len(expect.Must(filepath.Glob(filepath.Join(r.IPCDir, family, "input-default", ipc.WaitFileName("*"))))) == 0
 	})
-	h.awaitQuestions(0)
-	if late := h.Try("approvals", "approve", asked.GetId()); late.Code == 0 {
-		h.t.Fatalf("a withdrawn question was approved: %s", late.Stdout)
+	r.awaitQuestions(0)
+	if late := r.Try("approvals", "approve", asked.GetId()); late.Code == 0 {
+		r.t.Fatalf("a withdrawn question was approved: %s", late.Stdout)
 	}
 }
 
 // expectRetryRunsOnce shows too that nothing before it ran.
-func (h *asking) expectRetryRunsOnce(q question) {
-	h.t.Helper()
-	retry := h.Start(h.agent(q.command))
-	h.Run("approvals", "approve", h.awaitQuestions(1)[0].GetId())
-	expect.Equal(h.t, retry.Exit(), 0)
-	expect.Equal(h.t, q.done(h), 1)
+func (r *askingRig) expectRetryRunsOnce(q question) {
+	r.t.Helper()
+	retry := r.Start(r.agent(q.command))
+	r.Run("approvals", "approve", r.awaitQuestions(1)[0].GetId())
+	expect.Equal(r.t, retry.Exit(), 0)
+	expect.Equal(r.t, q.done(r), 1)
 }
 
-func (h *asking) awaitOutput(p *testbed.Process, text string) {
-	h.t.Helper()
-	testbed.Eventually(h.t, "the agent is told "+text, func() bool { return strings.Contains(p.Output(), text) })
+func (r *askingRig) awaitOutput(p *testbed.Process, text string) {
+	r.t.Helper()
+	expect.Eventually(r.t, "the agent is told "+text, func() bool { return strings.Contains(p.Output(), text) })
 }
 
 func TestACommandThatEndsWithdrawsItsQuestion(t *testing.T) {
-	forEachQuestion(t, func(t *testing.T, h *asking, q question) {
-		interrupted := h.Start(h.agent(q.command))
-		asked := h.awaitQuestions(1)[0]
-		h.awaitOutput(interrupted, "no channel is there")
+	forEachQuestion(t, func(t *testing.T, r *askingRig, q question) {
+		interrupted := r.Start(r.agent(q.command))
+		asked := r.awaitQuestions(1)[0]
+		r.awaitOutput(interrupted, "no channel is there")
 		expect.Equal(t, interrupted.Stop(), 1)
-		h.awaitOutput(interrupted, "failed (withdrawn): The request was withdrawn in time")
-		h.expectWithdrawn(asked)
+		r.awaitOutput(interrupted, "failed (withdrawn): The request was withdrawn in time")
+		r.expectWithdrawn(asked)
 
-		late := h.Start(h.agent(q.command + " --timeout 1s"))
+		late := r.Start(r.agent(q.command + " --timeout 1s"))
 		expect.Equal(t, late.Exit(), 1)
-		h.awaitOutput(late, "failed (withdrawn)")
-		h.awaitQuestions(0)
+		r.awaitOutput(late, "failed (withdrawn)")
+		r.awaitQuestions(0)
 
-		container := h.Start(h.Command("authority", strings.Fields("exec "+family+" -- ipc-bridge agent "+q.command)...))
-		asked = h.awaitQuestions(1)[0]
+		container := r.Start(r.Command("authority", strings.Fields("exec "+family+" -- ipc-bridge agent "+q.command)...))
+		asked = r.awaitQuestions(1)[0]
 		container.Kill()
-		h.expectWithdrawn(asked)
+		r.expectWithdrawn(asked)
 
-		h.expectRetryRunsOnce(q)
+		r.expectRetryRunsOnce(q)
 	})
 }
 
 func TestAToolCallThatEndsWithdrawsItsQuestion(t *testing.T) {
-	forEachQuestion(t, func(t *testing.T, h *asking, q question) {
-		watching, err := h.Admin.WatchApprovals(t.Context(), &pb.WatchApprovalsRequest{})
+	forEachQuestion(t, func(t *testing.T, r *askingRig, q question) {
+		watching, err := r.Admin.WatchApprovals(t.Context(), &pb.WatchApprovalsRequest{})
 		expect.OK(t, err)
 		_, err = watching.Header()
 		expect.OK(t, err)
 
-		server := h.agent("mcp")
+		server := r.agent("mcp")
 		input, inputErr := server.StdinPipe()
 		output, outputErr := server.StdoutPipe()
 		expect.OK(t, inputErr, outputErr, server.Start())
 		progress := make(chan string, 100)
 		session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
-			ProgressNotificationHandler: func(_ context.Context, r *mcp.ProgressNotificationClientRequest) {
-				progress <- r.Params.Message
+			ProgressNotificationHandler: func(_ context.Context, request *mcp.ProgressNotificationClientRequest) {
+				progress <- request.Params.Message
 			},
 		}).Connect(t.Context(), &mcp.IOTransport{Reader: output, Writer: input}, nil)
 		expect.OK(t, err)
@@ -152,7 +152,7 @@ func TestAToolCallThatEndsWithdrawsItsQuestion(t *testing.T) {
 			params := &mcp.CallToolParams{Name: q.tool, Arguments: jsontext.Value(q.arguments)}
 			params.SetProgressToken("token")
 			go session.CallTool(ctx, params) //nolint:errcheck // it is abandoned
-			return h.awaitQuestions(1)[0]
+			return r.awaitQuestions(1)[0]
 		}
 
 		ctx, cancel := context.WithCancel(t.Context())
@@ -165,93 +165,93 @@ func TestAToolCallThatEndsWithdrawsItsQuestion(t *testing.T) {
 			t.Errorf("with the owner watching, the agent was told: %s", message)
 		}
 		cancel()
-		h.expectWithdrawn(asked)
+		r.expectWithdrawn(asked)
 
 		asked = call(t.Context())
 		expect.OK(t, input.Close(), server.Wait())
-		h.expectWithdrawn(asked)
+		r.expectWithdrawn(asked)
 
-		h.expectRetryRunsOnce(q)
+		r.expectRetryRunsOnce(q)
 	})
 }
 
 func TestAWithdrawalOutlastsARestart(t *testing.T) {
-	forEachQuestion(t, func(t *testing.T, h *asking, q question) {
+	forEachQuestion(t, func(t *testing.T, r *askingRig, q question) {
 		for _, stopAndStart := range []struct{ stop, start func() }{
-			{func() { h.bridge.Stop() }, func() { h.bridge = h.Bridge() }},
-			{func() { h.authority.Kill() }, func() { h.authority = h.Serve() }},
+			{func() { r.bridge.Stop() }, func() { r.bridge = r.Bridge() }},
+			{func() { r.authority.Kill() }, func() { r.authority = r.Serve() }},
 		} {
-			caller := h.Start(h.agent(q.command))
-			asked := h.awaitQuestions(1)[0]
+			caller := r.Start(r.agent(q.command))
+			asked := r.awaitQuestions(1)[0]
 			stopAndStart.stop()
 			caller.Kill()
 			stopAndStart.start()
-			h.expectWithdrawn(asked)
-			expect.Equal(t, h.Reply(family, asked.GetRequestId()).Error.Code, refusal.Withdrawn)
+			r.expectWithdrawn(asked)
+			expect.Equal(t, r.Reply(family, asked.GetRequestId()).Error.Code, refusal.Withdrawn)
 		}
-		h.expectRetryRunsOnce(q)
+		r.expectRetryRunsOnce(q)
 	})
 }
 
 func TestAWithdrawalThatComesTooLateGetsTheResult(t *testing.T) {
 	t.Parallel()
-	h := newAsking(t)
+	r := newAskingRig(t)
 	posted, release := make(chan struct{}), make(chan struct{})
-	h.sim.Intercept(func(r simulator.Request) *simulator.Fault {
-		if strings.HasSuffix(r.Path, "/flash") {
+	r.sim.Intercept(func(request simulator.Request) *simulator.Fault {
+		if strings.HasSuffix(request.Path, "/flash") {
 			close(posted)
 			<-release
 		}
 		return nil
 	})
-	caller := h.Start(h.agent("control flash"))
+	caller := r.Start(r.agent("control flash"))
 	<-posted
 	expect.OK(t, caller.Process.Signal(syscall.SIGINT))
-	h.awaitOutput(caller, "unconfirmed (no_reply)")
+	r.awaitOutput(caller, "unconfirmed (no_reply)")
 	close(release)
 
 	var replies []string
-	testbed.Eventually(t, "the reply comes", func() bool {
-		replies = glob(t, h.ReplyPath(family, "*"))
+	expect.Eventually(t, "the reply comes", func() bool {
+		replies = expect.Must(filepath.Glob(r.ReplyPath(family, "*")))
 		return len(replies) == 1
 	})
 	file, err := os.ReadFile(replies[0])
 	expect.OK(t, err)
-	expect.Equal(t, decode[ipc.RawReply](t, string(file)).Status, 200)
-	expect.Equal(t, h.sim.Posts(), 1)
+	expect.Equal(t, expect.JSON[ipc.RawReply](t, string(file)).Status, 200)
+	expect.Equal(t, r.sim.Posts(), 1)
 }
 
 func TestAWithdrawalReachesOnlyItsOwnRequest(t *testing.T) {
 	t.Parallel()
-	h := newAsking(t)
-	h.AddGroup("other", "trusted")
+	r := newAskingRig(t)
+	r.AddGroup("other", "trusted")
 	run := ipc.RunHarness{Name: "notes", Subcommand: "echo"}
 	send := func(folder string, waitFile ipc.WaitFile) {
 		file, err := ipc.Request{ID: "same", Body: run, WaitFile: &waitFile}.Encode()
 		expect.OK(t, err)
-		h.WriteTaskFile(folder, "same.json", file)
+		r.WriteTaskFile(folder, "same.json", file)
 	}
 	// This caller sees its file under another id, as in a virtual machine, so the lack of a lock proves nothing.
-	expect.OK(t, os.WriteFile(filepath.Join(h.IPCDir, family, "input-default", ipc.WaitFileName("same")), nil, 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(r.IPCDir, family, "input-default", ipc.WaitFileName("same")), nil, 0o600))
 	send(family, ipc.WaitFile{Lock: "1:1"})
-	asked := h.awaitQuestions(1)[0]
+	asked := r.awaitQuestions(1)[0]
 
 	send("other", ipc.WaitFile{})
-	expect.Equal(t, h.Reply("other", "same").Error.Code, refusal.Withdrawn)
-	h.Run("approvals", "approve", asked.GetId())
-	expect.Equal(t, h.Reply(family, "same").Error, nil)
+	expect.Equal(t, r.Reply("other", "same").Error.Code, refusal.Withdrawn)
+	r.Run("approvals", "approve", asked.GetId())
+	expect.Equal(t, r.Reply(family, "same").Error, nil)
 }
 
 func TestADeliveryThatAWithdrawalOvertookStartsNothing(t *testing.T) {
 	t.Parallel()
-	h := newHost(t)
-	h.start()
+	r := newRig(t)
+	r.start()
 	id := ipc.NewID()
-	_, err := h.Agent.Request(metadata.AppendToOutgoingContext(t.Context(), rpc.WithdrawnHeader, "true"), &pb.RequestRequest{
+	_, err := r.Agent.Request(metadata.AppendToOutgoingContext(t.Context(), rpc.WithdrawnHeader, "true"), &pb.RequestRequest{
 		Group: family, RequestId: id, Method: "POST", Path: "/" + simulator.OwnedVIN + "/command/lock",
 		Confirmation: new("Red:lock"),
 	})
-	h.expectRefused(err, refusal.Withdrawn)
-	h.expectRefused(h.control(id, "lock"), refusal.Withdrawn)
-	expect.Equal(t, h.sim.Posts(), 0)
+	r.expectRefused(err, refusal.Withdrawn)
+	r.expectRefused(r.control(id, "lock"), refusal.Withdrawn)
+	expect.Equal(t, r.sim.Posts(), 0)
 }

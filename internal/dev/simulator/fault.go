@@ -3,6 +3,7 @@ package simulator
 import (
 	"fmt"
 	"net/http"
+	"strings"
 )
 
 // workspaceID is in the gateway's own answers, which no agent may see.
@@ -24,6 +25,21 @@ type Fault struct {
 	Status int
 	Header http.Header
 	Body   string
+}
+
+// Always is the interceptor that meets every request with fault.
+func Always(fault *Fault) Interceptor {
+	return func(Request) *Fault { return fault }
+}
+
+// InterceptPath is Intercept for only the requests whose path ends in suffix.
+func (p *Provider) InterceptPath(suffix string, intercept Interceptor) {
+	p.Intercept(func(request Request) *Fault {
+		if !strings.HasSuffix(request.Path, suffix) {
+			return nil
+		}
+		return intercept(request)
+	})
 }
 
 // InterceptConnect sets the interceptor of CONNECTs to either proxy. Only a new

@@ -23,34 +23,34 @@ func post(ctx context.Context, client *http.Client, address string) (string, err
 }
 
 func TestOnlyTheGatewayAddsACredential(t *testing.T) {
-	s := start(t)
-	other := s.Serve("other.test", http.Header{"X-Key": {"k"}}, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		_, _ = fmt.Fprintf(w, "%s %s [%s]", r.URL, body, r.Header.Get("X-Key"))
+	r := newRig(t)
+	other := r.Serve("other.test", http.Header{"X-Key": {"k"}}, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		body, _ := io.ReadAll(request.Body)
+		_, _ = fmt.Fprintf(w, "%s %s [%s]", request.URL, body, request.Header.Get("X-Key"))
 	}))
-	for client, key := range map[*http.Client]string{s.HTTPClient(): "[k]", s.PlainClient(): "[]"} {
+	for client, key := range map[*http.Client]string{r.HTTPClient(): "[k]", r.PlainClient(): "[]"} {
 		answer, err := post(t.Context(), client, "https://other.test/a?b=c")
 		expect.OK(t, err)
 		expect.Equal(t, answer, "200 https://other.test/a?b=c body "+key)
 		_, err = post(t.Context(), client, "https://absent.test/")
 		expect.Says(t, err, "Bad Gateway")
 	}
-	answer, err := post(t.Context(), s.PlainClient(), "https://api.tessie.com"+red+"/command/lock")
+	answer, err := post(t.Context(), r.PlainClient(), "https://api.tessie.com"+red+"/command/lock")
 	expect.OK(t, err)
 	expect.Says(t, answer, "401 ")
-	expect.Equal(t, []int{other.Count(), other.Posts(), s.Count(), s.Effects("")}, []int{2, 2, 1, 0})
+	expect.Equal(t, []int{other.Count(), other.Posts(), r.Count(), r.Effects("")}, []int{2, 2, 1, 0})
 }
 
 func TestAHandlerLearnsThatItsClientLeft(t *testing.T) {
-	s := start(t)
+	r := newRig(t)
 	ctx, leave := context.WithCancel(t.Context())
 	released := make(chan struct{})
-	s.Serve("other.test", nil, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	r.Serve("other.test", nil, http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
 		leave()
-		<-r.Context().Done()
+		<-request.Context().Done()
 		close(released)
 	}))
-	_, err := post(ctx, s.PlainClient(), "https://other.test/")
+	_, err := post(ctx, r.PlainClient(), "https://other.test/")
 	expect.Says(t, err, "canceled")
 	<-released
 }

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+
+	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
 // BinVariable names a directory of programs that are already built. Without
@@ -41,8 +43,6 @@ func Main(m *testing.M) {
 func Binary(t testing.TB, name string) string {
 	t.Helper()
 	dir, err := binDir()
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	return filepath.Join(dir, name)
 }

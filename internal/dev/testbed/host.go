@@ -4,27 +4,25 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
-
-// Patience is how long a test waits for what should come at once. It is no
-// claim about speed.
-const Patience = 30 * time.Second
 
 // Host is one installation in a temporary directory. Change its Settings
 // before starting a process.
@@ -52,9 +50,7 @@ func New(t testing.TB) *Host {
 
 func (h *Host) dial(socket string) *grpc.ClientConn {
 	conn, err := rpc.Dial(socket)
-	if err != nil {
-		h.t.Fatal(err)
-	}
+	expect.OK(h.t, err)
 	h.t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -108,9 +104,24 @@ func (h *Host) Run(args ...string) string {
 func (h *Host) AddGroup(folder, tier string) {
 	h.t.Helper()
 	_, err := h.Admin.AddGroup(h.t.Context(), &pb.AddGroupRequest{Group: &pb.Group{Folder: folder, Jid: coretest.JID(folder), Tier: tier}})
-	if err != nil {
-		h.t.Fatal(err)
+	expect.OK(h.t, err)
+}
+
+// Folders names n groups.
+func Folders(n int) (folders []string) {
+	for i := range n {
+		folders = append(folders, fmt.Sprint("g", i))
 	}
+	return folders
+}
+
+// WithHarness installs the sample harness beneath Root, in tools, and turns harnesses on.
+func (h *Host) WithHarness() *sample.Harness {
+	h.t.Helper()
+	notes, err := sample.Install(filepath.Join(h.Root, "tools"))
+	expect.OK(h.t, err)
+	h.HarnessRegistry = notes.Registry
+	return notes
 }
 
 // Process is a running program. It is killed when the test ends.
@@ -124,14 +135,10 @@ type Process struct {
 func (h *Host) Start(cmd *exec.Cmd) *Process {
 	h.t.Helper()
 	output, err := os.CreateTemp(h.Root, "output-")
-	if err != nil {
-		h.t.Fatal(err)
-	}
+	expect.OK(h.t, err)
 	defer output.Close()
 	cmd.Stdout, cmd.Stderr = output, output
-	if err := cmd.Start(); err != nil {
-		h.t.Fatal(err)
-	}
+	expect.OK(h.t, cmd.Start())
 	p := &Process{Cmd: cmd, output: output.Name(), exited: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // Exit reports how it ended
@@ -150,7 +157,7 @@ func (h *Host) Start(cmd *exec.Cmd) *Process {
 func (h *Host) Serve() *Process {
 	h.t.Helper()
 	p := h.Start(h.Command("authority", "serve"))
-	Eventually(h.t, "the authority serves", func() bool {
+	expect.Eventually(h.t, "the authority serves", func() bool {
 		if p.Exited() {
 			h.t.Fatalf("the authority ended: %s", p.Output())
 		}
@@ -208,14 +215,4 @@ func (p *Process) Stop() int {
 func (p *Process) Kill() {
 	_ = p.Process.Kill()
 	<-p.exited
-}
-
-// Eventually waits until holds does.
-func Eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
 }

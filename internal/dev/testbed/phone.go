@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -26,7 +27,7 @@ func (h *Host) PairPhone() *simulator.Telegram {
 // AwaitChannel waits until a channel to the owner is connected.
 func (h *Host) AwaitChannel() {
 	h.t.Helper()
-	Eventually(h.t, "a channel is connected", func() bool {
+	expect.Eventually(h.t, "a channel is connected", func() bool {
 		status, _ := h.Admin.Status(h.t.Context(), &pb.StatusRequest{})
 		return slices.ContainsFunc(status.GetPowers(), func(p *pb.PowerStatus) bool {
 			return p.Name == "Notices" && p.Enabled

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
@@ -24,18 +25,14 @@ func (h *Host) ReplyPath(folder, id string) string {
 func (h *Host) WriteTaskFile(folder, name string, data []byte) {
 	h.t.Helper()
 	path := h.TaskPath(folder, name)
-	if err := errors.Join(os.WriteFile(path+".tmp", data, 0o600), os.Rename(path+".tmp", path)); err != nil {
-		h.t.Fatal(err)
-	}
+	expect.OK(h.t, errors.Join(os.WriteFile(path+".tmp", data, 0o600), os.Rename(path+".tmp", path)))
 }
 
 // Send writes the task file that asks for body under id, and returns id.
 func (h *Host) Send(folder, id string, body ipc.Body) string {
 	h.t.Helper()
 	data, err := ipc.Request{ID: id, Session: ipc.DefaultSession, Body: body}.Encode()
-	if err != nil {
-		h.t.Fatal(err)
-	}
+	expect.OK(h.t, err)
 	h.WriteTaskFile(folder, id+ipc.RequestSuffix, data)
 	return id
 }
@@ -45,13 +42,11 @@ func (h *Host) ReplyFile(folder, id string) (file []byte) {
 	h.t.Helper()
 	path := h.ReplyPath(folder, id)
 	var err error
-	Eventually(h.t, folder+" has a reply to "+id, func() bool {
+	expect.Eventually(h.t, folder+" has a reply to "+id, func() bool {
 		file, err = os.ReadFile(path)
 		return !errors.Is(err, fs.ErrNotExist)
 	})
-	if err = errors.Join(err, os.Remove(path)); err != nil {
-		h.t.Fatal(err)
-	}
+	expect.OK(h.t, errors.Join(err, os.Remove(path)))
 	return file
 }
 

@@ -7,8 +7,10 @@ import (
 	"strings"
 
 	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
 // Policy lists the simulator's car Red, and gives the folders owner, control
@@ -17,15 +19,20 @@ var Policy = fmt.Sprintf(`{"schema_version": 2, "vehicle_selection": "explicit",
 "owner_chats": ["owner@chat.test"], "control_chats": ["control@chat.test"], "read_chats": ["read@chat.test"],
 "vehicles": [{"vin": %q, "alias": "Red", "shared": false}], "default_vehicle": "Red", "low_battery_percent": null}`, simulator.OwnedVIN)
 
+// Share is a control of Red whose effects the simulator counts under value.
+func Share(value string) ipc.Vehicle {
+	return ipc.Vehicle{
+		Method: "POST", Path: "/" + simulator.OwnedVIN + "/command/share", Confirmation: new("Red:share"),
+		Query: map[string]string{"value": value, "locale": "en-US", "wait_for_completion": "true", "max_attempts": "1"},
+	}
+}
+
 // Simulator starts the host's simulator at the first call, and leads both routes
 // of the programs that start afterwards to it. Add providers with its Serve.
 func (h *Host) Simulator() *simulator.Simulator {
 	h.t.Helper()
 	if h.simulator == nil {
-		sim, err := simulator.Start()
-		expect.OK(h.t, err)
-		h.t.Cleanup(sim.Close)
-		h.simulator, h.OneCLI, h.Direct = sim, sim.OneCLI(), sim.Direct()
+		h.simulator = coretest.Simulator(h.t, h.Settings)
 	}
 	return h.simulator
 }

@@ -1,5 +1,5 @@
-// Package workflowtest runs workflows in a test's own process, on a real data
-// directory, with the simulator as every provider and as the clock.
+// Package workflowtest adds to coretest what every workflow needs: the vehicle
+// broker, a calendar, an enrolled car, and the simulator as the clock.
 package workflowtest
 
 import (
@@ -57,12 +57,10 @@ type Rig struct {
 // New starts with Policy installed and the home zone set, at 19:00 there.
 func New(t testing.TB) *Rig {
 	t.Helper()
-	sim, err := simulator.Start()
-	expect.OK(t, err)
-	t.Cleanup(sim.Close)
-	r := &Rig{Tessie: sim, Google: sim.ServeGoogle(), Garage: sim.OpenGarage(), t: t}
 	config := coretest.Settings(t)
-	config.TessieEnabled, config.OneCLI, config.Direct = true, sim.OneCLI(), sim.Direct()
+	config.TessieEnabled = true
+	sim := coretest.Simulator(t, config)
+	r := &Rig{Tessie: sim, Google: sim.ServeGoogle(), Garage: sim.OpenGarage(), t: t}
 	r.open(coretest.Open(t, config))
 	coretest.AddGroup(t, r.Core, Main, group.Main)
 	r.Install()

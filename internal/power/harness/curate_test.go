@@ -28,25 +28,25 @@ case $* in
 esac
 `
 
-func (h *host) program(path, script string) string {
-	path = filepath.Join(h.Root, path)
-	expect.OK(h.t, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(script), 0o700))
+func (r *hostRig) program(path, script string) string {
+	path = filepath.Join(r.Root, path)
+	expect.OK(r.t, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(script), 0o700))
 	return path
 }
 
 // runs makes a call that a rule must allow.
-func (h *host) runs(name, subcommand string, args ...string) string {
-	h.t.Helper()
-	response, err := h.Agent.RunHarness(h.t.Context(), &pb.RunHarnessRequest{
+func (r *hostRig) runs(name, subcommand string, args ...string) string {
+	r.t.Helper()
+	response, err := r.Agent.RunHarness(r.t.Context(), &pb.RunHarnessRequest{
 		Group: "family", RequestId: ipc.NewID(), Name: name, Subcommand: subcommand, Args: args,
 	})
-	expect.OK(h.t, err)
+	expect.OK(r.t, err)
 	return response.GetStdout() + response.GetStderr()
 }
 
-func (h *host) describe(name string) (text string) {
-	response, err := h.Agent.ListHarnesses(h.t.Context(), &pb.ListHarnessesRequest{Group: "family", Describe: name})
-	expect.OK(h.t, err)
+func (r *hostRig) describe(name string) (text string) {
+	response, err := r.Agent.ListHarnesses(r.t.Context(), &pb.ListHarnessesRequest{Group: "family", Describe: name})
+	expect.OK(r.t, err)
 	for _, harness := range response.GetHarnesses() {
 		for _, usage := range harness.GetUsage() {
 			text += fmt.Sprintf("%s|%s|%s\n", usage.GetName(), usage.GetSummary(), usage.GetText())
@@ -56,25 +56,25 @@ func (h *host) describe(name string) (text string) {
 }
 
 func TestAddOffersChecksAndDescribesSubcommands(t *testing.T) {
-	h := newHost(t)
-	add := []string{"harness", "add", "--command", h.program("bin/paint", paint)}
-	expect.Says(t, h.fails(add...), "layer new", "Make a layer", "brush b33", "--all")
-	expect.Says(t, h.fails(append(add, "--subcommand", "layer nwe")...), `no subcommand "layer nwe"; layer has list, new`)
-	expect.Says(t, h.fails(append(add, "--subcommand", "lyer new")...), `no subcommand "lyer"; the program has brush, layer, wipe`)
-	expect.Says(t, h.Run(append(add, "--subcommand", "layer", "--global-flag=--project=")...),
+	r := newHostRig(t)
+	add := []string{"harness", "add", "--command", r.program("bin/paint", paint)}
+	expect.Says(t, r.fails(add...), "layer new", "Make a layer", "brush b33", "--all")
+	expect.Says(t, r.fails(append(add, "--subcommand", "layer nwe")...), `no subcommand "layer nwe"; layer has list, new`)
+	expect.Says(t, r.fails(append(add, "--subcommand", "lyer new")...), `no subcommand "lyer"; the program has brush, layer, wipe`)
+	expect.Says(t, r.Run(append(add, "--subcommand", "layer", "--global-flag=--project=")...),
 		"Added paint", "paint runs layer list, layer new.", "global flags --json.")
-	expect.Equal(t, h.describe("paint"), `--project=|The file|
+	expect.Equal(t, r.describe("paint"), `--project=|The file|
 layer list|List layers|Usage: paint layer list \x1b[2J
 layer new|Make a layer|Usage: paint layer new \x1b[2J
 `)
-	h.Run("harness", "set", "paint", "--drop-subcommand", "layer list", "--drop-global-flag=--project=")
-	expect.Equal(t, h.describe("paint"), `layer new|Make a layer|Usage: paint layer new \x1b[2J`+"\n")
-	expect.Equal(t, h.describe("notes"), "--json||\n--book=||\nadd||\nshow||\necho||\nwait||\nfail||\n")
+	r.Run("harness", "set", "paint", "--drop-subcommand", "layer list", "--drop-global-flag=--project=")
+	expect.Equal(t, r.describe("paint"), `layer new|Make a layer|Usage: paint layer new \x1b[2J`+"\n")
+	expect.Equal(t, r.describe("notes"), "--json||\n--book=||\nadd||\nshow||\necho||\nwait||\nfail||\n")
 }
 
 func TestAddAsksOnATerminal(t *testing.T) {
-	h := newHost(t)
-	cmd := h.Command("authority", "harness", "add", "--command", h.program("bin/paint", paint))
+	r := newHostRig(t)
+	cmd := r.Command("authority", "harness", "add", "--command", r.program("bin/paint", paint))
 	master, err := pty.Start(cmd)
 	expect.OK(t, err)
 	defer master.Close()
@@ -87,73 +87,73 @@ func TestAddAsksOnATerminal(t *testing.T) {
 }
 
 func TestHelpIsReadWithNoNetwork(t *testing.T) {
-	h := newHost(t)
+	r := newHostRig(t)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	expect.OK(t, err)
 	defer listener.Close()
-	tool := h.program("bin/tool", "#!/bin/sh\necho $1 sees $(grep -c . /proc/net/tcp) line")
-	h.Run("harness", "add", "--command", tool, "--subcommand", "go", "--network")
-	expect.Equal(t, h.describe("tool"), "go||go sees 1 line\n")
+	tool := r.program("bin/tool", "#!/bin/sh\necho $1 sees $(grep -c . /proc/net/tcp) line")
+	r.Run("harness", "add", "--command", tool, "--subcommand", "go", "--network")
+	expect.Equal(t, r.describe("tool"), "go||go sees 1 line\n")
 }
 
 func TestALongHarnessIsEditedAndRenewedAsOne(t *testing.T) {
-	h := newHost(t)
-	command := h.program("bin/paint", paint)
-	expect.Says(t, h.Run("harness", "add", "--command", command, "--all", "--global-flag=--json"), "paint-2 runs brush b9, layer list")
-	expect.Says(t, h.Run("harness", "allow", "paint", "notes", "--group", "family", "--for", "1d"), "32 subcommands of paint", "4 subcommands of paint-2")
-	expect.Equal(t, h.runs("paint-2", "layer new"), "did layer new\n")
+	r := newHostRig(t)
+	command := r.program("bin/paint", paint)
+	expect.Says(t, r.Run("harness", "add", "--command", command, "--all", "--global-flag=--json"), "paint-2 runs brush b9, layer list")
+	expect.Says(t, r.Run("harness", "allow", "paint", "notes", "--group", "family", "--for", "1d"), "32 subcommands of paint", "4 subcommands of paint-2")
+	expect.Equal(t, r.runs("paint-2", "layer new"), "did layer new\n")
 
-	expect.Says(t, h.Try("harness", "set", "paint").Stderr, "name a field to change")
-	edited := h.Run("harness", "set", "paint", "--timeout", "9", "--drop-subcommand", "brush b1")
+	expect.Says(t, r.Try("harness", "set", "paint").Stderr, "name a field to change")
+	edited := r.Run("harness", "set", "paint", "--timeout", "9", "--drop-subcommand", "brush b1")
 	expect.Says(t, edited, "- timeout 60", "+ timeout 9", `- subcommands "brush b1"`, "has lapsed: allow paint-2 layer new by family", "harness renew paint")
 	expect.Equal(t, strings.Count(edited, "has lapsed"), 36)
-	expect.Says(t, h.Run("harness", "renew", "paint"), "allow paint brush b9 by family, until", "Revoked rule 1: allow paint brush b1 ")
-	expect.Equal(t, strings.Count(h.Run("rules", "list"), "in force, until"), 35+5)
-	expect.Equal(t, h.runs("paint", "brush b9"), "did brush b9\n")
-	expect.Says(t, h.Run("harness", "list", "--json"), `"--json"`)
+	expect.Says(t, r.Run("harness", "renew", "paint"), "allow paint brush b9 by family, until", "Revoked rule 1: allow paint brush b1 ")
+	expect.Equal(t, strings.Count(r.Run("rules", "list"), "in force, until"), 35+5)
+	expect.Equal(t, r.runs("paint", "brush b9"), "did brush b9\n")
+	expect.Says(t, r.Run("harness", "list", "--json"), `"--json"`)
 
-	h.program("bin/paint", paint+"# upgraded\n")
-	expect.Says(t, h.fails("harness", "verify", "paint"), "has changed since it was pinned")
-	expect.Says(t, h.fails("harness", "renew", "paint"), "authority harness set paint --repin")
-	expect.Says(t, h.Run("harness", "set", "paint", "--repin"), "harness renew paint")
-	h.authority.Stop()
-	h.Run("harness", "renew", "paint")
-	expect.Says(t, h.Run("harness", "add", "--command", command, "--subcommand", "wipe", "--replace"), `- global_flags "--json"`, "has lapsed")
+	r.program("bin/paint", paint+"# upgraded\n")
+	expect.Says(t, r.fails("harness", "verify", "paint"), "has changed since it was pinned")
+	expect.Says(t, r.fails("harness", "renew", "paint"), "authority harness set paint --repin")
+	expect.Says(t, r.Run("harness", "set", "paint", "--repin"), "harness renew paint")
+	r.authority.Stop()
+	r.Run("harness", "renew", "paint")
+	expect.Says(t, r.Run("harness", "add", "--command", command, "--subcommand", "wipe", "--replace"), `- global_flags "--json"`, "has lapsed")
 
-	homes := filepath.Join(h.DataDir, "authority", "homes", "*")
+	homes := filepath.Join(r.DataDir, "authority", "homes", "*")
 	before, _ := filepath.Glob(homes)
-	h.Run("harness", "remove", "paint")
+	r.Run("harness", "remove", "paint")
 	after, _ := filepath.Glob(homes)
 	expect.Equal(t, []int{len(before), len(after)}, []int{1, 0})
-	if left := h.Run("rules", "list") + h.Run("harness", "list"); strings.Contains(left, "paint") || strings.Count(left, "notes") < 6 {
+	if left := r.Run("rules", "list") + r.Run("harness", "list"); strings.Contains(left, "paint") || strings.Count(left, "notes") < 6 {
 		t.Errorf("after the removal: %s", left)
 	}
-	expect.Says(t, h.fails("harness", "remove", "paint"), "no harness")
+	expect.Says(t, r.fails("harness", "remove", "paint"), "no harness")
 }
 
 func TestWhatTheOwnersShellFindsIsFoundInTheSandbox(t *testing.T) {
-	h := newHost(t)
+	r := newHostRig(t)
 	// An npm package, whose interpreter is known only to the owner's PATH.
-	h.program("nvm/bin/runtime", "#!/bin/sh\n. \"$1\"")
-	h.program("nvm/lib/node_modules/@us/draw/package.json", `{"name": "@us/draw", "version": "2.1.0"}`)
-	part := h.program("nvm/lib/node_modules/@us/draw/part.js", "office; linked")
-	script := h.program("nvm/lib/node_modules/@us/draw/cli.js", "#!/usr/bin/env runtime\n. "+part)
-	h.program("suite/program/office", "#!/bin/sh\necho office")
-	h.program("local/other", "")
-	expect.OK(t, os.Symlink(h.program("suite/libexec/start", "#!/bin/sh\necho linked; ls "+h.Root+"/local"), h.Root+"/local/linked"))
+	r.program("nvm/bin/runtime", "#!/bin/sh\n. \"$1\"")
+	r.program("nvm/lib/node_modules/@us/draw/package.json", `{"name": "@us/draw", "version": "2.1.0"}`)
+	part := r.program("nvm/lib/node_modules/@us/draw/part.js", "office; linked")
+	script := r.program("nvm/lib/node_modules/@us/draw/cli.js", "#!/usr/bin/env runtime\n. "+part)
+	r.program("suite/program/office", "#!/bin/sh\necho office")
+	r.program("local/other", "")
+	expect.OK(t, os.Symlink(r.program("suite/libexec/start", "#!/bin/sh\necho linked; ls "+r.Root+"/local"), r.Root+"/local/linked"))
 
-	add := []string{"harness", "add", "--command", script, "--subcommand", "go", "--read-path", h.Root + "/suite"}
-	expect.Says(t, h.fails(add...), "does not start in the sandbox", "runtime", "--read-path")
-	cmd := h.Command("authority", add...)
-	cmd.Env = append(cmd.Env, fmt.Sprintf("PATH=%[1]s/nvm/bin:%[1]s/suite/program:%[1]s/local:%s", h.Root, os.Getenv("PATH")))
+	add := []string{"harness", "add", "--command", script, "--subcommand", "go", "--read-path", r.Root + "/suite"}
+	expect.Says(t, r.fails(add...), "does not start in the sandbox", "runtime", "--read-path")
+	cmd := r.Command("authority", add...)
+	cmd.Env = append(cmd.Env, fmt.Sprintf("PATH=%[1]s/nvm/bin:%[1]s/suite/program:%[1]s/local:%s", r.Root, os.Getenv("PATH")))
 	output, err := cmd.CombinedOutput()
 	expect.OK(t, err)
 	expect.Says(t, string(output), "Added draw: @us/draw 2.1.0", "digest of "+filepath.Dir(script))
-	h.Run("harness", "allow", "draw", "--group", "family")
-	expect.Equal(t, h.runs("draw", "go"), "office\nlinked\nlinked\n")
+	r.Run("harness", "allow", "draw", "--group", "family")
+	expect.Equal(t, r.runs("draw", "go"), "office\nlinked\nlinked\n")
 
-	expect.Says(t, h.Run("harness", "verify", "draw"), "matches its pinned files")
+	expect.Says(t, r.Run("harness", "verify", "draw"), "matches its pinned files")
 	expect.OK(t, os.WriteFile(part, nil, 0o600))
-	expect.Says(t, h.fails("harness", "verify", "draw"), "has changed")
-	expect.Says(t, h.Run("harness", "set", "draw", "--command", h.program("v2/draw", "#!/bin/sh")), `+ files "`+h.Root+`/v2/draw"`)
+	expect.Says(t, r.fails("harness", "verify", "draw"), "has changed")
+	expect.Says(t, r.Run("harness", "set", "draw", "--command", r.program("v2/draw", "#!/bin/sh")), `+ files "`+r.Root+`/v2/draw"`)
 }

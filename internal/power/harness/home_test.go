@@ -32,7 +32,7 @@ func (r *rig) sh(folder, script string) sandbox.Result {
 }
 
 func (r *rig) homes() int {
-	return len(must(filepath.Glob(r.core.Stores.Authority.Join(homesDir) + "/*")))
+	return len(expect.Must(filepath.Glob(r.core.Stores.Authority.Join(homesDir) + "/*")))
 }
 
 const (
@@ -53,18 +53,18 @@ func TestAHomeBelongsToOneRegistrationAndOneHarness(t *testing.T) {
 	becomes := func(name, partOf, packageName, want string) {
 		t.Helper()
 		r.notes.Entry.Name, r.notes.Entry.PartOf, r.notes.Entry.Package = name, partOf, packageName
-		r.ok(r.notes.WriteRegistry())
+		expect.OK(r.t, r.notes.WriteRegistry())
 		expect.Equal(t, r.sh("family", readSession).Stdout, want)
 	}
 	becomes("second", "", first.Package, "")
 	becomes("notes", "", "another-program", "")
 	becomes("notes-2", "notes", first.Package, "kept\n")
 
-	r.ok(os.WriteFile(r.notes.Registry, []byte("{"), 0o600), r.TidyHomes())
+	expect.OK(r.t, os.WriteFile(r.notes.Registry, []byte("{"), 0o600), r.TidyHomes())
 	expect.Equal(t, r.homes(), 4) // a typing error costs no home
-	r.ok(r.notes.WriteRegistry(), r.TidyHomes())
+	expect.OK(r.t, r.notes.WriteRegistry(), r.TidyHomes())
 	expect.Equal(t, r.homes(), 2)
-	r.ok(r.core.Groups.Remove("family"))
+	expect.OK(r.t, r.core.Groups.Remove("family"))
 	expect.Equal(t, r.homes(), 1)
 	coretest.AddGroup(t, r.core, "family", group.Trusted)
 	expect.Equal(t, r.sh("family", readSession).Stdout, "")
@@ -80,7 +80,7 @@ func TestAHomeIsNotCarriedIntoASandboxThatReachesMore(t *testing.T) {
 		r.sh("family", keepSession)
 		expect.Equal(t, r.sh("family", readSession).Stdout, "kept\n")
 		widen()
-		r.ok(r.notes.WriteRegistry())
+		expect.OK(r.t, r.notes.WriteRegistry())
 		expect.Equal(t, r.sh("family", readSession).Stdout, "")
 	}
 }
@@ -105,10 +105,10 @@ func TestAHomeKeepsStateAndNoCode(t *testing.T) {
 		"./.config/GIMP/2.10/gimprc\n./.config/app/session\n./.local/share/app/db\n")
 
 	outside := t.TempDir()
-	r.ok(os.Mkdir(outside+"/git", 0o700))
+	expect.OK(r.t, os.Mkdir(outside+"/git", 0o700))
 	r.sh("family", "cd; rm -r .config .local; mkdir -p x/lib; touch x/lib/a; ln -s x .local; ln -s "+outside+" .config")
 	expect.Equal(t, r.sh("family", list).Stdout, "./x/lib/a\n")
-	r.ok(os.Remove(outside + "/git")) // no link was followed
+	expect.OK(r.t, os.Remove(outside+"/git")) // no link was followed
 
 	r.sh("family", "cd; rm -r x; mkdir .node_modules; touch .node_modules/a.js; chmod 500 .node_modules .")
 	expect.Equal(t, r.sh("family", list).Stdout, "")
@@ -119,10 +119,10 @@ func TestAHarnessHasTheAuthoritysZoneAndFindsItsPrograms(t *testing.T) {
 	r := newShellRig(t, func(s *settings.Settings) { s.Zone = "Asia/Tokyo" })
 	suite := t.TempDir()
 	for _, path := range []string{r.notes.Venv + "/bin/beside", suite + "/app"} {
-		r.ok(os.WriteFile(path, []byte("#!/bin/sh\necho found"), 0o700))
+		expect.OK(r.t, os.WriteFile(path, []byte("#!/bin/sh\necho found"), 0o700))
 	}
 	r.notes.Entry.ReadPaths, r.notes.Entry.Path = []string{suite}, []string{"/tmp", r.inWorkspace("family", "")}
-	r.ok(r.notes.WriteRegistry())
+	expect.OK(r.t, r.notes.WriteRegistry())
 	expect.Equal(t, r.sh("family", "echo $TZ; beside; app; echo $PATH").Stdout,
 		"Asia/Tokyo\nfound\nfound\n"+strings.Join([]string{r.notes.Venv + "/bin", sandbox.SystemPath, r.notes.Venv, suite}, ":")+"\n")
 }
@@ -135,7 +135,7 @@ func TestTheOwnerHearsOnceOfALapsedRule(t *testing.T) {
 	r.approved(call("a", "echo"), approval.Once).ends("")
 	r.approved(call("b", "echo"), approval.Once).ends("")
 	var texts []string
-	for _, n := range must(r.core.Notices.All()) {
+	for _, n := range expect.Must(r.core.Notices.All()) {
 		if n.Kind == notice.LapsedRule {
 			texts = append(texts, n.Text)
 		}

@@ -30,8 +30,8 @@ func TestRepeatGetsTheStoredResult(t *testing.T) {
 		t.Errorf("rc %d, stdout %q, truncated %v, %d bytes of stderr", first.RC, first.Stdout, first.Truncated, len(first.Stderr))
 	}
 	r.restart()
-	r.ok(r.core.Pause.Set(true))
-	r.ok(os.Remove(r.notes.Registry))
+	expect.OK(r.t, r.core.Pause.Set(true))
+	expect.OK(r.t, os.Remove(r.notes.Registry))
 	late := call("a", "add")
 	late.WrittenAt = late.WrittenAt.Add(-time.Hour)
 	if again := r.send(late).ends(""); again != first {
@@ -100,7 +100,7 @@ func TestTimeoutIsAResult(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.notes.Entry.TimeoutSeconds = 1
-	r.ok(r.notes.WriteRegistry())
+	expect.OK(r.t, r.notes.WriteRegistry())
 	result := r.approved(call("a", "wait", "go"), approval.Once).ends("")
 	if again := r.send(call("a", "wait", "go")).ends(""); !result.TimedOut || again != result {
 		t.Errorf("got %+v, then %+v", result, again)
@@ -110,7 +110,7 @@ func TestTimeoutIsAResult(t *testing.T) {
 func TestProgramThatCannotStartIsNotUncertain(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.ok(os.WriteFile(r.notes.Entry.Command, []byte("#!missing\n"), 0o700))
+	expect.OK(r.t, os.WriteFile(r.notes.Entry.Command, []byte("#!missing\n"), 0o700))
 	r.approved(call("a", "add"), approval.Once).ends(refusal.HarnessFailed)
 	r.send(call("a", "add")).ends(refusal.HarnessFailed)
 }
@@ -119,8 +119,8 @@ func TestNoRunWithoutADurableIntent(t *testing.T) {
 	t.Parallel()
 	for name, spoil := range map[string]func(*rig){
 		"event log": func(r *rig) {
-			for _, segment := range must(filepath.Glob(r.core.Stores.Authority.Join("events*"))) {
-				r.ok(os.Rename(segment, segment+".moved"))
+			for _, segment := range expect.Must(filepath.Glob(r.core.Stores.Authority.Join("events*"))) {
+				expect.OK(r.t, os.Rename(segment, segment+".moved"))
 			}
 		},
 		"ledger": func(r *rig) {
@@ -217,13 +217,13 @@ func TestHarnessSeesItsWorkspaceAndNothingElseOfOurs(t *testing.T) {
 func TestNetworkIsOpenOnlyIfTheEntrySaysSo(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := expect.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	_, port, _ := net.SplitHostPort(listener.Addr().String())
 	r.install(`bash -c "exec 3<>/dev/tcp/127.0.0.1/$2"`)
 	for _, open := range []bool{false, true} {
 		r.notes.Entry.Network = open
-		r.ok(r.notes.WriteRegistry())
+		expect.OK(r.t, r.notes.WriteRegistry())
 		d, question := r.ask(call(fmt.Sprint(open), "add", port))
 		expect.Equal(t, strings.Contains(question.Text(), "OPEN"), open)
 		r.answer(question, approval.Always)
@@ -236,7 +236,7 @@ func TestWorkspaceThatIsALinkIsRefused(t *testing.T) {
 	r := newRig(t)
 	r.allowAlways("family", "add")
 	workspace := r.inWorkspace("family", "")
-	r.ok(os.Remove(workspace), os.Symlink(t.TempDir(), workspace))
+	expect.OK(r.t, os.Remove(workspace), os.Symlink(t.TempDir(), workspace))
 	r.send(call("a", "add", "x")).ends(refusal.Storage)
 	r.wantBook("")
 }
@@ -246,12 +246,12 @@ func TestLinkedProgramRuns(t *testing.T) {
 	r := newRig(t)
 	tools := filepath.Dir(r.notes.Venv)
 	interpreter, link := filepath.Join(r.notes.Venv, "bin", "python"), filepath.Join(tools, "linked")
-	r.ok(os.Symlink("/bin/sh", filepath.Join(tools, "sh")))
-	r.ok(os.Symlink("../../sh", interpreter))
-	r.ok(os.WriteFile(r.notes.Entry.Command, []byte("#!"+interpreter+"\n. "+r.notes.Script), 0o700))
-	r.ok(os.Symlink(r.notes.Entry.Command, link))
+	expect.OK(r.t, os.Symlink("/bin/sh", filepath.Join(tools, "sh")))
+	expect.OK(r.t, os.Symlink("../../sh", interpreter))
+	expect.OK(r.t, os.WriteFile(r.notes.Entry.Command, []byte("#!"+interpreter+"\n. "+r.notes.Script), 0o700))
+	expect.OK(r.t, os.Symlink(r.notes.Entry.Command, link))
 	r.notes.Entry.Command = link
-	r.ok(r.notes.WriteRegistry())
+	expect.OK(r.t, r.notes.WriteRegistry())
 	r.approved(call("a", "add", "x"), approval.Once).ends("")
 	r.wantBook("x\n")
 }

@@ -22,7 +22,6 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/sample"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
@@ -39,7 +38,7 @@ type rig struct {
 func newRig(t testing.TB, configure ...func(*settings.Settings)) *rig {
 	t.Helper()
 	r := &rig{t: t, config: coretest.Settings(t)}
-	r.notes = must(sample.Install(filepath.Join(filepath.Dir(r.config.DataDir), "tools")))
+	r.notes = expect.Must(sample.Install(filepath.Join(filepath.Dir(r.config.DataDir), "tools")))
 	r.config.HarnessRegistry = r.notes.Registry
 	for _, change := range configure {
 		change(r.config)
@@ -49,25 +48,13 @@ func newRig(t testing.TB, configure ...func(*settings.Settings)) *rig {
 	return r
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func (r *rig) ok(errs ...error) {
-	r.t.Helper()
-	expect.OK(r.t, errs...)
-}
-
 func (r *rig) open() {
 	var c *core.Core
 	c, r.shut = coretest.Open(r.t, r.config)
 	r.Broker = New(c)
 	serving, stop := context.WithCancel(context.Background())
 	r.stop = stop
-	r.ok(r.Start(serving))
+	expect.OK(r.t, r.Start(serving))
 	r.t.Cleanup(func() {
 		r.stop()
 		r.calls.Wait()
@@ -109,7 +96,7 @@ func (d *delivery) ends(want refusal.Code) sandbox.Result {
 	d.t.Helper()
 	select {
 	case <-d.done:
-	case <-time.After(testbed.Patience):
+	case <-time.After(expect.Patience):
 		d.t.Fatal("the call did not end")
 	}
 	expect.Refused(d.t, d.err, want)
@@ -120,7 +107,7 @@ func (d *delivery) ends(want refusal.Code) sandbox.Result {
 func (r *rig) ask(request Request) (d *delivery, question *approval.Question) {
 	r.t.Helper()
 	d = r.send(request)
-	testbed.Eventually(r.t, "the owner is asked", func() bool {
+	expect.Eventually(r.t, "the owner is asked", func() bool {
 		select {
 		case <-d.done:
 			r.t.Fatalf("nobody was asked: %+v, %v", d.result, d.err)
@@ -139,7 +126,7 @@ func (r *rig) ask(request Request) (d *delivery, question *approval.Question) {
 func (r *rig) answer(question *approval.Question, answer approval.State) {
 	r.t.Helper()
 	_, err := r.core.Desk.Answer(question.ID, answer, "test")
-	r.ok(err)
+	expect.OK(r.t, err)
 }
 
 func (r *rig) approved(request Request, answer approval.State) *delivery {
@@ -155,7 +142,7 @@ func (r *rig) allowAlways(folder, subcommand string) {
 	request := call("always-"+subcommand, subcommand, ".")
 	request.Folder = folder
 	r.approved(request, approval.Always).ends("")
-	r.ok(os.RemoveAll(r.inWorkspace(folder, sample.Book)))
+	expect.OK(r.t, os.RemoveAll(r.inWorkspace(folder, sample.Book)))
 }
 
 func (r *rig) inWorkspace(folder, name string) string {
@@ -165,7 +152,7 @@ func (r *rig) inWorkspace(folder, name string) string {
 func (r *rig) book(folder string) string {
 	text, err := os.ReadFile(r.inWorkspace(folder, sample.Book))
 	if !errors.Is(err, fs.ErrNotExist) {
-		r.ok(err)
+		expect.OK(r.t, err)
 	}
 	return string(text)
 }
@@ -177,13 +164,17 @@ func (r *rig) wantBook(want string) {
 
 func (r *rig) awaitLines(folder string, lines int) {
 	r.t.Helper()
-	testbed.Eventually(r.t, "the runs have started", func() bool { return strings.Count(r.book(folder), "\n") >= lines })
+	expect.Eventually(r.t, "the runs have started", func() bool { return strings.Count(r.book(folder), "\n") >= lines })
 }
 
-func (r *rig) letGo(folder string) { r.ok(os.WriteFile(r.inWorkspace(folder, "go"), nil, 0o600)) }
+func (r *rig) letGo(folder string) {
+	expect.OK(r.t, os.WriteFile(r.inWorkspace(folder, "go"), nil, 0o600))
+}
 
 // install replaces the harness's code.
-func (r *rig) install(script string) { r.ok(os.WriteFile(r.notes.Script, []byte(script), 0o600)) }
+func (r *rig) install(script string) {
+	expect.OK(r.t, os.WriteFile(r.notes.Script, []byte(script), 0o600))
+}
 
 func (r *rig) events(id string) (events []audit.Record) {
 	for _, record := range coretest.Events(r.t, r.config, audit.Filter{Kind: audit.KindHarness}) {
@@ -196,18 +187,18 @@ func (r *rig) events(id string) (events []audit.Record) {
 
 func (r *rig) awaitEvents(id string, count int) {
 	r.t.Helper()
-	testbed.Eventually(r.t, "the events are logged", func() bool { return len(r.events(id)) >= count })
+	expect.Eventually(r.t, "the events are logged", func() bool { return len(r.events(id)) >= count })
 }
 
 func (r *rig) holdingTheDatabase(meanwhile func()) {
-	r.ok(r.core.DB.Read(func(*state.Tx) error {
+	expect.OK(r.t, r.core.DB.Read(func(*state.Tx) error {
 		meanwhile()
 		return nil
 	}))
 }
 
 func (r *rig) exec(statement string, args ...any) {
-	r.ok(r.core.DB.Write(func(tx *state.Tx) error {
+	expect.OK(r.t, r.core.DB.Write(func(tx *state.Tx) error {
 		_, err := tx.Exec(statement, args...)
 		return err
 	}))

@@ -60,18 +60,18 @@ func TestRefusedWithoutAskingAndDespiteARule(t *testing.T) {
 			t.Errorf("%s: logged %+v", name, events)
 		}
 	}
-	r.ok(r.core.Pause.Set(true))
+	expect.OK(r.t, r.core.Pause.Set(true))
 	r.send(call("paused", "add", "x")).ends(refusal.Paused)
 	r.send(call("paused-too", "show")).ends(refusal.Paused)
 	if events := r.events("paused"); len(events) != 1 {
 		t.Errorf("paused: logged %+v", events)
 	}
-	r.ok(r.core.Pause.Set(false))
-	r.ok(os.Remove(r.notes.Registry))
+	expect.OK(r.t, r.core.Pause.Set(false))
+	expect.OK(r.t, os.Remove(r.notes.Registry))
 	r.send(call("no-registry", "add", "x")).ends(refusal.Denied)
 	r.wantBook("")
 
-	r.ok(r.notes.WriteRegistry())
+	expect.OK(r.t, r.notes.WriteRegistry())
 	r.send(call("at-the-limits", "add", slices.Repeat([]string{strings.Repeat("é", 4000)}, 32)...)).ends("")
 }
 
@@ -88,14 +88,14 @@ func TestListShowsUsableEntriesToTrustedGroups(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	coretest.AddGroup(t, r.core, "strangers", group.Untrusted)
-	if entries := must(r.List("family", "")); len(entries) != 1 || entries[0].Name != sample.Name {
+	if entries := expect.Must(r.List("family", "")); len(entries) != 1 || entries[0].Name != sample.Name {
 		t.Errorf("listed %v", entries)
 	}
 	if _, err := r.List("strangers", ""); refusal.CodeOf(err) != refusal.Denied {
 		t.Errorf("an untrusted group got %v", err)
 	}
-	r.ok(os.Remove(r.notes.Entry.Command))
-	if entries := must(r.List("family", "")); len(entries) != 0 {
+	expect.OK(r.t, os.Remove(r.notes.Entry.Command))
+	if entries := expect.Must(r.List("family", "")); len(entries) != 0 {
 		t.Errorf("listed %v without its program", entries)
 	}
 }
@@ -127,7 +127,7 @@ func TestApprovedOnceRunsExactlyThatAndIsLogged(t *testing.T) {
 	answered.By, answered.Via, answered.Reason = audit.ByOwner, "test", "once"
 	allowed := asked
 	allowed.Action, allowed.Verdict, allowed.By, allowed.Effect = "run", audit.Allowed, audit.ByOwner, true
-	allowed.Digest = fmt.Sprintf("%x", sha256.Sum256(must(os.ReadFile(r.notes.Registry))))
+	allowed.Digest = fmt.Sprintf("%x", sha256.Sum256(expect.Must(os.ReadFile(r.notes.Registry))))
 	done := allowed
 	done.Verdict, done.RC, done.Stdout = audit.Done, new(0), output
 	var logged []audit.Event
@@ -156,7 +156,7 @@ func TestRuleCoversOneGroupAndSubcommandUntilRevoked(t *testing.T) {
 	fromMain.Folder = "main"
 	r.ask(fromMain)
 
-	must(r.core.Rules.Revoke("1"))
+	expect.Must(r.core.Rules.Revoke("1"))
 	r.ask(call("b", "add"))
 	if _, err := r.core.Rules.Revoke("1"); refusal.CodeOf(err) != refusal.InvalidRequest {
 		t.Errorf("revoking twice: %v", err)
@@ -168,32 +168,32 @@ func TestNewChatInTheSameFolderInheritsNothing(t *testing.T) {
 	r := newRig(t)
 	r.allowAlways("family", "add")
 	r.send(call("a", "add", "secret")).ends("")
-	r.ok(r.core.Groups.Remove("family"))
+	expect.OK(r.t, r.core.Groups.Remove("family"))
 	coretest.AddGroup(t, r.core, "family", group.Trusted)
 	r.ask(call("a", "add", "secret"))
-	if rules := must(r.core.Rules.All()); len(rules) != 0 {
+	if rules := expect.Must(r.core.Rules.All()); len(rules) != 0 {
 		t.Errorf("left %v", rules)
 	}
 }
 
 var changesToTheHarness = map[string]func(*rig){
 	"its code":     func(r *rig) { r.install("echo other >>notes.txt") },
-	"a dependency": func(r *rig) { r.ok(r.notes.Pad(1)) },
+	"a dependency": func(r *rig) { expect.OK(r.t, r.notes.Pad(1)) },
 	"its launcher": func(r *rig) {
-		r.ok(os.WriteFile(r.notes.Entry.Command, []byte("#!/bin/sh\necho other >>notes.txt"), 0o700))
+		expect.OK(r.t, os.WriteFile(r.notes.Entry.Command, []byte("#!/bin/sh\necho other >>notes.txt"), 0o700))
 	},
 	"its network": func(r *rig) {
 		r.notes.Entry.Network = true
-		r.ok(r.notes.WriteRegistry())
+		expect.OK(r.t, r.notes.WriteRegistry())
 	},
 	"its version": func(r *rig) {
 		r.notes.Entry.Version = "2"
-		r.ok(r.notes.WriteRegistry())
+		expect.OK(r.t, r.notes.WriteRegistry())
 	},
 	"where its path leads": func(r *rig) {
-		other := must(sample.Install(filepath.Join(filepath.Dir(r.notes.Venv), "other")))
-		r.ok(os.Remove(r.notes.Entry.Command))
-		r.ok(os.Symlink(other.Entry.Command, r.notes.Entry.Command))
+		other := expect.Must(sample.Install(filepath.Join(filepath.Dir(r.notes.Venv), "other")))
+		expect.OK(r.t, os.Remove(r.notes.Entry.Command))
+		expect.OK(r.t, os.Symlink(other.Entry.Command, r.notes.Entry.Command))
 	},
 }
 
@@ -204,7 +204,7 @@ func TestChangeStopsAnApprovalAndARule(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			r.allowAlways("family", "add")
-			rule := must(r.core.Rules.All())[0]
+			rule := expect.Must(r.core.Rules.All())[0]
 			if !r.InForce()(rule) {
 				t.Error("a new rule is not in force")
 			}
@@ -226,12 +226,12 @@ func TestLinkThatNowLeadsElsewhereStopsAnApproval(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	tools := filepath.Dir(r.notes.Venv)
-	other, link := must(sample.Install(filepath.Join(tools, "other"))), filepath.Join(tools, "current")
-	r.ok(os.Symlink(r.notes.Entry.Command, link))
+	other, link := expect.Must(sample.Install(filepath.Join(tools, "other"))), filepath.Join(tools, "current")
+	expect.OK(r.t, os.Symlink(r.notes.Entry.Command, link))
 	r.notes.Entry.Command = link
-	r.ok(r.notes.WriteRegistry())
+	expect.OK(r.t, r.notes.WriteRegistry())
 	d, question := r.ask(call("a", "add", "x"))
-	r.ok(os.Remove(link), os.Symlink(other.Entry.Command, link))
+	expect.OK(r.t, os.Remove(link), os.Symlink(other.Entry.Command, link))
 	r.answer(question, approval.Once)
 	d.ends(refusal.HarnessChanged)
 }
@@ -261,14 +261,14 @@ func TestOwnerIsToldOfAProgramThatLeftItsPin(t *testing.T) {
 }
 
 func demote(r *rig) {
-	must(r.core.Groups.Update("family", func(g *group.Group) { g.Tier = group.Untrusted }))
+	expect.Must(r.core.Groups.Update("family", func(g *group.Group) { g.Tier = group.Untrusted }))
 }
 
 func TestQuestionEndsWithItsGroupsRightToAsk(t *testing.T) {
 	t.Parallel()
 	for want, change := range map[refusal.Code]func(*rig){
 		refusal.Denied:       demote,
-		refusal.UnknownGroup: func(r *rig) { r.ok(r.core.Groups.Remove("family")) },
+		refusal.UnknownGroup: func(r *rig) { expect.OK(r.t, r.core.Groups.Remove("family")) },
 	} {
 		r := newRig(t)
 		d, question := r.ask(call("a", "add"))
@@ -287,13 +287,13 @@ func TestRecheckedAfterEachWait(t *testing.T) {
 		change func(*rig)
 		want   refusal.Code
 	}{
-		"paused":          {func(r *rig) { r.ok(r.core.Pause.Set(true)) }, refusal.Paused},
+		"paused":          {func(r *rig) { expect.OK(r.t, r.core.Pause.Set(true)) }, refusal.Paused},
 		"demoted":         {demote, refusal.Denied},
-		"removed":         {func(r *rig) { r.ok(r.core.Groups.Remove("family")) }, refusal.UnknownGroup},
-		"rule revoked":    {func(r *rig) { must(r.core.Rules.Revoke("1")) }, refusal.Denied},
-		"registry gone":   {func(r *rig) { r.ok(os.Remove(r.notes.Registry)) }, refusal.HarnessChanged},
+		"removed":         {func(r *rig) { expect.OK(r.t, r.core.Groups.Remove("family")) }, refusal.UnknownGroup},
+		"rule revoked":    {func(r *rig) { expect.Must(r.core.Rules.Revoke("1")) }, refusal.Denied},
+		"registry gone":   {func(r *rig) { expect.OK(r.t, os.Remove(r.notes.Registry)) }, refusal.HarnessChanged},
 		"program changed": {changesToTheHarness["its code"], refusal.HarnessChanged},
-		"store loosened":  {func(r *rig) { r.ok(os.Chmod(r.core.Stores.Authority.Path(), 0o755)) }, refusal.Storage},
+		"store loosened":  {func(r *rig) { expect.OK(r.t, os.Chmod(r.core.Stores.Authority.Path(), 0o755)) }, refusal.Storage},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -387,12 +387,12 @@ func TestSandboxThatCannotStartIsFoundBeforeAnyoneIsAsked(t *testing.T) {
 
 func TestGroupProbesOneSandboxAtATime(t *testing.T) {
 	r, dir := newRig(t), t.TempDir()
-	r.ok(os.WriteFile(dir+"/bwrap", fmt.Appendf(nil, "#!/bin/sh\n[ $1 = --help ] && exit\ncd %s; echo in >>trace; sleep 0.03; echo out >>trace", dir), 0o700))
+	expect.OK(r.t, os.WriteFile(dir+"/bwrap", fmt.Appendf(nil, "#!/bin/sh\n[ $1 = --help ] && exit\ncd %s; echo in >>trace; sleep 0.03; echo out >>trace", dir), 0o700))
 	t.Setenv("PATH", dir)
 	for _, d := range []*delivery{r.send(call("a", "add")), r.send(call("b", "add")), r.send(call("c", "add"))} {
 		d.ends(refusal.SandboxUnavailable)
 	}
-	expect.Equal(t, string(must(os.ReadFile(dir+"/trace"))), strings.Repeat("in\nout\n", 3))
+	expect.Equal(t, string(expect.Must(os.ReadFile(dir+"/trace"))), strings.Repeat("in\nout\n", 3))
 }
 
 func TestTextShowsEachArgumentWholeAndEscaped(t *testing.T) {

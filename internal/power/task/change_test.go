@@ -14,64 +14,65 @@ import (
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 func TestOperations(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		equal(t, "schedule", f.do("family", daily("a")), Answer{TaskID: "a", NextRun: "2000-01-01T09:00:00.000Z"})
-		f.do("family", Operation{Verb: Pause, TaskID: "a"})
-		updated := f.do("family", Operation{Verb: Update, TaskID: "a", Script: new("true"), Zone: new("Asia/Tokyo")})
-		equal(t, "the next run in Tokyo", updated.NextRun, "2000-01-02T00:00:00.000Z")
-		equal(t, "the status after an update", f.task("a").Status, Paused)
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		expect.Equal(t, r.do("family", daily("a")), Answer{TaskID: "a", NextRun: "2000-01-01T09:00:00.000Z"}, "schedule")
+		r.do("family", Operation{Verb: Pause, TaskID: "a"})
+		updated := r.do("family", Operation{Verb: Update, TaskID: "a", Script: new("true"), Zone: new("Asia/Tokyo")})
+		expect.Equal(t, updated.NextRun, "2000-01-02T00:00:00.000Z", "the next run in Tokyo")
+		expect.Equal(t, r.task("a").Status, Paused, "the status after an update")
 
 		time.Sleep(25 * time.Hour)
-		equal(t, "the next run after resume", f.do("family", Operation{Verb: Resume, TaskID: "a"}).NextRun, updated.NextRun)
+		expect.Equal(t, r.do("family", Operation{Verb: Resume, TaskID: "a"}).NextRun, updated.NextRun, "the next run after resume")
 		same := Operation{Verb: Update, TaskID: "a", Prompt: new("anew"), Value: new("0 9 * * *")}
-		equal(t, "a waiting run after an edit", f.do("family", same).NextRun, updated.NextRun)
+		expect.Equal(t, r.do("family", same).NextRun, updated.NextRun, "a waiting run after an edit")
 
-		f.do("family", Operation{Verb: Update, TaskID: "a", Script: new(""), Type: new("interval"), Value: new("60000")})
-		f.restart()
-		a := f.task("a")
-		equal(t, "the task", fmt.Sprintf("%s|%s|%s|%s|%s|%s", a.Prompt, a.Script, a.Zone, a.Context, a.Status, a.NextRun),
-			"anew|||isolated|active|2000-01-02T01:01:00.000Z")
+		r.do("family", Operation{Verb: Update, TaskID: "a", Script: new(""), Type: new("interval"), Value: new("60000")})
+		r.restart()
+		a := r.task("a")
+		expect.Equal(t, fmt.Sprintf("%s|%s|%s|%s|%s|%s", a.Prompt, a.Script, a.Zone, a.Context, a.Status, a.NextRun),
+			"anew|||isolated|active|2000-01-02T01:01:00.000Z", "the task")
 	})
 }
 
 func TestOnceKeepsItsWallTimeAndZone(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		equal(t, "due", f.do("family", scheduling("a", "once", "2027-02-10T18:00:00", "America/Denver")).NextRun, "2027-02-11T01:00:00.000Z")
-		equal(t, "stored", f.task("a").Value+" "+f.task("a").Zone, "2027-02-10T18:00:00 America/Denver")
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		expect.Equal(t, r.do("family", scheduling("a", "once", "2027-02-10T18:00:00", "America/Denver")).NextRun, "2027-02-11T01:00:00.000Z", "due")
+		expect.Equal(t, r.task("a").Value+" "+r.task("a").Zone, "2027-02-10T18:00:00 America/Denver", "stored")
 	})
 }
 
 func TestOnlyMainActsOnOtherGroups(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
+	onFakeClock(t, func(t *testing.T, r *rig) {
 		forGarden := daily("a")
 		forGarden.TargetJID = coretest.JID("garden")
-		f.refused("family", forGarden, refusal.Denied)
-		f.do("main", forGarden)
-		equal(t, "the owner", f.task("a").Group.Folder, "garden")
+		r.refused("family", forGarden, refusal.Denied)
+		r.do("main", forGarden)
+		expect.Equal(t, r.task("a").Group.Folder, "garden", "the owner")
 
 		for _, verb := range []Verb{Update, Pause, Resume} {
-			f.refused("family", Operation{Verb: verb, TaskID: "a", Prompt: new("mine")}, refusal.Denied)
+			r.refused("family", Operation{Verb: verb, TaskID: "a", Prompt: new("mine")}, refusal.Denied)
 		}
-		equal(t, "a stranger's cancellation", f.do("family", Operation{Verb: Cancel, TaskID: "a"}).Outcome, Denied)
-		equal(t, "the prompt", f.task("a").Prompt, "do a")
-		f.do("garden", Operation{Verb: Pause, TaskID: "a"})
-		equal(t, "main's cancellation", f.do("main", Operation{Verb: Cancel, TaskID: "a"}).Outcome, Removed)
+		expect.Equal(t, r.do("family", Operation{Verb: Cancel, TaskID: "a"}).Outcome, Denied, "a stranger's cancellation")
+		expect.Equal(t, r.task("a").Prompt, "do a", "the prompt")
+		r.do("garden", Operation{Verb: Pause, TaskID: "a"})
+		expect.Equal(t, r.do("main", Operation{Verb: Cancel, TaskID: "a"}).Outcome, Removed, "main's cancellation")
 
 		forGarden.TargetJID = "nobody"
-		f.refused("family", forGarden, refusal.Denied)
-		f.refused("main", forGarden, refusal.InvalidRequest)
-		f.refused("stranger", daily("b"), refusal.UnknownGroup)
+		r.refused("family", forGarden, refusal.Denied)
+		r.refused("main", forGarden, refusal.InvalidRequest)
+		r.refused("stranger", daily("b"), refusal.UnknownGroup)
 	})
 }
 
 func TestInvalidInputIsRefusedWithItsCauseAndNeverStored(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		f.do("garden", daily("taken"))
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		r.do("garden", daily("taken"))
 		with := func(change func(*Operation)) Operation {
 			op := daily("a")
 			change(&op)
@@ -100,42 +101,42 @@ func TestInvalidInputIsRefusedWithItsCauseAndNeverStored(t *testing.T) {
 			"needs 5 fields":    {Operation{Verb: Update, TaskID: "taken", Prompt: new("new"), Value: new("soon")}, refusal.InvalidSchedule},
 			"takes no time zon": {Operation{Verb: Update, TaskID: "taken", Type: new("interval"), Value: new("60000"), Zone: new("local")}, refusal.InvalidTimezone},
 		} {
-			f.refused("main", c.op, c.code)
-			events := coretest.Events(t, f.config, audit.Filter{Kind: audit.KindTask})
+			r.refused("main", c.op, c.code)
+			events := coretest.Events(t, r.config, audit.Filter{Kind: audit.KindTask})
 			if last := events[len(events)-1]; last.Code != c.code || !strings.Contains(last.Reason, cause) {
 				t.Errorf("the log says %s: %s, want %q", last.Code, last.Reason, cause)
 			}
 		}
-		f.restart()
-		equal(t, "the tasks", f.sees("main"), "taken ")
-		equal(t, "the existing task", f.task("taken").Prompt+f.task("taken").Value, "do taken0 9 * * *")
+		r.restart()
+		expect.Equal(t, r.sees("main"), "taken ", "the tasks")
+		expect.Equal(t, r.task("taken").Prompt+r.task("taken").Value, "do taken0 9 * * *", "the existing task")
 	})
 }
 
 func TestARequestHappensAtMostOnce(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		early := f.request("family", Operation{Verb: Pause, TaskID: "b"})
-		create := f.request("family", daily(""))
-		first := must(f.Change(early, create, create))
-		equal(t, "a repeat in one batch", first[2], first[1])
-		cancel := f.request("family", Operation{Verb: Cancel, TaskID: first[1].TaskID})
-		receipt := f.send(cancel)
-		equal(t, "the receipt", receipt, Answer{TaskID: first[1].TaskID, Outcome: Removed, ObservedAt: time.UnixMilli(946684800000)})
-		f.do("family", daily("b"))
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		early := r.request("family", Operation{Verb: Pause, TaskID: "b"})
+		create := r.request("family", daily(""))
+		first := expect.Must(r.Change(early, create, create))
+		expect.Equal(t, first[2], first[1], "a repeat in one batch")
+		cancel := r.request("family", Operation{Verb: Cancel, TaskID: first[1].TaskID})
+		receipt := r.send(cancel)
+		expect.Equal(t, receipt, Answer{TaskID: first[1].TaskID, Outcome: Removed, ObservedAt: time.UnixMilli(946684800000)}, "the receipt")
+		r.do("family", daily("b"))
 
 		time.Sleep(time.Hour)
-		f.restart()
-		equal(t, "a repeated refusal", f.send(early), Answer{Refusal: refusal.TaskNotFound, LookedUp: true})
-		equal(t, "a repeated schedule", f.send(create), first[1])
-		equal(t, "a repeated cancellation", f.send(cancel), receipt)
-		equal(t, "a new cancellation", f.do("family", cancel.Operation).Outcome, Absent)
+		r.restart()
+		expect.Equal(t, r.send(early), Answer{Refusal: refusal.TaskNotFound, LookedUp: true}, "a repeated refusal")
+		expect.Equal(t, r.send(create), first[1], "a repeated schedule")
+		expect.Equal(t, r.send(cancel), receipt, "a repeated cancellation")
+		expect.Equal(t, r.do("family", cancel.Operation).Outcome, Absent, "a new cancellation")
 		cancel.TaskID = "b"
-		equal(t, "another request under that id", f.send(cancel), Answer{Refusal: refusal.BindingMismatch, LookedUp: true})
-		equal(t, "the tasks", f.sees("family"), "b ")
-		equal(t, "b", f.task("b").Status, Active)
+		expect.Equal(t, r.send(cancel), Answer{Refusal: refusal.BindingMismatch, LookedUp: true}, "another request under that id")
+		expect.Equal(t, r.sees("family"), "b ", "the tasks")
+		expect.Equal(t, r.task("b").Status, Active, "b")
 
 		create.Folder = "garden"
-		if other := f.send(create); other.Refusal != "" || other.TaskID == first[1].TaskID {
+		if other := r.send(create); other.Refusal != "" || other.TaskID == first[1].TaskID {
 			t.Errorf("another group with the same request id got %+v", other)
 		}
 	})
@@ -144,311 +145,311 @@ func TestARequestHappensAtMostOnce(t *testing.T) {
 func TestBindingsNeverChange(t *testing.T) {
 	op := daily("a")
 	// printf '{"verb":"schedule","task_id":"a","prompt":"do a","schedule_type":"cron","schedule_value":"0 9 * * *","timezone":""}' | sha256sum
-	equal(t, "the binding", fmt.Sprintf("%x", must(op.bind())), "e49ab8f38ee5f845c8ccef4629032ff641b21bd70ecb298befea96f0047f3014")
+	expect.Equal(t, fmt.Sprintf("%x", expect.Must(op.bind())), "e49ab8f38ee5f845c8ccef4629032ff641b21bd70ecb298befea96f0047f3014", "the binding")
 }
 
 func TestOldAnswersAreForgottenButNeverRepeated(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		old, plugins := f.request("family", daily("a")), f.request("family", daily("undated"))
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		old, plugins := r.request("family", daily("a")), r.request("family", daily("undated"))
 		plugins.Undated = true
-		f.send(old)
-		f.send(plugins)
-		f.ok(f.Remove("undated"))
-		f.do("family", Operation{Verb: Cancel, TaskID: "a"})
+		r.send(old)
+		r.send(plugins)
+		expect.OK(r.t, r.Remove("undated"))
+		r.do("family", Operation{Verb: Cancel, TaskID: "a"})
 		time.Sleep(time.Second)
-		f.sql(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
+		r.sql(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
 			INSERT INTO task_answers SELECT ?, 'flood' || i, ?, x'00', '', '', '', '', 0 FROM n`,
-			KeptAnswers-1, int64(f.core.Groups.ByFolder("family").ID), time.Now().UnixNano())
-		f.restart()
-		f.do("family", daily("b"))
+			KeptAnswers-1, int64(r.core.Groups.ByFolder("family").ID), time.Now().UnixNano())
+		r.restart()
+		r.do("family", daily("b"))
 
-		equal(t, "a forgotten request", f.send(old).Refusal, refusal.Uncertain)
+		expect.Equal(t, r.send(old).Refusal, refusal.Uncertain, "a forgotten request")
 		plugins.WrittenAt = time.Now()
-		equal(t, "a request with no date", f.send(plugins).TaskID, "undated")
-		equal(t, "the tasks", f.sees("family"), "b ")
-		f.ok(f.core.DB.Read(func(tx *state.Tx) error {
+		expect.Equal(t, r.send(plugins).TaskID, "undated", "a request with no date")
+		expect.Equal(t, r.sees("family"), "b ", "the tasks")
+		expect.OK(r.t, r.core.DB.Read(func(tx *state.Tx) error {
 			kept, _, err := state.Value[int64](tx, "SELECT count(*) FROM task_answers")
-			equal(t, "the answers kept", kept, KeptAnswers+1)
+			expect.Equal(t, kept, KeptAnswers+1, "the answers kept")
 			return err
 		}))
 		old.Folder = "garden"
-		equal(t, "another group's request of that age", f.send(old).Refusal, "")
+		expect.Equal(t, r.send(old).Refusal, "", "another group's request of that age")
 	})
 }
 
 func TestAGroupsBytesAreLimited(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
+	onFakeClock(t, func(t *testing.T, r *rig) {
 		var requests []Request
 		longest := strings.Repeat("\x01", ipc.MaxTaskTextBytes) // each takes six bytes in a snapshot
 		for i := range MaxChanges + 1 {
 			op := daily(fmt.Sprint("big", i))
 			op.Prompt = &longest
-			requests = append(requests, f.request("garden", op))
+			requests = append(requests, r.request("garden", op))
 		}
-		_, err := f.Change(requests...)
-		equal(t, "too long a batch", refusal.CodeOf(err), refusal.TooLarge)
+		_, err := r.Change(requests...)
+		expect.Equal(t, refusal.CodeOf(err), refusal.TooLarge, "too long a batch")
 		const fit = MaxGroupBytes / (6 * ipc.MaxTaskTextBytes)
-		answers := must(f.Change(requests[:fit+1]...))
-		equal(t, "the last that fits", answers[fit-1].Refusal, "")
-		equal(t, "the next", answers[fit].Refusal, refusal.TaskLimit)
-		f.refused("garden", Operation{Verb: Update, TaskID: "big0", Script: requests[0].Prompt}, refusal.TaskLimit)
-		f.do("garden", Operation{Verb: Update, TaskID: "big0", Prompt: new("small")})
-		f.do("garden", requests[fit].Operation)
+		answers := expect.Must(r.Change(requests[:fit+1]...))
+		expect.Equal(t, answers[fit-1].Refusal, "", "the last that fits")
+		expect.Equal(t, answers[fit].Refusal, refusal.TaskLimit, "the next")
+		r.refused("garden", Operation{Verb: Update, TaskID: "big0", Script: requests[0].Prompt}, refusal.TaskLimit)
+		r.do("garden", Operation{Verb: Update, TaskID: "big0", Prompt: new("small")})
+		r.do("garden", requests[fit].Operation)
 	})
 }
 
 func TestAGroupsTasksAreLimited(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		f.sql(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		r.sql(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
 			INSERT INTO tasks SELECT NULL, 't' || i, ?, 'cron', '@daily', '', 'group', 'paused', '', NULL, NULL, 0, 'main', '', '', NULL, '', '', 'p', '', NULL FROM n`,
-			MaxGroupTasks-1, int64(f.core.Groups.ByFolder("family").ID))
-		f.restart()
-		answers := must(f.Change(f.request("family", daily("last")), f.request("family", daily("extra")),
-			f.request("family", Operation{Verb: Cancel, TaskID: "t1"}), f.request("family", daily("extra")), f.request("main", daily("other"))))
-		equal(t, "the refusals", fmt.Sprint(answers[0].Refusal, answers[1].Refusal, answers[3].Refusal, answers[4].Refusal), string(refusal.TaskLimit))
-		equal(t, "the one past the limit", answers[1].Refusal, refusal.TaskLimit)
+			MaxGroupTasks-1, int64(r.core.Groups.ByFolder("family").ID))
+		r.restart()
+		answers := expect.Must(r.Change(r.request("family", daily("last")), r.request("family", daily("extra")),
+			r.request("family", Operation{Verb: Cancel, TaskID: "t1"}), r.request("family", daily("extra")), r.request("main", daily("other"))))
+		expect.Equal(t, fmt.Sprint(answers[0].Refusal, answers[1].Refusal, answers[3].Refusal, answers[4].Refusal), string(refusal.TaskLimit), "the refusals")
+		expect.Equal(t, answers[1].Refusal, refusal.TaskLimit, "the one past the limit")
 	})
 }
 
 // A deferred foreign key that is left broken makes COMMIT itself fail.
-func (f *fixture) failCommits() (mend func()) {
-	f.sql("CREATE TABLE trap (id INTEGER REFERENCES groups (id) DEFERRABLE INITIALLY DEFERRED)")
-	f.sql("CREATE TRIGGER on_delete AFTER DELETE ON tasks BEGIN INSERT INTO trap VALUES (-1); END")
-	f.sql("CREATE TRIGGER on_update AFTER UPDATE ON tasks BEGIN INSERT INTO trap VALUES (-1); END")
-	f.sql("CREATE TRIGGER on_claim AFTER INSERT ON task_claims BEGIN INSERT INTO trap VALUES (-1); END")
+func (r *rig) failCommits() (mend func()) {
+	r.sql("CREATE TABLE trap (id INTEGER REFERENCES groups (id) DEFERRABLE INITIALLY DEFERRED)")
+	r.sql("CREATE TRIGGER on_delete AFTER DELETE ON tasks BEGIN INSERT INTO trap VALUES (-1); END")
+	r.sql("CREATE TRIGGER on_update AFTER UPDATE ON tasks BEGIN INSERT INTO trap VALUES (-1); END")
+	r.sql("CREATE TRIGGER on_claim AFTER INSERT ON task_claims BEGIN INSERT INTO trap VALUES (-1); END")
 	return func() {
-		f.sql("DROP TRIGGER on_claim")
-		f.sql("DROP TRIGGER on_delete")
-		f.sql("DROP TRIGGER on_update")
+		r.sql("DROP TRIGGER on_claim")
+		r.sql("DROP TRIGGER on_delete")
+		r.sql("DROP TRIGGER on_update")
 	}
 }
 
 func TestCancellationUnderFaults(t *testing.T) {
 	for name, c := range map[string]struct {
-		spoil func(*fixture) (mend func())
+		spoil func(*rig) (mend func())
 		want  Outcome
 	}{
-		"commit": {(*fixture).failCommits, Uncertain},
-		"write": {func(f *fixture) func() {
-			f.sql("PRAGMA query_only = ON")
-			return func() { f.sql("PRAGMA query_only = OFF") }
+		"commit": {(*rig).failCommits, Uncertain},
+		"write": {func(r *rig) func() {
+			r.sql("PRAGMA query_only = ON")
+			return func() { r.sql("PRAGMA query_only = OFF") }
 		}, Failed},
-		"loosened store": {func(f *fixture) func() {
-			f.ok(os.Chmod(f.core.Stores.Authority.Path(), 0o755))
-			return func() { f.ok(os.Chmod(f.core.Stores.Authority.Path(), 0o700)) }
+		"loosened store": {func(r *rig) func() {
+			expect.OK(r.t, os.Chmod(r.core.Stores.Authority.Path(), 0o755))
+			return func() { expect.OK(r.t, os.Chmod(r.core.Stores.Authority.Path(), 0o700)) }
 		}, Failed},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onFakeClock(t, func(t *testing.T, f *fixture) {
-				f.do("family", daily("a"))
-				f.do("family", daily("gone"))
-				earlier := f.request("family", Operation{Verb: Cancel, TaskID: "gone"})
-				done := f.send(earlier)
+			onFakeClock(t, func(t *testing.T, r *rig) {
+				r.do("family", daily("a"))
+				r.do("family", daily("gone"))
+				earlier := r.request("family", Operation{Verb: Cancel, TaskID: "gone"})
+				done := r.send(earlier)
 
-				mend := c.spoil(f)
+				mend := c.spoil(r)
 				time.Sleep(time.Second)
-				cancel := f.request("family", Operation{Verb: Cancel, TaskID: "a"})
-				answers := must(f.Change(cancel, earlier, f.request("family", daily("b"))))
-				equal(t, "the outcome", answers[0].Outcome, c.want)
-				equal(t, "a cancellation that did happen", answers[1], done)
-				equal(t, "a schedule's refusal", outcomes[answers[2].Refusal], c.want)
-				equal(t, "whether its id was looked up", answers[2].LookedUp, name != "loosened store")
+				cancel := r.request("family", Operation{Verb: Cancel, TaskID: "a"})
+				answers := expect.Must(r.Change(cancel, earlier, r.request("family", daily("b"))))
+				expect.Equal(t, answers[0].Outcome, c.want, "the outcome")
+				expect.Equal(t, answers[1], done, "a cancellation that did happen")
+				expect.Equal(t, outcomes[answers[2].Refusal], c.want, "a schedule's refusal")
+				expect.Equal(t, answers[2].LookedUp, name != "loosened store", "whether its id was looked up")
 				// Nothing is published from stores that may have been tampered with.
-				equal(t, "whether the snapshot is fresh", f.snapshot("family").GeneratedAt.Equal(answers[0].ObservedAt), name != "loosened store")
+				expect.Equal(t, r.snapshot("family").GeneratedAt.Equal(answers[0].ObservedAt), name != "loosened store", "whether the snapshot is fresh")
 
-				equal(t, "the snapshots", f.sees("family")+f.sees("main"), "a a ")
-				equal(t, "the drafts left", len(must(filepath.Glob(f.path("*", ".tmp-*")))), 0)
+				expect.Equal(t, r.sees("family")+r.sees("main"), "a a ", "the snapshots")
+				expect.Equal(t, len(expect.Must(filepath.Glob(r.path("*", ".tmp-*")))), 0, "the drafts left")
 
 				mend()
 				time.Sleep(catchUpDelay)
 				synctest.Wait()
-				equal(t, "whether it is still stale", f.snapshot("family").GeneratedAt.Before(answers[0].ObservedAt), false)
-				f.do("garden", daily("c"))
-				equal(t, "main's next snapshot", f.sees("main"), "a c ")
-				equal(t, "a repeat", f.send(cancel), answers[0])
-				f.restart()
-				equal(t, "a repeat after a restart", f.send(cancel), answers[0])
-				equal(t, "the tasks", f.sees("family"), "a ")
+				expect.Equal(t, r.snapshot("family").GeneratedAt.Before(answers[0].ObservedAt), false, "whether it is still stale")
+				r.do("garden", daily("c"))
+				expect.Equal(t, r.sees("main"), "a c ", "main's next snapshot")
+				expect.Equal(t, r.send(cancel), answers[0], "a repeat")
+				r.restart()
+				expect.Equal(t, r.send(cancel), answers[0], "a repeat after a restart")
+				expect.Equal(t, r.sees("family"), "a ", "the tasks")
 			})
 		})
 	}
 }
 
 func TestNoEffectWithoutADurableRecord(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		f.do("family", scheduling("due", "once", "1999-01-01T00:00:00Z", ""))
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		r.do("family", scheduling("due", "once", "1999-01-01T00:00:00Z", ""))
 		// Appending to a log that lost its name succeeds, and only the sync notices.
-		for _, name := range must(f.core.Stores.Authority.Names()) {
+		for _, name := range expect.Must(r.core.Stores.Authority.Names()) {
 			if strings.HasPrefix(name, "events") {
-				f.ok(f.core.Stores.Authority.Remove(name))
+				expect.OK(r.t, r.core.Stores.Authority.Remove(name))
 			}
 		}
-		f.refused("family", daily("a"), refusal.Storage)
-		f.nothingFor(f.connect(1), time.Minute)
-		equal(t, "the tasks", len(must(f.List(""))), 1)
-		equal(t, "the due task", f.task("due").Status, Active)
+		r.refused("family", daily("a"), refusal.Storage)
+		r.nothingFor(r.connect(1), time.Minute)
+		expect.Equal(t, len(expect.Must(r.List(""))), 1, "the tasks")
+		expect.Equal(t, r.task("due").Status, Active, "the due task")
 	})
 }
 
 // revokeWhileWaiting starts request, which waits for the scheduler, and lets it go on once revoke has taken hold.
-func (f *fixture) revokeWhileWaiting(request, revoke func(), revoked func() bool) {
+func (r *rig) revokeWhileWaiting(request, revoke func(), revoked func() bool) {
 	var both sync.WaitGroup
-	f.mu.Lock()
+	r.mu.Lock()
 	both.Go(request)
 	both.Go(revoke)
 	for !revoked() {
 		time.Sleep(time.Millisecond)
 	}
-	f.mu.Unlock()
+	r.mu.Unlock()
 	both.Wait()
 }
 
 func TestIdentityMustHoldAtTheCommit(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t)
-	f.do("family", daily("a"))
-	f.revokeWhileWaiting(
-		func() { f.refused("main", Operation{Verb: Pause, TaskID: "a"}, refusal.Denied) },
-		func() { f.setTier("main", group.Trusted) },
-		func() bool { return f.core.Groups.ByFolder("main").Tier == group.Trusted })
-	equal(t, "the former main's snapshot", f.sees("main"), "")
-	f.revokeWhileWaiting(
-		func() { f.refused("garden", daily("b"), refusal.UnknownGroup) },
-		func() { equal(t, "the removal", f.core.Groups.Remove("garden"), nil) },
-		func() bool { return f.core.Groups.ByFolder("garden") == nil })
+	r := newRig(t)
+	r.do("family", daily("a"))
+	r.revokeWhileWaiting(
+		func() { r.refused("main", Operation{Verb: Pause, TaskID: "a"}, refusal.Denied) },
+		func() { r.setTier("main", group.Trusted) },
+		func() bool { return r.core.Groups.ByFolder("main").Tier == group.Trusted })
+	expect.Equal(t, r.sees("main"), "", "the former main's snapshot")
+	r.revokeWhileWaiting(
+		func() { r.refused("garden", daily("b"), refusal.UnknownGroup) },
+		func() { expect.Equal(t, r.core.Groups.Remove("garden"), nil, "the removal") },
+		func() bool { return r.core.Groups.ByFolder("garden") == nil })
 }
 
 func TestAnUntrustedGroupCanAskForNothing(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		earlier := f.request("family", daily("a"))
-		f.send(earlier)
-		f.setTier("family", group.Untrusted)
-		equal(t, "a repeat", f.send(earlier), Answer{Refusal: refusal.Denied})
-		equal(t, "a schedule", f.try("family", daily("b")), Answer{Refusal: refusal.Denied})
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		earlier := r.request("family", daily("a"))
+		r.send(earlier)
+		r.setTier("family", group.Untrusted)
+		expect.Equal(t, r.send(earlier), Answer{Refusal: refusal.Denied}, "a repeat")
+		expect.Equal(t, r.try("family", daily("b")), Answer{Refusal: refusal.Denied}, "a schedule")
 		for _, verb := range []Verb{Update, Pause, Resume, Cancel} {
-			equal(t, string(verb), f.try("family", Operation{Verb: verb, TaskID: "a"}), Answer{Refusal: refusal.Denied})
+			expect.Equal(t, r.try("family", Operation{Verb: verb, TaskID: "a"}), Answer{Refusal: refusal.Denied}, string(verb))
 		}
 		forOpen := overdue("c")
 		forOpen.TargetJID = coretest.JID("open")
-		f.do("main", forOpen)
-		equal(t, "the group of the task that main scheduled", f.next(f.connect(1)).Task.Group.Folder, "open")
+		r.do("main", forOpen)
+		expect.Equal(t, r.next(r.connect(1)).Task.Group.Folder, "open", "the group of the task that main scheduled")
 	})
 }
 
 func TestAnUnreadableLedgerIsNoLookup(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		f.do("family", daily("a"))
-		cancel := f.request("family", Operation{Verb: Cancel, TaskID: "a"})
-		receipt := f.send(cancel)
-		f.sql("ALTER TABLE task_answers RENAME TO hidden")
-		equal(t, "a schedule", f.try("family", daily("b")), Answer{Refusal: refusal.Uncertain})
-		equal(t, "a repeated cancellation", f.send(cancel).Outcome, Uncertain)
-		f.sql("ALTER TABLE hidden RENAME TO task_answers")
-		equal(t, "the repeat once the ledger is back", f.send(cancel), receipt)
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		r.do("family", daily("a"))
+		cancel := r.request("family", Operation{Verb: Cancel, TaskID: "a"})
+		receipt := r.send(cancel)
+		r.sql("ALTER TABLE task_answers RENAME TO hidden")
+		expect.Equal(t, r.try("family", daily("b")), Answer{Refusal: refusal.Uncertain}, "a schedule")
+		expect.Equal(t, r.send(cancel).Outcome, Uncertain, "a repeated cancellation")
+		r.sql("ALTER TABLE hidden RENAME TO task_answers")
+		expect.Equal(t, r.send(cancel), receipt, "the repeat once the ledger is back")
 	})
 }
 
 func TestANewRegistrationInheritsNothing(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		old := f.request("family", daily("a"))
-		f.send(old)
-		f.ok(f.core.Groups.Remove("family"))
-		coretest.AddGroup(t, f.core, "family", group.Trusted)
-		equal(t, "the snapshots", f.sees("family")+f.sees("main"), "")
-		equal(t, "the old chat's request", f.send(old).Refusal, refusal.UnknownGroup)
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		old := r.request("family", daily("a"))
+		r.send(old)
+		expect.OK(r.t, r.core.Groups.Remove("family"))
+		coretest.AddGroup(t, r.core, "family", group.Trusted)
+		expect.Equal(t, r.sees("family")+r.sees("main"), "", "the snapshots")
+		expect.Equal(t, r.send(old).Refusal, refusal.UnknownGroup, "the old chat's request")
 		old.WrittenAt, old.Operation = time.Now(), daily("b")
-		equal(t, "the old chat's request id", f.send(old).Refusal, "")
+		expect.Equal(t, r.send(old).Refusal, "", "the old chat's request id")
 	})
 }
 
 func TestConcurrentCallersEachGetTheirOwnAnswer(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t)
+	r := newRig(t)
 	var callers sync.WaitGroup
 	for i := range 8 {
 		callers.Go(func() {
 			id := fmt.Sprint("t", i)
-			equal(t, "a caller's own answer", f.try("family", daily(id)).TaskID, id)
-			equal(t, "whether it is shown by then", strings.Contains(f.file("family", ipc.TaskSnapshot), `"`+id+`"`), true)
+			expect.Equal(t, r.try("family", daily(id)).TaskID, id, "a caller's own answer")
+			expect.Equal(t, strings.Contains(expect.ReadFile(r.t, r.path("family", ipc.TaskSnapshot)), `"`+id+`"`), true, "whether it is shown by then")
 		})
 	}
 	callers.Wait()
 }
 
 func TestATaskCarriesItsAuthorsLowestTier(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
+	onFakeClock(t, func(t *testing.T, r *rig) {
 		op := daily("a")
 		op.TargetJID = coretest.JID("family")
-		f.do("main", op)
-		f.do("family", Operation{Verb: Update, TaskID: "a", Value: new("@hourly")})
-		equal(t, "after a new schedule", f.task("a").AuthorTier, group.Main)
-		f.do("family", Operation{Verb: Update, TaskID: "a", Script: new("true")})
-		f.do("main", Operation{Verb: Update, TaskID: "a", Prompt: new("anew")})
-		equal(t, "after a trusted group's script", f.task("a").AuthorTier, group.Trusted)
-		f.setTier("family", group.Main)
-		equal(t, "after its promotion", f.task("a").AuthorTier, group.Trusted)
-		f.setTier("family", group.Untrusted)
-		equal(t, "the dispatch after its demotion", f.next(f.connect(1)).Task.AuthorTier, group.Untrusted)
+		r.do("main", op)
+		r.do("family", Operation{Verb: Update, TaskID: "a", Value: new("@hourly")})
+		expect.Equal(t, r.task("a").AuthorTier, group.Main, "after a new schedule")
+		r.do("family", Operation{Verb: Update, TaskID: "a", Script: new("true")})
+		r.do("main", Operation{Verb: Update, TaskID: "a", Prompt: new("anew")})
+		expect.Equal(t, r.task("a").AuthorTier, group.Trusted, "after a trusted group's script")
+		r.setTier("family", group.Main)
+		expect.Equal(t, r.task("a").AuthorTier, group.Trusted, "after its promotion")
+		r.setTier("family", group.Untrusted)
+		expect.Equal(t, r.next(r.connect(1)).Task.AuthorTier, group.Untrusted, "the dispatch after its demotion")
 	})
 }
 
 func TestARemovedAuthorIsNotTrusted(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
+	onFakeClock(t, func(t *testing.T, r *rig) {
 		op := daily("a")
 		op.TargetJID = coretest.JID("family")
-		f.do("main", op)
-		f.ok(f.core.Groups.Remove("main"))
-		equal(t, "once it is removed", f.task("a").AuthorTier, group.Untrusted)
-		coretest.AddGroup(t, f.core, "main", group.Main)
-		equal(t, "with another chat in its folder", f.task("a").AuthorTier, group.Untrusted)
+		r.do("main", op)
+		expect.OK(r.t, r.core.Groups.Remove("main"))
+		expect.Equal(t, r.task("a").AuthorTier, group.Untrusted, "once it is removed")
+		coretest.AddGroup(t, r.core, "main", group.Main)
+		expect.Equal(t, r.task("a").AuthorTier, group.Untrusted, "with another chat in its folder")
 	})
 }
 
 func TestAllGroupsBytesAreLimited(t *testing.T) {
-	onFakeClock(t, func(_ *testing.T, f *fixture) {
+	onFakeClock(t, func(_ *testing.T, r *rig) {
 		// Only the untrusted group is filled, so that no snapshot is large.
-		f.setTier("main", group.Trusted)
-		f.do("family", daily("a"))
-		empty := &Task{ID: "full", Group: f.core.Groups.ByFolder("open"), Type: "cron", Value: "@daily", Context: "group", Status: Paused}
+		r.setTier("main", group.Trusted)
+		r.do("family", daily("a"))
+		empty := &Task{ID: "full", Group: r.core.Groups.ByFolder("open"), Type: "cron", Value: "@daily", Context: "group", Status: Paused}
 		const escapedSize = len(`\u0001`)
-		room := MaxTotalBytes - 2*f.task("a").size() - empty.size()
-		f.sql(`INSERT INTO tasks SELECT NULL, 'full', ?, 'cron', '@daily', '', 'group', 'paused', '', NULL, NULL, 0, 'main', '', '', NULL, '', '', ?, '', NULL`,
+		room := MaxTotalBytes - 2*r.task("a").size() - empty.size()
+		r.sql(`INSERT INTO tasks SELECT NULL, 'full', ?, 'cron', '@daily', '', 'group', 'paused', '', NULL, NULL, 0, 'main', '', '', NULL, '', '', ?, '', NULL`,
 			empty.Group.ID, strings.Repeat("\x01", room/escapedSize)+strings.Repeat("x", room%escapedSize))
-		f.restart()
+		r.restart()
 
-		f.do("family", daily("b"))
-		f.refused("garden", daily("c"), refusal.TaskLimit)
-		f.do("family", Operation{Verb: Cancel, TaskID: "a"})
-		f.do("garden", daily("c"))
+		r.do("family", daily("b"))
+		r.refused("garden", daily("c"), refusal.TaskLimit)
+		r.do("family", Operation{Verb: Cancel, TaskID: "a"})
+		r.do("garden", daily("c"))
 	})
 }
 
 func TestAFailedReceiptIsStoredOnceTheDatabaseWorks(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		f.do("family", daily("a"))
-		f.sql("PRAGMA query_only = ON")
-		cancel := f.request("family", Operation{Verb: Cancel, TaskID: "a"})
-		receipt := f.send(cancel)
-		equal(t, "the outcome", receipt.Outcome, Failed)
-		f.sql("PRAGMA query_only = OFF")
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		r.do("family", daily("a"))
+		r.sql("PRAGMA query_only = ON")
+		cancel := r.request("family", Operation{Verb: Cancel, TaskID: "a"})
+		receipt := r.send(cancel)
+		expect.Equal(t, receipt.Outcome, Failed, "the outcome")
+		r.sql("PRAGMA query_only = OFF")
 		awaitUpkeep()
-		f.restart()
-		equal(t, "a repeat", f.send(cancel), receipt)
+		r.restart()
+		expect.Equal(t, r.send(cancel), receipt, "a repeat")
 	})
 }
 
 func TestAReceiptThatCannotBeRememberedIsUncertain(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, f *fixture) {
-		f.do("family", daily("a"))
-		f.sql("PRAGMA query_only = ON")
-		defer f.sql("PRAGMA query_only = OFF")
-		f.mu.Lock()
+	onFakeClock(t, func(t *testing.T, r *rig) {
+		r.do("family", daily("a"))
+		r.sql("PRAGMA query_only = ON")
+		defer r.sql("PRAGMA query_only = OFF")
+		r.mu.Lock()
 		for i := range maxUnstored - 1 {
-			f.ledger.unstored[requestKey{id: fmt.Sprint(i)}] = record{}
+			r.ledger.unstored[requestKey{id: fmt.Sprint(i)}] = record{}
 		}
-		f.mu.Unlock()
+		r.mu.Unlock()
 		cancel := Operation{Verb: Cancel, TaskID: "a"}
-		equal(t, "the last that fits", f.try("family", cancel).Outcome, Failed)
-		equal(t, "the next", f.try("family", cancel).Outcome, Uncertain)
+		expect.Equal(t, r.try("family", cancel).Outcome, Failed, "the last that fits")
+		expect.Equal(t, r.try("family", cancel).Outcome, Uncertain, "the next")
 	})
 }

@@ -13,8 +13,8 @@ import (
 
 // One batch may schedule, edit, cancel and schedule again the same id.
 func TestEditedViewsEqualViewsReadAfresh(t *testing.T) {
-	f, random := newFixture(t), rand.New(rand.NewPCG(1, 2))
-	groups := f.core.Groups.All()
+	r, random := newRig(t), rand.New(rand.NewPCG(1, 2))
+	groups := r.core.Groups.All()
 	tasksOf := func(snapshot string) string {
 		_, tasks, _ := strings.Cut(snapshot, `"tasks":`)
 		return tasks
@@ -28,18 +28,18 @@ func TestEditedViewsEqualViewsReadAfresh(t *testing.T) {
 				daily(id), daily(id), {Verb: Update, TaskID: id, Prompt: &prompt},
 				{Verb: Pause, TaskID: id}, {Verb: Resume, TaskID: id}, {Verb: Cancel, TaskID: id},
 			}
-			requests = append(requests, f.request(groups[random.IntN(len(groups))].Folder, ops[random.IntN(len(ops))]))
+			requests = append(requests, r.request(groups[random.IntN(len(groups))].Folder, ops[random.IntN(len(ops))]))
 		}
-		must(f.Change(requests...))
+		expect.Must(r.Change(requests...))
 
-		published, afresh := f.file("main", ipc.TaskSnapshot), snapshot.NewWriter(f.core)
-		expect.Equal(t, tasksOf(published), tasksOf(string(must(afresh.Refresh(f.core.Groups.ByFolder("main"))).Tasks)))
-		usage, _, err := f.snapshots.Usage()
+		published, afresh := expect.ReadFile(r.t, r.path("main", ipc.TaskSnapshot)), snapshot.NewWriter(r.core)
+		expect.Equal(t, tasksOf(published), tasksOf(string(expect.Must(afresh.Refresh(r.core.Groups.ByFolder("main"))).Tasks)))
+		usage, _, err := r.snapshots.Usage()
 		wanted, _, wantedErr := afresh.Usage()
 		expect.OK(t, err, wantedErr)
 		expect.Equal(t, usage, wanted)
 	}
-	if f.sees("main") == "" {
+	if r.sees("main") == "" {
 		t.Error("no task is left, so nothing was compared")
 	}
 }

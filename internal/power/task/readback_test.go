@@ -36,65 +36,65 @@ func drawSchedule(t *rapid.T) (kind, value, zone string) {
 
 func TestTheReaderAcceptsWhateverIsPublished(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t)
-	f.sql("PRAGMA synchronous = OFF")
+	r := newRig(t)
+	r.sql("PRAGMA synchronous = OFF")
 	expect.Property(t, func(t *rapid.T) {
-		for _, left := range must(f.List("")) {
-			f.ok(f.Remove(left.ID))
+		for _, left := range expect.Must(r.List("")) {
+			expect.OK(r.t, r.Remove(left.ID))
 		}
 		for range 5 {
-			f.changeSomething(t)
-			f.checkViews(t)
+			r.changeSomething(t)
+			r.checkViews(t)
 		}
 	})
 }
 
-func (f *fixture) changeSomething(t *rapid.T) {
+func (r *rig) changeSomething(t *rapid.T) {
 	kind, value, zone := drawSchedule(t)
 	folder := anyFolder.Draw(t, "folder")
 	op := scheduling(anyID.Draw(t, "id"), kind, value, zone)
 	op.Prompt, op.Script = new(rapid.String().Draw(t, "prompt")), new(rapid.String().Draw(t, "script"))
 	switch step := rapid.SampledFrom([]string{"schedule", "schedule", "schedule", "import", "import", "import", "update", "pause", "resume", "cancel", "dispatch", "zone", "tier", "chat"}).Draw(t, "step"); step {
 	case "import":
-		row := foreign(fmt.Sprint("imported", f.ids.Add(1)), kind, value, zone,
+		row := foreign(fmt.Sprint("imported", r.ids.Add(1)), kind, value, zone,
 			rapid.SampledFrom([]Status{Active, Paused, Completed, Cancelled}).Draw(t, "status"),
 			rapid.OneOf(rapid.Just(""), rapid.Just("2001-01-01T00:00:00+05:30"), anyTime).Draw(t, "next run"))
 		row.Folder, row.Prompt = folder, *op.Prompt
 		// A held row is kept as it is, and may make the reader hold, as the contract wants.
-		if must(f.Import([]Foreign{row}, ImportOptions{DryRun: true}))[0].Held == nil {
-			must(f.Import([]Foreign{row}, ImportOptions{}))
+		if expect.Must(r.Import([]Foreign{row}, ImportOptions{DryRun: true}))[0].Held == nil {
+			expect.Must(r.Import([]Foreign{row}, ImportOptions{}))
 		}
 	case "dispatch":
-		runner := f.connect(MaxRunning)
+		runner := r.connect(MaxRunning)
 		_, _, err := runner.takeDue(t.Context())
-		f.ok(err)
+		expect.OK(r.t, err)
 		runner.Close()
 	case "zone":
-		must(f.SetZone(rapid.SampledFrom([]string{"Pacific/Kiritimati", "America/Denver"}).Draw(t, "owner's zone")))
+		expect.Must(r.SetZone(rapid.SampledFrom([]string{"Pacific/Kiritimati", "America/Denver"}).Draw(t, "owner's zone")))
 	case "tier":
-		f.setTier(folder, group.Tier(rapid.IntRange(0, int(group.Main)).Draw(t, "tier")))
+		r.setTier(folder, group.Tier(rapid.IntRange(0, int(group.Main)).Draw(t, "tier")))
 	case "chat":
 		chat := group.Chat{JID: coretest.JID(folder + zone), Name: *op.Prompt, LastActivity: anyTime.Draw(t, "activity")}
 		if chat.Check() == nil {
-			f.ok(f.core.Groups.ReportChats([]group.Chat{chat}, true))
+			expect.OK(r.t, r.core.Groups.ReportChats([]group.Chat{chat}, true))
 		}
 	default:
 		op.Verb = Verb(step)
-		f.try(folder, op)
+		r.try(folder, op)
 	}
 }
 
 // checkViews compares what the reader makes of each file with the database.
-func (f *fixture) checkViews(t *rapid.T) {
-	stored := must(f.List(""))
-	for _, g := range f.core.Groups.All() {
+func (r *rig) checkViews(t *rapid.T) {
+	stored := expect.Must(r.List(""))
+	for _, g := range r.core.Groups.All() {
 		if g.Tier == group.Untrusted {
-			if f.exists(g.Folder, ipc.TaskSnapshot) || f.exists(g.Folder, ipc.GroupSnapshot) {
+			if expect.Exists(r.path(g.Folder, ipc.TaskSnapshot)) || expect.Exists(r.path(g.Folder, ipc.GroupSnapshot)) {
 				t.Fatalf("untrusted %s has a snapshot", g.Folder)
 			}
 			continue
 		}
-		parsed, err := taskproof.Parse([]byte(f.file(g.Folder, ipc.TaskSnapshot)))
+		parsed, err := taskproof.Parse([]byte(expect.ReadFile(r.t, r.path(g.Folder, ipc.TaskSnapshot))))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -110,7 +110,7 @@ func (f *fixture) checkViews(t *rapid.T) {
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Fatalf("%s: %s", g.Folder, diff)
 		}
-		groups, err := taskproof.ParseGroups([]byte(f.file(g.Folder, ipc.GroupSnapshot)))
+		groups, err := taskproof.ParseGroups([]byte(expect.ReadFile(r.t, r.path(g.Folder, ipc.GroupSnapshot))))
 		if err != nil || slices.ContainsFunc(groups, func(g taskproof.Group) bool { return g.Registered }) != (g.Tier == group.Main) {
 			t.Fatalf("%s sees the groups %v: %v", g.Folder, groups, err)
 		}
@@ -119,14 +119,14 @@ func (f *fixture) checkViews(t *rapid.T) {
 
 func TestTheGroupSnapshotStaysWithinWhatAReaderTakes(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t)
+	r := newRig(t)
 	chats := make([]group.Chat, 3000)
 	for i := range chats {
 		// Each of these bytes takes six in JSON.
 		chats[i] = group.Chat{JID: fmt.Sprint(i), Name: strings.Repeat("\x01", 1024), LastActivity: time.Unix(int64(i), 0).UTC().Format(time.RFC3339)}
 	}
-	f.ok(f.core.Groups.ReportChats(chats, true))
-	file := f.file("main", ipc.GroupSnapshot)
-	equal(t, "whether it fits", len(file) <= 16<<20, true)
-	equal(t, "whether it has the groups and the latest chat", strings.Contains(file, `"folder":"open"`) && strings.Contains(file, `"jid":"2999"`), true)
+	expect.OK(r.t, r.core.Groups.ReportChats(chats, true))
+	file := expect.ReadFile(r.t, r.path("main", ipc.GroupSnapshot))
+	expect.Equal(t, len(file) <= 16<<20, true, "whether it fits")
+	expect.Equal(t, strings.Contains(file, `"folder":"open"`) && strings.Contains(file, `"jid":"2999"`), true, "whether it has the groups and the latest chat")
 }

@@ -35,7 +35,7 @@ func TestAWorkflowsCarIsAdmittedBeforeAndAfterARead(t *testing.T) {
 	})
 	before := len(r.sim.Requests())
 	for range 2 { // the first read is withheld, and the second is not sent
-		expect.Refused(t, second(w.Read(t.Context(), cars[0], "location", nil)), refusal.Denied)
+		expect.Refused(t, expect.ErrorOf(w.Read(t.Context(), cars[0], "location", nil)), refusal.Denied)
 		expect.Equal(t, len(r.sim.Requests()), before+1)
 	}
 }

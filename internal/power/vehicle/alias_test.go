@@ -57,8 +57,8 @@ func TestTheAuthorityFindsAVehicleByItsAlias(t *testing.T) {
 				expect.Equal(t, r.sim.Posts()+len(r.journalFiles()), 0)
 				return
 			}
-			expect.Says(t, r.must(read).Data, `"vin":"`+c.want)
-			first := r.must(unlock)
+			expect.Says(t, r.succeeds(read).Data, `"vin":"`+c.want)
+			first := r.succeeds(unlock)
 			expect.Says(t, first.Data, `{"result":true,"vin":"`+c.want+`","alias":"`+r.sim.Car(c.want).Name+`"}`)
 			expect.Equal(t, r.sim.Requests()[2].Path, "/"+c.want+"/command/unlock")
 			for _, event := range r.events() {
@@ -67,7 +67,7 @@ func TestTheAuthorityFindsAVehicleByItsAlias(t *testing.T) {
 
 			r.restart()
 			first.Data = []byte(`{"result":true,"vin":"` + c.want + `"}`)
-			expect.Equal(t, r.must(unlock), first)
+			expect.Equal(t, r.succeeds(unlock), first)
 			unlock.Query = map[string]string{"alias": "Other"}
 			r.refused(unlock, refusal.BindingMismatch)
 			expect.Equal(t, len(r.sim.Requests()), 3)
@@ -113,7 +113,7 @@ func TestAVehicleFoundByAliasIsAdmittedAnewAfterAWait(t *testing.T) {
 		result := r.queue(request)
 		change()
 		r.say(approval.Once)
-		return second(result())
+		return expect.ErrorOf(result())
 	}
 	for where, wait := range map[string]wait{"queue": inTheQueue, "question": beforeTheOwner} {
 		t.Run(where, func(t *testing.T) {

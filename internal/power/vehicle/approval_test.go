@@ -51,8 +51,8 @@ func TestAQuestionShowsTheControlAndHoldsUpNoOther(t *testing.T) {
 			request.Query = map[string]string{"value": "1 Secret St \u202e"}
 			share := r.queue(request)
 			expect.Says(t, r.core.Desk.Pending()[0].Text(), "control (control@chat.test", "Red ("+red, "share", `"1 Secret St \u202e"`)
-			r.must(control("control", "lock"))
-			r.must(get("control", "/"+red+"/state"))
+			r.succeeds(control("control", "lock"))
+			r.succeeds(get("control", "/"+red+"/state"))
 			expect.Equal(t, r.sim.Effects("share"), 0)
 
 			r.say(approval.Once)
@@ -87,7 +87,7 @@ func TestALateYesSendsNothingAndLetsOneEqualRequestThrough(t *testing.T) {
 		r.refused(other, refusal.ApprovalPending)
 	}
 	expect.Equal(t, len(r.sim.Requests()), 0)
-	r.must(limit("owner", "80"))
+	r.succeeds(limit("owner", "80"))
 	r.refused(limit("owner", "80"), refusal.ApprovalPending)
 	expect.Equal(t, r.sim.Posts(), 1)
 }
@@ -163,8 +163,8 @@ func TestAlwaysAllowsThatGroupVehicleAndActionAloneAndGrantsNoRole(t *testing.T)
 	r.refused(impatient(control("owner", "unlock")), refusal.ApprovalPending)
 	r.say(approval.Always)
 	expect.Equal(t, r.sim.Posts(), 0)
-	r.must(control("owner", "unlock"))
-	r.must(control("owner", "unlock"))
+	r.succeeds(control("owner", "unlock"))
+	r.succeeds(control("owner", "unlock"))
 	r.refused(impatient(control("control", "unlock")), refusal.ApprovalPending)
 	otherCar := impatient(control("owner", "unlock"))
 	otherCar.Path, otherCar.Confirmation = "/"+simulator.AsleepVIN+"/command/unlock", new("Sleepy:unlock")

@@ -16,14 +16,13 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/power/vehicle"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 func TestAControlIsRecordedAndClaimedBeforeItIsSent(t *testing.T) {
 	r := newRig(t, explicit)
-	held, release := r.hold("/lock")
+	held, release := coretest.Hold(r.t, r.sim, "/lock")
 	before := float64(time.Now().UnixMicro()) / 1e6
 	request := control("control", "lock")
 	result := r.start(request)
@@ -64,20 +63,20 @@ func TestAControlNeedsItsExactConfirmationAndAnID(t *testing.T) {
 	r.refused(request, refusal.Confirmation)
 	expect.Equal(t, r.sim.Posts()+len(r.journalFiles()), 0)
 	request.Confirmation = new("Ruby:lock")
-	r.must(request)
+	r.succeeds(request)
 }
 
 func TestARepeatGetsItsReceiptWithoutReachingTessie(t *testing.T) {
 	r := newRig(t, nonArchived)
 	request := control("control", "lock")
-	receipt := r.must(request)
+	receipt := r.succeeds(request)
 	r.sim.Edit(red, func(c *simulator.Car) { c.Name, c.Active = "Gone", false })
 	expect.OK(t, r.core.Stores.Tessie.Create("charge-state-1.json", []byte("not ours")), r.core.Pause.Set(true))
 	r.restart()
 	sent := len(r.sim.Requests())
 
 	request.WrittenAt = time.Now().Add(-24 * time.Hour)
-	expect.Equal(t, r.must(request), receipt)
+	expect.Equal(t, r.succeeds(request), receipt)
 	other := request
 	other.Query = map[string]string{"max_attempts": "1"}
 	r.refused(other, refusal.BindingMismatch)
@@ -89,18 +88,18 @@ func TestARepeatGetsItsReceiptWithoutReachingTessie(t *testing.T) {
 func TestAReceiptIsGivenEvenIfTheLogCannotBeWritten(t *testing.T) {
 	r := newRig(t, explicit)
 	request := control("owner", "lock")
-	receipt := r.must(request)
+	receipt := r.succeeds(request)
 	expect.OK(t, r.core.Stores.Authority.Remove("events-000000000001.jsonl"))
 	r.refused(control("owner", "unlock"), refusal.Storage)
-	expect.Equal(t, r.must(request), receipt)
+	expect.Equal(t, r.succeeds(request), receipt)
 }
 
 func TestAnotherChatMayUseTheSameID(t *testing.T) {
 	r := newRig(t, explicit)
 	request := control("owner", "flash")
-	r.must(request)
+	r.succeeds(request)
 	request.Folder = "control"
-	r.must(request)
+	r.succeeds(request)
 	expect.Equal(t, r.sim.Effects("flash"), 2)
 }
 
@@ -123,7 +122,7 @@ func TestHoweverAPostEndsItIsNeverSentAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, explicit)
 			request := control("owner", "unlock")
-			r.answer("/unlock", c.fault)
+			r.sim.InterceptPath("/unlock", simulator.Always(c.fault))
 			for _, want := range []refusal.Code{c.first, c.then} {
 				reply, err := r.Do(t.Context(), request)
 				expect.Refused(t, err, want)
@@ -144,10 +143,10 @@ func TestHoweverAPostEndsItIsNeverSentAgain(t *testing.T) {
 
 func TestTheOwnersFindingLeavesTheIntent(t *testing.T) {
 	r := newRig(t, explicit)
-	r.must(control("owner", "flash"))
+	r.succeeds(control("owner", "flash"))
 	expect.Equal(t, r.gauge("uncertain_commands"), 0)
 	request := control("control", "unlock")
-	r.answer("/unlock", &simulator.Fault{Drop: true})
+	r.sim.InterceptPath("/unlock", simulator.Always(&simulator.Fault{Drop: true}))
 	r.refused(request, refusal.Uncertain)
 
 	commands, total, err := r.Journal("", true, 10)
@@ -170,7 +169,7 @@ func TestTheOwnersFindingLeavesTheIntent(t *testing.T) {
 func TestAJournalOfAnotherVersionIsKept(t *testing.T) {
 	r := newRig(t, explicit)
 	request := control("owner", "lock")
-	r.must(request)
+	r.succeeds(request)
 	paths, _ := filepath.Glob(r.core.Stores.Tessie.Join("command-*"))
 	expect.OK(t, os.WriteFile(paths[0], []byte(`{"schema_version":2}`), 0o600))
 	r.refused(request, refusal.JournalVersion)
@@ -188,12 +187,12 @@ func TestAStaleOrPausedControlLeavesNoIntent(t *testing.T) {
 	expect.OK(t, r.core.Pause.Set(true))
 	r.refused(control("owner", "unlock"), refusal.Paused)
 	expect.Equal(t, len(r.sim.Requests())+len(r.journalFiles()), 0)
-	r.must(get("owner", "/vehicles"))
+	r.succeeds(get("owner", "/vehicles"))
 }
 
 func TestAStartedPostOutlivesItsCallerAndADuplicateWaitsForIt(t *testing.T) {
 	r := newRig(t, explicit)
-	held, release := r.hold("/lock")
+	held, release := coretest.Hold(r.t, r.sim, "/lock")
 	request := control("owner", "lock")
 	ctx, leave := context.WithCancel(t.Context())
 	go r.Do(ctx, request) //nolint:errcheck // nobody is listening
@@ -208,20 +207,20 @@ func TestAStartedPostOutlivesItsCallerAndADuplicateWaitsForIt(t *testing.T) {
 }
 
 func (r *rig) awaitDepth(depth int) {
-	testbed.Eventually(r.t, "the queue has its depth", func() bool { return r.gauge("queue_depth") == depth })
+	expect.Eventually(r.t, "the queue has its depth", func() bool { return r.gauge("queue_depth") == depth })
 }
 
 func TestControlsTakeTurnsAndReadsDoNotWaitForThem(t *testing.T) {
 	r := newRig(t, explicit)
 	done := control("control", "flash")
-	receipt := r.must(done)
-	held, release := r.hold("/lock")
+	receipt := r.succeeds(done)
+	held, release := coretest.Hold(r.t, r.sim, "/lock")
 	first := r.start(control("owner", "lock"))
 	<-held
 	second := r.start(control("control", "unlock"))
 	r.awaitDepth(2)
-	r.must(get("read", "/"+red+"/state"))
-	expect.Equal(t, r.must(done), receipt)
+	r.succeeds(get("read", "/"+red+"/state"))
+	expect.Equal(t, r.succeeds(done), receipt)
 	expect.Equal(t, r.sim.Posts(), 2)
 	release()
 	for _, result := range []func() (vehicle.Reply, error){first, second} {
@@ -235,10 +234,10 @@ func TestReadsAreBoundedAndKeepNoLockOut(t *testing.T) {
 	r := newRig(t, strings.Replace(explicit, `"read@chat.test"`, `"read@chat.test","stranger@chat.test","fifth@chat.test"`, 1))
 	coretest.AddGroup(t, r.core, "fifth", group.Trusted)
 	lost := control("owner", "lock")
-	r.answer("/lock", &simulator.Fault{Drop: true})
+	r.sim.InterceptPath("/lock", simulator.Always(&simulator.Fault{Drop: true}))
 	r.refused(lost, refusal.Uncertain)
 
-	_, release := r.hold("/vehicles")
+	_, release := coretest.Hold(r.t, r.sim, "/vehicles")
 	for i, folder := range []string{"owner", "control", "read", "stranger"} {
 		for range 8 {
 			r.start(get(folder, "/vehicles"))
@@ -249,12 +248,12 @@ func TestReadsAreBoundedAndKeepNoLockOut(t *testing.T) {
 	r.refused(get("fifth", "/vehicles"), refusal.Busy)
 	r.refused(lost, refusal.Uncertain)
 	lock := r.queue(control("owner", "lock"))
-	r.answer("/nothing", nil)
+	r.sim.InterceptPath("/nothing", simulator.Always(nil))
 	release()
 	_, err := lock()
 	expect.OK(t, err)
 	r.awaitDepth(0)
-	r.must(get("fifth", "/vehicles"))
+	r.succeeds(get("fifth", "/vehicles"))
 }
 
 func TestALockOutwaitsASlowControlOfItsOwnCarAlone(t *testing.T) {
@@ -265,7 +264,7 @@ func TestALockOutwaitsASlowControlOfItsOwnCarAlone(t *testing.T) {
 		return request
 	}
 	r.refused(aged("lock", 50*time.Second), refusal.Expired) // nothing was ahead of it
-	held, release := r.hold("/unlock")
+	held, release := coretest.Hold(r.t, r.sim, "/unlock")
 	unlock := r.start(aged("unlock", 40*time.Second))
 	<-held
 	r.refused(aged("flash", gate.MaxAge-100*time.Millisecond), refusal.Expired)
@@ -278,7 +277,7 @@ func TestALockOutwaitsASlowControlOfItsOwnCarAlone(t *testing.T) {
 
 	other := control("owner", "lock")
 	other.Path, other.Confirmation = "/"+simulator.AsleepVIN+"/command/lock", new("Sleepy:lock")
-	r.must(other)
+	r.succeeds(other)
 	time.Sleep(time.Second) // the first lock is now past the usual limit
 	release()
 	for _, result := range []func() (vehicle.Reply, error){unlock, lock, lastLock} {

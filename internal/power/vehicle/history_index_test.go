@@ -32,7 +32,7 @@ func serveLongJournal(t *testing.T, files int) *rig {
 
 func TestAFileCopiedIntoALongJournalIsFound(t *testing.T) {
 	r := serveLongJournal(t, 500)
-	r.must(control("owner", "lock"))
+	r.succeeds(control("owner", "lock"))
 	r.copyIntent(500) // while the service runs
 	r.restart()
 	expect.Equal(t, r.gauge("uncertain_commands"), 501)
@@ -48,7 +48,7 @@ func TestAFileCopiedIntoALongJournalIsFound(t *testing.T) {
 
 func TestAnUnchangedJournalIsNotListedAgain(t *testing.T) {
 	r := serveLongJournal(t, 500)
-	r.must(control("owner", "lock"))
+	r.succeeds(control("owner", "lock"))
 	r.restart()
 	// Only a listing would bring these rows back.
 	expect.OK(t, r.core.DB.Write(func(tx *state.Tx) error {

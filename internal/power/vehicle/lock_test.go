@@ -4,13 +4,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 func TestTheOwnerHearsOfALockThatExpiredBehindAnUnlock(t *testing.T) {
 	r := newRig(t, explicit)
-	held, release := r.hold("/unlock")
+	held, release := coretest.Hold(r.t, r.sim, "/unlock")
 	unlock := r.start(control("owner", "unlock"))
 	<-held
 	for _, action := range []string{"flash", "lock"} {

@@ -29,12 +29,12 @@ func TestTheOwnerLearnsWhyTessieRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, explicit)
-			r.answer(c.action, c.answer)
+			r.sim.InterceptPath(c.action, simulator.Always(c.answer))
 			request := control("owner", c.action)
 			if c.action == "share" {
 				request.Query = map[string]string{"value": "Quillfeather"}
 			}
-			reply := r.must(request)
+			reply := r.succeeds(request)
 			expect.Equal(t, strings.Contains(fmt.Sprint(string(reply.Data), r.journalFiles()), "reason"), false)
 			events := r.events()
 			expect.Equal(t, strings.TrimSuffix(events[len(events)-1].Reason, "; "+c.want), "result "+string(reply.Data))

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/core/gate"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/power/vehicle"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -12,7 +13,7 @@ import (
 
 func TestOnlyEightReadsOfAPeriodAreHeldAndOtherReadsPassThem(t *testing.T) {
 	r := newRig(t, explicit)
-	held, release := r.hold("/drives")
+	held, release := coretest.Hold(r.t, r.sim, "/drives")
 	drives := "/" + red + "/drives"
 	for range 8 {
 		r.start(get("owner", drives))
@@ -30,7 +31,7 @@ func TestOnlyEightReadsOfAPeriodAreHeldAndOtherReadsPassThem(t *testing.T) {
 		return result
 	}
 	kept, revoked := queue("control"), queue("read")
-	r.must(get("control", "/"+red+"/battery"))
+	r.succeeds(get("control", "/"+red+"/battery"))
 	expect.Equal(t, len(held), 0)
 
 	r.install(strings.Replace(explicit, "read@", "another@", 1))

@@ -66,7 +66,7 @@ type wait func(r *rig, request vehicle.Request, change func()) error
 
 func atTessie(suffix string) wait {
 	return func(r *rig, request vehicle.Request, change func()) error {
-		held, release := r.hold(suffix)
+		held, release := coretest.Hold(r.t, r.sim, suffix)
 		result := r.start(request)
 		<-held
 		change()
@@ -77,7 +77,7 @@ func atTessie(suffix string) wait {
 }
 
 func inTheQueue(r *rig, request vehicle.Request, change func()) error {
-	held, release := r.hold("/flash")
+	held, release := coretest.Hold(r.t, r.sim, "/flash")
 	ahead := r.start(control("control", "flash"))
 	<-held
 	result := r.start(request)
@@ -92,8 +92,8 @@ func inTheQueue(r *rig, request vehicle.Request, change func()) error {
 // afterTheIntent has Tessie close the list's connection, so that the POST
 // must wait for a new tunnel.
 func afterTheIntent(r *rig, request vehicle.Request, change func()) error {
-	list := r.must(get("owner", "/vehicles")).Data
-	r.answer("/vehicles", &simulator.Fault{Body: string(list), Header: http.Header{"Connection": {"close"}}})
+	list := r.succeeds(get("owner", "/vehicles")).Data
+	r.sim.InterceptPath("/vehicles", simulator.Always(&simulator.Fault{Body: string(list), Header: http.Header{"Connection": {"close"}}}))
 	held, release := make(chan struct{}), make(chan struct{})
 	r.sim.InterceptConnect(func(simulator.Request) *simulator.Fault {
 		close(held)
@@ -159,7 +159,7 @@ func TestACarArchivedOrRenamedDuringAWaitIsNotControlled(t *testing.T) {
 
 func TestADuplicateThatWaitedGetsNoReceiptOnceRevoked(t *testing.T) {
 	r := newRig(t, explicit)
-	held, release := r.hold("/lock")
+	held, release := coretest.Hold(r.t, r.sim, "/lock")
 	request := control("owner", "lock")
 	first := r.start(request)
 	<-held
@@ -189,7 +189,7 @@ func TestNoChangeDuringAWaitDisclosesTheFleet(t *testing.T) {
 	for what, c := range changesToAnyRequest {
 		t.Run(what, func(t *testing.T) {
 			r := newRig(t, nonArchived)
-			held, release := r.hold("/vehicles")
+			held, release := coretest.Hold(r.t, r.sim, "/vehicles")
 			list, projection := r.start(get("owner", "/vehicles")), make(chan error)
 			go func() {
 				_, err := r.Policy(t.Context(), "owner")
@@ -210,13 +210,13 @@ func TestAnOwnerDemotedDuringAReadGetsTheLesserView(t *testing.T) {
 	r := newRig(t, explicit)
 	for route, suffix := range map[string]string{"/state": "/vehicles", "/drives": "/drives"} {
 		r.install(explicit)
-		held, release := r.hold(suffix)
+		held, release := coretest.Hold(r.t, r.sim, suffix)
 		result := r.start(get("owner", "/"+red+route))
 		<-held
 		demoted.make(r)
 		release()
 		reply, err := result()
 		expect.OK(t, err)
-		expect.Equal(t, reply, r.must(get("control", "/"+red+route)))
+		expect.Equal(t, reply, r.succeeds(get("control", "/"+red+route)))
 	}
 }

@@ -64,7 +64,7 @@ func TestEveryReadShowsEachRoleItsShare(t *testing.T) {
 				r.refused(request, refusal.Denied)
 				continue
 			}
-			reply := r.must(request)
+			reply := r.succeeds(request)
 			data := string(reply.Data)
 			hidden := append(r.sim.Secrets(), simulator.SharedVIN, simulator.ArchivedVIN)
 			if role == operation.Owner {
@@ -92,13 +92,13 @@ func TestTheStateComesFromTheListUnlessThatLacksASection(t *testing.T) {
 	for _, role := range []string{"owner", "read"} {
 		r.sim.Intercept(nil)
 		before := len(r.sim.Requests())
-		fromList := r.must(get(role, "/"+red+"/state"))
+		fromList := r.succeeds(get(role, "/"+red+"/state"))
 		expect.Equal(t, len(r.sim.Requests())-before, 1)
 
-		r.answer("/vehicles", &simulator.Fault{
+		r.sim.InterceptPath("/vehicles", simulator.Always(&simulator.Fault{
 			Body: `{"results":[{"vin":"` + red + `","is_active":true,"last_state":{"access_type":"OWNER","charge_state":{}}}]}`,
-		})
-		expect.Equal(t, r.must(get(role, "/"+red+"/state")), fromList)
+		}))
+		expect.Equal(t, r.succeeds(get(role, "/"+red+"/state")), fromList)
 		expect.Equal(t, len(r.sim.Requests())-before, 3)
 	}
 }
@@ -108,7 +108,7 @@ func TestOnlyAdmittedVehiclesAreOffered(t *testing.T) {
 	r.sim.Edit(simulator.AsleepVIN, func(c *simulator.Car) { c.Active = false })
 	names := get("read", "/vehicles")
 	names.Query = map[string]string{"view": "names"}
-	expect.Says(t, r.must(names).Data, `"read_chats":["read@chat.test"],"vehicles":[{"vin":"`+red+`","alias":"Red","shared":false}],`)
+	expect.Says(t, r.succeeds(names).Data, `"read_chats":["read@chat.test"],"vehicles":[{"vin":"`+red+`","alias":"Red","shared":false}],`)
 	expect.Equal(t, len(r.sim.Requests()[0].Query), 0)
 }
 
@@ -124,7 +124,7 @@ func TestTheFleetFollowsTheAccountWithNoPolicyEdit(t *testing.T) {
 
 	r.sim.Edit(simulator.ArchivedVIN, func(c *simulator.Car) { c.Active = true })
 	r.sim.Edit(red, func(c *simulator.Car) { c.Active = false })
-	r.must(get("owner", "/"+simulator.ArchivedVIN+"/state"))
+	r.succeeds(get("owner", "/"+simulator.ArchivedVIN+"/state"))
 	r.refused(get("owner", "/"+red+"/state"), refusal.Denied)
 	r.refused(control("owner", "lock"), refusal.Denied)
 	expect.Equal(t, strings.Contains(shown(), red), false)
@@ -136,7 +136,7 @@ func TestTheFleetFollowsTheAccountWithNoPolicyEdit(t *testing.T) {
 func TestAMistakeInThePolicyIsNamedAndNeedsNoRestart(t *testing.T) {
 	r := newRig(t, explicit)
 	request := get("read", "/vehicles")
-	r.must(request)
+	r.succeeds(request)
 	r.install(strings.Replace(explicit, "read_chats", "reed_chats", 1))
 	r.refused(request, refusal.Policy)
 	expect.Says(t, r.events()[1].Reason, `unknown key "reed_chats"`)
@@ -145,7 +145,7 @@ func TestAMistakeInThePolicyIsNamedAndNeedsNoRestart(t *testing.T) {
 	r.install(explicit + strings.Repeat(" ", 1<<20))
 	r.refused(request, refusal.Policy)
 	r.install(explicit)
-	r.must(request)
+	r.succeeds(request)
 
 	path := r.core.Stores.Tessie.Join("policy.json")
 	expect.OK(t, os.Chmod(path, 0o644))
@@ -157,10 +157,10 @@ func TestAMistakeInThePolicyIsNamedAndNeedsNoRestart(t *testing.T) {
 func TestWhatGoesWrongAtTessieOrTheGatewayIsToldApart(t *testing.T) {
 	r := newRig(t, explicit)
 	battery, failed := get("owner", "/"+red+"/battery"), &simulator.Fault{Status: 408, Body: `{"error":"detail"}`}
-	r.answer("/battery", failed)
-	expect.Equal(t, r.must(battery), vehicle.Reply{Status: 408, Data: []byte("null")})
-	r.answer("/vehicles", failed)
-	expect.Equal(t, r.must(get("owner", "/vehicles")), vehicle.Reply{Status: 408, Data: []byte("null")})
+	r.sim.InterceptPath("/battery", simulator.Always(failed))
+	expect.Equal(t, r.succeeds(battery), vehicle.Reply{Status: 408, Data: []byte("null")})
+	r.sim.InterceptPath("/vehicles", simulator.Always(failed))
+	expect.Equal(t, r.succeeds(get("owner", "/vehicles")), vehicle.Reply{Status: 408, Data: []byte("null")})
 	r.refused(battery, refusal.Provider)
 	r.refused(control("owner", "lock"), refusal.Provider)
 
@@ -171,7 +171,7 @@ func TestWhatGoesWrongAtTessieOrTheGatewayIsToldApart(t *testing.T) {
 		{Status: 799}:                                        refusal.Gateway,
 		{Body: `{"a":"` + strings.Repeat("a", 2<<20) + `"}`}: refusal.ReplyTooLarge,
 	} {
-		r.answer("/battery", fault)
+		r.sim.InterceptPath("/battery", simulator.Always(fault))
 		r.refused(battery, code)
 	}
 	r.core.Settings.OneCLI.URL = ""

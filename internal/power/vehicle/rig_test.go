@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -45,12 +44,9 @@ type rig struct {
 func newRig(t *testing.T, policy string) *rig {
 	t.Helper()
 	t.Parallel()
-	sim, err := simulator.Start()
-	expect.OK(t, err)
-	t.Cleanup(sim.Close)
 	config := coretest.Settings(t)
-	config.TessieEnabled, config.OneCLI = true, sim.OneCLI()
-	r := &rig{t: t, sim: sim}
+	config.TessieEnabled = true
+	r := &rig{t: t, sim: coretest.Simulator(t, config)}
 	r.core, r.shut = coretest.Open(t, config)
 	r.Broker = vehicle.New(r.core)
 	for _, folder := range []string{"owner", "control", "read", "stranger"} {
@@ -83,7 +79,7 @@ func control(folder, action string) vehicle.Request {
 	}
 }
 
-func (r *rig) must(request vehicle.Request) vehicle.Reply {
+func (r *rig) succeeds(request vehicle.Request) vehicle.Reply {
 	r.t.Helper()
 	reply, err := r.Do(r.t.Context(), request)
 	expect.OK(r.t, err)
@@ -102,30 +98,6 @@ func (r *rig) start(request vehicle.Request) func() (vehicle.Reply, error) {
 	result := sync.OnceValues(func() (vehicle.Reply, error) { return r.Do(r.t.Context(), request) })
 	go result() //nolint:errcheck // the caller gets it
 	return result
-}
-
-// hold stops each request to Tessie whose path ends in suffix, until release.
-func (r *rig) hold(suffix string) (held <-chan struct{}, release func()) {
-	arrived, released := make(chan struct{}, 100), make(chan struct{})
-	r.sim.Intercept(func(request simulator.Request) *simulator.Fault {
-		if strings.HasSuffix(request.Path, suffix) {
-			arrived <- struct{}{}
-			<-released
-		}
-		return nil
-	})
-	release = sync.OnceFunc(func() { close(released) })
-	r.t.Cleanup(release)
-	return arrived, release
-}
-
-func (r *rig) answer(suffix string, fault *simulator.Fault) {
-	r.sim.Intercept(func(request simulator.Request) *simulator.Fault {
-		if strings.HasSuffix(request.Path, suffix) {
-			return fault
-		}
-		return nil
-	})
 }
 
 // journalFiles returns the contents of every command file.

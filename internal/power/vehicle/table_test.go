@@ -16,7 +16,7 @@ import (
 
 func TestEveryControlReachesTheCarAndShowsInItsState(t *testing.T) {
 	r := newRig(t, explicit)
-	state := func(role string) []byte { return r.must(get(role, "/"+red+"/state")).Data }
+	state := func(role string) []byte { return r.succeeds(get(role, "/"+red+"/state")).Data }
 	var hiddenFromControl []string
 	for _, op := range operation.All {
 		if !op.IsControl() {
@@ -38,7 +38,7 @@ func TestEveryControlReachesTheCarAndShowsInItsState(t *testing.T) {
 		if call.ConfirmedBy(state("owner"), 0) {
 			t.Errorf("%s is confirmed before it is sent", op.Name)
 		}
-		reply := r.must(request)
+		reply := r.succeeds(request)
 		expect.Equal(t, op.Name+string(reply.Data), op.Name+`{"result":true}`)
 		if confirmed := call.ConfirmedBy(state("owner"), *reply.DispatchedAt); confirmed != (op.Readback != nil) {
 			t.Errorf("%s: confirmed is %v", op.Name, confirmed)

@@ -13,6 +13,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/power/vehicle"
@@ -42,15 +43,15 @@ func TestAWorkflowReadsManyCarsAtOnceFromOneList(t *testing.T) {
 	expect.Equal(t, len(cars), 100)
 	expect.Says(t, cars[0].State, `"charge_limit_soc":80`, red)
 
-	held, release := r.hold("/tire_pressure")
+	held, release := coretest.Hold(r.t, r.sim, "/tire_pressure")
 	var reads errgroup.Group
 	for _, car := range cars {
-		reads.Go(func() error { return second(w.Read(t.Context(), car, "tire_pressure", nil)) })
+		reads.Go(func() error { return expect.ErrorOf(w.Read(t.Context(), car, "tire_pressure", nil)) })
 	}
 	for range 32 {
 		<-held
 	}
-	r.must(get("owner", "/"+red+"/battery")) // main's own limit is untouched
+	r.succeeds(get("owner", "/"+red+"/battery")) // main's own limit is untouched
 	expect.Equal(t, len(held), 0)
 	release()
 	expect.OK(t, reads.Wait())
@@ -60,18 +61,16 @@ func TestAWorkflowReadsManyCarsAtOnceFromOneList(t *testing.T) {
 	}
 }
 
-func second[T any](_ T, err error) error { return err }
-
 func TestAWorkflowsReadIsOnlyEverARead(t *testing.T) {
 	r := newRig(t, explicit)
 	w, cars := r.workflow()
 	for _, name := range []string{"unlock", "wake", "vehicles"} {
-		expect.Refused(t, second(w.Read(t.Context(), cars[0], name, nil)), refusal.InvalidRequest)
+		expect.Refused(t, expect.ErrorOf(w.Read(t.Context(), cars[0], name, nil)), refusal.InvalidRequest)
 	}
-	expect.Refused(t, second(w.Read(t.Context(), vehicle.Car{Vehicle: cars[0].Vehicle}, "state", nil)), refusal.InvalidRequest)
+	expect.Refused(t, expect.ErrorOf(w.Read(t.Context(), vehicle.Car{Vehicle: cars[0].Vehicle}, "state", nil)), refusal.InvalidRequest)
 	expect.Equal(t, len(r.sim.Requests()), 1)
-	r.answer("/states", &simulator.Fault{Status: 503, Body: "{}"})
-	expect.Refused(t, second(w.Read(t.Context(), cars[0], "states", nil)), refusal.Provider)
+	r.sim.InterceptPath("/states", simulator.Always(&simulator.Fault{Status: 503, Body: "{}"}))
+	expect.Refused(t, expect.ErrorOf(w.Read(t.Context(), cars[0], "states", nil)), refusal.Provider)
 }
 
 func TestAWorkflowNeedsMainAndTheOwnerRoleThroughout(t *testing.T) {
@@ -79,12 +78,12 @@ func TestAWorkflowNeedsMainAndTheOwnerRoleThroughout(t *testing.T) {
 		"role":    func(r *rig) { r.install(strings.Replace(explicit, "owner@", "other@", 1)) },
 		"vehicle": func(r *rig) { r.install(strings.Replace(explicit, red, simulator.SharedVIN, 1)) },
 		"tier": func(r *rig) {
-			expect.OK(r.t, second(r.core.Groups.Update("owner", func(g *group.Group) { g.Tier = group.Trusted })))
+			expect.OK(r.t, expect.ErrorOf(r.core.Groups.Update("owner", func(g *group.Group) { g.Tier = group.Trusted })))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, explicit)
-			expect.Refused(t, second(r.Workflow("brief", "control")), refusal.Denied)
+			expect.Refused(t, expect.ErrorOf(r.Workflow("brief", "control")), refusal.Denied)
 			w, cars := r.workflow()
 			r.sim.Intercept(func(simulator.Request) *simulator.Fault {
 				revoke(r)
@@ -97,7 +96,7 @@ func TestAWorkflowNeedsMainAndTheOwnerRoleThroughout(t *testing.T) {
 			}
 			expect.Equal(t, w.Control(t.Context(), cars[0], raiseLimit()).Outcome, vehicle.NotDispatched)
 			expect.Equal(t, len(r.sim.Requests()), 2)
-			expect.Equal(t, second(w.Policy()) == nil, name == "vehicle")
+			expect.Equal(t, expect.ErrorOf(w.Policy()) == nil, name == "vehicle")
 		})
 	}
 }
@@ -108,7 +107,7 @@ func TestAWorkflowLosesACarThatThePolicyNoLongerAdmits(t *testing.T) {
 	r.sim.Edit(red, func(car *simulator.Car) { car.Access = "DRIVER" })
 	w, cars := r.workflow()
 	r.install(explicit)
-	expect.Refused(t, second(w.Read(t.Context(), cars[0], "location", nil)), refusal.Denied)
+	expect.Refused(t, expect.ErrorOf(w.Read(t.Context(), cars[0], "location", nil)), refusal.Denied)
 }
 
 func TestHowAWorkflowsControlEnds(t *testing.T) {
@@ -183,7 +182,7 @@ func TestWhatStopsAWorkflowsControl(t *testing.T) {
 }
 
 func (r *rig) forgetRows() {
-	expect.OK(r.t, r.core.DB.Write(func(tx *state.Tx) error { return second(tx.Exec("DELETE FROM controls")) }))
+	expect.OK(r.t, r.core.DB.Write(func(tx *state.Tx) error { return expect.ErrorOf(tx.Exec("DELETE FROM controls")) }))
 }
 
 func TestAGroupsControlIsToldFromAWorkflows(t *testing.T) {
@@ -197,7 +196,7 @@ func TestAGroupsControlIsToldFromAWorkflows(t *testing.T) {
 	order := raiseLimit()
 	expect.Equal(t, w.Control(t.Context(), cars[0], order).Outcome, vehicle.Confirmed)
 	expect.Says(t, fmt.Sprintf("%+v", r.events()), "By:workflow charging")
-	r.must(control("owner", "lock"))
+	r.succeeds(control("owner", "lock"))
 	r.forgetRows()
 	expect.Equal(t, w.Recall(order.ID).Outcome, vehicle.Unknown) // a missing row proves nothing
 	r.restart()                                                  // the event log restores the rows
@@ -206,7 +205,7 @@ func TestAGroupsControlIsToldFromAWorkflows(t *testing.T) {
 
 	before, manual := time.Now(), control("owner", "set_charge_limit")
 	manual.Query = map[string]string{"percent": "60"}
-	r.must(manual)
+	r.succeeds(manual)
 	expect.Equal(t, lastSet(red).After(before), true)
 	expect.Equal(t, lastSet(simulator.AsleepVIN).IsZero(), true)
 }

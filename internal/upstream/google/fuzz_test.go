@@ -139,13 +139,11 @@ func FuzzGmailAnswers(f *testing.F) {
 		f.Add(uint8(i), uint16(201), `{"error":"PRIVATE","error_description":"PRIVATE"}`)
 	}
 	f.Add(uint8(1), uint16(0), `{"emailAddress":"a@b.c"}`)
-	sim, err := simulator.Start()
-	expect.OK(f, err)
-	f.Cleanup(sim.Close)
+	config := coretest.Settings(f)
+	config.Route = settings.RouteDirect
+	sim := coretest.Simulator(f, config)
 	google := sim.ServeGoogle()
 	mailbox := sim.ServeGmail(google)
-	config := coretest.Settings(f)
-	config.Route, config.Direct = settings.RouteDirect, sim.Direct()
 	c, _ := coretest.Open(f, config)
 	expect.OK(f, c.Secrets.Set(secret.Gmail, settings.Secret(google.AuthorizedUser())))
 	f.Fuzz(func(t *testing.T, step uint8, status uint16, answer string) {

@@ -11,7 +11,6 @@ import (
 	"github.com/host-authority/host-authority/internal/base/geo"
 	"github.com/host-authority/host-authority/internal/core/secret"
 	"github.com/host-authority/host-authority/internal/core/settings"
-	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/upstream/google"
@@ -20,61 +19,8 @@ import (
 
 var noon = time.Date(2027, 3, 2, 12, 0, 0, 0, time.UTC)
 
-type rig struct {
-	*simulator.Google
-	t        *testing.T
-	calendar *google.Calendar
-	routes   *google.Routes
-	gmail    *google.Gmail
-	secrets  secret.Store
-	mailbox  *simulator.Gmail
-}
-
-func newRig(t *testing.T, route settings.Route) *rig {
-	t.Parallel()
-	sim, err := simulator.Start()
-	expect.OK(t, err)
-	t.Cleanup(sim.Close)
-	config := coretest.Settings(t)
-	config.Route, config.OneCLI, config.Direct = route, sim.OneCLI(), sim.Direct()
-	c, _ := coretest.Open(t, config)
-	served := sim.ServeGoogle()
-	r := &rig{
-		served,
-		t,
-		google.NewCalendar(config, c.Secrets),
-		google.NewRoutes(config, c.Secrets),
-		google.NewGmail(config, c.Secrets),
-		c.Secrets,
-		sim.ServeGmail(served),
-	}
-	r.set(secret.Calendar, r.AuthorizedUser())
-	r.set(secret.Maps, r.MapsKey())
-	return r
-}
-
-func (r *rig) set(name secret.Name, given string) {
-	value, err := secret.Parse(name, []byte(given))
-	expect.OK(r.t, err, r.secrets.Set(name, value))
-}
-
-func (r *rig) list() ([]google.Event, error) {
-	return r.calendar.List(r.t.Context(), noon, noon.Add(12*time.Hour))
-}
-
-// refuses wants the code, and nothing of what the provider or a stranger wrote.
-func (r *rig) refuses(err error, code refusal.Code) {
-	r.t.Helper()
-	expect.Refused(r.t, err, code)
-	for _, hidden := range append(r.Secrets(), simulator.Marker, simulator.HomeAddress) {
-		if strings.Contains(err.Error(), hidden) {
-			r.t.Fatalf("%q is in: %v", hidden, err)
-		}
-	}
-}
-
 func answer(status int, body string) simulator.Interceptor {
-	return func(simulator.Request) *simulator.Fault { return &simulator.Fault{Status: status, Body: body} }
+	return simulator.Always(&simulator.Fault{Status: status, Body: body})
 }
 
 func TestBothRoutesReachTheCalendarAndRoutes(t *testing.T) {

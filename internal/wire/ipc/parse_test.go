@@ -167,9 +167,7 @@ func FuzzParseRequest(f *testing.F) {
 			return
 		}
 		encoded, err := first.Encode()
-		if err != nil {
-			t.Fatal(err)
-		}
+		expect.OK(t, err)
 		_, second, err := ipc.ParseRequest(encoded)
 		if again, _ := second.Encode(); err != nil || string(again) != string(encoded) {
 			t.Fatalf("%s became %s: %v", encoded, again, err)

@@ -20,9 +20,7 @@ var inUTC = Zones{Host: time.UTC, Owner: time.UTC}
 func instant(t testing.TB, text string) time.Time {
 	t.Helper()
 	at, _, err := parseOnce(text, false)
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, err)
 	return at
 }
 
@@ -141,9 +139,7 @@ func TestZoneNames(t *testing.T) {
 		}
 	}
 	link := filepath.Join(t.TempDir(), "localtime")
-	if err := os.Symlink("../usr/share/zoneinfo/America/Argentina/Buenos_Aires", link); err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, os.Symlink("../usr/share/zoneinfo/America/Argentina/Buenos_Aires", link))
 	for tz, want := range map[string]string{"Etc/GMT+3": "Etc/GMT+3", ":America/Port-au-Prince": "America/Port-au-Prince", ":" + link: "America/Argentina/Buenos_Aires"} {
 		if zone, err := HostZone(tz); err != nil || zone.String() != want {
 			t.Errorf("TZ=%s: got %v, %v", tz, zone, err)

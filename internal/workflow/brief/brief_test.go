@@ -15,18 +15,14 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
-	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
-	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/dev/workflowtest"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/workflow"
-	"github.com/host-authority/host-authority/internal/workflow/brief"
 )
 
 const (
@@ -41,75 +37,7 @@ type (
 	life = simulator.Life
 )
 
-// rig starts at 19:00, with Red unplugged at home at 64%.
-type rig struct {
-	*workflowtest.Rig
-	t *testing.T
-}
-
-func newRig(t *testing.T) rig {
-	t.Parallel()
-	r := rig{workflowtest.New(t), t}
-	r.Google.AddPlace(mill, 100)
-	r.Garage.DriveTo(red, 0)
-	return r
-}
-
-// newMorning is a rig at 07:00, with a trip at 09:00 for which Red needs 90%.
-func newMorning(t *testing.T) rig {
-	r := newRig(t)
-	r.Until(7)
-	r.Google.Put(
-		simulator.DriveBlock("out", "meeting_outbound", "mtg", simulator.HomeAddress, mill, r.Today(9), r.Today(11)),
-		simulator.DriveBlock("back", "meeting_return", "mtg", mill, simulator.HomeAddress, r.Today(12), r.Today(14)))
-	return r
-}
-
-func (r rig) ask(folder string) (*ipc.Summary, error) {
-	return brief.Summarize(r.t.Context(), r.Host, gate.Request{Folder: folder})
-}
-
-func (r rig) summary() *ipc.Summary {
-	r.t.Helper()
-	summary, err := r.ask(workflowtest.Main)
-	expect.OK(r.t, err)
-	return summary
-}
-
-// verdicts has what became of each of the first car's checks.
-func (r rig) verdicts() map[ipc.Check]string {
-	r.t.Helper()
-	row := r.summary().Vehicles[0]
-	verdicts := map[ipc.Check]string{
-		ipc.OvernightUnplugged: fine, ipc.InsufficientCharge: fine, ipc.TireWarning: fine, ipc.OpenVehicleAlert: fine,
-	}
-	for _, found := range row.Alerts {
-		verdicts[found.Kind] = alert
-	}
-	for _, check := range row.UnknownChecks {
-		expect.Equal(r.t, verdicts[check], fine)
-		verdicts[check] = unknown
-	}
-	return verdicts
-}
-
-func (r rig) edit(edit func(*car, *life)) { r.Garage.Edit(red, edit) }
-
 func warn(_ *car, l *life) { l.Tires[0], l.Tires[3], l.CannotHeat = "low", "low", new(true) }
-
-// on runs do for each request to Tessie whose path ends in suffix.
-func (r rig) on(suffix string, do simulator.Interceptor) {
-	r.Tessie.Intercept(func(request simulator.Request) *simulator.Fault {
-		if strings.HasSuffix(request.Path, suffix) {
-			return do(request)
-		}
-		return nil
-	})
-}
-
-func (r rig) answer(suffix string, status int, body string) {
-	r.on(suffix, func(simulator.Request) *simulator.Fault { return &simulator.Fault{Status: status, Body: body} })
-}
 
 func encode(t *testing.T, value any) string {
 	encoded, err := json.Marshal(value)
@@ -209,7 +137,7 @@ func TestAChangeDuringTheRunVoidsIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newMorning(t)
-			r.on(red+"/states", func(simulator.Request) *simulator.Fault {
+			r.Tessie.InterceptPath(red+"/states", func(simulator.Request) *simulator.Fault {
 				c.change(r)
 				return &simulator.Fault{Body: "no history at all"}
 			})
@@ -223,7 +151,7 @@ func TestAChangeDuringTheRunVoidsIt(t *testing.T) {
 func TestAHomeZoneThatAppearsDuringTheRunVoidsIt(t *testing.T) {
 	r := newMorning(t)
 	r.storeZone("")
-	r.on(red+"/tire_pressure", func(simulator.Request) *simulator.Fault { r.storeZone(workflowtest.Zone); return nil })
+	r.Tessie.InterceptPath(red+"/tire_pressure", func(simulator.Request) *simulator.Fault { r.storeZone(workflowtest.Zone); return nil })
 	_, err := r.ask(workflowtest.Main)
 	expect.Refused(t, err, refusal.SourceChanged)
 }
@@ -233,12 +161,12 @@ func TestAFaultIsNeverCoverage(t *testing.T) {
 	r := newRig(t)
 	r.Tessie.SetCars(1)
 	r.edit(func(c *car, _ *life) { c.ChargingState = "Stopped" })
-	r.on("tire_pressure", func(simulator.Request) *simulator.Fault {
+	r.Tessie.InterceptPath("tire_pressure", func(simulator.Request) *simulator.Fault {
 		r.Install("{", "")
 		return nil
 	})
 	r.Google.Calendar.Intercept(func(simulator.Request) *simulator.Fault {
-		testbed.Eventually(t, "the read is refused", func() bool {
+		expect.Eventually(t, "the read is refused", func() bool {
 			return slices.ContainsFunc(r.Events(), func(e audit.Record) bool { return e.Code == refusal.Policy })
 		})
 		r.Install()
@@ -246,10 +174,6 @@ func TestAFaultIsNeverCoverage(t *testing.T) {
 	})
 	_, err := r.ask(workflowtest.Main)
 	expect.Refused(t, err, refusal.Policy)
-}
-
-func (r rig) storeZone(name string) {
-	expect.OK(r.t, r.Core.DB.Write(func(tx *state.Tx) error { return tx.SetSetting("home_timezone", name) }))
 }
 
 func TestWarningsNeedNoHomeZoneOrEnrollment(t *testing.T) {
@@ -349,7 +273,7 @@ func TestFromNoCarToAHundred(t *testing.T) {
 		held += by
 		mostHeld = max(mostHeld, held)
 	}
-	r.on("/states", func(simulator.Request) *simulator.Fault {
+	r.Tessie.InterceptPath("/states", func(simulator.Request) *simulator.Fault {
 		count(1)
 		defer count(-1)
 		time.Sleep(5 * time.Millisecond)
@@ -384,10 +308,4 @@ func judge(t *testing.T, check ipc.Check, start func(*testing.T) rig, cases map[
 			expect.Equal(t, r.verdicts()[check], cases[name].want)
 		})
 	}
-}
-
-// stale makes Red's state that old.
-func (r rig) stale(age time.Duration, asleep bool) {
-	at := r.Now().Add(-age)
-	r.edit(func(c *car, l *life) { c.Updated, c.Asleep, l.Offline = at, asleep, true })
 }

@@ -54,7 +54,7 @@ func TestChargeForToday(t *testing.T) {
 		return func(r rig) { r.edit(edit); r.Install(`kw":null`, `kw":11`) }
 	}
 	failing := func(p *simulator.Provider, fault *simulator.Fault) {
-		p.Intercept(func(simulator.Request) *simulator.Fault { return fault })
+		p.Intercept(simulator.Always(fault))
 	}
 	judge(t, ipc.InsufficientCharge, newMorning, map[string]evidence{
 		"short":               {alert, func(rig) {}},
@@ -142,7 +142,7 @@ func TestTheHistory(t *testing.T) {
 	// history answers with a row every step seconds, as change leaves them.
 	history := func(want string, step int, change func(rows []string) []string) evidence {
 		return evidence{want, func(r rig) {
-			r.on(red+"/states", func(request simulator.Request) *simulator.Fault {
+			r.Tessie.InterceptPath(red+"/states", func(request simulator.Request) *simulator.Fault {
 				from, _ := strconv.Atoi(request.Query.Get("from"))
 				to, _ := strconv.Atoi(request.Query.Get("to"))
 				var rows []string
@@ -189,7 +189,7 @@ func TestTheHistoryAskedForIsFixedAndAtMost18Hours(t *testing.T) {
 		now := r.Today(float64(c.hour))
 		r.Now = func() time.Time { return now }
 		var asked url.Values
-		r.on("states", func(request simulator.Request) *simulator.Fault { asked = request.Query; return nil })
+		r.Tessie.InterceptPath("states", func(request simulator.Request) *simulator.Fault { asked = request.Query; return nil })
 		expect.Equal(t, r.verdicts()[ipc.OvernightUnplugged], alert)
 		expect.Equal(
 			t,

@@ -9,7 +9,6 @@ import (
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/dev/workflowtest"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -156,7 +155,7 @@ func TestAnOverrideKeepsACheckpointFromComingBack(t *testing.T) {
 	r.trip("a", mill)
 	r.beforePost(func() { r.trip("a", mill) })
 	r.expect("not_dispatched 80")
-	r.on("/vehicles", func() *simulator.Fault { expect.OK(t, r.store.override(red)); return nil })
+	r.Tessie.InterceptPath("/vehicles", func(simulator.Request) *simulator.Fault { expect.OK(t, r.store.override(red)); return nil })
 	r.expect("manual_limit_changed 80")
 	expect.Says(t, r.state(), `"phase":"owner_override"`, `"to_limit":90`)
 }
@@ -225,7 +224,7 @@ func TestTheOwnerIsToldOnceOfAChangeThatFailed(t *testing.T) {
 					expect.Equal(t, r.poll().Held, 1)
 				}
 				expect.Equal(t, len(r.notices())-before, c.charging)
-				testbed.Eventually(t, "the broker's notices have come", func() bool {
+				expect.Eventually(t, "the broker's notices have come", func() bool {
 					r.mu.Lock()
 					defer r.mu.Unlock()
 					return len(r.others) == c.broker

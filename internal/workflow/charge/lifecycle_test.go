@@ -146,7 +146,7 @@ func TestOnlyAProvenCancellationRestores(t *testing.T) {
 		"a label from elsewhere": {func(r *rig) {
 			r.Until(16)
 			const location = `{"latitude":1,"longitude":2,"saved_location":"` + simulator.HomeLabel + `"}`
-			r.on("/location", func() *simulator.Fault { return &simulator.Fault{Body: location} })
+			r.Tessie.InterceptPath("/location", simulator.Always(&simulator.Fault{Body: location}))
 		}, "no_evidence 90"},
 		"written anew": {func(r *rig) {
 			r.cancel("a")
@@ -302,7 +302,7 @@ func TestOneNoticeAnEvening(t *testing.T) {
 func TestNoNoticeGoesOnceTheEnrollmentHasChanged(t *testing.T) {
 	r := newRig(t)
 	r.trip("a", mill)
-	r.on(setLimit, func() *simulator.Fault { r.enrollAgain(); return nil })
+	r.Tessie.InterceptPath(setLimit, func(simulator.Request) *simulator.Fault { r.enrollAgain(); return nil })
 	_, err := r.Poll(t.Context(), asMain)
 	expect.Refused(t, err, refusal.SourceChanged)
 	r.expectCounts(1, 0)

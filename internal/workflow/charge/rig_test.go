@@ -199,19 +199,9 @@ func (r *rig) files() map[string]string {
 
 func (r *rig) state() string { return r.files()[r.statePath()] }
 
-// on lets do answer each request to Tessie whose path ends in suffix.
-func (r *rig) on(suffix string, do func() *simulator.Fault) {
-	r.Tessie.Intercept(func(request simulator.Request) *simulator.Fault {
-		if strings.HasSuffix(request.Path, suffix) {
-			return do()
-		}
-		return nil
-	})
-}
-
 // onPost answers each command with fault.
 func (r *rig) onPost(fault *simulator.Fault) {
-	r.on(setLimit, func() *simulator.Fault { return fault })
+	r.Tessie.InterceptPath(setLimit, simulator.Always(fault))
 }
 
 // beforePost calls do at a poll's second vehicle list: its intent is stored, and its last check is to come.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 )
 
@@ -58,53 +59,46 @@ func perform(words []string) error {
 	return err
 }
 
-type fixture struct {
+type rig struct {
 	*disk.Disk
 	t    *testing.T
 	root string
 }
 
-// newFixture has the directories a and b, and the file a/f, which holds "old".
-func newFixture(t *testing.T) fixture {
+// newRig has the directories a and b, and the file a/f, which holds "old".
+func newRig(t *testing.T) rig {
 	t.Helper()
 	parent, err := filepath.EvalSymlinks(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	f := fixture{t: t, root: filepath.Join(parent, "disk")}
+	expect.OK(t, err)
+	r := rig{t: t, root: filepath.Join(parent, "disk")}
 	dir := fs.ModeDir | 0o700
-	if f.Disk, err = disk.New(f.root, disk.Image{"a": {Mode: dir}, "b": {Mode: dir}, "a/f": {Mode: 0o600, Data: []byte("old")}}); err != nil {
+	if r.Disk, err = disk.New(r.root, disk.Image{"a": {Mode: dir}, "b": {Mode: dir}, "a/f": {Mode: 0o600, Data: []byte("old")}}); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if err := f.Close(); err != nil {
+		if err := r.Close(); err != nil {
 			t.Error(err)
 		}
 	})
-	return f
+	return r
 }
 
-func (f fixture) run(script string, fault disk.Fault) (output string, trace disk.Trace) {
-	f.t.Helper()
-	self, err := os.Executable()
-	if err != nil {
-		f.t.Fatal(err)
-	}
+func (r rig) run(script string, fault disk.Fault) (output string, trace disk.Trace) {
+	r.t.Helper()
+	self := expect.Must(os.Executable())
 	cmd := exec.Command(self)
-	cmd.Dir, cmd.Env = f.root, append(os.Environ(), scriptVariable+"="+script)
-	program, err := f.Start(cmd, &fault)
-	if err != nil {
-		f.t.Fatal(err)
-	}
+	cmd.Dir, cmd.Env = r.root, append(os.Environ(), scriptVariable+"="+script)
+	program, err := r.Start(cmd, &fault)
+	expect.OK(r.t, err)
 	_, output = program.Wait()
 	return output, program.Trace()
 }
 
 // files lists the real files as path=contents.
-func (f fixture) files() string {
-	f.t.Helper()
+func (r rig) files() string {
+	r.t.Helper()
 	var found []string
-	tree := os.DirFS(f.root)
+	tree := os.DirFS(r.root)
 	err := fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
@@ -113,9 +107,7 @@ func (f fixture) files() string {
 		found = append(found, name+"="+string(data))
 		return err
 	})
-	if err != nil {
-		f.t.Fatal(err)
-	}
+	expect.OK(r.t, err)
 	return strings.Join(found, " ")
 }
 
@@ -144,14 +136,12 @@ func TestPowerCutKeepsOnlyWhatWasSynced(t *testing.T) {
 		{"a directory moved", "rename a b/c; sync b", disk.LoseAll, "b/c/f=old"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			f := newFixture(t)
-			if output, _ := f.run(c.script, disk.Fault{}); output != "" {
+			r := newRig(t)
+			if output, _ := r.run(c.script, disk.Fault{}); output != "" {
 				t.Fatal(output)
 			}
-			if err := f.CutPower(c.loss); err != nil {
-				t.Fatal(err)
-			}
-			if got := f.files(); got != c.want {
+			expect.OK(t, r.CutPower(c.loss))
+			if got := r.files(); got != c.want {
 				t.Errorf("%s left %q, want %q", c.script, got, c.want)
 			}
 		})
@@ -174,9 +164,9 @@ func TestFaults(t *testing.T) {
 		{disk.Fault{Step: 3, Halt: true}, "", "a/f=old b/g=1234"},
 	} {
 		t.Run(c.fault.String(), func(t *testing.T) {
-			f := newFixture(t)
-			output, trace := f.run(script, c.fault)
-			if diff := cmp.Diff([]string{c.output, c.left}, []string{output, f.files()}); diff != "" {
+			r := newRig(t)
+			output, trace := r.run(script, c.fault)
+			if diff := cmp.Diff([]string{c.output, c.left}, []string{output, r.files()}); diff != "" {
 				t.Error(diff)
 			}
 			if struck := trace.Struck != nil; struck != (c.fault.Step <= 5) {
@@ -187,39 +177,35 @@ func TestFaults(t *testing.T) {
 }
 
 func TestFailedSyncSavesNothing(t *testing.T) {
-	f := newFixture(t)
-	f.run("write a/f 1; sync a/f", disk.Fault{Step: 4, Errno: syscall.EIO})
-	if err := f.CutPower(disk.LoseAll); err != nil {
-		t.Fatal(err)
-	}
-	if got := f.files(); got != "a/f=old" {
+	r := newRig(t)
+	r.run("write a/f 1; sync a/f", disk.Fault{Step: 4, Errno: syscall.EIO})
+	expect.OK(t, r.CutPower(disk.LoseAll))
+	if got := r.files(); got != "a/f=old" {
 		t.Errorf("left %q", got)
 	}
 }
 
 func TestKillLeavesWritesUnsynced(t *testing.T) {
-	f := newFixture(t)
-	f.run("write a/f 1", disk.Fault{})
-	f.Kill()
-	afterKill := f.files()
-	if err := f.CutPower(disk.LoseAll); err != nil {
-		t.Fatal(err)
-	}
-	if afterCut := f.files(); afterKill != "a/f=old1" || afterCut != "a/f=old" {
+	r := newRig(t)
+	r.run("write a/f 1", disk.Fault{})
+	r.Kill()
+	afterKill := r.files()
+	expect.OK(t, r.CutPower(disk.LoseAll))
+	if afterCut := r.files(); afterKill != "a/f=old1" || afterCut != "a/f=old" {
 		t.Errorf("the kill left %q and the cut %q", afterKill, afterCut)
 	}
 }
 
 func TestDescendantsAreWatchedAndNeverFailed(t *testing.T) {
-	f := newFixture(t)
+	r := newRig(t)
 	var durable string
-	f.OnChildCreate = func(path string) {
-		if image, err := f.Survivors(disk.LoseAll); err == nil && path == filepath.Join(f.root, "b/g") {
+	r.OnChildCreate = func(path string) {
+		if image, err := r.Survivors(disk.LoseAll); err == nil && path == filepath.Join(r.root, "b/g") {
 			durable = string(image["a/f"].Data)
 		}
 	}
-	output, _ := f.run("write a/f 1; sync a/f; write a/f 2; shell printf new >b/g", disk.Fault{Step: 6, Errno: syscall.EIO, Lasting: true})
-	if got := f.files(); got != "a/f=old1 b/g=new" || durable != "old1" {
+	output, _ := r.run("write a/f 1; sync a/f; write a/f 2; shell printf new >b/g", disk.Fault{Step: 6, Errno: syscall.EIO, Lasting: true})
+	if got := r.files(); got != "a/f=old1 b/g=new" || durable != "old1" {
 		t.Errorf("left %q with %q durable; output: %s", got, durable, output)
 	}
 }

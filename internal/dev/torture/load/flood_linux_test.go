@@ -16,7 +16,6 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/expect"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
@@ -124,7 +123,7 @@ func (r *rig) stopwatch(folder string) func(ipc.Body) time.Duration {
 	buffer := make([]byte, 4096)
 	return func(body ipc.Body) time.Duration {
 		start := time.Now()
-		expect.OK(r.t, events.SetReadDeadline(start.Add(testbed.Patience)))
+		expect.OK(r.t, events.SetReadDeadline(start.Add(expect.Patience)))
 		id := r.Send(folder, ipc.NewID(), body)
 		_, err := events.Read(buffer)
 		took := time.Since(start)
@@ -162,7 +161,7 @@ func BenchmarkFlood(b *testing.B) {
 			r.flood(scaled(floodFiles), kind)
 			unix.Sync() // or the first fsync would pay for writing the flood
 			r.startBridge()
-			testbed.Eventually(b, "the flood is being answered", func() bool {
+			expect.Eventually(b, "the flood is being answered", func() bool {
 				replies, _ := usage(filepath.Dir(r.ReplyPath(flooder, "")))
 				return replies > 0
 			})

@@ -151,7 +151,7 @@ func conditions(sim *simulator.Simulator) []condition {
 	} {
 		all = append(all,
 			condition{f.name + " from a vehicle", f.read, f.control, intercept(sim.Intercept, onRoutes(f.fault))},
-			condition{f.name + " from the list", f.list, f.list, intercept(sim.Intercept, always(f.fault))})
+			condition{f.name + " from the list", f.list, f.list, intercept(sim.Intercept, simulator.Always(f.fault))})
 	}
 
 	badProxy := fmt.Sprintf(`{"env":{"HTTPS_PROXY":"http://x:%s@%s:port"},"caCertificate":%q}`, sim.Secrets()[1], errorMarker, planted)
@@ -170,7 +170,7 @@ func conditions(sim *simulator.Simulator) []condition {
 		{"the tunnel is garbled", sim.InterceptConnect, garble(planted + "\r\n\r\n")},
 		{"the tunnel is not TLS", sim.InterceptConnect, garble("HTTP/1.1 200 OK\r\n\r\n" + planted)},
 	} {
-		all = append(all, condition{f.name, "gateway", "gateway", intercept(f.hop, always(f.fault))})
+		all = append(all, condition{f.name, "gateway", "gateway", intercept(f.hop, simulator.Always(f.fault))})
 	}
 
 	// The causes of these name the host's paths.

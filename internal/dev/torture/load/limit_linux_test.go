@@ -208,14 +208,14 @@ func TestProviderPastLimits(t *testing.T) {
 		if *long {
 			r.ends(c.input+" after a control", r.byFile("owner", vehicle("flash")), c.control)
 		}
-		r.sim.Intercept(always(c.fault))
+		r.sim.Intercept(simulator.Always(c.fault))
 		r.ends(c.input+" in the list", r.byFile("owner", vehicle("drives")), c.list)
 	}
 	r.sim.Intercept(nil)
 
 	for input, set := range map[string]func(simulator.Interceptor){"a lookup": r.sim.InterceptLookup, "a CONNECT": r.sim.InterceptConnect} {
 		for _, fault := range []*simulator.Fault{raw("X-Long: " + strings.Repeat("x", room) + "\r\n\r\n"), {Status: 502, Body: keys}} {
-			set(always(fault))
+			set(simulator.Always(fault))
 			r.Try("doctor") // has the route looked up anew
 			r.ends("the answer to "+input, r.byFile("owner", vehicle("state")), "gateway")
 		}

@@ -111,27 +111,27 @@ func shownIn(route settings.Route) map[string][]string {
 }
 
 // plant lists the markers as they are now, since Google makes a new access token at each refresh.
-func (w *world) plant() {
-	all, calendar, mail := w.sim.Secrets(), w.google.Secrets(), w.mailLogin.Secrets()
+func (r *workflowRig) plant() {
+	all, calendar, mail := r.sim.Secrets(), r.google.Secrets(), r.mailLogin.Secrets()
 	latitude, _ := simulator.PositionAt(venueKm)
-	w.planted = map[string][]string{
+	r.planted = map[string][]string{
 		secret:      slices.Concat(all[1:len(all)-2], calendar[3:4]), // the cars' and the gateway's own
-		tessieToken: {w.sim.TessieToken()}, mapsKey: {w.google.MapsKey()}, botToken: {w.bot.Token},
+		tessieToken: {r.sim.TessieToken()}, mapsKey: {r.google.MapsKey()}, botToken: {r.bot.Token},
 		calendarLogin: calendar[1:3], calendarAccess: calendar[4:], gmailLogin: mail[1:3], gmailAccess: mail[3:4],
-		gatewayKey: all[:1], agentRoute: all[len(all)-1:], mailRoute: {w.gmail.AgentToken()},
+		gatewayKey: all[:1], agentRoute: all[len(all)-1:], mailRoute: {r.gmail.AgentToken()},
 		proxyPassword: {proxyWord},
 
 		homeAddress: {homeWord}, title: {titleWord}, recipient: {recipientWord}, account: {accountWord},
 		origin: {originWord}, venue: {venueWord, errandWord}, navigation: {navigationWord},
 		otherText:   {descriptionWord, guestWord, guestNameWord, organizerWord, roomWord, otherTitleWord, linkWord},
 		routeAnswer: {fmt.Sprint(latitude)[:len("47.898172")]}, homeLabel: {simulator.HomeLabel},
-		location:     slices.DeleteFunc(w.sim.Locations(), func(l string) bool { return l == simulator.HomeLabel }),
+		location:     slices.DeleteFunc(r.sim.Locations(), func(l string) bool { return l == simulator.HomeLabel }),
 		agentsTarget: {strings.Fields(destination)[1]}, errorBody: {errorMarker, simulator.Marker},
 	}
-	w.markers = map[string][]string{}
-	for kind, markers := range w.planted {
+	r.markers = map[string][]string{}
+	for kind, markers := range r.planted {
 		for _, marker := range markers {
-			w.markers[kind] = append(w.markers[kind], spellings(marker)...)
+			r.markers[kind] = append(r.markers[kind], spellings(marker)...)
 		}
 	}
 }
@@ -151,23 +151,23 @@ func spellings(marker string) []string {
 }
 
 // in searches a text of that place.
-func (w *world) in(place, what, text string) {
-	w.t.Helper()
-	clear(w.found)
-	w.through(what, text, w.allowed[place])
-	for _, kind := range w.allowed[place] {
-		if slices.ContainsFunc(w.markers[kind], func(marker string) bool { return w.found[marker] }) {
-			w.seen[[2]string{place, kind}] = true
+func (r *workflowRig) in(place, what, text string) {
+	r.t.Helper()
+	clear(r.found)
+	r.through(what, text, r.allowed[place])
+	for _, kind := range r.allowed[place] {
+		if slices.ContainsFunc(r.markers[kind], func(marker string) bool { return r.found[marker] }) {
+			r.seen[[2]string{place, kind}] = true
 		}
 	}
 }
 
 // checkAllSeen proves that the search can find.
-func (w *world) checkAllSeen() {
-	for place, kinds := range w.allowed {
+func (r *workflowRig) checkAllSeen() {
+	for place, kinds := range r.allowed {
 		for _, kind := range kinds {
-			if !w.seen[[2]string{place, kind}] {
-				w.t.Errorf("%s never showed a %s, so the search for it proves nothing there", place, kind)
+			if !r.seen[[2]string{place, kind}] {
+				r.t.Errorf("%s never showed a %s, so the search for it proves nothing there", place, kind)
 			}
 		}
 	}

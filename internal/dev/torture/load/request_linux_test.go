@@ -152,7 +152,3 @@ func onRoutes(fault *simulator.Fault) simulator.Interceptor {
 		return fault
 	}
 }
-
-func always(fault *simulator.Fault) simulator.Interceptor {
-	return func(simulator.Request) *simulator.Fault { return fault }
-}

@@ -75,11 +75,7 @@ type rig struct {
 func newRig(t testing.TB, prepare ...func(*rig)) *rig {
 	t.Helper()
 	r := &rig{Host: testbed.New(t), t: t}
-	r.sim = r.WithTessie()
-	var err error
-	r.harness, err = sample.Install(filepath.Join(r.Root, "harness"))
-	expect.OK(t, err)
-	r.HarnessRegistry, r.TasksEnabled = r.harness.Registry, true
+	r.sim, r.harness, r.TasksEnabled = r.WithTessie(), r.WithHarness(), true
 	for _, change := range prepare {
 		change(r)
 	}

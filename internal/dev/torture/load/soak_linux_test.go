@@ -137,7 +137,7 @@ func (s *soak) visit(folder string) {
 	before := s.dispatched.Load()
 	due := ipc.ScheduleTask{Prompt: "now", ScheduleType: "once", ScheduleValue: time.Now().UTC().Format(time.RFC3339)}
 	expect.Equal(s.t, s.byFile(folder, due).outcome, ok)
-	testbed.Eventually(s.t, "the task is dispatched", func() bool { return s.dispatched.Load() > before })
+	expect.Eventually(s.t, "the task is dispatched", func() bool { return s.dispatched.Load() > before })
 	id := ipc.NewID()
 	s.WriteTaskFile(folder, id+ipc.RequestSuffix, floods["malformed"](id))
 	expect.Equal(s.t, s.collect(folder, id).outcome, "invalid_request")

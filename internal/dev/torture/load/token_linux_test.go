@@ -12,7 +12,6 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/expect"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 )
 
@@ -96,7 +95,7 @@ func (s *search) throughWhatAgentsRun(token, stored string) {
 	soon := time.Now().UTC().Add(2 * time.Second).Format("2006-01-02T15:04:05")
 	task := ipc.ScheduleTask{TaskID: "soon", Prompt: "look around", ScheduleType: "once", ScheduleValue: soon}
 	expect.Equal(s.t, s.byFile("owner", task).outcome, ok)
-	testbed.Eventually(s.t, "the task runs", func() bool { return strings.Contains(runner.Output(), "finished") })
+	expect.Eventually(s.t, "the task runs", func() bool { return strings.Contains(runner.Output(), "finished") })
 	runner.Stop()
 	expect.Says(s.t, runner.Output(), "look around", "NANOCLAW_")
 	noToken("a task run", runner.Output())

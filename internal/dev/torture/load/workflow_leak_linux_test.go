@@ -38,73 +38,73 @@ func estimate(km float64) ipc.Workflow {
 }
 
 // ask searches the reply.
-func (w *world) ask(folder string, body ipc.Body) answer {
-	w.t.Helper()
-	a, place := w.byFile(folder, body), elsewhere
+func (r *workflowRig) ask(folder string, body ipc.Body) answer {
+	r.t.Helper()
+	a, place := r.byFile(folder, body), elsewhere
 	if asked, _ := body.(ipc.Workflow); folder == "owner" && asked.EventID+asked.ProposalID != "" && a.outcome == ok {
 		place = proposalReply
 	}
-	w.in(place, fmt.Sprintf("the reply to %s's %+v", folder, body), a.whole())
+	r.in(place, fmt.Sprintf("the reply to %s's %+v", folder, body), a.whole())
 	return a
 }
 
 // command searches the output of one of the owner's commands.
-func (w *world) command(place, line string) string {
-	w.t.Helper()
-	result := w.Try(strings.Fields(line)...)
+func (r *workflowRig) command(place, line string) string {
+	r.t.Helper()
+	result := r.Try(strings.Fields(line)...)
 	if result.Code == 2 || result.Stdout+result.Stderr == "" {
-		w.t.Errorf("%s: %s was not understood: %s", w.condition, line, result.Stderr)
+		r.t.Errorf("%s: %s was not understood: %s", r.condition, line, result.Stderr)
 	}
-	w.in(place, line, result.Stdout+result.Stderr)
+	r.in(place, line, result.Stdout+result.Stderr)
 	return result.Stdout + result.Stderr
 }
 
 // propose returns the proposal's short id.
-func (w *world) propose(prepare ipc.Workflow) string {
-	w.t.Helper()
-	text := w.ask("owner", prepare).whole()
+func (r *workflowRig) propose(prepare ipc.Workflow) string {
+	r.t.Helper()
+	text := r.ask("owner", prepare).whole()
 	found := regexp.MustCompile(`"proposal_id":"(\w{12})`).FindStringSubmatch(text)
 	if found == nil {
-		w.t.Fatalf("%s: no proposal in %s", w.condition, text)
+		r.t.Fatalf("%s: no proposal in %s", r.condition, text)
 	}
 	return found[1]
 }
 
 // useEverything runs each operation of each workflow.
-func (w *world) useEverything(folder string, prepare ipc.Workflow) {
+func (r *workflowRig) useEverything(folder string, prepare ipc.Workflow) {
 	for _, body := range []ipc.Body{
 		prepare, summary, chargePoll, estimate(200), latePoll,
 		ipc.Workflow{Type: ipc.TypeCharge, Operation: "status"}, ipc.Workflow{Type: ipc.TypeLate, Operation: "status"},
 	} {
-		w.ask(folder, body)
+		r.ask(folder, body)
 	}
 }
 
 // lookAsOwner searches the views that depend on how the providers are now.
-func (w *world) lookAsOwner() {
-	w.command(doctor, "doctor")
-	w.command(chargingPlan, "charging plan")
+func (r *workflowRig) lookAsOwner() {
+	r.command(doctor, "doctor")
+	r.command(chargingPlan, "charging plan")
 	if *long {
-		w.lookAtRecords()
+		r.lookAtRecords()
 	}
-	w.in(elsewhere, "the metrics", w.metrics())
+	r.in(elsewhere, "the metrics", r.metrics())
 	var received map[string][]string
-	w.locked(func() { received, w.received = w.received, map[string][]string{} })
-	w.plant()
+	r.locked(func() { received, r.received = r.received, map[string][]string{} })
+	r.plant()
 	for place, requests := range received {
-		w.in(place, "what "+place+" received", strings.Join(requests, "\n"))
+		r.in(place, "what "+place+" received", strings.Join(requests, "\n"))
 	}
 }
 
-func (w *world) lookAtRecords() {
+func (r *workflowRig) lookAtRecords() {
 	for line, place := range map[string]string{
 		"status": elsewhere, "charging status": elsewhere, "telegram show": elsewhere, "secret list": elsewhere,
 		"journal list": elsewhere, "tasks list": elsewhere, "rules list": elsewhere, "policy show": policyView,
 		"log": elsewhere, "late status": lateStatus, "notices list": questions, "approvals list": questions,
 	} {
-		w.command(place, line+" --json")
+		r.command(place, line+" --json")
 		if *long {
-			w.command(place, line)
+			r.command(place, line)
 		}
 	}
 }
@@ -114,106 +114,106 @@ func TestNoWorkflowLeaks(t *testing.T) {
 	for _, route := range []settings.Route{settings.RouteDirect, settings.RouteOneCLI} {
 		t.Run(route.String(), func(t *testing.T) {
 			t.Parallel()
-			w := newWorld(t, route)
-			w.whileAllIsWell()
-			w.throughChildren()
-			outages := w.outages(route)
+			r := newWorkflowRig(t, route)
+			r.whileAllIsWell()
+			r.throughChildren()
+			outages := r.outages(route)
 			for _, o := range outages {
-				w.during(o)
+				r.during(o)
 			}
-			w.afterwards()
-			w.checkAllSeen()
+			r.afterwards()
+			r.checkAllSeen()
 			count("leaks", "workflows, %s: %d texts (%.1f MiB) in %d conditions, searched for %d kinds of marker; "+
-				"each was seen in its places, %d in all", route, w.texts, float64(w.bytes)/mebibyte, len(outages)+2,
-				len(w.markers), len(w.seen))
+				"each was seen in its places, %d in all", route, r.texts, float64(r.bytes)/mebibyte, len(outages)+2,
+				len(r.markers), len(r.seen))
 		})
 	}
 }
 
-func (w *world) whileAllIsWell() {
-	w.condition = "all is well"
-	expect.Says(w.t, w.ask("owner", chargePoll).whole(), `"changed":1`)
-	prepare := w.beLate()
-	id := w.propose(prepare)
-	w.Run("rules", "add", "ask", "--control", "share")
-	shared := w.Send("owner", ipc.NewID(), vehicle("share"))
-	shareCard := w.awaitCard(destination)
-	w.lookAtRecords()
-	w.throughStores()
-	w.bot.Press(testbed.PhoneUser, shareCard, "Once")
-	reply := w.collect("owner", shared)
-	expect.Equal(w.t, reply.outcome, ok)
-	w.in(elsewhere, "the reply to share", reply.whole())
+func (r *workflowRig) whileAllIsWell() {
+	r.condition = "all is well"
+	expect.Says(r.t, r.ask("owner", chargePoll).whole(), `"changed":1`)
+	prepare := r.beLate()
+	id := r.propose(prepare)
+	r.Run("rules", "add", "ask", "--control", "share")
+	shared := r.Send("owner", ipc.NewID(), vehicle("share"))
+	shareCard := r.awaitCard(destination)
+	r.lookAtRecords()
+	r.throughStores()
+	r.bot.Press(testbed.PhoneUser, shareCard, "Once")
+	reply := r.collect("owner", shared)
+	expect.Equal(r.t, reply.outcome, ok)
+	r.in(elsewhere, "the reply to share", reply.whole())
 
-	w.bot.Press(testbed.PhoneUser, w.awaitCard(recipientMail), "Approve")
-	w.awaitCard("approved. To take that back")
-	w.bot.Say(testbed.PhoneUser, "/status")
+	r.bot.Press(testbed.PhoneUser, r.awaitCard(recipientMail), "Approve")
+	r.awaitCard("approved. To take that back")
+	r.bot.Say(testbed.PhoneUser, "/status")
 	for _, folder := range []string{"control", "owner"} {
-		w.useEverything(folder, prepare)
+		r.useEverything(folder, prepare)
 	}
-	expect.Equal(w.t, len(w.gmail.Sent()), 1)
-	w.in(elsewhere, "the answer to /status", w.awaitCard("Tasks").Text)
+	expect.Equal(r.t, len(r.gmail.Sent()), 1)
+	r.in(elsewhere, "the answer to /status", r.awaitCard("Tasks").Text)
 	for _, mistake := range []string{guestNameWord, "a" + recipientMail, recipientMail + "\n"} {
-		w.ask("owner", with(prepare, func(p *ipc.Workflow) { p.Recipient = mistake }))
+		r.ask("owner", with(prepare, func(p *ipc.Workflow) { p.Recipient = mistake }))
 	}
 	for _, folder := range []string{"control", "owner"} {
-		w.ask(folder, ipc.Workflow{Type: ipc.TypeLate, Operation: "cancel", ProposalID: id})
+		r.ask(folder, ipc.Workflow{Type: ipc.TypeLate, Operation: "cancel", ProposalID: id})
 	}
-	w.lookAsOwner()
+	r.lookAsOwner()
 }
 
 // throughChildren searches what a container, a task's run, a harness and the owner's own command are given.
-func (w *world) throughChildren() {
-	w.condition = "children run"
-	seen := w.Run("exec", "owner", "--project", w.DataDir, "--", "sh", "-c", showEverything)
-	expect.Says(w.t, seen, "NANOCLAW_", "vehicle_role")
-	w.in(elsewhere, "a container", seen)
+func (r *workflowRig) throughChildren() {
+	r.condition = "children run"
+	seen := r.Run("exec", "owner", "--project", r.DataDir, "--", "sh", "-c", showEverything)
+	expect.Says(r.t, seen, "NANOCLAW_", "vehicle_role")
+	r.in(elsewhere, "a container", seen)
 	for _, kind := range []string{tessieToken, mapsKey, botToken, calendarLogin, gmailLogin, gatewayKey} {
-		for _, value := range w.planted[kind] {
-			expect.Says(w.t, w.command(elsewhere, "exec owner --env COPY=is:"+value+" -- env"), "would give")
+		for _, value := range r.planted[kind] {
+			expect.Says(r.t, r.command(elsewhere, "exec owner --env COPY=is:"+value+" -- env"), "would give")
 		}
 	}
 
-	w.Run("rules", "add", "allow", "--group", "owner", "--harness", sample.Name, "--subcommand", "show")
-	environ := with(notes("show"), func(r *ipc.RunHarness) { r.GlobalFlags = []string{"--book=/proc/self/environ"} })
-	expect.Says(w.t, w.ask("owner", environ).whole(), "PATH=")
+	r.Run("rules", "add", "allow", "--group", "owner", "--harness", sample.Name, "--subcommand", "show")
+	environ := with(notes("show"), func(run *ipc.RunHarness) { run.GlobalFlags = []string{"--book=/proc/self/environ"} })
+	expect.Says(r.t, r.ask("owner", environ).whole(), "PATH=")
 
 	const agent = `cat /proc/*/environ | tr '\0' ' '; false`
-	runner := w.Start(w.Command("authority", "tasks", "runner", "--", "sh", "-c", agent))
+	runner := r.Start(r.Command("authority", "tasks", "runner", "--", "sh", "-c", agent))
 	task := with(daily("look"), func(s *ipc.ScheduleTask) { s.Script = `echo '{"wakeAgent":true}'` })
-	expect.Equal(w.t, w.ask("owner", task).outcome, ok)
-	w.Run("tasks", "run", "look")
-	w.awaitCard(`"look"`)
-	expect.Says(w.t, w.ask("owner", ipc.TaskHistory{TaskID: "look"}).whole(), "NANOCLAW_")
-	w.command(elsewhere, "tasks show look")
+	expect.Equal(r.t, r.ask("owner", task).outcome, ok)
+	r.Run("tasks", "run", "look")
+	r.awaitCard(`"look"`)
+	expect.Says(r.t, r.ask("owner", ipc.TaskHistory{TaskID: "look"}).whole(), "NANOCLAW_")
+	r.command(elsewhere, "tasks show look")
 	runner.Stop()
-	w.in(elsewhere, "the runner's log", runner.Output())
+	r.in(elsewhere, "the runner's log", runner.Output())
 
-	w.Run("telegram", "unpair")
-	follower := w.Start(w.Command("authority", "notices", "follow", "--", "sh", "-c", "env >given.env; cat >>given"))
-	w.AwaitChannel()
-	w.command(elsewhere, "late cancel "+w.awaitGiven(w.propose(w.beLate())))
+	r.Run("telegram", "unpair")
+	follower := r.Start(r.Command("authority", "notices", "follow", "--", "sh", "-c", "env >given.env; cat >>given"))
+	r.AwaitChannel()
+	r.command(elsewhere, "late cancel "+r.awaitGiven(r.propose(r.beLate())))
 	follower.Stop()
-	w.in(elsewhere, "the follower's log", follower.Output())
-	w.pair()
-	w.AwaitChannel()
+	r.in(elsewhere, "the follower's log", follower.Output())
+	r.pair()
+	r.AwaitChannel()
 }
 
 // awaitGiven searches what the command for notices was given about a proposal, and returns its id.
-func (w *world) awaitGiven(id string) string {
+func (r *workflowRig) awaitGiven(id string) string {
 	read := func(name string) string {
-		text, _ := os.ReadFile(filepath.Join(w.Root, name))
+		text, _ := os.ReadFile(filepath.Join(r.Root, name))
 		return string(text)
 	}
-	testbed.Eventually(w.t, "the command has the notice", func() bool { return strings.Contains(read("given"), id) })
-	w.in(noticeInput, "a notice", read("given"))
-	w.in(ownersChildEnv, "the command's environment", read("given.env"))
+	expect.Eventually(r.t, "the command has the notice", func() bool { return strings.Contains(read("given"), id) })
+	r.in(noticeInput, "a notice", read("given"))
+	r.in(ownersChildEnv, "the command's environment", read("given.env"))
 	return id
 }
 
 // pair also has the bot connect at once, however long it meant to wait.
-func (w *world) pair() {
-	w.command(elsewhere, fmt.Sprint("telegram pair --user ", testbed.PhoneUser))
+func (r *workflowRig) pair() {
+	r.command(elsewhere, fmt.Sprint("telegram pair --user ", testbed.PhoneUser))
 }
 
 // outage is one hop failing in one way.
@@ -224,9 +224,9 @@ type outage struct {
 	reconnects bool
 }
 
-func (w *world) outages(route settings.Route) (all []outage) {
+func (r *workflowRig) outages(route settings.Route) (all []outage) {
 	// Each failure holds every marker, as if its peer knew them all.
-	planted := strings.Join(slices.Concat(slices.Collect(maps.Values(w.planted))...), " ")
+	planted := strings.Join(slices.Concat(slices.Collect(maps.Values(r.planted))...), " ")
 	body := fmt.Sprintf(`{"ok":false,"error":%q,"error_description":%[1]q,"description":%[1]q,%[1]q:1}`, planted)
 	faults := []struct {
 		name string
@@ -270,52 +270,52 @@ func (w *world) outages(route settings.Route) (all []outage) {
 }
 
 // during has the owner say yes to an email, and then uses everything while the outage lasts.
-func (w *world) during(o outage) {
-	w.condition = o.name
-	prepare := w.beLate()
-	yes := &pb.AnswerApprovalRequest{Id: w.propose(prepare), Answer: pb.Answer_ANSWER_ONCE}
-	_, err := w.Admin.AnswerApproval(w.t.Context(), yes)
-	expect.OK(w.t, err)
-	w.locked(func() { w.failing, w.failures = o.fails, 0 })
+func (r *workflowRig) during(o outage) {
+	r.condition = o.name
+	prepare := r.beLate()
+	yes := &pb.AnswerApprovalRequest{Id: r.propose(prepare), Answer: pb.Answer_ANSWER_ONCE}
+	_, err := r.Admin.AnswerApproval(r.t.Context(), yes)
+	expect.OK(r.t, err)
+	r.locked(func() { r.failing, r.failures = o.fails, 0 })
 	if o.reconnects {
-		w.sim.CloseTunnels()
-		w.pair()
-		w.command(elsewhere, "telegram pair")
+		r.sim.CloseTunnels()
+		r.pair()
+		r.command(elsewhere, "telegram pair")
 	}
-	w.useEverything("owner", prepare)
-	w.lookAsOwner()
-	w.locked(func() {
-		if w.failing = nil; w.failures == 0 {
-			w.t.Errorf("%s: no request met the fault", o.name)
+	r.useEverything("owner", prepare)
+	r.lookAsOwner()
+	r.locked(func() {
+		if r.failing = nil; r.failures == 0 {
+			r.t.Errorf("%s: no request met the fault", o.name)
 		}
 	})
 }
 
-func (w *world) afterwards() {
-	w.condition = "the proxy is dead"
-	prepare := w.beLate()
-	w.sim.Close()
-	w.useEverything("owner", prepare)
-	w.lookAsOwner()
-	w.lookAtRecords()
+func (r *workflowRig) afterwards() {
+	r.condition = "the proxy is dead"
+	prepare := r.beLate()
+	r.sim.Close()
+	r.useEverything("owner", prepare)
+	r.lookAsOwner()
+	r.lookAtRecords()
 	for _, folder := range folders {
-		snapshot := answerOf(w.Agent.Snapshot(w.t.Context(), &pb.SnapshotRequest{Group: folder}))
-		w.in(elsewhere, "a snapshot", snapshot.whole())
+		snapshot := answerOf(r.Agent.Snapshot(r.t.Context(), &pb.SnapshotRequest{Group: folder}))
+		r.in(elsewhere, "a snapshot", snapshot.whole())
 	}
 
-	w.condition = "afterwards"
-	expect.Equal(w.t, w.bridge.Stop()+w.authority.Stop(), 0)
-	expect.Says(w.t, w.authority.Output(), "level=DEBUG", "the Telegram bot has a fault", "connection refused")
-	w.in(elsewhere, "the programs' logs", w.authority.Output()+w.bridge.Output())
-	expect.Says(w.t, w.throughStores(), "charge-state-", "charge-notice-", ipc.AbilitiesFile)
+	r.condition = "afterwards"
+	expect.Equal(r.t, r.bridge.Stop()+r.authority.Stop(), 0)
+	expect.Says(r.t, r.authority.Output(), "level=DEBUG", "the Telegram bot has a fault", "connection refused")
+	r.in(elsewhere, "the programs' logs", r.authority.Output()+r.bridge.Output())
+	expect.Says(r.t, r.throughStores(), "charge-state-", "charge-notice-", ipc.AbilitiesFile)
 }
 
 // throughStores searches each file of the data directory and its name, and returns the names.
-func (w *world) throughStores() (names string) {
-	eachFile(w.DataDir, func(path string, info fs.FileInfo) {
+func (r *workflowRig) throughStores() (names string) {
+	eachFile(r.DataDir, func(path string, info fs.FileInfo) {
 		text, err := os.ReadFile(path)
 		if !errors.Is(err, fs.ErrNotExist) {
-			expect.OK(w.t, err)
+			expect.OK(r.t, err)
 		}
 		place := info.Name() // a secret's file is a place of its own
 		if strings.HasPrefix(place, state.DatabaseFile) {
@@ -323,7 +323,7 @@ func (w *world) throughStores() (names string) {
 		} else if strings.HasSuffix(place, ".claim") {
 			place = spool
 		}
-		w.in(place, path, path+string(text))
+		r.in(place, path, path+string(text))
 		names += path
 	})
 	return names

@@ -21,9 +21,9 @@ import (
 
 func TestWorkflowsPastLimits(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, settings.RouteDirect)
-	r := &trials{rig: w.rig}
-	prepare := w.beLate()
+	r := newWorkflowRig(t, settings.RouteDirect)
+	tried := &trials{rig: r.rig}
+	prepare := r.beLate()
 	huge := strings.Repeat("7", fieldRoom)
 	for input, body := range map[string]ipc.Body{
 		"a distance":    estimate(100_001),
@@ -32,10 +32,10 @@ func TestWorkflowsPastLimits(t *testing.T) {
 		"a recipient":   with(prepare, func(p *ipc.Workflow) { p.Recipient = huge + recipientMail }),
 		"a proposal":    ipc.Workflow{Type: ipc.TypeLate, Operation: "cancel", ProposalID: huge},
 	} {
-		r.ends(input, r.byFile("owner", body), "invalid_request")
+		tried.ends(input, tried.byFile("owner", body), "invalid_request")
 	}
 
-	r.ends("a history", r.byFile("owner", ipc.TaskHistory{TaskID: huge}), "task_not_found")
+	tried.ends("a history", tried.byFile("owner", ipc.TaskHistory{TaskID: huge}), "task_not_found")
 
 	// What is just within the limit on a body costs the most.
 	room := sized(2*mebibyte, upstream.MaxBodyBytes-1024)
@@ -56,45 +56,45 @@ func TestWorkflowsPastLimits(t *testing.T) {
 		{"a mailbox", atGmail, "", `{"emailAddress":"` + huge + `@example.org"}`, prepare, "provider"},
 		{"capacities", atTessie, "battery_health", `{"results":[` + empties + "]}", estimate(1), "provider"},
 	} {
-		w.locked(func() {
-			w.failing = func(place string, request simulator.Request) *simulator.Fault {
+		r.locked(func() {
+			r.failing = func(place string, request simulator.Request) *simulator.Fault {
 				if place != c.place || !strings.Contains(request.Path, c.path) {
 					return nil
 				}
 				return &simulator.Fault{Body: c.answer}
 			}
 		})
-		r.ends(c.input, r.byFile("owner", c.body), c.want)
+		tried.ends(c.input, tried.byFile("owner", c.body), c.want)
 	}
-	w.locked(func() { w.failing = nil })
+	r.locked(func() { r.failing = nil })
 
 	// Whoever sends an invitation writes its text.
-	w.google.Put(event(prepare.EventID, huge, huge, time.Now().Add(time.Hour)))
-	proposal := r.byFile("owner", prepare)
-	r.ends("a title and a location", proposal, ok)
+	r.google.Put(event(prepare.EventID, huge, huge, time.Now().Add(time.Hour)))
+	proposal := tried.byFile("owner", prepare)
+	tried.ends("a title and a location", proposal, ok)
 	atMost(t, "bytes in a proposal", len(proposal.whole()), 4<<10)
-	tomorrow := workflow.HourOf(time.Now().In(w.home), 1, 9)
-	w.google.Put(simulator.DriveBlock("long", "errand", "long", huge, errandVenue, tomorrow, tomorrow.Add(time.Hour)))
-	r.inputs++
+	tomorrow := workflow.HourOf(time.Now().In(r.home), 1, 9)
+	r.google.Put(simulator.DriveBlock("long", "errand", "long", huge, errandVenue, tomorrow, tomorrow.Add(time.Hour)))
+	tried.inputs++
 	expect.Says(t, r.Try("charging", "plan").Stdout, "over 1024 bytes")
 
-	w.locked(func() {
-		w.failing = func(place string, _ simulator.Request) *simulator.Fault {
+	r.locked(func() {
+		r.failing = func(place string, _ simulator.Request) *simulator.Fault {
 			tooLong := `{"ok":true,"result":[]` + strings.Repeat(" ", 8*mebibyte) + "}"
 			return map[string]*simulator.Fault{atTelegram: {Body: tooLong}}[place]
 		}
 	})
-	w.pair()
-	r.inputs++
-	testbed.Eventually(t, "the bot gives up", func() bool {
+	r.pair()
+	tried.inputs++
+	expect.Eventually(t, "the bot gives up", func() bool {
 		return strings.Contains(r.authority.Output(), "no whole answer")
 	})
-	w.locked(func() { w.failing = nil })
+	r.locked(func() { r.failing = nil })
 
-	expect.Equal(t, []int{r.sim.Posts(), w.gmail.Posts()}, []int{0, 0})
-	r.spoilFiles()
-	w.InstallPolicy(testbed.Policy) // which has the role that finish reads with
-	r.finish("the workflows' agents, providers and files")
+	expect.Equal(t, []int{r.sim.Posts(), r.gmail.Posts()}, []int{0, 0})
+	tried.spoilFiles()
+	r.InstallPolicy(testbed.Policy) // which has the role that finish reads with
+	tried.finish("the workflows' agents, providers and files")
 }
 
 // spoilFiles makes each of the files that the workflows read vast in turn.

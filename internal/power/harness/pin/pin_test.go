@@ -11,18 +11,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/power/harness/pin"
 	"github.com/host-authority/host-authority/internal/power/harness/program"
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func write(path, contents string) error {
 	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(contents), 0o700))
@@ -32,35 +26,35 @@ func pack(members ...string) []byte {
 	var wheel bytes.Buffer
 	archive := zip.NewWriter(&wheel)
 	for i := 0; i < len(members); i += 2 {
-		must(must(archive.Create(members[i])).Write([]byte(members[i+1])))
+		expect.Must(expect.Must(archive.Create(members[i])).Write([]byte(members[i+1])))
 	}
-	must(0, archive.Close())
+	expect.Must(0, archive.Close())
 	return wheel.Bytes()
 }
 
 func verify(entry *registry.Entry) error {
-	return pin.Verify(entry, must(program.Locate(entry.Command, nil)))
+	return pin.Verify(entry, expect.Must(program.Locate(entry.Command, nil)))
 }
 
 func TestFillTakesThePinFromTheWheel(t *testing.T) {
-	h := must(sample.Install(t.TempDir()))
+	h := expect.Must(sample.Install(t.TempDir()))
 	entry := h.Entry
 	entry.Name, entry.Package, entry.Version, entry.SHA256 = "", "", "", ""
-	must(0, pin.Fill(&entry))
+	expect.Must(0, pin.Fill(&entry))
 	h.Entry.InstalledSHA256 = entry.InstalledSHA256
 	if diff := cmp.Diff(h.Entry, entry); diff != "" || len(entry.InstalledSHA256) != 64 || verify(&entry) != nil {
 		t.Error(diff, entry.InstalledSHA256, verify(&entry))
 	}
-	must(0, write(h.Script, "other"))
+	expect.Must(0, write(h.Script, "other"))
 	if err := pin.Fill(&entry); err == nil {
 		t.Error("an altered installation was pinned")
 	}
 }
 
 func TestFillRefusesAnInstallationForTheUser(t *testing.T) {
-	h := must(sample.Install(t.TempDir()))
+	h := expect.Must(sample.Install(t.TempDir()))
 	t.Setenv("HOME", h.Venv)
-	must(0, os.Remove(h.Venv+"/pyvenv.cfg"))
+	expect.Must(0, os.Remove(h.Venv+"/pyvenv.cfg"))
 	if err := pin.Fill(&h.Entry); err == nil || !strings.Contains(err.Error(), "installed for the user") {
 		t.Errorf("got %v", err)
 	}
@@ -85,9 +79,9 @@ func TestVerifyNamesWhatDiffers(t *testing.T) {
 			return write(h.Entry.Command, "")
 		},
 	} {
-		h := must(sample.Install(t.TempDir()))
-		must(0, pin.Fill(&h.Entry))
-		must(0, change(h))
+		h := expect.Must(sample.Install(t.TempDir()))
+		expect.Must(0, pin.Fill(&h.Entry))
+		expect.Must(0, change(h))
 		if err := verify(&h.Entry); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want %q", err, cause)
 		}
@@ -105,26 +99,26 @@ func TestScriptsAndDataAreFoundWhereInstallersPutThem(t *testing.T) {
 		entry.Command: "#!/bin/sh\nbody", root + "/share/x": "x",
 		root + "/lib/python3/site-packages/y.so": "y", root + "/lib/python3/site-packages/" + metadata[0]: metadata[1],
 	} {
-		must(0, write(path, contents))
+		expect.Must(0, write(path, contents))
 	}
 	if err := pin.Fill(entry); err != nil || entry.Name != "a-b" {
 		t.Fatalf("got %q, %v", entry.Name, err)
 	}
-	must(0, write(entry.Command, "#!/bin/sh\nother"))
+	expect.Must(0, write(entry.Command, "#!/bin/sh\nother"))
 	if verify(entry) == nil {
 		t.Error("an altered script verified")
 	}
 }
 
 func FuzzWheel(f *testing.F) {
-	h := must(sample.Install(f.TempDir()))
-	f.Add(must(os.ReadFile(h.Entry.Wheel)))
+	h := expect.Must(sample.Install(f.TempDir()))
+	f.Add(expect.Must(os.ReadFile(h.Entry.Wheel)))
 	f.Add(pack(metadata...))
 	f.Add(pack(append(metadata, "../outside", "")...))
 	f.Add(pack(append(metadata, "c-2.dist-info/METADATA", "Name: c\nVersion: 2")...))
 	f.Fuzz(func(t *testing.T, wheel []byte) {
 		entry := registry.Entry{Wheel: filepath.Join(t.TempDir(), "a.whl"), Command: h.Entry.Command}
-		must(0, write(entry.Wheel, string(wheel)))
+		expect.Must(0, write(entry.Wheel, string(wheel)))
 		if err := pin.Fill(&entry); err == nil && (entry.Package != h.Entry.Package || verify(&entry) != nil) {
 			t.Fatalf("pinned %+v", entry)
 		}

@@ -17,13 +17,6 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/expect"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // lay makes executable files under root, or links where the contents start with "->". @ stands for root.
 func lay(t *testing.T, root string, files map[string]string) {
 	t.Helper()
@@ -35,9 +28,7 @@ func lay(t *testing.T, root string, files map[string]string) {
 		} else if err == nil {
 			err = os.WriteFile(path, []byte(contents), 0o700)
 		}
-		if err != nil {
-			t.Fatal(err)
-		}
+		expect.OK(t, err)
 	}
 }
 
@@ -78,7 +69,7 @@ func TestLocate(t *testing.T) {
 				}
 				return names
 			}
-			i := must(Locate(filepath.Join(root, "tool"), nil))
+			i := expect.Must(Locate(filepath.Join(root, "tool"), nil))
 			want := [][]string{{test.environment}, test.shown, test.own}
 			if diff := cmp.Diff(want, [][]string{relative(i.Environment), relative(i.Real...), relative(i.Own...)}); diff != "" {
 				t.Error(diff)
@@ -102,7 +93,7 @@ var tree = map[string]string{"a": "one", "dir/b": "two", "dir/link": "->b"}
 func TestDigestFollowsEveryChange(t *testing.T) {
 	for name, change := range map[string]func(root string) error{
 		"same size and mtime": func(root string) error {
-			before := must(os.Stat(root + "/dir/b")).ModTime()
+			before := expect.Must(os.Stat(root + "/dir/b")).ModTime()
 			lay(t, root, map[string]string{"dir/b": "owt"})
 			return os.Chtimes(root+"/dir/b", before, before)
 		},
@@ -122,12 +113,10 @@ func TestDigestFollowsEveryChange(t *testing.T) {
 			lay(t, root, tree)
 			var digester Digester
 			later := time.Now().Add(time.Hour)
-			before := must(digester.digest([]string{root}, later))
+			before := expect.Must(digester.digest([]string{root}, later))
 			time.Sleep(20 * time.Millisecond) // a tick of the file system's clock
-			if err := change(root); err != nil {
-				t.Fatal(err)
-			}
-			if after := must(digester.digest([]string{root}, later)); after == before || after != must(new(Digester).digest([]string{root}, later)) {
+			expect.OK(t, change(root))
+			if after := expect.Must(digester.digest([]string{root}, later)); after == before || after != expect.Must(new(Digester).digest([]string{root}, later)) {
 				t.Error("the digest is not that of the changed tree")
 			}
 		})
@@ -138,14 +127,14 @@ func TestDigestFollowsEveryChange(t *testing.T) {
 func TestSumIsReusedOnlyOnceItsCtimeIsSafelyPast(t *testing.T) {
 	root := t.TempDir()
 	lay(t, root, tree)
-	paths, written := []string{root + "/a"}, must(os.Stat(root+"/a")).ModTime()
+	paths, written := []string{root + "/a"}, expect.Must(os.Stat(root+"/a")).ModTime()
 	for age, wantReused := range map[time.Duration]bool{settleTime / 2: false, 2 * settleTime: true} {
 		var digester Digester
-		right := must(digester.digest(paths, written.Add(age)))
+		right := expect.Must(digester.digest(paths, written.Add(age)))
 		for version := range digester.known {
 			digester.known[version] = file{}
 		}
-		if reused := must(digester.digest(paths, written.Add(time.Hour))) != right; reused != wantReused {
+		if reused := expect.Must(digester.digest(paths, written.Add(time.Hour))) != right; reused != wantReused {
 			t.Errorf("a sum taken after %v: reused is %v", age, reused)
 		}
 	}
@@ -154,7 +143,7 @@ func TestSumIsReusedOnlyOnceItsCtimeIsSafelyPast(t *testing.T) {
 func TestWarmDigestEqualsAColdOne(t *testing.T) {
 	base := t.TempDir()
 	expect.Property(t, func(t *rapid.T) {
-		root := must(os.MkdirTemp(base, "")) //nolint:usetesting // one for each case
+		root := expect.Must(os.MkdirTemp(base, "")) //nolint:usetesting // one for each case
 		var warm Digester
 		for step := range 6 {
 			path := filepath.Join(root, filepath.Join(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b"}), 1, 3).Draw(t, "path")...))
@@ -164,7 +153,7 @@ func TestWarmDigestEqualsAColdOne(t *testing.T) {
 				_ = os.MkdirAll(filepath.Dir(path), 0o700)
 				_ = os.WriteFile(path, fmt.Append(nil, step), 0o600)
 			}
-			if must(warm.Digest(&Installation{Own: []string{hostpath.Real(root)}})) != must(DigestTree(root)) {
+			if expect.Must(warm.Digest(&Installation{Own: []string{hostpath.Real(root)}})) != expect.Must(DigestTree(root)) {
 				t.Fatal("they differ")
 			}
 		}
@@ -172,9 +161,9 @@ func TestWarmDigestEqualsAColdOne(t *testing.T) {
 }
 
 func TestDigestRefusesSocketsAndEndlessDepth(t *testing.T) {
-	root := must(os.MkdirTemp("", "ha")) //nolint:usetesting // short enough for a socket
+	root := expect.Must(os.MkdirTemp("", "ha")) //nolint:usetesting // short enough for a socket
 	defer os.RemoveAll(root)
-	defer must(net.Listen("unix", root+"/socket")).Close()
+	defer expect.Must(net.Listen("unix", root+"/socket")).Close()
 	if _, err := DigestTree(root); err == nil || !strings.Contains(err.Error(), "is a socket") {
 		t.Errorf("a socket: %v", err)
 	}

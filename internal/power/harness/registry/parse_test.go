@@ -18,13 +18,6 @@ import (
 	"github.com/host-authority/host-authority/internal/power/harness/registry"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 var hash = strings.Repeat("ab", 32)
 
 // entry is a sound entry, but for the given keys and their JSON. An empty value removes its key.
@@ -38,7 +31,7 @@ func entry(changes ...string) string {
 			delete(members, change[0])
 		}
 	}
-	return string(must(json.Marshal(members, json.Deterministic(true))))
+	return string(expect.Must(json.Marshal(members, json.Deterministic(true))))
 }
 
 func file(entries ...string) []byte {
@@ -52,7 +45,7 @@ func many(count int, format string) string {
 	for i := range count {
 		list = append(list, fmt.Sprintf(format, i))
 	}
-	return string(must(json.Marshal(list)))
+	return string(expect.Must(json.Marshal(list)))
 }
 
 var (
@@ -101,7 +94,7 @@ var (
 func TestBadEntryCostsItselfAloneAndSaysWhy(t *testing.T) {
 	for key, values := range badValues {
 		for _, value := range values {
-			listings := must(registry.Parse(file(entry(key, value), entry("name", `"other"`))))
+			listings := expect.Must(registry.Parse(file(entry(key, value), entry("name", `"other"`))))
 			if bad := listings[0]; bad.Entry != nil || bad.Dropped == nil || !strings.Contains(bad.Dropped.Error(), key) {
 				t.Errorf("%s: %s gave %+v", key, value, bad)
 			}
@@ -113,16 +106,16 @@ func TestBadEntryCostsItselfAloneAndSaysWhy(t *testing.T) {
 }
 
 func TestAKeyOfOursThatCannotBeUsedCostsItselfAlone(t *testing.T) {
-	without := must(registry.Parse(file(entry())))[0].Entry
+	without := expect.Must(registry.Parse(file(entry())))[0].Entry
 	for key, values := range unusableValues {
 		for _, value := range values {
-			got := must(registry.Parse(file(entry(key, value))))[0]
+			got := expect.Must(registry.Parse(file(entry(key, value))))[0]
 			if !cmp.Equal(got.Entry, without) || got.Unusable == nil || !strings.Contains(got.Unusable.Error(), key) {
 				t.Errorf("%s: %s gave %+v", key, value, got)
 			}
 		}
 	}
-	got := must(registry.Parse(file(entry("wheel", `"/a.whl"`, "installed_sha256", `"cut"`))))[0]
+	got := expect.Must(registry.Parse(file(entry("wheel", `"/a.whl"`, "installed_sha256", `"cut"`))))[0]
 	if got.Entry.Wheel != "" {
 		t.Error("the pin would be verified without the environment's digest")
 	}
@@ -140,7 +133,7 @@ func TestAFaultInTheTextOfAnEntryCostsItAlone(t *testing.T) {
 		if strings.HasPrefix(member, `"package"`) {
 			base = entry("package", "")
 		}
-		listings := must(registry.Parse(file("{"+member+","+base[1:], entry("name", `"other"`))))
+		listings := expect.Must(registry.Parse(file("{"+member+","+base[1:], entry("name", `"other"`))))
 		if dropped := listings[0].Dropped; (dropped == nil) != (cause == "") || !strings.Contains(fmt.Sprint(dropped), cause) {
 			t.Errorf("%s gave %v", member, dropped)
 		}
@@ -175,7 +168,7 @@ func TestDefaultsClampsAndRepeats(t *testing.T) {
 		Name: "n8n", Package: "cli-anything-n8n", Version: "1.2.3", SHA256: hash, Command: "/opt/n8n",
 		Subcommands: []string{"start", "export:workflow"}, TimeoutSeconds: 60,
 	}
-	listings := must(registry.Parse(file(
+	listings := expect.Must(registry.Parse(file(
 		entry("networking", "true"), entry("network", "true"), entry("name", `"low"`, "timeout", "0"), entry("name", `"high"`, "timeout", "9999"), "7")))
 	if diff := cmp.Diff(registry.Listing{Name: "n8n", Entry: want, Ignored: []string{"networking"}}, listings[0]); diff != "" {
 		t.Error(diff)
@@ -188,17 +181,17 @@ func TestDefaultsClampsAndRepeats(t *testing.T) {
 	for i := range 33 {
 		entries = append(entries, entry("name", fmt.Sprintf(`"a%d"`, i)))
 	}
-	if listings = must(registry.Parse(file(entries...))); listings[31].Dropped != nil || listings[32].Dropped == nil {
+	if listings = expect.Must(registry.Parse(file(entries...))); listings[31].Dropped != nil || listings[32].Dropped == nil {
 		t.Errorf("the 32nd: %v; the 33rd: %v", listings[31].Dropped, listings[32].Dropped)
 	}
 }
 
 func TestHowAFileIsSavedLeavesItsDigests(t *testing.T) {
 	plain := file(entry())
-	want := must(registry.Parse(plain))[0].Entry.Digest()
+	want := expect.Must(registry.Parse(plain))[0].Entry.Digest()
 	spaced := strings.ReplaceAll(string(plain), ",", " ,\r\n\t")
-	for _, saved := range []string{"\uFEFF" + spaced, must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(spaced))} {
-		if must(registry.Parse([]byte(saved)))[0].Entry.Digest() != want {
+	for _, saved := range []string{"\uFEFF" + spaced, expect.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(spaced))} {
+		if expect.Must(registry.Parse([]byte(saved)))[0].Entry.Digest() != want {
 			t.Errorf("%q has another digest", saved)
 		}
 	}
@@ -206,10 +199,10 @@ func TestHowAFileIsSavedLeavesItsDigests(t *testing.T) {
 
 func TestSchemaAgreesWithTheParser(t *testing.T) {
 	var schema jsonschema.Schema
-	if err := json.Unmarshal(must(os.ReadFile("../../../../docs/schemas/registry.schema.json")), &schema); err != nil {
+	if err := json.Unmarshal(expect.Must(os.ReadFile("../../../../docs/schemas/registry.schema.json")), &schema); err != nil {
 		t.Fatal(err)
 	}
-	resolved := must(schema.Resolve(nil))
+	resolved := expect.Must(schema.Resolve(nil))
 	accepts := func(saved []byte) (parser, bySchema bool) {
 		var document any
 		if err := json.Unmarshal(saved, &document); err != nil {
@@ -230,7 +223,7 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 	}
 	expect.Property(t, func(t *rapid.T) {
 		key := rapid.SampledFrom([]string{"name", "package", "command", "subcommands", "global_flags", "read_paths"}).Draw(t, "key")
-		value := string(must(json.Marshal(rapid.StringOfN(rapid.SampledFrom([]rune("aZ0-- =/:_é\n")), 0, 6, -1).Draw(t, "value"))))
+		value := string(expect.Must(json.Marshal(rapid.StringOfN(rapid.SampledFrom([]rune("aZ0-- =/:_é\n")), 0, 6, -1).Draw(t, "value"))))
 		if strings.HasSuffix(key, "s") {
 			value = "[" + value + "]"
 		}
@@ -255,7 +248,7 @@ func FuzzParse(f *testing.F) {
 			if listing.Entry == nil {
 				continue
 			}
-			again, err := registry.Parse(file(string(must(json.Marshal(listing.Entry)))))
+			again, err := registry.Parse(file(string(expect.Must(json.Marshal(listing.Entry)))))
 			if err == nil && (again[0].Entry == nil || again[0].Entry.Digest() != listing.Entry.Digest()) {
 				t.Fatalf("%+v came back as %+v", listing.Entry, again[0])
 			}

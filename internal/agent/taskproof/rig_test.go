@@ -132,5 +132,3 @@ func expectReason(t *testing.T, what string, err error, want Reason) {
 		t.Errorf("%s: got %v, want the reason %q", what, err, want)
 	}
 }
-
-func second[T any](_ T, err error) error { return err }

@@ -16,7 +16,6 @@ import (
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/workflow"
 )
@@ -28,8 +27,8 @@ const (
 	recipientMail = recipientWord + "@example.org"
 )
 
-// world is a host on an evening with every workflow in use, and a marker in each secret and each text.
-type world struct {
+// workflowRig is a host on an evening with every workflow in use, and a marker in each secret and each text.
+type workflowRig struct {
 	*search
 	google *simulator.Google
 	// mailLogin holds Gmail's credentials, which are not the calendar's.
@@ -50,61 +49,61 @@ type world struct {
 	failures int
 }
 
-func newWorld(t *testing.T, route settings.Route) *world {
-	w := &world{allowed: shownIn(route), seen: map[[2]string]bool{}, received: map[string][]string{}}
-	r := newRig(t, withMetrics, func(r *rig) {
-		r.LogLevel, r.HomeAddress = slog.LevelDebug, "1 "+homeWord+" Rd, Keith"
-		r.SetSecret("tessie", r.sim.TessieToken())
-		r.Route = route
-		r.Direct.Proxy = settings.Secret(strings.Replace(string(r.Direct.Proxy), "//", "//owner:"+proxyWord+"@", 1))
-		roots, err := os.ReadFile(r.Direct.CertFile)
-		r.Direct.CertFile = filepath.Join(r.Root, "roots.pem") // which outlasts the simulator
-		expect.OK(t, err, os.WriteFile(r.Direct.CertFile, roots, 0o600))
-		w.mailLogin = r.sim.ServeGoogle()
-		w.google, w.garage, w.home = r.WithWorkflows(20)
-		w.gmail = r.sim.ServeGmail(w.mailLogin)
-		w.gmail.SetAccount(accountWord + "@example.org")
-		r.SetSecret("gmail", w.mailLogin.AuthorizedUser())
+func newWorkflowRig(t *testing.T, route settings.Route) *workflowRig {
+	r := &workflowRig{allowed: shownIn(route), seen: map[[2]string]bool{}, received: map[string][]string{}}
+	base := newRig(t, withMetrics, func(base *rig) {
+		base.LogLevel, base.HomeAddress = slog.LevelDebug, "1 "+homeWord+" Rd, Keith"
+		base.SetSecret("tessie", base.sim.TessieToken())
+		base.Route = route
+		base.Direct.Proxy = settings.Secret(strings.Replace(string(base.Direct.Proxy), "//", "//owner:"+proxyWord+"@", 1))
+		roots, err := os.ReadFile(base.Direct.CertFile)
+		base.Direct.CertFile = filepath.Join(base.Root, "roots.pem") // which outlasts the simulator
+		expect.OK(t, err, os.WriteFile(base.Direct.CertFile, roots, 0o600))
+		r.mailLogin = base.sim.ServeGoogle()
+		r.google, r.garage, r.home = base.WithWorkflows(20)
+		r.gmail = base.sim.ServeGmail(r.mailLogin)
+		r.gmail.SetAccount(accountWord + "@example.org")
+		base.SetSecret("gmail", r.mailLogin.AuthorizedUser())
 	})
-	w.search = &search{rig: r, found: map[string]bool{}}
-	w.bot = w.PairPhone()
+	r.search = &search{rig: base, found: map[string]bool{}}
+	r.bot = r.PairPhone()
 	for place, set := range map[string]func(simulator.Interceptor){
-		atTessie: w.sim.Intercept, atCalendar: w.google.Calendar.Intercept, atRoutes: w.google.Routes.Intercept,
-		atGmail: w.gmail.Intercept, atTokens: w.google.Tokens.Intercept, atTelegram: w.bot.Intercept,
-		atGatewayAPI: w.sim.InterceptLookup, atProxy: w.sim.InterceptConnect,
+		atTessie: r.sim.Intercept, atCalendar: r.google.Calendar.Intercept, atRoutes: r.google.Routes.Intercept,
+		atGmail: r.gmail.Intercept, atTokens: r.google.Tokens.Intercept, atTelegram: r.bot.Intercept,
+		atGatewayAPI: r.sim.InterceptLookup, atProxy: r.sim.InterceptConnect,
 	} {
-		set(func(request simulator.Request) *simulator.Fault { return w.receive(place, request) })
+		set(func(request simulator.Request) *simulator.Fault { return r.receive(place, request) })
 	}
-	w.plant()
-	w.fillTomorrow()
-	return w
+	r.plant()
+	r.fillTomorrow()
+	return r
 }
 
 // receive keeps a request for the search, and fails it if the condition says so.
-func (w *world) receive(place string, request simulator.Request) (fault *simulator.Fault) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.failing != nil {
-		fault = w.failing(place, request)
+func (r *workflowRig) receive(place string, request simulator.Request) (fault *simulator.Fault) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.failing != nil {
+		fault = r.failing(place, request)
 	}
 	if place == atProxy {
 		byHost := map[string]string{"gmail.googleapis.com:443": atProxyForMail, "api.telegram.org:443": atProxyForPhone}
 		place = cmp.Or(byHost[request.Path], atProxy)
 	}
-	w.received[place] = append(w.received[place], fmt.Sprint(request))
+	r.received[place] = append(r.received[place], fmt.Sprint(request))
 	form, _ := url.ParseQuery(request.Body)
-	switch mail := w.mailLogin.Secrets(); {
+	switch mail := r.mailLogin.Secrets(); {
 	case fault != nil:
-		w.failures++
+		r.failures++
 	case place == atTokens && form.Get("refresh_token") == mail[2]:
 		return &simulator.Fault{Body: fmt.Sprintf(`{"access_token":%q,"expires_in":3599}`, mail[3])}
 	}
 	return fault
 }
 
-func (w *world) locked(do func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (r *workflowRig) locked(do func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	do()
 }
 
@@ -122,36 +121,36 @@ func event(id, name, place string, start time.Time) simulator.Event {
 }
 
 // fillTomorrow gives Red a drive block and an ordinary event, for which it needs a higher limit.
-func (w *world) fillTomorrow() {
-	fromHome := map[string]float64{string(w.HomeAddress): 0, driveOrigin: 0, meetingVenue: venueKm, errandVenue: 85}
+func (r *workflowRig) fillTomorrow() {
+	fromHome := map[string]float64{string(r.HomeAddress): 0, driveOrigin: 0, meetingVenue: venueKm, errandVenue: 85}
 	for place, km := range fromHome {
-		w.google.AddPlace(place, km)
+		r.google.AddPlace(place, km)
 	}
-	at := func(hour int) time.Time { return workflow.HourOf(time.Now().In(w.home), 1, hour) }
-	w.google.Put(
+	at := func(hour int) time.Time { return workflow.HourOf(time.Now().In(r.home), 1, hour) }
+	r.google.Put(
 		event("errand", otherTitleWord, errandVenue+"; "+roomWord+"; https://meet.test/"+linkWord, at(12)),
 		simulator.DriveBlock("block", "meeting_outbound", "other", driveOrigin, meetingVenue, at(17), at(18)),
 	)
 }
 
 // beLate has Blue drive late to a new meeting, since each has only two messages. It returns the request for its email.
-func (w *world) beLate() ipc.Workflow {
-	w.google.Purge(fmt.Sprint("meeting", w.meetings))
-	w.meetings++
-	id, start := fmt.Sprint("meeting", w.meetings), time.Now().Add(10*time.Minute).Truncate(time.Minute)
-	w.google.Put(
+func (r *workflowRig) beLate() ipc.Workflow {
+	r.google.Purge(fmt.Sprint("meeting", r.meetings))
+	r.meetings++
+	id, start := fmt.Sprint("meeting", r.meetings), time.Now().Add(10*time.Minute).Truncate(time.Minute)
+	r.google.Put(
 		event(id, titleWord, meetingVenue, start),
 		simulator.DriveBlock("drive", "meeting_outbound", id, driveOrigin, meetingVenue, start.Add(-time.Hour), start),
 	)
-	w.garage.Navigate(simulator.SharedVIN, navigationWord, venueKm, start.Add(18*time.Minute))
+	r.garage.Navigate(simulator.SharedVIN, navigationWord, venueKm, start.Add(18*time.Minute))
 	return ipc.Workflow{Type: ipc.TypeLate, Operation: "prepare", EventID: id, Recipient: recipientMail}
 }
 
-func (w *world) awaitCard(text string) simulator.Message {
-	w.t.Helper()
-	ctx, cancel := context.WithTimeout(w.t.Context(), testbed.Patience)
+func (r *workflowRig) awaitCard(text string) simulator.Message {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.t.Context(), expect.Patience)
 	defer cancel()
-	card, err := w.bot.Await(ctx, func(m simulator.Message) bool { return strings.Contains(m.Text, text) })
-	expect.OK(w.t, err)
+	card, err := r.bot.Await(ctx, func(m simulator.Message) bool { return strings.Contains(m.Text, text) })
+	expect.OK(r.t, err)
 	return card
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/secret"
 	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/upstream"
@@ -38,15 +39,12 @@ func newRig(t testing.TB) *rig { return newRigOn(t, settings.RouteOneCLI) }
 // newRigOn stores Tessie's token, whichever the route.
 func newRigOn(t testing.TB, route settings.Route) *rig {
 	t.Helper()
-	sim, err := simulator.Start()
-	expect.OK(t, err)
-	t.Cleanup(sim.Close)
 	dir, err := heldfs.Open(t.TempDir())
 	expect.OK(t, err)
 	t.Cleanup(dir.Close)
-	r := &rig{sim: sim, secrets: secret.In(dir), t: t}
-	r.config = settings.Settings{Route: route, OneCLI: sim.OneCLI(), Direct: sim.Direct()}
-	expect.OK(t, r.secrets.Set(secret.Tessie, settings.Secret(sim.TessieToken())))
+	r := &rig{config: settings.Settings{Route: route}, secrets: secret.In(dir), t: t}
+	r.sim = coretest.Simulator(t, &r.config)
+	expect.OK(t, r.secrets.Set(secret.Tessie, settings.Secret(r.sim.TessieToken())))
 	return r.of(upstream.Tessie(r.secrets))
 }
 
@@ -104,17 +102,6 @@ func (r *rig) refused(err error, code refusal.Code, hop upstream.Hop) {
 	}
 }
 
-func (r *rig) count(what string, got, want int) {
-	r.t.Helper()
-	if got != want {
-		r.t.Errorf("%d %s, want %d", got, what, want)
-	}
-}
-
-func always(fault *simulator.Fault) simulator.Interceptor {
-	return func(simulator.Request) *simulator.Fault { return fault }
-}
-
 func once(fault *simulator.Fault) simulator.Interceptor {
 	var used atomic.Bool
 	return func(simulator.Request) *simulator.Fault {
@@ -130,9 +117,7 @@ func once(fault *simulator.Fault) simulator.Interceptor {
 func (r *rig) closedPort() string {
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}}
 	conn, err := dialer.Dial("tcp", r.sim.ProxyAddr())
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	expect.OK(r.t, err)
 	r.t.Cleanup(func() { _ = conn.Close() })
 	return conn.LocalAddr().String()
 }

@@ -22,55 +22,47 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-// host is an installation with the policy of testbed, not yet started.
-type host struct {
+// rig is an installation with the policy of testbed, not yet started.
+type rig struct {
 	*testbed.Host
 	b                 *testing.B
 	authority, bridge *testbed.Process
 }
 
-func newHost(b *testing.B) *host {
-	h := &host{Host: testbed.New(b), b: b}
-	h.TessieEnabled, h.TasksEnabled = true, true
-	h.InstallPolicy(testbed.Policy)
-	return h
+func newRig(b *testing.B) *rig {
+	r := &rig{Host: testbed.New(b), b: b}
+	r.TessieEnabled, r.TasksEnabled = true, true
+	r.InstallPolicy(testbed.Policy)
+	return r
 }
 
 // start runs both programs, with owner as main, and read and folders trusted.
-func (h *host) start(folders ...string) *host {
-	h.authority = h.Serve()
-	h.AddGroup("owner", "main")
+func (r *rig) start(folders ...string) *rig {
+	r.authority = r.Serve()
+	r.AddGroup("owner", "main")
 	request := &pb.ImportGroupsRequest{}
 	for _, folder := range append(folders, "read") {
 		request.Groups = append(request.Groups, &pb.Group{Folder: folder, Jid: coretest.JID(folder), Tier: "trusted"})
 	}
-	h.ok(h.Admin.ImportGroups(h.b.Context(), request))
-	h.bridge = h.Bridge()
-	h.Ask("read", ipc.Policy{})
-	return h
+	r.ok(r.Admin.ImportGroups(r.b.Context(), request))
+	r.bridge = r.Bridge()
+	r.Ask("read", ipc.Policy{})
+	return r
 }
 
-func numbered(n int) (folders []string) {
-	for i := range n {
-		folders = append(folders, fmt.Sprint("g", i))
-	}
-	return folders
-}
+func (r *rig) ok(_ any, err error) { expect.OK(r.b, err) }
 
-func (h *host) ok(_ any, err error) { expect.OK(h.b, err) }
-
-func (h *host) healthCheck() {
-	h.ok(healthpb.NewHealthClient(h.AgentConn).Check(h.b.Context(), &healthpb.HealthCheckRequest{}))
+func (r *rig) healthCheck() {
+	r.ok(healthpb.NewHealthClient(r.AgentConn).Check(r.b.Context(), &healthpb.HealthCheckRequest{}))
 }
 
 // play starts the test binary in a role, and returns the line that it prints when ready.
-func (h *host) play(role string, args ...string) []byte {
-	self, err := os.Executable()
-	expect.OK(h.b, err)
+func (r *rig) play(role string, args ...string) []byte {
+	self := expect.Must(os.Executable())
 	cmd := exec.Command(self, args...)
 	cmd.Env = []string{roleVariable + "=" + role}
-	process := h.Start(cmd)
-	testbed.Eventually(h.b, role+" is ready", func() bool { return strings.HasSuffix(process.Output(), "\n") })
+	process := r.Start(cmd)
+	expect.Eventually(r.b, role+" is ready", func() bool { return strings.HasSuffix(process.Output(), "\n") })
 	return []byte(process.Output())
 }
 
@@ -103,36 +95,36 @@ func (a *arrivals) next() (paths []string) {
 	return paths
 }
 
-func (h *host) replies(folders ...string) *arrivals {
+func (r *rig) replies(folders ...string) *arrivals {
 	var inputs []string
 	for _, folder := range folders {
-		inputs = append(inputs, filepath.Join(h.IPCDir, folder, ipc.DefaultSession.InputDir()))
+		inputs = append(inputs, filepath.Join(r.IPCDir, folder, ipc.DefaultSession.InputDir()))
 	}
 	replies, err := watch(inputs...)
-	expect.OK(h.b, err)
-	h.b.Cleanup(func() { _ = unix.Close(replies.fd) })
+	expect.OK(r.b, err)
+	r.b.Cleanup(func() { _ = unix.Close(replies.fd) })
 	return replies
 }
 
 // asker returns a function that sends a task file and returns its reply, which must be no error.
-func (h *host) asker(folder string) func(ipc.Body) []byte {
-	replies := h.replies(folder)
+func (r *rig) asker(folder string) func(ipc.Body) []byte {
+	replies := r.replies(folder)
 	return func(body ipc.Body) []byte {
-		id := h.Send(folder, ipc.NewID(), body)
-		for !slices.Contains(replies.next(), h.ReplyPath(folder, id)) {
+		id := r.Send(folder, ipc.NewID(), body)
+		for !slices.Contains(replies.next(), r.ReplyPath(folder, id)) {
 			continue // a reply to some other way of asking
 		}
-		reply := h.ReplyFile(folder, id)
+		reply := r.ReplyFile(folder, id)
 		if bytes.HasPrefix(reply, []byte(`{"schema_version":1,"error"`)) {
-			h.b.Fatalf("%s", reply)
+			r.b.Fatalf("%s", reply)
 		}
 		return reply
 	}
 }
 
 // byFile returns a function that asks for each body in turn.
-func (h *host) byFile(folder string, bodies ...ipc.Body) func() {
-	ask := h.asker(folder)
+func (r *rig) byFile(folder string, bodies ...ipc.Body) func() {
+	ask := r.asker(folder)
 	return func() {
 		for _, body := range bodies {
 			ask(body)
@@ -180,39 +172,39 @@ func bareTake(path string, into []byte) (int, error) {
 }
 
 // echoes starts a file echo for as many groups, which the bridge leaves alone.
-func (h *host) echoes(n int) (folders []string) {
+func (r *rig) echoes(n int) (folders []string) {
 	var dirs []string
-	for _, folder := range numbered(n) {
-		folders, dirs = append(folders, ".echo"+folder), append(dirs, filepath.Join(h.IPCDir, ".echo"+folder))
+	for _, folder := range testbed.Folders(n) {
+		folders, dirs = append(folders, ".echo"+folder), append(dirs, filepath.Join(r.IPCDir, ".echo"+folder))
 	}
-	h.play("echo", dirs...)
+	r.play("echo", dirs...)
 	return folders
 }
 
 // echo returns the floor of a task file's way there and back.
-func (h *host) echo() func() { return h.byFile(h.echoes(1)[0], ipc.Policy{}) }
+func (r *rig) echo() func() { return r.byFile(r.echoes(1)[0], ipc.Policy{}) }
 
 // durableEcho is echo for an effect, whose request must not come back after a
 // power cut: the directories that it left and entered are synced.
-func (h *host) durableEcho() func() {
-	folder := h.echoes(1)[0]
-	parts := []func(){h.byFile(folder, ipc.Policy{})}
+func (r *rig) durableEcho() func() {
+	folder := r.echoes(1)[0]
+	parts := []func(){r.byFile(folder, ipc.Policy{})}
 	for _, name := range []string{ipc.TasksDir, ipc.DefaultSession.InputDir()} {
-		dir, err := os.Open(filepath.Join(h.IPCDir, folder, name))
-		expect.OK(h.b, err)
-		h.b.Cleanup(func() { _ = dir.Close() })
-		parts = append(parts, func() { expect.OK(h.b, dir.Sync()) })
+		dir, err := os.Open(filepath.Join(r.IPCDir, folder, name))
+		expect.OK(r.b, err)
+		r.b.Cleanup(func() { _ = dir.Close() })
+		parts = append(parts, func() { expect.OK(r.b, dir.Sync()) })
 	}
 	return all(parts...)
 }
 
 // appendAndSync returns the floor of one durable record.
-func (h *host) appendAndSync() func() {
-	file, err := os.CreateTemp(h.Root, "log")
-	expect.OK(h.b, err)
-	h.b.Cleanup(func() { _ = file.Close() })
+func (r *rig) appendAndSync() func() {
+	file, err := os.CreateTemp(r.Root, "log")
+	expect.OK(r.b, err)
+	r.b.Cleanup(func() { _ = file.Close() })
 	return func() {
-		h.ok(file.Write(make([]byte, 500)))
-		expect.OK(h.b, file.Sync())
+		r.ok(file.Write(make([]byte, 500)))
+		expect.OK(r.b, file.Sync())
 	}
 }

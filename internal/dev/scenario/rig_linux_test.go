@@ -14,8 +14,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
@@ -36,40 +34,37 @@ func TestMain(m *testing.M) {
 // family is the group that each host starts with. testbed.Policy lets it control the car.
 const family = "control"
 
-// host is an installation with every power on.
-type host struct {
+// rig is an installation with every power on.
+type rig struct {
 	*testbed.Host
 	t     *testing.T
 	sim   *simulator.Simulator
 	notes *sample.Harness
 }
 
-// newHost returns a host on which nothing runs yet. Each of adjust may first change its directories.
-func newHost(t *testing.T, adjust ...func(*testbed.Host)) *host {
-	h := &host{Host: testbed.New(t), t: t}
+// newRig returns a host on which nothing runs yet. Each of adjust may first change its directories.
+func newRig(t *testing.T, adjust ...func(*testbed.Host)) *rig {
+	r := &rig{Host: testbed.New(t), t: t}
 	for _, change := range adjust {
-		change(h.Host)
+		change(r.Host)
 	}
-	notes, err := sample.Install(filepath.Join(h.Root, "harnesses"))
-	expect.OK(t, err)
-	h.sim, h.notes = h.WithTessie(), notes
-	h.TasksEnabled, h.HarnessRegistry = true, notes.Registry
-	return h
+	r.sim, r.notes, r.TasksEnabled = r.WithTessie(), r.WithHarness(), true
+	return r
 }
 
 // start serves, and registers family.
-func (h *host) start() *testbed.Process {
-	h.t.Helper()
-	service := h.Serve()
-	h.AddGroup(family, "trusted")
+func (r *rig) start() *testbed.Process {
+	r.t.Helper()
+	service := r.Serve()
+	r.AddGroup(family, "trusted")
 	return service
 }
 
-func (h *host) data(path ...string) string { return filepath.Join(h.DataDir, filepath.Join(path...)) }
+func (r *rig) data(path ...string) string { return filepath.Join(r.DataDir, filepath.Join(path...)) }
 
 // control sends a command to the car Red in family's name.
-func (h *host) control(id, action string) error {
-	_, err := h.Agent.Request(h.t.Context(), &pb.RequestRequest{
+func (r *rig) control(id, action string) error {
+	_, err := r.Agent.Request(r.t.Context(), &pb.RequestRequest{
 		Group: family, RequestId: id, Method: "POST", Path: "/" + simulator.OwnedVIN + "/command/" + action,
 		Confirmation: new("Red:" + action),
 	})
@@ -77,98 +72,78 @@ func (h *host) control(id, action string) error {
 }
 
 // echo runs the sample harness in family's name.
-func (h *host) echo(id string, args ...string) error {
-	_, err := h.Agent.RunHarness(h.t.Context(), &pb.RunHarnessRequest{
+func (r *rig) echo(id string, args ...string) error {
+	_, err := r.Agent.RunHarness(r.t.Context(), &pb.RunHarnessRequest{
 		Group: family, RequestId: id, Name: sample.Name, Subcommand: "echo", Args: args,
 	})
 	return err
 }
 
 // schedule stores a task for a group.
-func (h *host) schedule(folder, id, prompt string) error {
-	_, err := h.Agent.ScheduleTask(h.t.Context(), &pb.ScheduleTaskRequest{
+func (r *rig) schedule(folder, id, prompt string) error {
+	_, err := r.Agent.ScheduleTask(r.t.Context(), &pb.ScheduleTaskRequest{
 		Group: folder, RequestId: id, TaskId: id, Prompt: prompt, ScheduleType: "cron", ScheduleValue: "0 7 1 1 *",
 	})
 	return err
 }
 
 // grantEcho gives family a standing rule for echo, and returns the rule's id.
-func (h *host) grantEcho() string {
-	h.t.Helper()
+func (r *rig) grantEcho() string {
+	r.t.Helper()
 	ran := make(chan error, 1)
-	go func() { ran <- h.echo(ipc.NewID()) }()
+	go func() { ran <- r.echo(ipc.NewID()) }()
 	var pending []identified
-	testbed.Eventually(h.t, "the run waits for the owner", func() bool {
+	expect.Eventually(r.t, "the run waits for the owner", func() bool {
 		if len(ran) > 0 {
-			h.t.Fatalf("the run ended unasked: %v", <-ran)
+			r.t.Fatalf("the run ended unasked: %v", <-ran)
 		}
-		pending = decode[[]identified](h.t, h.Run("approvals", "list", "--json"))
+		pending = expect.JSON[[]identified](r.t, r.Run("approvals", "list", "--json"))
 		return len(pending) > 0
 	})
-	h.Run("approvals", "approve", "--always", pending[0].ID)
-	expect.OK(h.t, <-ran)
-	return h.rules()[0].ID
+	r.Run("approvals", "approve", "--always", pending[0].ID)
+	expect.OK(r.t, <-ran)
+	return r.rules()[0].ID
 }
 
 type identified struct {
 	ID string `json:"id"`
 }
 
-func (h *host) rules() []identified {
-	h.t.Helper()
-	return decode[[]identified](h.t, h.Run("rules", "list", "--json"))
+func (r *rig) rules() []identified {
+	r.t.Helper()
+	return expect.JSON[[]identified](r.t, r.Run("rules", "list", "--json"))
 }
 
 // tiers returns each group's tier, by folder.
-func (h *host) tiers() map[string]string {
-	h.t.Helper()
+func (r *rig) tiers() map[string]string {
+	r.t.Helper()
 	tiers := map[string]string{}
-	for _, line := range slices.Collect(strings.Lines(h.Run("group", "list")))[1:] {
+	for _, line := range slices.Collect(strings.Lines(r.Run("group", "list")))[1:] {
 		columns := strings.Fields(line)
 		tiers[columns[0]] = columns[2]
 	}
 	return tiers
 }
 
-func (h *host) isPaused() bool {
-	h.t.Helper()
-	return decode[struct {
+func (r *rig) isPaused() bool {
+	r.t.Helper()
+	return expect.JSON[struct {
 		Paused bool `json:"paused"`
-	}](h.t, h.Try("status", "--json").Stdout).Paused // status exits with 1 on a full disk
+	}](r.t, r.Try("status", "--json").Stdout).Paused // status exits with 1 on a full disk
 }
 
 // effects returns the log's effects of one kind and action.
-func (h *host) effects(kind audit.Kind, action string) []audit.Record {
-	h.t.Helper()
-	records := coretest.Events(h.t, h.Settings, audit.Filter{Kind: kind, EffectsOnly: true})
-	return slices.DeleteFunc(records, func(r audit.Record) bool { return r.Action != action })
+func (r *rig) effects(kind audit.Kind, action string) []audit.Record {
+	r.t.Helper()
+	records := coretest.Events(r.t, r.Settings, audit.Filter{Kind: kind, EffectsOnly: true})
+	return slices.DeleteFunc(records, func(record audit.Record) bool { return record.Action != action })
 }
 
-func (h *host) expectRefused(err error, code refusal.Code) {
-	h.t.Helper()
+func (r *rig) expectRefused(err error, code refusal.Code) {
+	r.t.Helper()
 	if got := rpc.RefusalCode(err); got != code {
-		h.t.Fatalf("want refusal %q, got %q: %v", code, got, err)
+		r.t.Fatalf("want refusal %q, got %q: %v", code, got, err)
 	}
-}
-
-func decode[T any](t *testing.T, text string) (value T) {
-	t.Helper()
-	if err := json.Unmarshal([]byte(text), &value); err != nil {
-		t.Fatalf("%v: %s", err, text)
-	}
-	return value
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
-
-func glob(t *testing.T, pattern string) []string {
-	t.Helper()
-	paths, err := filepath.Glob(pattern)
-	expect.OK(t, err)
-	return paths
 }
 
 // container is a shell that stays in a group's container.
@@ -178,18 +153,18 @@ type container struct {
 	output *bufio.Scanner
 }
 
-func (h *host) container(folder string) *container {
-	h.t.Helper()
-	cmd := h.Command("authority", "exec", folder, "--", "sh")
+func (r *rig) container(folder string) *container {
+	r.t.Helper()
+	cmd := r.Command("authority", "exec", folder, "--", "sh")
 	input, inputErr := cmd.StdinPipe()
 	output, outputErr := cmd.StdoutPipe()
 	cmd.Stderr = cmd.Stdout
-	expect.OK(h.t, inputErr, outputErr, cmd.Start())
-	h.t.Cleanup(func() {
+	expect.OK(r.t, inputErr, outputErr, cmd.Start())
+	r.t.Cleanup(func() {
 		_ = input.Close()
 		_ = cmd.Wait()
 	})
-	c := &container{t: h.t, input: input, output: bufio.NewScanner(output)}
+	c := &container{t: r.t, input: input, output: bufio.NewScanner(output)}
 	c.run("true")
 	return c
 }
@@ -235,8 +210,7 @@ func inNamespace(t *testing.T, id int, body func()) {
 		body()
 		return
 	}
-	self, err := os.Executable()
-	expect.OK(t, err)
+	self := expect.Must(os.Executable())
 	cmd := exec.Command(self, "-test.v", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
 	programs := filepath.Dir(testbed.Binary(t, "authority"))
 	cmd.Env = append(os.Environ(), namespaceVariable+"=1", testbed.BinVariable+"="+programs)
