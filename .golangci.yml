@@ -11,6 +11,7 @@ linters:
     - errorlint
     - gocritic
     - gosec
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -23,6 +24,9 @@ linters:
       # The product's job is to open the files and start the programs that its
       # owner names; G104 repeats errcheck.
       excludes: [G104, G115, G204, G304, G702, G703]
+    lll:
+      line-length: 120
+      tab-width: 4
     depguard:
       rules:
         domain-has-no-transport:
@@ -41,7 +45,10 @@ linters:
     presets: [std-error-handling]
     rules:
       - path: _test\.go$
-        linters: [gosec]
+        linters: [gosec, lll]
+      # Go has no way to break a struct tag.
+      - source: ' jsonschema:"'
+        linters: [lll]
 formatters:
   enable: [gofmt, goimports]
   settings:

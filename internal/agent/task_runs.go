@@ -59,7 +59,8 @@ func printHistory(cmd *cobra.Command, history *ipc.History) error {
 func (c Client) claimOccurrence(ctx context.Context, perDate bool) (*ipc.Claim, error) {
 	var occurrence ipc.ClaimOccurrence
 	if err := json.Unmarshal([]byte(os.Getenv(ipc.OccurrenceVariable)), &occurrence); err != nil {
-		return nil, held.errorf("dispatch", "%s is missing or invalid, so this is no task's run", ipc.OccurrenceVariable)
+		return nil, held.errorf("dispatch", "%s is missing or invalid, so this is no task's run",
+			ipc.OccurrenceVariable)
 	}
 	occurrence.PerDate = perDate
 	claim, err := askFor[ipc.Claim](ctx, c, taskRequest(occurrence))

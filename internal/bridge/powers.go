@@ -143,7 +143,8 @@ func statusReply(status int32, data string, dispatchedAt *float64) ipc.RawReply 
 }
 
 func listHarnesses(ctx context.Context, authority client, _ *claim, body ipc.ListHarnesses) (any, error) {
-	response, err := authority.ListHarnesses(ctx, &pb.ListHarnessesRequest{Group: authority.group, Describe: body.Describe})
+	request := &pb.ListHarnessesRequest{Group: authority.group, Describe: body.Describe}
+	response, err := authority.ListHarnesses(ctx, request)
 	var list ipc.HarnessList
 	for _, h := range response.GetHarnesses() {
 		var usage []ipc.HarnessUsage

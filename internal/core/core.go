@@ -143,10 +143,12 @@ func (c *Core) withdrawQuestions(changes []group.Change) error {
 	for _, change := range changes {
 		if change.After == nil {
 			// check: removal-withdraws-questions
-			c.Desk.Withdraw(change.Before.ID, refusal.UnknownGroup.Errorf("the group was removed while the request waited"))
+			c.Desk.Withdraw(change.Before.ID,
+				refusal.UnknownGroup.Errorf("the group was removed while the request waited"))
 		} else if change.After.Tier == group.Untrusted {
 			// check: demotion-withdraws-questions
-			c.Desk.Withdraw(change.After.ID, refusal.Denied.Errorf("the group became untrusted while the request waited"))
+			c.Desk.Withdraw(change.After.ID,
+				refusal.Denied.Errorf("the group became untrusted while the request waited"))
 		}
 	}
 	return nil
@@ -193,7 +195,9 @@ func (c *Core) NoteDigest(kind audit.Kind, name, digest string) error {
 		if err != nil || known == digest {
 			return nil, err
 		}
-		event := audit.Event{Kind: kind, Action: name, Verdict: audit.Done, Effect: true, By: audit.ByOwner, Digest: digest}
+		event := audit.Event{
+			Kind: kind, Action: name, Verdict: audit.Done, Effect: true, By: audit.ByOwner, Digest: digest,
+		}
 		return []audit.Event{event}, tx.SetSetting(name+"_digest", digest)
 	})
 }

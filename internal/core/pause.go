@@ -55,7 +55,8 @@ func (p *Pause) SetVia(paused bool, via string) error {
 		p.paused.Store(true)
 		p.lastPaused = time.Now()
 		p.desk.VoidLateYeses() // check: pause-voids-late-yes
-		return p.db.Revoke(state.Revocation{Kind: state.Pause, Event: audit.Event{Kind: audit.KindService, Action: "pause", Via: via}})
+		event := audit.Event{Kind: audit.KindService, Action: "pause", Via: via}
+		return p.db.Revoke(state.Revocation{Kind: state.Pause, Event: event})
 	}
 	return p.resume(via, false)
 }

@@ -52,7 +52,9 @@ var groupTables = []table{{
 
 var taskTables = []table{{
 	name: "scheduled_tasks", maxRows: maxTasks, add: (*Source).addTask,
-	required: []string{"id", "group_folder", "chat_jid", "prompt", "schedule_type", "schedule_value", "next_run", "status"},
+	required: []string{
+		"id", "group_folder", "chat_jid", "prompt", "schedule_type", "schedule_value", "next_run", "status",
+	},
 	optional: []string{"script", "context_mode", "continuation_cycle_id", "schedule_timezone", "created_by_role"},
 }, {
 	name: "tz_state", maxRows: 100, add: (*Source).setZone,

@@ -45,7 +45,8 @@ func OnHost(argv []string, shareOutput bool) Job {
 			return "", err
 		}
 		p := process{
-			argv: argv, env: run.Env, stdin: string(line) + "\n", stdout: os.Stdout, stderr: os.Stderr, grace: run.grace,
+			argv: argv, env: run.Env,
+			stdin: string(line) + "\n", stdout: os.Stdout, stderr: os.Stderr, grace: run.grace,
 		}
 		if !shareOutput { // check: host-command-output-not-shared
 			return "", p.run(ctx)

@@ -58,7 +58,9 @@ var answers = map[pb.Answer]approval.State{
 	pb.Answer_ANSWER_DENY:   approval.Denied,
 }
 
-func (s adminService) AnswerApproval(_ context.Context, request *pb.AnswerApprovalRequest) (*pb.AnswerApprovalResponse, error) {
+func (s adminService) AnswerApproval(
+	_ context.Context, request *pb.AnswerApprovalRequest,
+) (*pb.AnswerApprovalResponse, error) {
 	via := strings.TrimSuffix("admin socket: "+request.GetVia(), ": ")
 	status, err := s.core.Desk.Answer(request.GetId(), answers[request.GetAnswer()], via)
 	if err != nil {

@@ -18,10 +18,14 @@ func (desk) Close()                              {}
 func (d desk) Health() gate.Health {
 	pending := len(d.Pending())
 	health := gate.Health{Name: "Approvals", On: true, Gauges: []gate.Gauge{
-		{Name: "pending_approvals", Label: "WAITING FOR APPROVAL", Help: "Questions that wait for the owner.", Value: pending},
+		{
+			Name: "pending_approvals", Label: "WAITING FOR APPROVAL",
+			Help: "Questions that wait for the owner.", Value: pending,
+		},
 	}}
 	if pending > 0 {
-		health.Findings.Add("approvals", gate.Warn, fmt.Sprintf("questions that wait for you: %d", pending), "Run authority approvals.")
+		health.Findings.Add("approvals", gate.Warn, fmt.Sprintf("questions that wait for you: %d", pending),
+			"Run authority approvals.")
 	}
 	return health
 }

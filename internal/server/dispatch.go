@@ -55,7 +55,9 @@ func (s adminService) Timezone(_ context.Context, request *pb.TimezoneRequest) (
 	return &pb.TimezoneResponse{Zone: request.GetZone(), Rescheduled: int32(moved)}, err
 }
 
-func (s adminService) DispatchTasks(request *pb.DispatchTasksRequest, stream pb.AdminService_DispatchTasksServer) error {
+func (s adminService) DispatchTasks(
+	request *pb.DispatchTasksRequest, stream pb.AdminService_DispatchTasksServer,
+) error {
 	runner, err := s.tasks.Connect(int(request.GetMaxRunning()), request.GetRunning())
 	if err != nil {
 		return err
@@ -82,7 +84,9 @@ func (s adminService) DispatchTasks(request *pb.DispatchTasksRequest, stream pb.
 	}
 }
 
-func (s adminService) ReportDispatch(_ context.Context, request *pb.ReportDispatchRequest) (*pb.ReportDispatchResponse, error) {
+func (s adminService) ReportDispatch(
+	_ context.Context, request *pb.ReportDispatchRequest,
+) (*pb.ReportDispatchResponse, error) {
 	err := s.tasks.Report(request.DispatchId, request.Succeeded, request.Detail, request.Output)
 	return &pb.ReportDispatchResponse{}, err
 }
@@ -98,7 +102,9 @@ func (s adminService) ImportTasks(_ context.Context, request *pb.ImportTasksRequ
 	results, err := s.tasks.Import(rows, task.ImportOptions{DryRun: request.DryRun, Planned: request.PlannedGroups})
 	response := &pb.ImportTasksResponse{}
 	for i, result := range results {
-		message := &pb.ImportedTask{TaskId: rows[i].ID, Outcome: "imported", Historical: result.Historical, Due: result.Due}
+		message := &pb.ImportedTask{
+			TaskId: rows[i].ID, Outcome: "imported", Historical: result.Historical, Due: result.Due,
+		}
 		switch {
 		case result.Refusal != nil:
 			message.Outcome, message.Reason = "refused", forOwner(result.Refusal)

@@ -51,7 +51,8 @@ func findingMessage(f gate.Finding) *pb.Finding {
 	return &pb.Finding{Check: f.Check, Result: string(f.Result), Detail: f.Detail, Fix: f.Fix}
 }
 
-const logFix = "Stop the authority and run authority log verify. If that fails, move the events-* and effects-* files " +
+const logFix = "Stop the authority and run authority log verify. " +
+	"If that fails, move the events-* and effects-* files " +
 	"elsewhere, as evidence. Then start it again."
 
 func (a *Authority) checkStores() error {
@@ -86,7 +87,9 @@ func (a *Authority) checkSpace() error {
 func (a *Authority) diagnoseStores(found *gate.Findings) {
 	found.Judge("stores", a.core.Stores.Data.Path(), a.checkStores(), gate.StoresFix)
 	if err := a.checkSpace(); err != nil {
-		found.Add("disk", gate.Fail, err, "Free some space, and look for an agent that has filled its IPC directory or workspace. Delete nothing from the stores.")
+		found.Add("disk", gate.Fail, err,
+			"Free some space, and look for an agent that has filled its IPC directory or workspace. "+
+				"Delete nothing from the stores.")
 	}
 	if err := a.core.Log.Sync(); err != nil {
 		found.Add("event log", gate.Fail, err, logFix)
@@ -96,7 +99,8 @@ func (a *Authority) diagnoseStores(found *gate.Findings) {
 func (a *Authority) diagnoseGroups(found *gate.Findings) {
 	groups := a.core.Groups.All()
 	if len(groups) == 0 {
-		found.Add("groups", gate.Warn, "none is registered, so every request is refused", "Run authority setup, authority group add or authority import nanoclaw.")
+		found.Add("groups", gate.Warn, "none is registered, so every request is refused",
+			"Run authority setup, authority group add or authority import nanoclaw.")
 		return
 	}
 	var faults error
@@ -126,7 +130,8 @@ func checkDirectories(root *heldfs.Dir, folder string) error {
 func (a *Authority) diagnoseBridges(found *gate.Findings) {
 	bridges := a.bridges.attached()
 	if !a.startedAt.IsZero() && len(bridges) == 0 {
-		found.Add("bridge", gate.Fail, "none is attached, so no task file is answered", "Start ipc-bridge serve with the same AUTHORITY_RUN_DIR.")
+		found.Add("bridge", gate.Fail, "none is attached, so no task file is answered",
+			"Start ipc-bridge serve with the same AUTHORITY_RUN_DIR.")
 	}
 	for _, b := range bridges {
 		switch ours := a.core.Stores.IPC().Path(); {
@@ -134,7 +139,8 @@ func (a *Authority) diagnoseBridges(found *gate.Findings) {
 			found.Add("bridge", gate.Fail, fmt.Sprintf("it watches %s, but the groups are in %s", b.GetIpcDir(), ours),
 				"Start ipc-bridge serve with the same DATA_DIR and AUTHORITY_IPC_DIR.")
 		case len(b.GetProblems()) > 0:
-			found.Add("bridge", gate.Fail, "degraded: "+strings.Join(b.GetProblems(), "\n"), "Put right what it names; the bridge recovers by itself.")
+			found.Add("bridge", gate.Fail, "degraded: "+strings.Join(b.GetProblems(), "\n"),
+				"Put right what it names; the bridge recovers by itself.")
 		default:
 			found.Add("bridge", gate.OK, "attached; confinement: "+b.GetConfinement(), "")
 		}

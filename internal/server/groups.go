@@ -42,7 +42,9 @@ func (s adminService) AddGroup(_ context.Context, request *pb.AddGroupRequest) (
 	return &pb.AddGroupResponse{Group: groupMessage(g)}, nil
 }
 
-func (s adminService) ImportGroups(_ context.Context, request *pb.ImportGroupsRequest) (_ *pb.ImportGroupsResponse, err error) {
+func (s adminService) ImportGroups(
+	_ context.Context, request *pb.ImportGroupsRequest,
+) (_ *pb.ImportGroupsResponse, err error) {
 	groups := make([]group.Group, len(request.GetGroups()))
 	for i, message := range request.GetGroups() {
 		if groups[i], err = groupOf(message); err != nil {

@@ -30,9 +30,11 @@ func (a *Authority) serveMetrics(ctx context.Context) (observer, error) {
 		return nil, fmt.Errorf("AUTHORITY_METRICS_ADDR: %w", err)
 	}
 	labels := []string{"rpc", "verdict"}
-	calls := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "authority_calls_total", Help: "Calls that were answered."}, labels)
+	calls := prometheus.NewCounterVec(
+		prometheus.CounterOpts{Name: "authority_calls_total", Help: "Calls that were answered."}, labels)
 	seconds := prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "authority_call_seconds", Help: "Time from a call to its answer.", Buckets: prometheus.ExponentialBuckets(0.0001, 4, 12),
+		Name: "authority_call_seconds", Help: "Time from a call to its answer.",
+		Buckets: prometheus.ExponentialBuckets(0.0001, 4, 12),
 	}, labels)
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(calls, seconds, prometheus.CollectorFunc(a.collectGauges),

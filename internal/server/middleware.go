@@ -33,7 +33,9 @@ func forOwner(err error) string { return strings.ToValidUTF8(err.Error(), "\uFFF
 func (a *Authority) middleware(calls *calls, observe observer, word wording) []grpc.ServerOption {
 	logger := a.core.Logger
 	answer := answerer{logger: logger, observe: observe, word: word}
-	panics := recovery.WithRecoveryHandler(func(cause any) error { return fmt.Errorf("panic: %v\n%s", cause, debug.Stack()) })
+	panics := recovery.WithRecoveryHandler(func(cause any) error {
+		return fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+	})
 	unary := []grpc.UnaryServerInterceptor{
 		calls.unary, answer.unary, recovery.UnaryServerInterceptor(panics), a.refuseBadEnvelope,
 	}
@@ -121,7 +123,9 @@ type answerer struct {
 	word    wording
 }
 
-func (a answerer) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+func (a answerer) unary(
+	ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler,
+) (any, error) {
 	start := time.Now()
 	response, err := next(ctx, request)
 	verdict, err := a.status(info.FullMethod, err)
@@ -131,7 +135,9 @@ func (a answerer) unary(ctx context.Context, request any, info *grpc.UnaryServer
 	return response, err
 }
 
-func (a answerer) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+func (a answerer) stream(
+	service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler,
+) error {
 	_, err := a.status(info.FullMethod, next(service, stream))
 	return err
 }

@@ -93,7 +93,8 @@ func checkAddRules(r *pb.AddRulesRequest) error {
 	case r.GetPerHour() < 0 || r.GetPerHour() > 0 && (verdict != approval.Allow || forHarness):
 		return errors.New("--per-hour is a number above zero, and only for a rule that allows a control")
 	case forHarness && verdict != approval.Allow:
-		return errors.New("a harness always asks unless a rule allows it; to deny a subcommand, take it out of the registry")
+		return errors.New("a harness always asks unless a rule allows it; " +
+			"to deny a subcommand, take it out of the registry")
 	case forHarness && (r.GetHarness() == "" || len(r.GetSubcommands()) == 0 || r.GetVin() != ""):
 		return errors.New("a harness rule needs --harness and --subcommand, and takes no --vehicle")
 	case (r.GetVin() != "" || r.GetVehicle() != "") && !operation.IsVIN(r.GetVin()):

@@ -31,7 +31,8 @@ func (s adminService) Status(context.Context, *pb.StatusRequest) (*pb.StatusResp
 		health := power.Health()
 		message := &pb.PowerStatus{Name: health.Name, Enabled: health.On, Fault: textOf(health.Fault)}
 		for _, gauge := range health.Gauges {
-			message.Counts = append(message.Counts, &pb.Count{Name: gauge.Name, Label: gauge.Label, Value: int32(gauge.Value)})
+			count := &pb.Count{Name: gauge.Name, Label: gauge.Label, Value: int32(gauge.Value)}
+			message.Counts = append(message.Counts, count)
 			counts[gauge.Name] = int32(gauge.Value)
 		}
 		powers[power] = message

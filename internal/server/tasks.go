@@ -37,7 +37,9 @@ func (s agentService) ChangeTasks(_ context.Context, request *pb.ChangeTasksRequ
 	return response, err
 }
 
-func (s agentService) ScheduleTask(_ context.Context, request *pb.ScheduleTaskRequest) (*pb.ScheduleTaskResponse, error) {
+func (s agentService) ScheduleTask(
+	_ context.Context, request *pb.ScheduleTaskRequest,
+) (*pb.ScheduleTaskResponse, error) {
 	answer, err := s.changeOne(scheduleRequest(request))
 	return &pb.ScheduleTaskResponse{TaskId: answer.TaskID, NextRun: nextRun(answer)}, err
 }

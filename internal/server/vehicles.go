@@ -31,7 +31,9 @@ func (s agentService) Request(ctx context.Context, request *pb.RequestRequest) (
 	if err != nil {
 		return nil, err
 	}
-	return &pb.RequestResponse{Status: int32(reply.Status), DataJson: string(reply.Data), DispatchedAtEpoch: reply.DispatchedAt}, nil
+	return &pb.RequestResponse{
+		Status: int32(reply.Status), DataJson: string(reply.Data), DispatchedAtEpoch: reply.DispatchedAt,
+	}, nil
 }
 
 func (s adminService) ListJournal(_ context.Context, request *pb.ListJournalRequest) (*pb.ListJournalResponse, error) {
@@ -43,7 +45,9 @@ func (s adminService) ListJournal(_ context.Context, request *pb.ListJournalRequ
 	return &pb.ListJournalResponse{Entries: each(commands, journalMessage), Total: int32(total)}, nil
 }
 
-func (s adminService) ResolveJournal(_ context.Context, request *pb.ResolveJournalRequest) (*pb.ResolveJournalResponse, error) {
+func (s adminService) ResolveJournal(
+	_ context.Context, request *pb.ResolveJournalRequest,
+) (*pb.ResolveJournalResponse, error) {
 	command, err := s.vehicles.Resolve(request.GetId(), request.GetFinding())
 	if err != nil {
 		return nil, err

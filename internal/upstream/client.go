@@ -208,7 +208,8 @@ func (c *Client) send(ctx context.Context, conn *conn, request *http.Request, ma
 	conn.lastHeard = time.Now()
 	if err != nil {
 		_ = conn.Close()
-		err = fail(HopUpstream, c.pool.router.fixLost(), "no whole answer came from %s", c.provider.Host).because(ctx, err)
+		lost := fail(HopUpstream, c.pool.router.fixLost(), "no whole answer came from %s", c.provider.Host)
+		err = lost.because(ctx, err)
 	} else {
 		err = c.pool.router.refusal(response, header)
 	}

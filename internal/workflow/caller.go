@@ -27,7 +27,8 @@ func (h *Host) ForMain() (gate.Request, error) {
 	}
 	if len(folders) != 1 {
 		return gate.Request{}, refusal.Denied.Errorf(
-			"%d main groups have the owner role, and a workflow needs exactly one; see authority policy show", len(folders))
+			"%d main groups have the owner role, and a workflow needs exactly one; see authority policy show",
+			len(folders))
 	}
 	return gate.Request{Folder: folders[0]}, nil
 }

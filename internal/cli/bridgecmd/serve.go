@@ -69,7 +69,8 @@ func growDescriptorTable() {
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
 		return
 	}
-	if last, err := unix.FcntlInt(uintptr(unix.Stderr), unix.F_DUPFD_CLOEXEC, int(min(wanted, limit.Cur))-1); err == nil {
+	highest := int(min(wanted, limit.Cur)) - 1
+	if last, err := unix.FcntlInt(uintptr(unix.Stderr), unix.F_DUPFD_CLOEXEC, highest); err == nil {
 		_ = unix.Close(last)
 	}
 }

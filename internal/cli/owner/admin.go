@@ -67,7 +67,9 @@ type adminConn struct {
 }
 
 // Invoke implements grpc.ClientConnInterface.
-func (c *adminConn) Invoke(ctx context.Context, method string, request, response any, options ...grpc.CallOption) error {
+func (c *adminConn) Invoke(
+	ctx context.Context, method string, request, response any, options ...grpc.CallOption,
+) error {
 	online := func(service *grpc.ClientConn) error {
 		return service.Invoke(ctx, method, request, response, options...)
 	}
@@ -97,7 +99,9 @@ func (c *adminConn) NewStream(
 // for a service that is starting or stopping, and for another command.
 func (c *adminConn) reach(ctx context.Context, online func(*grpc.ClientConn) error, offline func() error) error {
 	started := time.Now()
-	sayWaiting := sync.OnceFunc(func() { c.cmd.PrintErrln("authority: waiting for the service, which is starting or stopping") })
+	sayWaiting := sync.OnceFunc(func() {
+		c.cmd.PrintErrln("authority: waiting for the service, which is starting or stopping")
+	})
 	for {
 		service, err := c.dial()
 		if err != nil {
@@ -168,9 +172,11 @@ func (a *app) listening() (*settings.Settings, error) {
 
 func (a *app) refuseOffline() error {
 	if core.IsServing(a.DataDir) {
-		return fmt.Errorf("the service does not listen on %s, and %s %w", a.served().AdminSocket(), a.DataDir, heldfs.ErrLocked)
+		return fmt.Errorf("the service does not listen on %s, and %s %w",
+			a.served().AdminSocket(), a.DataDir, heldfs.ErrLocked)
 	}
-	return fmt.Errorf("no authority is listening on %s; start one with authority serve, or set DATA_DIR", a.AdminSocket())
+	return fmt.Errorf("no authority is listening on %s; start one with authority serve, or set DATA_DIR",
+		a.AdminSocket())
 }
 
 // initialized keeps a mistyped DATA_DIR from quietly becoming a second store.

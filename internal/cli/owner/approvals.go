@@ -46,7 +46,8 @@ func (a *app) approvalsCommand() *cobra.Command {
 		}),
 	}
 	list := command.WithJSON(&cobra.Command{
-		Use: "list", Short: "List the requests that wait for you", Example: "  authority approvals list", Args: cobra.NoArgs,
+		Use: "list", Short: "List the requests that wait for you", Example: "  authority approvals list",
+		Args: cobra.NoArgs,
 		RunE: a.withServer(listApprovals),
 	})
 	watch := command.WithJSON(&cobra.Command{

@@ -32,7 +32,9 @@ var (
 	errQuit = errors.New("the owner left the dialog")
 	errGone = errors.New("the request ended")
 
-	answerKeys = map[byte]pb.Answer{'o': pb.Answer_ANSWER_ONCE, 'a': pb.Answer_ANSWER_ALWAYS, 'd': pb.Answer_ANSWER_DENY}
+	answerKeys = map[byte]pb.Answer{
+		'o': pb.Answer_ANSWER_ONCE, 'a': pb.Answer_ANSWER_ALWAYS, 'd': pb.Answer_ANSWER_DENY,
+	}
 )
 
 // dialog shows one request at a time. Three things keep a key from landing on
@@ -67,7 +69,8 @@ func runDialog(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) erro
 	d := &dialog{
 		ctx: ctx, screen: os.Stdout, size: screenSize, keys: make(chan byte, 1), news: make(chan *pb.Approval),
 		answer: func(id string, answer pb.Answer) (*pb.Approval, error) {
-			response, err := admin.AnswerApproval(ctx, &pb.AnswerApprovalRequest{Id: id, Answer: answer, Via: "authority approvals"})
+			request := &pb.AnswerApprovalRequest{Id: id, Answer: answer, Via: "authority approvals"}
+			response, err := admin.AnswerApproval(ctx, request)
 			return response.GetApproval(), err
 		},
 	}

@@ -78,7 +78,8 @@ func (a *app) fixForStores(err error) string {
 }
 
 func failure(check string, err error, fix string) *pb.Finding {
-	return &pb.Finding{Check: check, Result: string(gate.Fail), Detail: strings.ToValidUTF8(status.Convert(err).Message(), "?"), Fix: fix}
+	detail := strings.ToValidUTF8(status.Convert(err).Message(), "?")
+	return &pb.Finding{Check: check, Result: string(gate.Fail), Detail: detail, Fix: fix}
 }
 
 // checkSockets also tells whether the rest can be examined: through the admin

@@ -37,7 +37,8 @@ func (a *app) groupCommand() *cobra.Command {
 					"That is tried again at each start, and before another chat gets the folder.\n", args[0], fault)
 				return nil
 			}
-			command.Printf(cmd, "Removed %s. Its files are under .removed in the IPC and workspaces directories.\n", args[0])
+			command.Printf(cmd, "Removed %s. Its files are under .removed in the IPC and workspaces directories.\n",
+				args[0])
 			return nil
 		}),
 	}
@@ -80,7 +81,8 @@ func (a *app) groupSet() *cobra.Command {
 func requireTier(cmd *cobra.Command, tier *string) {
 	cmd.Flags().StringVar(tier, "tier", "", "main, trusted or untrusted")
 	_ = cmd.MarkFlagRequired("tier")
-	_ = cmd.RegisterFlagCompletionFunc("tier", cobra.FixedCompletions([]string{"main", "trusted", "untrusted"}, cobra.ShellCompDirectiveNoFileComp))
+	tiers := cobra.FixedCompletions([]string{"main", "trusted", "untrusted"}, cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc("tier", tiers)
 }
 
 func describeGroup(cmd *cobra.Command, g *pb.Group, err error) error {

@@ -49,7 +49,8 @@ lines. With --json each has one line: of an array, or by itself when following.`
 	flags.BoolVarP(&follow, "follow", "f", false, "go on with new events")
 
 	log.AddCommand(command.WithJSON(&cobra.Command{
-		Use: "verify", Short: "Check the event log's hash chains", Example: "  authority log verify", Args: cobra.NoArgs,
+		Use: "verify", Short: "Check the event log's hash chains", Example: "  authority log verify",
+		Args: cobra.NoArgs,
 		RunE: a.withLogDir(func(cmd *cobra.Command, dir *heldfs.Dir) error {
 			summary, err := audit.Verify(dir)
 			switch {

@@ -43,7 +43,8 @@ While Telegram is connected, the notices go there instead.`,
 		}),
 	}
 	follow.Flags().SetInterspersed(false)
-	return command.Heading("notices", "See the authority's messages to you, or have a command deliver them", list, follow)
+	return command.Heading("notices", "See the authority's messages to you, or have a command deliver them",
+		list, follow)
 }
 
 func noticeRow(n *pb.Notice) []string {

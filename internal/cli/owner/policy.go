@@ -28,7 +28,8 @@ func (a *app) policyCommand() *cobra.Command {
 }
 
 func (a *app) checkPolicy(cmd *cobra.Command, args []string) error {
-	path, rule := filepath.Join(a.DataDir, state.TessieDir, policy.FileName), heldfs.Rule{MaxBytes: policy.MaxBytes, Private: true}
+	path := filepath.Join(a.DataDir, state.TessieDir, policy.FileName)
+	rule := heldfs.Rule{MaxBytes: policy.MaxBytes, Private: true}
 	if len(args) == 1 {
 		path, rule.Private = args[0], false
 	}

@@ -62,7 +62,9 @@ func (p *prompter) read(question, fallback string) string {
 		return ""
 	}
 	// A terminal gives one line to each read, so the buffer keeps nothing from the next question.
-	line, err := readUntilInterrupted(p.cmd, func() ([]byte, error) { return bufio.NewReader(os.Stdin).ReadBytes('\n') })
+	line, err := readUntilInterrupted(p.cmd, func() ([]byte, error) {
+		return bufio.NewReader(os.Stdin).ReadBytes('\n')
+	})
 	if err != nil {
 		p.say("")
 		p.err = errStopped

@@ -29,7 +29,8 @@ func Command(demo *cobra.Command) *cobra.Command {
 	}
 	a.Bind(root.PersistentFlags())
 	root.PersistentPreRunE = func(*cobra.Command, []string) error { return a.Resolve(root.PersistentFlags()) }
-	demo.PersistentPreRunE = func(*cobra.Command, []string) error { return nil } // it reads none of the owner's settings
+	// The demo reads none of the owner's settings.
+	demo.PersistentPreRunE = func(*cobra.Command, []string) error { return nil }
 
 	showHelp := root.HelpFunc()
 	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
@@ -51,14 +52,16 @@ func Command(demo *cobra.Command) *cobra.Command {
 	section("Groups and containers", a.groupCommand(), a.mountsCommand(), a.execCommand(), a.importCommand())
 	section("Your decisions",
 		a.approvalsCommand(), a.rulesCommand(), a.telegramCommand(), a.noticesCommand(), a.secretCommand())
-	section("Vehicles", a.vehiclesCommand(), a.policyCommand(), a.journalCommand(), a.chargingCommand(), a.lateCommand())
+	section("Vehicles",
+		a.vehiclesCommand(), a.policyCommand(), a.journalCommand(), a.chargingCommand(), a.lateCommand())
 	section("Harnesses", a.harnessCommand())
 	section("Tasks", a.tasksCommand(), a.timezoneCommand())
 	section("Watch", a.doctorCommand(), a.statusCommand(), a.logCommand())
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  authority version", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "authority %s %s/%s %s\n", command.Version(), runtime.GOOS, runtime.GOARCH, runtime.Version())
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "authority %s %s/%s %s\n",
+				command.Version(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 			return err
 		},
 	})

@@ -20,7 +20,8 @@ import (
 
 func (a *app) rulesCommand() *cobra.Command {
 	list := command.WithJSON(&cobra.Command{
-		Use: "list", Short: "List the rules", Example: "  authority rules list", Args: cobra.NoArgs, RunE: a.withAdmin(listRules),
+		Use: "list", Short: "List the rules", Example: "  authority rules list",
+		Args: cobra.NoArgs, RunE: a.withAdmin(listRules),
 	})
 	revoke := &cobra.Command{
 		Use: "revoke ID...", Short: "End rules", Example: "  authority rules revoke 1", Args: cobra.MinimumNArgs(1),

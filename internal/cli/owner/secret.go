@@ -18,7 +18,8 @@ import (
 func (a *app) secretCommand() *cobra.Command {
 	set := &cobra.Command{
 		Use: "set NAME", Short: "Store a token, from standard input or asked for without echo",
-		Long:    fmt.Sprintf("Store a token where no agent can see it. NAME is one of %v. No restart is needed.", secret.Names),
+		Long: fmt.Sprintf("Store a token where no agent can see it. NAME is one of %v. No restart is needed.",
+			secret.Names),
 		Example: "  authority secret set telegram", Args: cobra.ExactArgs(1),
 		RunE: a.withSecret(func(cmd *cobra.Command, store secret.Store, name secret.Name) error {
 			value, err := readSecret(cmd, name)
@@ -33,7 +34,8 @@ func (a *app) secretCommand() *cobra.Command {
 		}),
 	}
 	remove := &cobra.Command{
-		Use: "remove NAME", Short: "Delete a token", Example: "  authority secret remove telegram", Args: cobra.ExactArgs(1),
+		Use: "remove NAME", Short: "Delete a token", Example: "  authority secret remove telegram",
+		Args: cobra.ExactArgs(1),
 		RunE: a.withSecret(func(cmd *cobra.Command, store secret.Store, name secret.Name) error {
 			if err := store.Remove(name); err != nil {
 				return err

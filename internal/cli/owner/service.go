@@ -47,8 +47,10 @@ func (a *app) initCommand() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&acceptLoss, "accept-loss", false, "make a lost store anew, pause, and set aside the files of forgotten groups")
-	cmd.Flags().BoolVar(&restored, "restored", false, "pause and repeat nothing, after a snapshot of the disk was rolled back")
+	cmd.Flags().BoolVar(&acceptLoss, "accept-loss", false,
+		"make a lost store anew, pause, and set aside the files of forgotten groups")
+	cmd.Flags().BoolVar(&restored, "restored", false,
+		"pause and repeat nothing, after a snapshot of the disk was rolled back")
 	return cmd
 }
 
@@ -117,6 +119,7 @@ func (a *app) resumeCommand() *cobra.Command {
 			return nil
 		}),
 	}
-	cmd.Flags().BoolVar(&request.OnlyMoved, "moved", false, "what was taken for a restore was a move of the data directory")
+	cmd.Flags().BoolVar(&request.OnlyMoved, "moved", false,
+		"what was taken for a restore was a move of the data directory")
 	return cmd
 }

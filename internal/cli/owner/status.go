@@ -59,7 +59,8 @@ func printStatus(cmd *cobra.Command, s *pb.StatusResponse) {
 		line("Bridge", "NOT ATTACHED")
 	}
 	for _, bridge := range s.GetBridges() {
-		line("Bridge", "attached", when(len(bridge.GetProblems()) > 0, "DEGRADED: "+strings.Join(bridge.GetProblems(), "\n")))
+		problems := bridge.GetProblems()
+		line("Bridge", "attached", when(len(problems) > 0, "DEGRADED: "+strings.Join(problems, "\n")))
 	}
 	for _, power := range s.GetPowers() {
 		parts := []string{"off", when(power.GetFault() != "", "UNUSABLE: "+power.GetFault())}

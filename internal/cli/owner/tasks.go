@@ -119,8 +119,9 @@ func (a *app) tasksPreview() *cobra.Command {
 	var count int
 	cmd := &cobra.Command{
 		Use: "preview --cron EXPR", Short: "Print when a cron expression is due, in UTC",
-		Example: `  authority tasks preview --cron "30 2 * * *" --zone America/New_York --after 2027-03-13T12:00:00Z --count 3`,
-		Args:    cobra.NoArgs,
+		Example: `  authority tasks preview --cron "30 2 * * *" --zone America/New_York ` +
+			`--after 2027-03-13T12:00:00Z --count 3`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			at := time.Now()
 			if after != "" {

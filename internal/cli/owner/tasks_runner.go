@@ -83,7 +83,8 @@ func (a *app) enterWithExec(cmd *cobra.Command, flags *pflag.FlagSet) (runner.En
 	variables, _ := flags.GetStringArray("env")
 	// A run does not inherit the secrets' variables, so exec could not recognize their values.
 	_, variableErr := a.containerVariables(variables, &mount.Plan{})
-	if err := errors.Join(sessionErr, variableErr, a.checkRunner(self), sandbox.ProbeSystem(cmd.Context())); err != nil {
+	err = errors.Join(sessionErr, variableErr, a.checkRunner(self), sandbox.ProbeSystem(cmd.Context()))
+	if err != nil {
 		return nil, err
 	}
 	start := slices.Concat([]string{self, "exec"}, givenFlags(cmd.Root().PersistentFlags()))

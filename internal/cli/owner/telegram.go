@@ -60,7 +60,8 @@ func pairByCode(cmd *cobra.Command, _ []string, admin pb.AdminServiceClient) err
 	if err != nil {
 		return err
 	}
-	command.Printf(cmd, "Send this code to @%s in Telegram before %s:\n\n  %s\n\nOr open https://t.me/%[1]s?start=%[3]s\n",
+	command.Printf(cmd, "Send this code to @%s in Telegram before %s:\n\n  %s\n\n"+
+		"Or open https://t.me/%[1]s?start=%[3]s\n",
 		invitation.GetBotName(), invitation.GetExpiresAt().AsTime().Local().Format(time.TimeOnly), invitation.GetCode())
 	paired, err := stream.Recv()
 	if cmd.Context().Err() != nil {

@@ -30,7 +30,8 @@ const (
 (allow process-exec process-fork sysctl-read file-read-metadata)
 (allow signal process-info* (target same-sandbox))
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
-(allow file-read* (literal "/") (literal "/dev/random") (literal "/dev/urandom") (literal "/dev/zero") (subpath "/dev/fd"))
+(allow file-read* (literal "/") (literal "/dev/random") (literal "/dev/urandom") (literal "/dev/zero")
+  (subpath "/dev/fd"))
 (allow file-read* file-write-data (literal "/dev/null"))
 `
 	// The one Unix socket is the system's name resolver.

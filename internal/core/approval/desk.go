@@ -186,7 +186,8 @@ func (d *Desk) checkRoom(g *group.Group) error {
 		return refusal.Busy.Errorf("the group already has %d requests waiting for the owner", MaxPending)
 	}
 	if count(d.asked) >= MaxUnapproved { // check: fruitless-question-limit
-		return refusal.Busy.Errorf("%d of the group's questions in the last hour got no yes, which is the limit", MaxUnapproved)
+		return refusal.Busy.Errorf("%d of the group's questions in the last hour got no yes, which is the limit",
+			MaxUnapproved)
 	}
 	return nil
 }
@@ -215,7 +216,8 @@ func (d *Desk) AnswerIf(mayAnswer func() error, id string, answer State, via str
 	d.dropOld() // check: no-answer-after-deadline
 	t := d.find(id)
 	if t == nil {
-		return Status{}, refusal.InvalidRequest.Errorf("no approval %q is pending; it was answered, expired or withdrawn", id)
+		return Status{}, refusal.InvalidRequest.Errorf(
+			"no approval %q is pending; it was answered, expired or withdrawn", id)
 	}
 	event := t.event("answer", audit.Done)
 	event.By, event.Via, event.Reason = audit.ByOwner, via, string(answer)

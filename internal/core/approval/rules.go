@@ -56,7 +56,8 @@ type Rule struct {
 // String is the rule in words, such as "ask before unlock by any group, for Red".
 func (r Rule) String() string {
 	verb := map[Verdict]string{Allow: "allow", Ask: "ask before", Deny: "deny"}[r.Verdict]
-	text := fmt.Sprintf("%s %s by %s", verb, cmp.Or(r.Control, r.Harness+" "+r.Subcommand), cmp.Or(r.Folder, "any group"))
+	what := cmp.Or(r.Control, r.Harness+" "+r.Subcommand)
+	text := fmt.Sprintf("%s %s by %s", verb, what, cmp.Or(r.Folder, "any group"))
 	if r.Control != "" {
 		text += ", for " + cmp.Or(r.Alias, r.VIN, "any vehicle")
 	}
@@ -156,7 +157,8 @@ func (r *Rules) Use(rule Rule) (allowed bool, err error) {
 	}
 	now := time.Now()
 	err = r.db.Write(func(tx *state.Tx) error {
-		_, err := tx.Exec("DELETE FROM rule_uses WHERE rule_id = ? AND used_at <= ?", rule.ID, now.Add(-time.Hour).UnixNano())
+		_, err := tx.Exec("DELETE FROM rule_uses WHERE rule_id = ? AND used_at <= ?",
+			rule.ID, now.Add(-time.Hour).UnixNano())
 		if err != nil {
 			return err
 		}
@@ -179,7 +181,8 @@ func (r *Rules) Add(via string, rules ...Rule) ([]Rule, error) {
 			rule.GrantedAt = time.Now()
 			expiresAt := sql.NullInt64{Int64: rule.ExpiresAt.UnixNano(), Valid: !rule.ExpiresAt.IsZero()}
 			rule.ID, _, err = state.Value[int64](tx,
-				"INSERT OR REPLACE INTO rules VALUES (NULL, ?, nullif(?, 0), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+				"INSERT OR REPLACE INTO rules VALUES (NULL, ?, nullif(?, 0), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "+
+					"RETURNING id",
 				rule.Verdict, rule.Group, rule.Control, rule.VIN, rule.Alias, rule.Harness, rule.Subcommand,
 				rule.Binding.Entry[:], rule.Binding.Program[:], rule.GrantedAt.UnixNano(), expiresAt, rule.PerHour)
 			if err != nil {

@@ -42,7 +42,10 @@ const (
 )
 
 // Kinds lists every Kind.
-var Kinds = []Kind{KindTessie, KindJournal, KindHarness, KindRule, KindTask, KindDispatch, KindGroup, KindMount, KindRequest, KindService}
+var Kinds = []Kind{
+	KindTessie, KindJournal, KindHarness, KindRule, KindTask,
+	KindDispatch, KindGroup, KindMount, KindRequest, KindService,
+}
 
 // Verdict is what was decided, or how it turned out.
 type Verdict string

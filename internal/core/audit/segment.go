@@ -87,7 +87,9 @@ func list(dir *heldfs.Dir) ([]segment, error) {
 		}
 		return true
 	})
-	slices.SortFunc(segments, func(a, b segment) int { return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(a.stage, b.stage)) })
+	slices.SortFunc(segments, func(a, b segment) int {
+		return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(a.stage, b.stage))
+	})
 	return slices.CompactFunc(segments, func(a, b segment) bool { return a.first == b.first }), err
 }
 
@@ -209,7 +211,8 @@ func (l *Log) rotate() error {
 	}
 	for stage := range stagePermanent {
 		for !l.hasRoom(stage) {
-			if err := l.thin(slices.IndexFunc(l.segments, func(s segment) bool { return s.stage == stage })); err != nil {
+			oldest := slices.IndexFunc(l.segments, func(s segment) bool { return s.stage == stage })
+			if err := l.thin(oldest); err != nil {
 				return err
 			}
 		}

@@ -115,9 +115,11 @@ func (c *Call) Identify() error {
 		return refusal.UnknownGroup.Errorf("folder %q was registered anew while the request waited", c.Folder)
 	case c.WrittenAt.IsZero():
 	case c.WrittenAt.Sub(c.arrived) > maxAhead: // check: not-dated-ahead
-		return refusal.InvalidRequest.Errorf("the request is dated %s ahead", time.Until(c.WrittenAt).Round(time.Second))
+		return refusal.InvalidRequest.Errorf("the request is dated %s ahead",
+			time.Until(c.WrittenAt).Round(time.Second))
 	case !caller.WasRegisteredAt(c.WrittenAt): // check: written-under-this-registration
-		return refusal.UnknownGroup.Errorf("the request was written under an earlier registration of folder %q", c.Folder)
+		return refusal.UnknownGroup.Errorf(
+			"the request was written under an earlier registration of folder %q", c.Folder)
 	}
 	c.Caller, c.Event.JID = caller, caller.JID
 	if caller.Tier == group.Untrusted { // check: untrusted-tier-denied

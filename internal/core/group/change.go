@@ -103,7 +103,9 @@ func (r *Registry) revoke(kind state.RevocationKind, changes ...Change) error {
 	revocations := make([]state.Revocation, len(changes))
 	for i, change := range changes {
 		g := cmp.Or(change.After, change.Before)
-		revocations[i] = state.Revocation{Kind: kind, Target: int64(g.ID), Value: g.Tier.String(), Event: change.event()}
+		revocations[i] = state.Revocation{
+			Kind: kind, Target: int64(g.ID), Value: g.Tier.String(), Event: change.event(),
+		}
 	}
 	err := r.db.Revoke(revocations...)
 	return errors.Join(err, r.notify(changes...))
@@ -174,7 +176,8 @@ func (r *Registry) checkVacant(changes []Change) error {
 			return folderTaken(other)
 		}
 		if other := cmp.Or(chats[g.JID], r.ByJID(g.JID)); other != nil && other != change.Before {
-			return refusal.InvalidRequest.Errorf("%s is already registered to folder %s; a chat has one folder", g.JID, other.Folder)
+			return refusal.InvalidRequest.Errorf("%s is already registered to folder %s; a chat has one folder",
+				g.JID, other.Folder)
 		}
 		folders[folderKey(g.Folder)], chats[g.JID] = g, g
 	}
@@ -193,9 +196,11 @@ func (c *Change) write(tx *state.Tx) (err error) {
 	if c.Before == nil {
 		_, err = tx.Exec(`INSERT INTO groups (folder, jid, tier, name, added_at, container_config, requires_trigger)
 			VALUES (?, ?, ?, ?, ?, ?, ?)`,
-			g.Folder, g.JID, g.Tier.String(), cmp.Or(g.Name, g.Folder), time.Now().UnixNano(), g.ContainerConfig, g.RequiresTrigger)
+			g.Folder, g.JID, g.Tier.String(), cmp.Or(g.Name, g.Folder), time.Now().UnixNano(),
+			g.ContainerConfig, g.RequiresTrigger)
 	} else {
-		_, err = tx.Exec("UPDATE groups SET tier = ?, name = ?, container_config = ?, requires_trigger = ? WHERE id = ?",
+		_, err = tx.Exec(
+			"UPDATE groups SET tier = ?, name = ?, container_config = ?, requires_trigger = ? WHERE id = ?",
 			g.Tier.String(), g.Name, g.ContainerConfig, g.RequiresTrigger, c.Before.ID)
 	}
 	if err != nil {

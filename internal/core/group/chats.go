@@ -40,7 +40,8 @@ func (r *Registry) ReportChats(chats []Chat, replace bool) error {
 			if err := chat.Check(); err != nil {
 				return refusal.InvalidRequest.Errorf("chat %q: %w", chat.JID, err)
 			}
-			if _, err := tx.Exec("INSERT OR REPLACE INTO chats VALUES (?, ?, ?)", chat.JID, chat.Name, chat.LastActivity); err != nil {
+			const query = "INSERT OR REPLACE INTO chats VALUES (?, ?, ?)"
+			if _, err := tx.Exec(query, chat.JID, chat.Name, chat.LastActivity); err != nil {
 				return err
 			}
 		}

@@ -89,7 +89,8 @@ func CheckConfig(text string) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("the container config must be a JSON object of at most %d bytes and %d levels", maxConfigBytes, maxConfigDepth)
+	return fmt.Errorf("the container config must be a JSON object of at most %d bytes and %d levels",
+		maxConfigBytes, maxConfigDepth)
 }
 
 // CheckJID says why jid cannot name a chat, if it cannot.

@@ -60,7 +60,8 @@ func eachGroup(tx *state.Tx, visit func(*Group), clause string, args ...any) err
 		var g Group
 		var tier string
 		var addedAt, vacatedAt int64
-		err := scan(&g.ID, &g.Folder, &g.JID, &tier, &g.Name, &addedAt, &g.ContainerConfig, &g.RequiresTrigger, &vacatedAt)
+		err := scan(&g.ID, &g.Folder, &g.JID, &tier, &g.Name, &addedAt,
+			&g.ContainerConfig, &g.RequiresTrigger, &vacatedAt)
 		if err != nil {
 			return err
 		}

@@ -201,7 +201,8 @@ func (o *Outbox) Report(id int64, outcome Outcome) error {
 		if len(found) == 0 {
 			return refusal.InvalidRequest.Errorf("no notice %d was handed to a channel", id)
 		}
-		_, err = tx.Exec("UPDATE notices SET state = ?, message_id = ?, detail = ? WHERE id = ? AND state = 'uncertain'",
+		_, err = tx.Exec(
+			"UPDATE notices SET state = ?, message_id = ?, detail = ? WHERE id = ? AND state = 'uncertain'",
 			outcome.State, outcome.MessageID, outcome.Detail, id)
 		return err
 	})

@@ -26,7 +26,8 @@ func parseAuthorizedUser(name Name, file []byte) (settings.Secret, error) {
 	isUser := user.Type == "" || user.Type == "authorized_user"
 	if !isUser || user.ClientID == "" || user.ClientSecret == "" || user.RefreshToken == "" {
 		return "", fmt.Errorf("the secret %s is not Google's authorized_user file, which has a client_id, "+
-			"a client_secret and a refresh_token; an OAuth client's own file or a service account's key will not do", name)
+			"a client_secret and a refresh_token; "+
+			"an OAuth client's own file or a service account's key will not do", name)
 	}
 	kept, err := json.Marshal(user)
 	return settings.Secret(kept), err

@@ -107,9 +107,12 @@ func usage(flag, text string) string { return text + " ($" + variables[flag] + "
 
 // BindShared adds the flags that both programs take.
 func (s *Settings) BindShared(flags *pflag.FlagSet) {
-	flags.StringVar(&s.DataDir, "data-dir", "", usage("data-dir", "`directory` of the stores, by default $XDG_STATE_HOME/host-authority"))
-	flags.StringVar(&s.IPCDir, "ipc-dir", "", usage("ipc-dir", "`directory` of the groups' task files, by default DATA_DIR/ipc"))
-	flags.StringVar(&s.RunDir, "run-dir", "", usage("run-dir", "`directory` of the sockets, by default $XDG_RUNTIME_DIR/host-authority"))
+	flags.StringVar(&s.DataDir, "data-dir", "",
+		usage("data-dir", "`directory` of the stores, by default $XDG_STATE_HOME/host-authority"))
+	flags.StringVar(&s.IPCDir, "ipc-dir", "",
+		usage("ipc-dir", "`directory` of the groups' task files, by default DATA_DIR/ipc"))
+	flags.StringVar(&s.RunDir, "run-dir", "",
+		usage("run-dir", "`directory` of the sockets, by default $XDG_RUNTIME_DIR/host-authority"))
 	flags.TextVar(&s.LogLevel, "log-level", slog.LevelInfo, usage("log-level", "`level`: debug, info, warn or error"))
 }
 
@@ -117,18 +120,21 @@ func (s *Settings) BindShared(flags *pflag.FlagSet) {
 func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.BindShared(flags)
 	text := func(into *string, flag, help string) { flags.StringVar(into, flag, "", usage(flag, help)) }
-	flags.BoolVar(&s.TessieEnabled, "tessie-enabled", false, usage("tessie-enabled", "let agents read and control vehicles"))
+	flags.BoolVar(&s.TessieEnabled, "tessie-enabled", false,
+		usage("tessie-enabled", "let agents read and control vehicles"))
 	flags.BoolVar(&s.TasksEnabled, "tasks-enabled", false, usage("tasks-enabled", "let agents schedule tasks"))
 	text(&s.HarnessRegistry, "harness-registry", "absolute `path` of the harness registry, which turns harnesses on")
 	flags.DurationVar(&s.ApprovalTTL, "approval-ttl", 5*time.Minute,
 		usage("approval-ttl", "how long a question to the owner stays open"))
 	flags.TextVar(&s.Poll, "poll", Polled(""), usage("poll", "`workflows` to poll for main: charging, late or both"))
-	flags.TextVar(&s.Route, "route", RouteOneCLI, usage("route", "the `way` to providers: onecli, or direct with stored secrets"))
+	flags.TextVar(&s.Route, "route", RouteOneCLI,
+		usage("route", "the `way` to providers: onecli, or direct with stored secrets"))
 	text(&s.OneCLI.URL, "onecli-url", "`URL` of OneCLI's API")
 	text(&s.OneCLI.APIKeyFile, "onecli-api-key-file", "`file` that holds the OneCLI key, in place of $"+APIKeyVariable)
 	text(&s.OneCLI.Agent, "onecli-agent", "`identifier` of the OneCLI agent that holds the Tessie secret")
 	text(&s.OneCLI.MailAgent, "onecli-mail-agent", "`identifier` of the OneCLI agent that sends email about lateness")
-	text(&s.OneCLI.ProxyAddr, "onecli-proxy-addr", "`host:port` of OneCLI's proxy, in place of the one that OneCLI names")
+	text(&s.OneCLI.ProxyAddr, "onecli-proxy-addr",
+		"`host:port` of OneCLI's proxy, in place of the one that OneCLI names")
 	text(&s.MountAllowlist, "mount-allowlist",
 		"`file` that allows additional mounts, by default ~/.config/nanoclaw/mount-allowlist.json")
 	text(&s.Zone, "tz", "the host's IANA `zone`, by default the system's")

@@ -25,7 +25,8 @@ func migrate(tx *Tx, expected bool) error {
 		return fmt.Errorf("it %w; %s", ErrLost, LossAdvice)
 	}
 	if version > len(files) { // check: newer-database-refused
-		return fmt.Errorf("its schema is version %d and this release knows up to %d; run the newer release that wrote it", version, len(files))
+		return fmt.Errorf("its schema is version %d and this release knows up to %d; "+
+			"run the newer release that wrote it", version, len(files))
 	}
 	for ; version < len(files); version++ {
 		name := files[version].Name()

@@ -38,7 +38,8 @@ func (db *DB) PredatesRestore(at time.Time) bool {
 // CheckRemembered is for a request of which the stores know nothing. It refuses one that they may have forgotten.
 func (db *DB) CheckRemembered(writtenAt time.Time) error {
 	if db.PredatesRestore(writtenAt) {
-		return refusal.Uncertain.Errorf("the request was written before the stores were restored, and may have been done")
+		return refusal.Uncertain.Errorf(
+			"the request was written before the stores were restored, and may have been done")
 	}
 	return nil
 }

@@ -81,7 +81,8 @@ func (s *Stores) open(config *settings.Settings, acceptLoss bool) (err error) {
 	}
 	root, err := heldfs.Ensure(config.IPCDir)
 	if err != nil { // a revocation must be stored all the same
-		s.ipc.Store(heldfs.Unopened(config.IPCDir, fmt.Errorf("the IPC directory %s is unusable: %w", config.IPCDir, err)))
+		unusable := fmt.Errorf("the IPC directory %s is unusable: %w", config.IPCDir, err)
+		s.ipc.Store(heldfs.Unopened(config.IPCDir, unusable))
 	} else if err = s.holdIPC(root); err != nil {
 		return err
 	}

@@ -32,7 +32,8 @@ func (s *session) phone() {
 	s.bot.Press(ownerUser, card, "Once")
 	unlocked().show().expect(0, "unlock confirmed")
 	edited := s.awaitMessage(card.ID, "allowed unlock Red")
-	s.say("  The card loses its buttons, and now ends: %s", strings.TrimSpace(strings.TrimPrefix(edited.Text, card.Text)))
+	s.say("  The card loses its buttons, and now ends: %s",
+		strings.TrimSpace(strings.TrimPrefix(edited.Text, card.Text)))
 	s.expectPosts(posts + 1)
 
 	s.say("\n15. A stranger's press does nothing")

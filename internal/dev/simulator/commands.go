@@ -24,7 +24,8 @@ var plainCommands = map[string]values{
 	"enable_sentry":               {"sentry_mode": true}, "disable_sentry": {"sentry_mode": false},
 	"cancel_software_update": {"update": "available"},
 
-	"flash": nil, "honk": nil, "remote_boombox": nil, "trigger_homelink": nil, "open_tonneau": nil, "close_tonneau": nil,
+	"flash": nil, "honk": nil, "remote_boombox": nil, "trigger_homelink": nil,
+	"open_tonneau": nil, "close_tonneau": nil,
 	"enable_low_power_mode": nil, "disable_low_power_mode": nil,
 	"enable_keep_accessory_power_mode": nil, "disable_keep_accessory_power_mode": nil,
 
@@ -43,9 +44,10 @@ func Arguments(name string) map[string]string {
 		"set_cabin_overheat_protection": "on=true", "set_cop_temp": "cop_temp=3", "set_bioweapon_mode": "on=true",
 		"set_climate_keeper_mode": "mode=2", "set_charging_amps": "amps=16", "set_speed_limit": "mph=70",
 		"schedule_software_update": "in_seconds=600", "set_scheduled_charging": "enable=true&time=90",
-		"set_scheduled_departure": "enable=true&departure_time=450&off_peak_charging_enabled=true&end_off_peak_time=300",
-		"add_charge_schedule":     schedule + "&start_enabled=true&start_time=60&end_enabled=false",
-		"remove_charge_schedule":  "id=1704067200", "remove_precondition_schedule": "id=1704067200",
+		"set_scheduled_departure": "enable=true&departure_time=450" +
+			"&off_peak_charging_enabled=true&end_off_peak_time=300",
+		"add_charge_schedule":    schedule + "&start_enabled=true&start_time=60&end_enabled=false",
+		"remove_charge_schedule": "id=1704067200", "remove_precondition_schedule": "id=1704067200",
 		"add_precondition_schedule": schedule + "&precondition_time=450",
 	}[name])
 	arguments := map[string]string{}

@@ -166,7 +166,8 @@ func (t *Telegram) getUpdates(r *http.Request) (any, *botError) {
 	})
 	t.polls++
 	t.signalChange()
-	ctx, cancel := context.WithTimeout(r.Context(), time.Duration(min(formInt(r, "timeout"), maxPollSeconds))*time.Second)
+	timeout := time.Duration(min(formInt(r, "timeout"), maxPollSeconds)) * time.Second
+	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()
 	for poll := t.polls; ; t.await(ctx) {
 		switch {
@@ -201,7 +202,8 @@ func parseMessage(r *http.Request) (Message, *botError) {
 		Length int    `json:"length"`
 	}
 	var preview map[string]any
-	for name, into := range (botObject{"reply_markup": &markup, "entities": &entities, "link_preview_options": &preview}) {
+	fields := botObject{"reply_markup": &markup, "entities": &entities, "link_preview_options": &preview}
+	for name, into := range fields {
 		if given := r.FormValue(name); given != "" && json.Unmarshal([]byte(given), into) != nil {
 			return m, botBadRequest("can't parse " + name)
 		}

@@ -57,7 +57,8 @@ func (h *Host) dial(socket string) *grpc.ClientConn {
 
 // Environ is the whole environment of the host's programs.
 func (h *Host) Environ() []string {
-	return append(h.Settings.Environ(), "PATH="+filepath.Dir(Binary(h.t, "authority"))+":"+os.Getenv("PATH"), "HOME="+h.Root)
+	path := filepath.Dir(Binary(h.t, "authority")) + ":" + os.Getenv("PATH")
+	return append(h.Settings.Environ(), "PATH="+path, "HOME="+h.Root)
 }
 
 // Command prepares one of the two programs with the host's settings.
@@ -103,7 +104,8 @@ func (h *Host) Run(args ...string) string {
 // AddGroup registers folder for coretest.JID(folder) with the running authority.
 func (h *Host) AddGroup(folder, tier string) {
 	h.t.Helper()
-	_, err := h.Admin.AddGroup(h.t.Context(), &pb.AddGroupRequest{Group: &pb.Group{Folder: folder, Jid: coretest.JID(folder), Tier: tier}})
+	group := &pb.Group{Folder: folder, Jid: coretest.JID(folder), Tier: tier}
+	_, err := h.Admin.AddGroup(h.t.Context(), &pb.AddGroupRequest{Group: group})
 	expect.OK(h.t, err)
 }
 
@@ -169,7 +171,8 @@ func (h *Host) Serve() *Process {
 // Serving reports whether both sockets answer.
 func (h *Host) Serving() bool {
 	for _, conn := range []*grpc.ClientConn{h.AgentConn, h.AdminConn} {
-		if _, err := healthpb.NewHealthClient(conn).Check(context.Background(), &healthpb.HealthCheckRequest{}); err != nil {
+		health := healthpb.NewHealthClient(conn)
+		if _, err := health.Check(context.Background(), &healthpb.HealthCheckRequest{}); err != nil {
 			conn.ResetConnectBackoff()
 			return false
 		}

@@ -17,7 +17,8 @@ import (
 // and read the roles that they are named for.
 var Policy = fmt.Sprintf(`{"schema_version": 2, "vehicle_selection": "explicit",
 "owner_chats": ["owner@chat.test"], "control_chats": ["control@chat.test"], "read_chats": ["read@chat.test"],
-"vehicles": [{"vin": %q, "alias": "Red", "shared": false}], "default_vehicle": "Red", "low_battery_percent": null}`, simulator.OwnedVIN)
+"vehicles": [{"vin": %q, "alias": "Red", "shared": false}],
+"default_vehicle": "Red", "low_battery_percent": null}`, simulator.OwnedVIN)
 
 // Share is a control of Red whose effects the simulator counts under value.
 func Share(value string) ipc.Vehicle {
@@ -69,5 +70,5 @@ func (h *Host) SetSecret(name, value string) {
 func (h *Host) InstallPolicy(text string) {
 	h.t.Helper()
 	path := filepath.Join(h.DataDir, "tessie-authority", "policy.json")
-	expect.OK(h.t, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path+".new", []byte(text), 0o600), os.Rename(path+".new", path))
+	expect.OK(h.t, os.Rename(expect.WriteFile(h.t, path+".new", text), path))
 }

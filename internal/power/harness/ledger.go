@@ -32,7 +32,8 @@ func (l ledger) lookUp(k key, call fingerprint) (result sandbox.Result, found bo
 			var binding []byte
 			var code refusal.Code
 			var rc *int
-			if err := scan(&binding, &code, &rc, &result.TimedOut, &result.Truncated, &result.Stdout, &result.Stderr); err != nil {
+			err := scan(&binding, &code, &rc, &result.TimedOut, &result.Truncated, &result.Stdout, &result.Stderr)
+			if err != nil {
 				return err
 			}
 			found = true
@@ -66,7 +67,8 @@ func (l ledger) lookUp(k key, call fingerprint) (result sandbox.Result, found bo
 func (l ledger) checkRoom(g group.ID) error {
 	return l.db.Read(func(tx *state.Tx) error {
 		return tx.Each(func(state.Scan) error {
-			return refusal.Denied.Errorf("the group has used all of its %d request ids; remove it and add it again", maxRequests)
+			return refusal.Denied.Errorf("the group has used all of its %d request ids; remove it and add it again",
+				maxRequests)
 		}, "SELECT 1 FROM harness_tallies WHERE group_id = ? AND requests >= ?", g, maxRequests)
 	})
 }
@@ -76,11 +78,14 @@ func (l ledger) checkRoom(g group.ID) error {
 func (l ledger) claim(k key, call fingerprint, refused refusal.Code) (number int64, err error) {
 	err = l.db.Write(func(tx *state.Tx) error {
 		err := tx.Each(func(scan state.Scan) error { return scan(&number) },
-			`INSERT INTO harness_tallies VALUES (?, 1) ON CONFLICT DO UPDATE SET requests = requests + 1 RETURNING requests`, k.group)
+			`INSERT INTO harness_tallies VALUES (?, 1)
+			ON CONFLICT DO UPDATE SET requests = requests + 1 RETURNING requests`,
+			k.group)
 		if err != nil {
 			return err
 		}
-		_, err = tx.Exec(`INSERT INTO harness_requests (group_id, request_id, binding, number, refusal) VALUES (?, ?, ?, ?, nullif(?, ''))`,
+		_, err = tx.Exec(`INSERT INTO harness_requests (group_id, request_id, binding, number, refusal)
+		VALUES (?, ?, ?, ?, nullif(?, ''))`,
 			k.group, k.request, call[:], number, refused)
 		return err
 	})
@@ -93,7 +98,8 @@ func (l ledger) claim(k key, call fingerprint, refused refusal.Code) (number int
 // refuse records that the claimed run never started.
 func (l ledger) refuse(k key, code refusal.Code) error {
 	return l.db.Write(func(tx *state.Tx) error {
-		_, err := tx.Exec("UPDATE harness_requests SET refusal = ? WHERE group_id = ? AND request_id = ?", code, k.group, k.request)
+		_, err := tx.Exec("UPDATE harness_requests SET refusal = ? WHERE group_id = ? AND request_id = ?",
+			code, k.group, k.request)
 		return err
 	})
 }
@@ -103,14 +109,17 @@ func (l ledger) finish(k key, number int64, result sandbox.Result) error {
 	return l.db.Write(func(tx *state.Tx) error {
 		hasOutput := result.Stdout != "" || result.Stderr != ""
 		updated, err := tx.Exec(`UPDATE harness_requests SET rc = ?, timed_out = ?, truncated = ?, has_output = ?
-			WHERE group_id = ? AND request_id = ?`, result.RC, result.TimedOut, result.Truncated, hasOutput, k.group, k.request)
+			WHERE group_id = ? AND request_id = ?`,
+			result.RC, result.TimedOut, result.Truncated, hasOutput, k.group, k.request)
 		if err != nil || updated == 0 || !hasOutput { // none is updated if the group was removed meanwhile
 			return err
 		}
-		if _, err := tx.Exec("DELETE FROM harness_outputs WHERE group_id = ? AND number <= ?", k.group, number-keptOutputs); err != nil {
+		const forget = "DELETE FROM harness_outputs WHERE group_id = ? AND number <= ?"
+		if _, err := tx.Exec(forget, k.group, number-keptOutputs); err != nil {
 			return err
 		}
-		_, err = tx.Exec("INSERT INTO harness_outputs VALUES (?, ?, CAST(? AS BLOB), CAST(? AS BLOB))", k.group, number, result.Stdout, result.Stderr)
+		_, err = tx.Exec("INSERT INTO harness_outputs VALUES (?, ?, CAST(? AS BLOB), CAST(? AS BLOB))",
+			k.group, number, result.Stdout, result.Stderr)
 		return err
 	})
 }

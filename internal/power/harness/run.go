@@ -205,7 +205,8 @@ func (r *run) question(ctx context.Context) (*approval.Question, error) {
 
 // awaitTurn takes a turn among the group's runs, and then one among all runs.
 func (r *run) awaitTurn(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, turnTimeout, refusal.Busy.Errorf("other runs left no turn for %v", turnTimeout))
+	noTurn := refusal.Busy.Errorf("other runs left no turn for %v", turnTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, turnTimeout, noTurn)
 	defer cancel()
 	inGroup := r.groupTurns.Join(r.call.Caller.ID, time.Now())
 	r.call.Defer(inGroup.Leave)
@@ -283,6 +284,7 @@ func (r *run) Act(lastCheck func() error) (sandbox.Result, error) {
 // truth, and the worst that a repeat can be told is that it is uncertain.
 func (r *run) warn(err error) {
 	if err != nil {
-		r.core.Logger.Error("a harness request's outcome was not stored", "group", r.call.Folder, "request", r.call.ID, "error", err)
+		r.core.Logger.Error("a harness request's outcome was not stored",
+			"group", r.call.Folder, "request", r.call.ID, "error", err)
 	}
 }

@@ -97,7 +97,8 @@ func (c *claim) Apply() error {
 		return err
 	}
 	_, err = c.batch.Exec(`DELETE FROM task_claims WHERE seq IN (SELECT c.seq FROM tasks t
-		JOIN task_claims c ON c.task_seq = t.seq WHERE t.id = ? AND per_date = ? ORDER BY c.seq DESC LIMIT -1 OFFSET ?)`,
+		JOIN task_claims c ON c.task_seq = t.seq WHERE t.id = ? AND per_date = ?
+			ORDER BY c.seq DESC LIMIT -1 OFFSET ?)`,
 		c.TaskID, c.PerDate, keptClaims)
 	return err
 }

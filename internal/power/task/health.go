@@ -42,7 +42,10 @@ func (s *Scheduler) Health() gate.Health {
 		{Name: "due_tasks", Label: "due", Help: "Tasks that wait for a runner.", Value: due},
 		{Name: "running_tasks", Label: "running", Help: "Tasks that a runner has.", Value: len(s.running)},
 		{Name: "failed_tasks", Label: "FAILED", Help: "Tasks whose last run failed.", Value: failed},
-		{Name: "uncertain_runs", Label: "UNCERTAIN", Help: "Tasks whose last run was never reported.", Value: uncertain},
+		{
+			Name: "uncertain_runs", Label: "UNCERTAIN",
+			Help: "Tasks whose last run was never reported.", Value: uncertain,
+		},
 		{Name: "runners", Label: "runners", Help: "Runners that are connected.", Value: runners},
 	}}
 

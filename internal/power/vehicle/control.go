@@ -62,8 +62,10 @@ func (c *control) noticeExpiredLock() {
 	listed, _ := c.policy.Listed(c.vin)
 	c.core.Notices.Post(notice.Message{
 		Kind: expiredLock, Folder: c.call.Folder, Ref: c.key.ID,
-		Text: fmt.Sprintf("Not locked: a lock for %s waited too long and was not sent.\nAsked by %s, %s. Look at the car.",
-			cmp.Or(c.alias, listed.Alias, c.vin, "a vehicle"), c.call.Folder, c.call.WrittenAt.Local().Format("Mon 15:04 MST")),
+		Text: fmt.Sprintf("Not locked: a lock for %s waited too long and was not sent.\n"+
+			"Asked by %s, %s. Look at the car.",
+			cmp.Or(c.alias, listed.Alias, c.vin, "a vehicle"), c.call.Folder,
+			c.call.WrittenAt.Local().Format("Mon 15:04 MST")),
 	})
 }
 

@@ -27,7 +27,8 @@ func (b *Broker) noticeUncertain(condition string, arg any) {
 		}
 		b.core.Notices.Post(notice.Message{
 			Kind: notice.UncertainControl, Folder: c.Folder, Ref: c.ID,
-			Text: fmt.Sprintf("Uncertain: %s may or may not have reached %s.\nAsked by %s, %s. It will not be sent again.\n"+
+			Text: fmt.Sprintf("Uncertain: %s may or may not have reached %s.\n"+
+				"Asked by %s, %s. It will not be sent again.\n"+
 				"Look at the car, then run: authority journal list --unresolved",
 				cmp.Or(c.Action, "a control"), vehicle, cmp.Or(c.Folder, "a group"), c.Time.Format("Mon 15:04 MST")),
 		})

@@ -21,7 +21,9 @@ const withPrefix = "WHERE id >= ?1 AND id < ?1 || 'g' "
 
 // Journal returns the newest limit entries whose id has the prefix, oldest
 // first, and how many there are in all.
-func (b *Broker) Journal(prefix string, onlyUnresolved bool, limit int) (commands []*JournalEntry, total int, err error) {
+func (b *Broker) Journal(
+	prefix string, onlyUnresolved bool, limit int,
+) (commands []*JournalEntry, total int, err error) {
 	if onlyUnresolved {
 		const uncertain = "INDEXED BY controls_uncertain " + withPrefix + "AND state = 'uncertain' "
 		commands, err = b.history.find(uncertain+"ORDER BY asked_at, id", prefix)
@@ -55,7 +57,8 @@ func (b *Broker) Resolve(prefix, finding string) (*JournalEntry, error) {
 		return nil, err
 	}
 	if total != 1 || prefix == "" {
-		return nil, refusal.InvalidRequest.Errorf("%d journal entries have an id that starts with %q; see journal list", total, prefix)
+		return nil, refusal.InvalidRequest.Errorf("%d journal entries have an id that starts with %q; see journal list",
+			total, prefix)
 	}
 	c := commands[0]
 	if !c.needsFinding() && c.State != Resolved {

@@ -39,7 +39,8 @@ func (a *access) read(ctx context.Context, asked *operation.Call) (reply Reply, 
 		reply, err = a.readVehicle(ctx, asked)
 	}
 	if errors.Is(err, operation.ErrTooLarge) || len(reply.Data) > operation.MaxDataBytes {
-		return Reply{}, refusal.ReplyTooLarge.Errorf("the answer is over %d bytes, which is the limit", operation.MaxDataBytes)
+		return Reply{}, refusal.ReplyTooLarge.Errorf("the answer is over %d bytes, which is the limit",
+			operation.MaxDataBytes)
 	}
 	if err == nil {
 		a.call.Event.Status = reply.Status

@@ -139,7 +139,8 @@ func (w *Workflow) Read(ctx context.Context, car Car, name string, args map[stri
 func (c Car) call(name string, args map[string]string, isControl bool) (*operation.Call, error) {
 	op := operation.Find(name)
 	if op == nil || op.IsControl() != isControl || c.list == nil { // check: workflow-read-is-no-control
-		return nil, refusal.InvalidRequest.Errorf("%q is not such an operation, or the car is from no vehicle list", name)
+		return nil, refusal.InvalidRequest.Errorf(
+			"%q is not such an operation, or the car is from no vehicle list", name)
 	}
 	asked, err := op.Call(c.VIN, args)
 	return asked, refusal.InvalidRequest.Wrap(err)
@@ -201,7 +202,9 @@ func (w *Workflow) Control(ctx context.Context, car Car, order Order) Result {
 	place := w.broker.workflowSlots.Join("controls", time.Now())
 	if err = place.Wait(ctx); err == nil {
 		a := w.begin(gate.Request{ID: order.ID, WrittenAt: time.Now()}, order.Action, car.VIN)
-		c := &control{access: a, asked: asked, confirmation: asked.Op.Confirmation(car.Alias), extraCheck: order.LastCheck}
+		c := &control{
+			access: a, asked: asked, confirmation: asked.Op.Confirmation(car.Alias), extraCheck: order.LastCheck,
+		}
 		_, err = c.do(ctx)
 	}
 	place.Leave()
@@ -236,8 +239,10 @@ func (w *Workflow) Recall(id string) Result {
 		return Result{Cause: err}
 	}
 	if len(commands) == 0 {
-		if _, err := w.broker.journal.Read(key); !errors.Is(err, fs.ErrNotExist) { // check: no-file-before-not-dispatched
-			return Result{Cause: refusal.Uncertain.Errorf("the journal has a file for the control, and the database no row")}
+		// check: no-file-before-not-dispatched
+		if _, err := w.broker.journal.Read(key); !errors.Is(err, fs.ErrNotExist) {
+			cause := refusal.Uncertain.Errorf("the journal has a file for the control, and the database no row")
+			return Result{Cause: cause}
 		}
 		return Result{Outcome: NotDispatched, Cause: errors.New("the control was never claimed")}
 	}

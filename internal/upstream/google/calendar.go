@@ -137,15 +137,16 @@ func (c *Calendar) Get(ctx context.Context, id string) (Event, error) {
 		return Event{}, err
 	}
 	var event Event
-	switch {
+	switch status := response.Status; {
 	case isCrowded(response.Body): // check: crowded-event-refused
-		return Event{}, refusal.Provider.Errorf("the event is past the limit of %d keys, values and brackets", maxTokens)
-	case response.Status == http.StatusGone && soleReason(response) == "global/deleted": // check: only-deleted-is-cancelled
+		return Event{}, refusal.Provider.Errorf("the event is past the limit of %d keys, values and brackets",
+			maxTokens)
+	case status == http.StatusGone && soleReason(response) == "global/deleted": // check: only-deleted-is-cancelled
 		return Event{ID: id, Cancelled: true}, nil
-	case response.Status == http.StatusNotFound && soleReason(response) == "global/notFound":
+	case status == http.StatusNotFound && soleReason(response) == "global/notFound":
 		return Event{}, refusal.Provider.Wrap(ErrNoEvent)
-	case response.Status != http.StatusOK:
-		return Event{}, statusError("Google Calendar", response.Status)
+	case status != http.StatusOK:
+		return Event{}, statusError("Google Calendar", status)
 	case json.Unmarshal(response.Body, &event, lenientText) != nil || event.ID != id:
 		return Event{}, refusal.Provider.Errorf("Google Calendar's answer is not the event that was asked for")
 	}

@@ -70,7 +70,8 @@ func (b *Bot) pair(user int64, via string) error {
 	pairing := Pairing{Bot: b.api.bot.Id, User: user}
 	err := b.core.DB.Change(func(tx *state.Tx) ([]audit.Event, error) {
 		event := audit.Event{
-			Kind: audit.KindService, Action: "pair", Effect: true, By: audit.ByOwner, Via: via, Subject: pairing.String(),
+			Kind: audit.KindService, Action: "pair", Effect: true, By: audit.ByOwner,
+			Via: via, Subject: pairing.String(),
 		}
 		return []audit.Event{event}, tx.SetSetting(state.PairingSetting, pairing.String()) // check: pairing-logged
 	})

@@ -248,7 +248,10 @@ func scheduledDeparture(c *Call) []want {
 	if !c.isSet("enable") {
 		return []want{is(scheduleMode, `"Off"`, `"StartAt"`)}
 	}
-	wants := []want{is(scheduleMode, `"DepartBy"`), near("scheduled_departure_time_minutes", c.Arg("departure_time"), 0)}
+	wants := []want{
+		is(scheduleMode, `"DepartBy"`),
+		near("scheduled_departure_time_minutes", c.Arg("departure_time"), 0),
+	}
 	for _, feature := range []string{"preconditioning", "off_peak_charging"} {
 		isOn := c.isSet(feature + "_enabled")
 		wants = append(wants, is(feature+"_enabled", strconv.FormatBool(isOn)))

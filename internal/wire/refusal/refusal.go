@@ -62,39 +62,55 @@ const chargeFileVersion = "Calendar charge gate version is unsupported. Update t
 	"replay an old command."
 
 var messages = map[Code]string{
-	Disabled:           "This power is turned off. Ask the owner to turn it on.",
-	Paused:             "The owner has paused all actions. Nothing was done; ask the owner to resume.",
-	UnknownGroup:       "This group is not registered. Ask the owner to add it.",
-	Denied:             "This group may not do that. Do not retry; ask the owner, who can see why with authority log --refused.",
-	InvalidRequest:     "The request is malformed or asks for something unsupported. Check its fields and send it as a new request.",
-	TooLarge:           "The request is past a size limit. Shorten it and send it as a new request.",
-	BindingMismatch:    "This request id was already used for a different request. Use a new id.",
-	Uncertain:          "This request may or may not have taken effect. Do not send it again; check the current state and tell the owner.",
-	Expired:            "The request waited too long and was not carried out. If it is still wanted, send it as a new request.",
-	Withdrawn:          "The request was withdrawn in time, and nothing was done. If it is still wanted, send it as a new request.",
-	Busy:               "Too many requests are waiting. Nothing was done; try again shortly, as a new request.",
-	Storage:            "The host cannot use its storage safely. Do not retry; ask the owner to run authority doctor.",
-	Internal:           "The host met an unexpected fault. Check the current state before retrying, and tell the owner.",
-	Confirmation:       "The confirmation must be exactly <alias>:<action>, with the vehicle's current alias. Nothing was sent.",
-	UnknownVehicle:     "No vehicle has that alias, or there is no default. List the vehicles and name one.",
-	Policy:             "The vehicle policy is missing or invalid. Ask the owner to run authority policy check.",
-	PolicyVersion:      "The vehicle policy has an unsupported version. Ask the owner to keep the old file and install a version 2 or 3 policy.",
-	JournalVersion:     "This command's journal has an unsupported version. Ask the owner to update the host and keep the journal. Check the cached vehicle state; never delete the journal or resend the command.",
-	Gateway:            "The provider could not be reached, or the credential gateway refused the request. Ask the owner to run authority doctor.",
-	Provider:           "Tessie or Google failed, or its answer could not be understood. Try again later, and tell the owner if it goes on.",
-	ReplyTooLarge:      "The answer is too large. Narrow the range with from and to.",
-	ApprovalDenied:     "The owner did not allow this request. Do not ask again unless they tell you to.",
-	ApprovalPending:    "The owner has been asked and has not answered yet. Nothing was sent. Tell them; once they say yes, ask for the same again within two minutes, as a new request.",
+	Disabled:     "This power is turned off. Ask the owner to turn it on.",
+	Paused:       "The owner has paused all actions. Nothing was done; ask the owner to resume.",
+	UnknownGroup: "This group is not registered. Ask the owner to add it.",
+	Denied: "This group may not do that. " +
+		"Do not retry; ask the owner, who can see why with authority log --refused.",
+	InvalidRequest: "The request is malformed or asks for something unsupported. " +
+		"Check its fields and send it as a new request.",
+	TooLarge:        "The request is past a size limit. Shorten it and send it as a new request.",
+	BindingMismatch: "This request id was already used for a different request. Use a new id.",
+	Uncertain: "This request may or may not have taken effect. " +
+		"Do not send it again; check the current state and tell the owner.",
+	Expired: "The request waited too long and was not carried out. " +
+		"If it is still wanted, send it as a new request.",
+	Withdrawn: "The request was withdrawn in time, and nothing was done. " +
+		"If it is still wanted, send it as a new request.",
+	Busy:    "Too many requests are waiting. Nothing was done; try again shortly, as a new request.",
+	Storage: "The host cannot use its storage safely. Do not retry; ask the owner to run authority doctor.",
+	Internal: "The host met an unexpected fault. " +
+		"Check the current state before retrying, and tell the owner.",
+	Confirmation: "The confirmation must be exactly <alias>:<action>, with the vehicle's current alias. " +
+		"Nothing was sent.",
+	UnknownVehicle: "No vehicle has that alias, or there is no default. List the vehicles and name one.",
+	Policy:         "The vehicle policy is missing or invalid. Ask the owner to run authority policy check.",
+	PolicyVersion: "The vehicle policy has an unsupported version. " +
+		"Ask the owner to keep the old file and install a version 2 or 3 policy.",
+	JournalVersion: "This command's journal has an unsupported version. " +
+		"Ask the owner to update the host and keep the journal. " +
+		"Check the cached vehicle state; never delete the journal or resend the command.",
+	Gateway: "The provider could not be reached, or the credential gateway refused the request. " +
+		"Ask the owner to run authority doctor.",
+	Provider: "Tessie or Google failed, or its answer could not be understood. " +
+		"Try again later, and tell the owner if it goes on.",
+	ReplyTooLarge:  "The answer is too large. Narrow the range with from and to.",
+	ApprovalDenied: "The owner did not allow this request. Do not ask again unless they tell you to.",
+	ApprovalPending: "The owner has been asked and has not answered yet. Nothing was sent. " +
+		"Tell them; once they say yes, ask for the same again within two minutes, as a new request.",
 	ApprovalExpired:    "The owner did not answer in time and nothing ran. Ask them, then send it as a new request.",
 	SandboxUnavailable: "The sandbox cannot start, so nothing ran. Ask the owner to run authority doctor.",
 	HarnessChanged:     "The harness changed while the request waited, so nothing ran. Ask again, as a new request.",
 	HarnessFailed:      "The harness could not be started, so nothing ran. Ask the owner to run authority doctor.",
-	InvalidSchedule:    "The schedule is invalid. Use cron with 5 or 6 fields that can occur, interval with whole milliseconds from 60000, or once with a time such as 2030-01-31T09:00:00.",
-	InvalidTimezone:    "The time zone is invalid. Use an IANA name or local, and only with cron or with a once value that has no offset.",
-	TaskExists:         "A task with this id exists and was left as it is. Update it, or choose another id.",
-	TaskNotFound:       "No task with this id exists. List the tasks to find the right id.",
-	TaskCompleted:      "This task has had its one run, so nothing was changed. Read its history, or give it a new time.",
-	TaskLimit:          "This group has reached its limit of tasks. Cancel some first.",
+	InvalidSchedule: "The schedule is invalid. Use cron with 5 or 6 fields that can occur, " +
+		"interval with whole milliseconds from 60000, or once with a time such as 2030-01-31T09:00:00.",
+	InvalidTimezone: "The time zone is invalid. " +
+		"Use an IANA name or local, and only with cron or with a once value that has no offset.",
+	TaskExists:   "A task with this id exists and was left as it is. Update it, or choose another id.",
+	TaskNotFound: "No task with this id exists. List the tasks to find the right id.",
+	TaskCompleted: "This task has had its one run, so nothing was changed. " +
+		"Read its history, or give it a new time.",
+	TaskLimit: "This group has reached its limit of tasks. Cancel some first.",
 
 	NotEnrolled: "The owner has not enrolled this chat for planning, or the home zone is missing or has " +
 		"changed. Ask them to run authority doctor.",

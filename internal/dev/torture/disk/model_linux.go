@@ -44,7 +44,8 @@ func restore(root string, image Image) error {
 	}
 	for _, name := range slices.Backward(names) {
 		file, full := image[name], filepath.Join(root, name)
-		if err := errors.Join(os.Chmod(full, file.Mode.Perm()), os.Chtimes(full, file.ModTime, file.ModTime)); err != nil {
+		err := errors.Join(os.Chmod(full, file.Mode.Perm()), os.Chtimes(full, file.ModTime, file.ModTime))
+		if err != nil {
 			return err
 		}
 	}
@@ -98,7 +99,8 @@ func (m model) at(path string) (*inode, error) {
 	if known := m.inodes[number]; known != nil {
 		return known, held.Close()
 	}
-	n := &inode{held: held, synced: fstest.MapFile{Mode: info.Mode(), ModTime: info.ModTime()}, entries: map[string]*inode{}}
+	synced := fstest.MapFile{Mode: info.Mode(), ModTime: info.ModTime()}
+	n := &inode{held: held, synced: synced, entries: map[string]*inode{}}
 	m.inodes[number] = n
 	named, err := os.Readlink(n.live())
 	if err != nil || !strings.HasPrefix(filepath.Base(named), state.MarkPrefix) {

@@ -90,8 +90,10 @@ func installFilter() (listener int, err error) {
 	instructions := filter()
 	program := unix.SockFprog{Len: uint16(len(instructions)), Filter: &instructions[0]}
 	// Without WAIT_KILLABLE_RECV a signal would restart a call, and it would count twice.
-	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV | unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
-	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
+		unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
+		flags, uintptr(unsafe.Pointer(&program)))
 	if errno != 0 {
 		return 0, fmt.Errorf("installing a seccomp listener, which needs Linux 5.19: %w", errno)
 	}
@@ -115,7 +117,8 @@ func supervise(listener, quit int, decide func(*stopped) answer) {
 		}
 		// Either request fails only when the thread was interrupted or killed meanwhile.
 		var call stopped
-		if ready[0].Revents&unix.POLLIN == 0 || ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)) != 0 {
+		if ready[0].Revents&unix.POLLIN == 0 ||
+			ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)) != 0 {
 			continue
 		}
 		reply := decide(&call)

@@ -58,7 +58,8 @@ func (t Task) Append(records []byte) []byte {
 // encodeTasks joins lists of records into a snapshot. A folder's name and a time need no escaping.
 func encodeTasks(folder string, lists [][]byte, at time.Time) []byte {
 	head := fmt.Appendf(nil, `{"schema_version":%d,"group_folder":"%s","generated_at":"%s",`+
-		`"capabilities":{"floating_once":true,"floating_cron":true},"tasks":[`, taskVersion, folder, schedule.Format(at))
+		`"capabilities":{"floating_once":true,"floating_cron":true},"tasks":[`,
+		taskVersion, folder, schedule.Format(at))
 	if first := slices.IndexFunc(lists, func(records []byte) bool { return len(records) > 0 }); first >= 0 {
 		lists[first] = lists[first][len(","):]
 	}

@@ -83,7 +83,8 @@ func Parse(saved []byte) (Entry, error) {
 		Version *float64 `json:"schema_version"`
 	}
 	if json.Unmarshal(saved, &other) == nil && other.Version != nil && *other.Version != version {
-		return Entry{}, refusal.JournalVersion.Errorf("the journal file has version %v, and this release reads %d", *other.Version, version)
+		return Entry{}, refusal.JournalVersion.Errorf("the journal file has version %v, and this release reads %d",
+			*other.Version, version)
 	}
 	return Entry{}, refusal.Uncertain.Errorf("the journal file is torn or malformed")
 }

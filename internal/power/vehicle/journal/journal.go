@@ -100,7 +100,8 @@ func (j Journal) Intend(key Key) error {
 
 // Complete durably turns the intent into a receipt.
 func (j Journal) Complete(key Key, receipt Receipt) error {
-	return refusal.Uncertain.Wrap(j.dir.Replace(fileName(key.ID), Entry{Binding: key.Binding, Receipt: &receipt}.encode()))
+	entry := Entry{Binding: key.Binding, Receipt: &receipt}
+	return refusal.Uncertain.Wrap(j.dir.Replace(fileName(key.ID), entry.encode()))
 }
 
 // Each calls visit with every id, and returns the names of the store's other files.

@@ -44,7 +44,8 @@ func (p *Policy) Listed(vin string) (Vehicle, bool) {
 
 // NormalAlias is name with each run of spaces and control characters as one space.
 func NormalAlias(name string) string {
-	return strings.Join(strings.FieldsFunc(name, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
+	isGap := func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }
+	return strings.Join(strings.FieldsFunc(name, isGap), " ")
 }
 
 // AliasKey is equal for aliases that a client would take for the same.
