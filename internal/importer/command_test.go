@@ -2,14 +2,11 @@ package importer_test
 
 import (
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/creack/pty"
 	"github.com/go-json-experiment/json"
 
 	"github.com/host-authority/host-authority/internal/agent/taskproof"
@@ -159,47 +156,26 @@ func TestTheDatabaseCannotWriteOnTheTerminal(t *testing.T) {
 
 // dialog is an import on a terminal.
 type dialog struct {
-	t        *testing.T
-	cmd      *exec.Cmd
-	terminal *os.File
-	unread   string
+	*testbed.Terminal
+	t *testing.T
 }
 
-func (r *rig) dialog() *dialog {
-	d := &dialog{t: r.t, cmd: r.Command("authority", "import", "nanoclaw", r.path, "--tasks")}
-	var err error
-	d.terminal, err = pty.Start(d.cmd)
-	expect.OK(r.t, err)
-	r.t.Cleanup(func() { _, _ = d.cmd.Process.Kill(), d.terminal.Close() })
-	return d
+func (r *rig) dialog() dialog {
+	return dialog{testbed.InTerminal(r.t, r.Command("authority", "import", "nanoclaw", r.path, "--tasks"), nil), r.t}
 }
 
 // asks waits for the next question, which must hold parts.
-func (d *dialog) asks(parts ...string) *dialog {
+func (d dialog) asks(parts ...string) dialog {
 	d.t.Helper()
-	for buffer := make([]byte, 4096); !strings.Contains(d.unread, "[y/N]"); {
-		n, err := d.terminal.Read(buffer)
-		if d.unread += string(buffer[:n]); err != nil {
-			d.t.Fatalf("no question after: %s", d.unread)
-		}
-	}
-	shown, rest, _ := strings.Cut(d.unread, "[y/N]")
+	shown := d.Until("[y/N]")
 	expect.Says(d.t, shown[strings.LastIndex(shown, "\r\n\r\n"):], parts...)
-	d.unread = rest
 	return d
 }
 
-func (d *dialog) types(keys string) {
-	_, err := d.terminal.WriteString(keys)
-	expect.OK(d.t, err)
-}
-
-func (d *dialog) ends(code int, says string) {
+func (d dialog) ends(code int, says string) {
 	d.t.Helper()
-	rest, _ := io.ReadAll(d.terminal) // a terminal ends in an error
-	_ = d.cmd.Wait()
-	expect.Says(d.t, rest, says)
-	expect.Equal(d.t, d.cmd.ProcessState.ExitCode(), code)
+	d.Until(says)
+	expect.Equal(d.t, d.Exit(), code)
 }
 
 func TestTheOwnerAnswersEachQuestionWithTheLockFree(t *testing.T) {
@@ -208,9 +184,9 @@ func TestTheOwnerAnswersEachQuestionWithTheLockFree(t *testing.T) {
 	d := r.dialog().asks("add as main: home")
 	r.Serve()
 	r.exec("UPDATE registered_groups SET is_main = 1") // too late to count
-	d.types("YES\n")
-	d.asks("raise from untrusted to trusted: choir").types("\n")
-	d.asks("scheduler must be off", "3 active tasks").types("y\n")
+	d.Press("YES\n")
+	d.asks("raise from untrusted to trusted: choir").Press("\n")
+	d.asks("scheduler must be off", "3 active tasks").Press("y\n")
 	d.ends(0, "Imported 2 groups, 3 chats and 5 tasks.")
 	r.has("choir/tg:2/untrusted home/tg:1/main lobby/tg:3/untrusted", "sing/untrusted wake/main rest/trusted greet/untrusted done/untrusted")
 }
@@ -218,17 +194,17 @@ func TestTheOwnerAnswersEachQuestionWithTheLockFree(t *testing.T) {
 func TestAnImportThatIsInterruptedOrOvertakenChangesNothing(t *testing.T) {
 	r := newRig(t)
 	d := r.dialog()
-	d.asks("home").types("y\n")
-	d.asks("choir").types("\x03")
+	d.asks("home").Press("y\n")
+	d.asks("choir").Press("\x03")
 	d.ends(1, "nothing was changed")
 	r.has("", "")
 
 	d = r.dialog()
-	d.asks("home").types("y\n")
-	d.asks("choir").types("n\n")
+	d.asks("home").Press("y\n")
+	d.asks("choir").Press("n\n")
 	d.asks("2 active tasks")
 	r.Run("group", "add", "mine", "--jid", "tg:7", "--tier", "trusted")
-	d.types("y\n")
+	d.Press("y\n")
 	d.ends(1, "the groups changed")
 	r.has("mine/tg:7/trusted", "")
 }

@@ -113,8 +113,8 @@ func TestBindMountRoutesAreRefused(t *testing.T) {
 	h := newHost(t)
 	alias := expect.Mkdir(t, h.Root+"/shared/alias")
 	refused := func(source, boundAt, asked, reason string) {
-		cmd := exec.Command("bwrap", "--dev-bind", "/", "/", "--bind", source, boundAt, testbed.Binary(t, "authority"), "mounts", "main", "--mount", asked+":x:rw")
-		cmd.Env = h.Environ()
+		bwrap := []string{"bwrap", "--dev-bind", "/", "/", "--bind", source, boundAt}
+		cmd := h.CommandUnder(bwrap, "authority", "mounts", "main", "--mount", asked+":x:rw")
 		if got := testbed.Finish(t, cmd); got.Code != 1 || got.Stdout != "" || !strings.Contains(got.Stderr, reason) {
 			t.Errorf("%s bound in %s: got %+v, want %q", source, asked, got, reason)
 		}

@@ -42,12 +42,12 @@ func newLinkedHome(t *testing.T, target string) *linkedHome {
 // authority prepares a command in a root file system that has the link.
 func (h *linkedHome) authority(args ...string) *exec.Cmd {
 	program := testbed.Binary(h.t, "authority")
-	options := []string{"--die-with-parent", "--symlink", h.target, "/home", "--bind", h.Root + "/var", "/var"}
+	options := []string{"bwrap", "--die-with-parent", "--symlink", h.target, "/home", "--bind", h.Root + "/var", "/var"}
 	for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64", "/etc", "/dev", "/proc", "/tmp", h.Root, filepath.Dir(program)} {
 		options = append(options, "--dev-bind-try", dir, dir)
 	}
-	cmd := exec.Command("bwrap", append(append(options, program), args...)...)
-	cmd.Env = append(h.Environ(), "HOME=/home/owner")
+	cmd := h.CommandUnder(options, "authority", args...)
+	cmd.Env = append(cmd.Env, "HOME=/home/owner")
 	return cmd
 }
 

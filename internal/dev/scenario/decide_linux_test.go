@@ -1,9 +1,7 @@
 package scenario_test
 
 import (
-	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -68,69 +66,31 @@ func TestRulesAreAddedListedAndRevoked(t *testing.T) {
 	expect.OK(t, r.echo(ipc.NewID()))
 }
 
-// terminal is a command on a pseudo-terminal.
-type terminal struct {
-	t      *testing.T
-	keys   io.Writer
-	screen string // a file with all that the command has shown
-	seen   int
-}
-
-func (r *rig) inTerminal(args ...string) *terminal {
-	cmd := r.Command("authority", args...)
-	tty, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 40, Cols: 120})
-	expect.OK(r.t, err)
-	screen, err := os.Create(filepath.Join(r.Root, "screen"))
-	expect.OK(r.t, err)
-	go func() { _, _ = io.Copy(screen, tty) }()
-	r.t.Cleanup(func() {
-		_, _ = cmd.Process.Kill(), cmd.Wait()
-		_, _ = tty.Close(), screen.Close()
-	})
-	return &terminal{t: r.t, keys: tty, screen: screen.Name()}
-}
-
-// await waits for text after whatever was last awaited, and returns what came before it.
-func (term *terminal) await(text string) (before string) {
-	term.t.Helper()
-	expect.Eventually(term.t, "the terminal shows "+text, func() (found bool) {
-		shown, _ := os.ReadFile(term.screen)
-		before, _, found = strings.Cut(string(shown[term.seen:]), text)
-		return found
-	})
-	term.seen += len(before) + len(text)
-	return before
-}
-
-func (term *terminal) press(keys string) {
-	_, err := io.WriteString(term.keys, keys)
-	expect.OK(term.t, err)
-}
-
 func TestTheDialogAndWatchOutlastARestart(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	service := r.start()
 	r.Run("rules", "add", "ask", "--control", "unlock")
-	dialog, watch := r.inTerminal("approvals"), r.Start(r.Command("authority", "approvals", "watch"))
+	dialog := testbed.InTerminal(t, r.Command("authority", "approvals"), &pty.Winsize{Rows: 40, Cols: 120})
+	watch := r.Start(r.Command("authority", "approvals", "watch"))
 	awaitWatch := func(text string, times int) {
 		expect.Eventually(t, "watch shows "+text, func() bool { return strings.Count(watch.Output(), text) == times })
 	}
 	done := r.unlockLater()
-	expect.Says(t, dialog.await("Always lets"), "\a", "unlock")
+	expect.Says(t, dialog.Until("Always lets"), "\a", "unlock")
 	awaitWatch("Always lets", 1)
 	service.Kill()
 	expect.Equal(t, <-done != nil, true)
-	dialog.await("because the authority stopped")
-	dialog.await("Press Enter")
-	dialog.press("\r")
+	dialog.Until("because the authority stopped")
+	dialog.Until("Press Enter")
+	dialog.Press("\r")
 	awaitWatch("because the authority stopped", 1)
 
 	r.Serve()
 	done = r.unlockLater()
-	expect.Says(t, dialog.await("[d]eny?"), "\a", "Always lets")
+	expect.Says(t, dialog.Until("[d]eny?"), "\a", "Always lets")
 	awaitWatch("Always lets", 2)
-	dialog.press("o")
+	dialog.Press("o")
 	expect.OK(t, <-done)
 	awaitWatch("allowed unlock Red for control, once", 1)
 	expect.Equal(t, r.effects(audit.KindTessie, "answer")[0].Via, "admin socket: authority approvals")

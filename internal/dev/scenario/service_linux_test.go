@@ -3,7 +3,6 @@ package scenario_test
 import (
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -166,9 +165,7 @@ func TestAHangUpIsACleanStop(t *testing.T) {
 
 // serveUnder starts one of the two programs through a wrapper, such as nohup.
 func (r *rig) serveUnder(program string, wrapper ...string) *testbed.Process {
-	cmd := exec.Command(wrapper[0], append(wrapper[1:], testbed.Binary(r.t, program), "serve")...)
-	cmd.Env, cmd.Dir = r.Environ(), r.Root
-	return r.Start(cmd)
+	return r.Start(r.CommandUnder(wrapper, program, "serve"))
 }
 
 func TestAHangUpIsIgnoredUnderNohup(t *testing.T) {

@@ -2,7 +2,6 @@ package scenario_test
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,9 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/creack/pty"
 	"github.com/go-json-experiment/json"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -25,6 +22,7 @@ import (
 // setupRig has an empty home, a token, and no setting but the way to the simulator.
 type setupRig struct {
 	t    *testing.T
+	host *testbed.Host
 	sim  *simulator.Simulator
 	home string
 	env  []string
@@ -33,7 +31,7 @@ type setupRig struct {
 func newSetupRig(t *testing.T) *setupRig {
 	t.Parallel()
 	h := testbed.New(t)
-	r := &setupRig{t: t, sim: h.Simulator(), home: h.Root}
+	r := &setupRig{t: t, host: h, sim: h.Simulator(), home: h.Root}
 	r.env = []string{
 		"HOME=" + h.Root, "PATH=" + os.Getenv("PATH"), "XDG_RUNTIME_DIR=" + h.Root,
 		"HTTPS_PROXY=" + string(h.Direct.Proxy), "SSL_CERT_FILE=" + h.Direct.CertFile,
@@ -42,7 +40,7 @@ func newSetupRig(t *testing.T) *setupRig {
 }
 
 func (r *setupRig) command(line string) *exec.Cmd {
-	cmd := exec.Command(testbed.Binary(r.t, "authority"), strings.Fields(line)...)
+	cmd := r.host.Command("authority", strings.Fields(line)...)
 	cmd.Env = r.env
 	return cmd
 }
@@ -140,28 +138,17 @@ func TestSetupKeepsAGateway(t *testing.T) {
 func TestSetupAsksInATerminal(t *testing.T) {
 	r := newSetupRig(t)
 	expect.Says(t, r.run(1, "setup"), "--yes")
-	cmd := r.command("setup --no-service")
-	terminal, err := pty.Start(cmd)
-	expect.OK(t, err)
-	defer terminal.Close()
-	defer time.AfterFunc(expect.Patience, func() { _ = cmd.Process.Kill() }).Stop()
-	var screen strings.Builder
+	term := testbed.InTerminal(t, r.command("setup --no-service"), nil)
 	for _, step := range [][2]string{
 		{"press Enter: ", r.sim.TessieToken()}, {"own the cars? [main] ", "me"}, {"? [y/N] ", "maybe"}, {"? [y/N] ", "Y"},
 		{"names none? [Red] ", "Pink"}, {"names none? [Red] ", " red "},
 	} {
-		for seen := screen.Len(); !strings.HasSuffix(screen.String()[seen:], step[0]); {
-			if _, err := io.CopyN(&screen, terminal, 1); err != nil {
-				t.Fatalf("no %q after:\n%s", step[0], &screen)
-			}
-		}
-		_, err = terminal.WriteString(step[1] + "\n")
-		expect.OK(t, err)
+		term.Until(step[0])
+		term.Press(step[1] + "\n")
 	}
-	_, _ = io.Copy(&screen, terminal) // a terminal ends with an error
-	expect.OK(t, cmd.Wait())
-	expect.Says(t, screen.String(), "claude mcp add", "authority telegram pair")
-	expect.Equal(t, strings.Contains(screen.String(), r.sim.TessieToken()), false)
+	expect.Equal(t, term.Exit(), 0)
+	expect.Says(t, term.Screen(), "claude mcp add", "authority telegram pair")
+	expect.Equal(t, strings.Contains(term.Screen(), r.sim.TessieToken()), false)
 	expect.Says(t, r.run(0, "policy show"), "local:me  owner", simulator.SharedVIN+"  yes     no", simulator.OwnedVIN+"  no      yes")
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -63,7 +64,13 @@ func (h *Host) Environ() []string {
 
 // Command prepares one of the two programs with the host's settings.
 func (h *Host) Command(program string, args ...string) *exec.Cmd {
-	cmd := exec.Command(Binary(h.t, program), args...)
+	return h.CommandUnder(nil, program, args...)
+}
+
+// CommandUnder is Command through a wrapper, such as nohup or bwrap with its options.
+func (h *Host) CommandUnder(wrapper []string, program string, args ...string) *exec.Cmd {
+	argv := slices.Concat(wrapper, []string{Binary(h.t, program)}, args)
+	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env, cmd.Dir = h.Environ(), h.Root
 	return cmd
 }

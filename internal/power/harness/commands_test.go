@@ -1,11 +1,9 @@
 package harness_test
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -163,63 +161,17 @@ func TestRestartAsksAgainAndNeverRunsAgain(t *testing.T) {
 	}
 }
 
-// terminal is the dialog on a pseudo-terminal of 24 rows.
-type terminal struct {
-	t   *testing.T
-	pty *os.File
-
-	mu     sync.Mutex
-	unread bytes.Buffer
-}
-
-func (r *hostRig) dialog() (term *terminal, exit func() error) {
-	cmd := r.Command("authority", "approvals")
-	master, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 24, Cols: 80})
-	expect.OK(r.t, err)
-	exit = sync.OnceValue(cmd.Wait)
-	r.t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), exit(), master.Close() })
-	term = &terminal{t: r.t, pty: master}
-	go func() { _, _ = master.WriteTo(term) }()
-	return term, exit
-}
-
-func (term *terminal) Write(p []byte) (int, error) {
-	term.mu.Lock()
-	defer term.mu.Unlock()
-	return term.unread.Write(p)
-}
-
-// until returns what was shown up to and with text.
-func (term *terminal) until(text string) (shown string) {
-	term.t.Helper()
-	expect.Eventually(term.t, "the dialog shows "+text, func() bool {
-		term.mu.Lock()
-		defer term.mu.Unlock()
-		at := strings.Index(term.unread.String(), text)
-		if at >= 0 {
-			shown = string(term.unread.Next(at + len(text)))
-		}
-		return at >= 0
-	})
-	return shown
-}
-
-func (term *terminal) press(keys string) {
-	_, err := term.pty.WriteString(keys)
-	expect.OK(term.t, err)
-}
-
 func TestDialogInARealTerminal(t *testing.T) {
 	r := newHostRig(t)
 	expect.Says(t, r.fails("approvals"), "needs a terminal")
-	term, exit := r.dialog()
+	term := testbed.InTerminal(t, r.Command("authority", "approvals"), &pty.Winsize{Rows: 24, Cols: 80})
 	outcome := r.send("a", "echo", "a\r\x1b[2J\u202E")
-	expect.Says(t, term.until("or [d]eny? "), "family", "cli-anything-notes 1.0.0", "Network     closed", `"a\r\x1b[2J\u202e"`+"\r\n", "with any arguments")
-	term.press("a")
+	expect.Says(t, term.Until("or [d]eny? "), "family", "cli-anything-notes 1.0.0", "Network     closed", `"a\r\x1b[2J\u202e"`+"\r\n", "with any arguments")
+	term.Press("a")
 	r.want(outcome, "[a\r\x1b[2J\u202E]\n")
 	r.want(r.send("under-the-rule", "echo"), "[]\n")
-	term.press("q")
-	expect.OK(t, exit())
+	term.Press("q")
+	expect.Equal(t, term.Exit(), 0)
 }
 
 func TestWatchLetsNoArgumentPassForALine(t *testing.T) {

@@ -8,9 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/creack/pty"
-
 	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -75,15 +74,11 @@ layer new|Make a layer|Usage: paint layer new \x1b[2J
 func TestAddAsksOnATerminal(t *testing.T) {
 	r := newHostRig(t)
 	cmd := r.Command("authority", "harness", "add", "--command", r.program("bin/paint", paint))
-	master, err := pty.Start(cmd)
-	expect.OK(t, err)
-	defer master.Close()
-	term := &terminal{t: t, pty: master}
-	go func() { _, _ = master.WriteTo(term) }()
-	term.until("or all: ")
-	term.press("36, 34-35\n")
-	term.until("paint runs wipe, layer list, layer new.")
-	expect.OK(t, cmd.Wait())
+	term := testbed.InTerminal(t, cmd, nil)
+	term.Until("or all: ")
+	term.Press("36, 34-35\n")
+	term.Until("paint runs wipe, layer list, layer new.")
+	expect.Equal(t, term.Exit(), 0)
 }
 
 func TestHelpIsReadWithNoNetwork(t *testing.T) {

@@ -45,7 +45,7 @@ func TestFillTakesThePinFromTheWheel(t *testing.T) {
 	if diff := cmp.Diff(h.Entry, entry); diff != "" || len(entry.InstalledSHA256) != 64 || verify(&entry) != nil {
 		t.Error(diff, entry.InstalledSHA256, verify(&entry))
 	}
-	expect.Must(0, write(h.Script, "other"))
+	expect.OK(t, write(h.Script, "other"))
 	if err := pin.Fill(&entry); err == nil {
 		t.Error("an altered installation was pinned")
 	}
@@ -54,7 +54,7 @@ func TestFillTakesThePinFromTheWheel(t *testing.T) {
 func TestFillRefusesAnInstallationForTheUser(t *testing.T) {
 	h := expect.Must(sample.Install(t.TempDir()))
 	t.Setenv("HOME", h.Venv)
-	expect.Must(0, os.Remove(h.Venv+"/pyvenv.cfg"))
+	expect.OK(t, os.Remove(h.Venv+"/pyvenv.cfg"))
 	if err := pin.Fill(&h.Entry); err == nil || !strings.Contains(err.Error(), "installed for the user") {
 		t.Errorf("got %v", err)
 	}
@@ -80,8 +80,8 @@ func TestVerifyNamesWhatDiffers(t *testing.T) {
 		},
 	} {
 		h := expect.Must(sample.Install(t.TempDir()))
-		expect.Must(0, pin.Fill(&h.Entry))
-		expect.Must(0, change(h))
+		expect.OK(t, pin.Fill(&h.Entry))
+		expect.OK(t, change(h))
 		if err := verify(&h.Entry); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want %q", err, cause)
 		}
@@ -99,12 +99,12 @@ func TestScriptsAndDataAreFoundWhereInstallersPutThem(t *testing.T) {
 		entry.Command: "#!/bin/sh\nbody", root + "/share/x": "x",
 		root + "/lib/python3/site-packages/y.so": "y", root + "/lib/python3/site-packages/" + metadata[0]: metadata[1],
 	} {
-		expect.Must(0, write(path, contents))
+		expect.OK(t, write(path, contents))
 	}
 	if err := pin.Fill(entry); err != nil || entry.Name != "a-b" {
 		t.Fatalf("got %q, %v", entry.Name, err)
 	}
-	expect.Must(0, write(entry.Command, "#!/bin/sh\nother"))
+	expect.OK(t, write(entry.Command, "#!/bin/sh\nother"))
 	if verify(entry) == nil {
 		t.Error("an altered script verified")
 	}
@@ -118,7 +118,7 @@ func FuzzWheel(f *testing.F) {
 	f.Add(pack(append(metadata, "c-2.dist-info/METADATA", "Name: c\nVersion: 2")...))
 	f.Fuzz(func(t *testing.T, wheel []byte) {
 		entry := registry.Entry{Wheel: filepath.Join(t.TempDir(), "a.whl"), Command: h.Entry.Command}
-		expect.Must(0, write(entry.Wheel, string(wheel)))
+		expect.OK(t, write(entry.Wheel, string(wheel)))
 		if err := pin.Fill(&entry); err == nil && (entry.Package != h.Entry.Package || verify(&entry) != nil) {
 			t.Fatalf("pinned %+v", entry)
 		}
