@@ -59,11 +59,11 @@ func TestASandboxThatIsStartingDiesWithItsAuthority(t *testing.T) {
 func TestABubblewrapThatIsSlowToStartDiesWithItsAuthority(t *testing.T) {
 	dir := t.TempDir()
 	slow := fmt.Sprintf("#!/bin/sh\ncase $* in *--block-fd*) echo starting; /bin/sleep 20;; esac\nexec %s \"$@\"\n",
-		must(exec.LookPath("bwrap")))
+		expect.Must(exec.LookPath("bwrap")))
 	output, input, err := os.Pipe()
 	expect.OK(t, err, os.WriteFile(dir+"/bwrap", []byte(slow), 0o700))
 	defer output.Close()
-	authority := exec.Command(must(os.Executable()), "sleep")
+	authority := exec.Command(expect.Must(os.Executable()), "sleep")
 	authority.Env, authority.Stdout = []string{"PATH=" + dir}, input
 	expect.OK(t, authority.Start(), input.Close())
 	_, err = io.ReadFull(output, make([]byte, len("starting\n")))

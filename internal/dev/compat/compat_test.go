@@ -150,7 +150,7 @@ func (h *host) expectSettingsAndSecretsWork() {
 	serve := h.Command("authority", "serve")
 	serve.Env = []string{"HOME=" + h.Root, "XDG_CONFIG_HOME=" + h.path(configDir)}
 	authority := h.Start(serve)
-	testbed.Eventually(h.t, "the authority serves", h.Serving)
+	expect.Eventually(h.t, "the authority serves", h.Serving)
 	h.AwaitChannel()
 	report := strings.Join(strings.Fields(h.Try("doctor").Stdout), " ")
 	expect.Says(h.t, report,

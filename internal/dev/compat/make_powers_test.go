@@ -13,7 +13,6 @@ import (
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/workflow"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
@@ -132,7 +131,7 @@ func (m *maker) approveProposal(eventID string) {
 
 // awaitNotices lets the phone take every notice, since one that waits reads differently a day later.
 func (m *maker) awaitNotices() {
-	testbed.Eventually(m.t, "no notice is under way", func() bool {
+	expect.Eventually(m.t, "no notice is under way", func() bool {
 		list, err := m.Admin.ListNotices(m.ctx, &pb.ListNoticesRequest{})
 		return err == nil && !slices.ContainsFunc(list.GetNotices(), func(n *pb.Notice) bool {
 			return n.GetState() == "waiting" || n.GetState() == "uncertain"
@@ -249,7 +248,7 @@ func (m *maker) storeTasks() {
 		}))
 	}
 	leave()
-	testbed.Eventually(m.t, "the runner is gone", func() bool {
+	expect.Eventually(m.t, "the runner is gone", func() bool {
 		status, err := m.Admin.Status(m.ctx, &pb.StatusRequest{})
 		return err == nil && status.GetUncertainRuns() == 1
 	})

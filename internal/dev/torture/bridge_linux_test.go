@@ -9,7 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -43,13 +45,13 @@ type client struct {
 
 func (c *client) write(id string, body ipc.Body) {
 	c.t.Helper()
-	file := must(ipc.Request{ID: id, Session: ipc.DefaultSession, Body: body}.Encode())(c.t)
-	c.check(c.disk.Put(filepath.Join(c.IPCDir, folder, ipc.TasksDir, id+ipc.RequestSuffix), file))
+	file := expect.Must(ipc.Request{ID: id, Session: ipc.DefaultSession, Body: body}.Encode())
+	expect.OK(c.t, c.disk.Put(filepath.Join(c.IPCDir, folder, ipc.TasksDir, id+ipc.RequestSuffix), file))
 }
 
 func (c *client) startBridge(fault *disk.Fault) {
 	c.t.Helper()
-	c.bridge = must(c.disk.Start(c.Command("ipc-bridge", "serve"), fault))(c.t)
+	c.bridge = expect.Must(c.disk.Start(c.Command("ipc-bridge", "serve"), fault))
 }
 
 func (c *client) roundTrip(id string, body ipc.Body) {
@@ -67,8 +69,8 @@ func (c *client) listen(ctx context.Context) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return
 	}
-	c.check(err)
-	failure := must(ipc.ParseReply(file))(c.t).Error
+	expect.OK(c.t, err)
+	failure := expect.Must(ipc.ParseReply(file)).Error
 	c.answered, c.done = true, c.done || failure == nil
 	c.refused = c.refused || failure != nil && failure.Code != refusal.Uncertain
 }
@@ -84,11 +86,11 @@ func (c *client) kill() {
 // machine, so replies are not synced.
 func (c *client) cutPower(loss disk.Loss) {
 	c.t.Helper()
-	c.check(c.disk.CutPower(loss))
+	expect.OK(c.t, c.disk.CutPower(loss))
 	reply := filepath.Join(c.IPCDir, folder, ipc.DefaultSession.InputDir(), ipc.ReplyName(c.id))
 	if info, err := os.Stat(reply); err == nil && info.Size() == 0 {
 		c.answered = true
-		c.check(os.Remove(reply))
+		expect.OK(c.t, os.Remove(reply))
 	}
 }
 
@@ -97,10 +99,10 @@ func (c *client) cutPower(loss disk.Loss) {
 func (c *client) finish() {
 	c.t.Helper()
 	c.serve()
-	c.check(c.setPaused(false))
+	expect.OK(c.t, c.setPaused(false))
 	c.startBridge(nil)
 	later := "f" + ipc.NewID()[1:]
-	c.roundTrip(later, share(later))
+	c.roundTrip(later, testbed.Share(later))
 	c.effects.take(later)
 	if !c.answered {
 		c.listen(c.ctx())
@@ -118,14 +120,14 @@ func (r *rig) bridgeTrial(p plan, inherited bool) disk.Trace {
 	c := &client{rig: r, id: "0" + ipc.NewID()[1:]}
 	r.serve()
 	if inherited {
-		c.write(c.id, share(c.id))
+		c.write(c.id, testbed.Share(c.id))
 		c.claimAndDie()
 		c.startBridge(&p.fault)
 	} else {
 		c.startBridge(nil)
 		c.roundTrip(ipc.NewID(), ipc.Policy{})
 		c.bridge.Set(p.fault)
-		c.write(c.id, share(c.id))
+		c.write(c.id, testbed.Share(c.id))
 	}
 	if p.fault.Lasting || p.ending == killThenCut {
 		c.listen(r.untilStruck(c.bridge))
@@ -176,8 +178,8 @@ func (c *client) claimAndDie() {
 		c.t.Fatal("the bridge does not submit the request")
 	}
 	c.bridge.Kill()
-	c.check(c.setPaused(true))
-	c.check(c.disk.SyncAll())
+	expect.OK(c.t, c.setPaused(true))
+	expect.OK(c.t, c.disk.SyncAll())
 }
 
 func TestBridge(t *testing.T) {
@@ -196,8 +198,8 @@ func TestBridge(t *testing.T) {
 			r := newRig(t)
 			r.watchControls()
 			r.serve()
-			r.check(r.addGroup())
-			r.check(r.setPaused(c.paused))
+			expect.OK(r.t, r.addGroup())
+			expect.OK(r.t, r.setPaused(c.paused))
 			r.sweep(c.name, func(p plan) disk.Trace { return r.bridgeTrial(p, c.inherited) }, c.delicate...)
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
@@ -91,12 +92,12 @@ func (c change) trial(r *rig, p plan) disk.Trace {
 		r.disk.Kill()
 		restart()
 	}
-	r.check(r.disk.CutPower(p.ending.loss()))
+	expect.OK(r.t, r.disk.CutPower(p.ending.loss()))
 	restart()
 
 	if c.undo != nil && told.done {
-		r.check(c.undo(r))
-		r.check(c.request(r))
+		expect.OK(r.t, c.undo(r))
+		expect.OK(r.t, c.request(r))
 		if c.inForce(r) {
 			r.t.Fatal("the request took effect a second time")
 		}

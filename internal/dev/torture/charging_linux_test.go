@@ -18,6 +18,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	"github.com/host-authority/host-authority/internal/dev/workflowtest"
@@ -39,14 +40,14 @@ func planTrip(google *simulator.Google, home *time.Location, id string) {
 	google.Put(simulator.Event{ID: id, Location: venue, Start: noon, End: noon.Add(time.Hour)})
 }
 
-// evening is a rig at 20:00 whose owner has enrolled Red, and has a trip tomorrow.
-type evening struct {
+// eveningRig is a rig at 20:00 whose owner has enrolled Red, and has a trip tomorrow.
+type eveningRig struct {
 	*rig
 	google *simulator.Google
 	home   *time.Location
 }
 
-func newEvening(t *testing.T) evening {
+func newEveningRig(t *testing.T) eveningRig {
 	t.Parallel()
 	r := newRig(t)
 	r.sim, r.HomeAddress = r.WithTessie(), simulator.HomeAddress
@@ -58,10 +59,10 @@ func newEvening(t *testing.T) evening {
 		}
 		return nil
 	})
-	return evening{r, google, home}
+	return eveningRig{r, google, home}
 }
 
-func (e evening) poll(ctx context.Context) (result ipc.ChargePoll, err error) {
+func (e eveningRig) poll(ctx context.Context) (result ipc.ChargePoll, err error) {
 	response, err := e.Agent.RunWorkflow(ctx, &pb.RunWorkflowRequest{
 		Group: workflowtest.Main, Operation: &pb.RunWorkflowRequest_ChargePoll{ChargePoll: &pb.NoArguments{}},
 	})
@@ -72,7 +73,7 @@ func (e evening) poll(ctx context.Context) (result ipc.ChargePoll, err error) {
 }
 
 // begin starts a trial, with the car at that limit.
-func (e evening) begin(limit int) {
+func (e eveningRig) begin(limit int) {
 	e.effects.take("limit")
 	e.sim.Edit(simulator.OwnedVIN, func(car *simulator.Car) { car.ChargeLimit = limit })
 	e.serve()
@@ -95,7 +96,7 @@ func limitIntended(image disk.Image) bool {
 }
 
 // changes counts the trial's POSTs, of which there may be one, after a durable intent.
-func (e evening) changes() int {
+func (e eveningRig) changes() int {
 	e.t.Helper()
 	images := e.effects.take("limit")
 	if len(images) > 1 {
@@ -112,7 +113,7 @@ func (e evening) changes() int {
 
 // trial has polls take the limit from one value to another. If they never do, the
 // last must say that the car is held as uncertain.
-func (e evening) trial(p plan, from, to int) disk.Trace {
+func (e eveningRig) trial(p plan, from, to int) disk.Trace {
 	e.begin(from)
 	owner := e.newInbox("charging")
 	e.authority.Set(p.fault)
@@ -128,7 +129,7 @@ func (e evening) trial(p plan, from, to int) disk.Trace {
 	var last ipc.ChargeItem
 	e.restartAfter(p, func() {
 		owner.connect()
-		last = must(e.poll(e.ctx()))(e.t).Items[0]
+		last = expect.Must(e.poll(e.ctx())).Items[0]
 	})
 	limit, notices := e.sim.Car(simulator.OwnedVIN).ChargeLimit, owner.close()
 	done := e.changes() == 1 && limit == to && last.Limit == to
@@ -142,14 +143,14 @@ func (e evening) trial(p plan, from, to int) disk.Trace {
 }
 
 func TestChargeLimitRaised(t *testing.T) {
-	e := newEvening(t)
+	e := newEveningRig(t)
 	e.sweep("charge limit raised", func(p plan) disk.Trace { return e.trial(p, dailyLimit, raisedLimit) })
 }
 
 func TestChargeLimitRestored(t *testing.T) {
-	e := newEvening(t)
+	e := newEveningRig(t)
 	e.serve()
-	must(e.poll(e.ctx()))(t)
+	expect.OK(t, expect.ErrorOf(e.poll(e.ctx())))
 	e.google.Cancel("trip")
 	e.sweep("charge limit restored", func(p plan) disk.Trace { return e.trial(p, raisedLimit, dailyLimit) })
 }
@@ -162,7 +163,7 @@ func TestChargeLimitForbidden(t *testing.T) {
 		"charging denied": func(r *rig) error { return r.addRule("deny", "", 0, setLimit) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			e := newEvening(t)
+			e := newEveningRig(t)
 			e.sweep(name, func(p plan) disk.Trace {
 				e.begin(dailyLimit)
 				var reads atomic.Int32
@@ -177,7 +178,7 @@ func TestChargeLimitForbidden(t *testing.T) {
 				})
 				_, _ = e.poll(e.ctx())
 				trace := authority.Trace()
-				e.restartAfter(p, func() { must(e.poll(e.ctx()))(e.t) })
+				e.restartAfter(p, func() { expect.OK(e.t, expect.ErrorOf(e.poll(e.ctx()))) })
 				if e.changes() > 0 && (acknowledged.Load() || p.fault.Step == 0) {
 					e.t.Fatal("the limit was raised against the owner's word")
 				}

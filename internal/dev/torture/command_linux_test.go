@@ -35,7 +35,7 @@ type edit struct {
 func (e edit) run(r *rig, fault disk.Fault) (acknowledged bool, trace disk.Trace) {
 	cmd := r.Command("authority", strings.Fields(e.args)...)
 	cmd.Stdin = strings.NewReader(e.input)
-	program := must(r.disk.Start(cmd, &fault))(r.t)
+	program := expect.Must(r.disk.Start(cmd, &fault))
 	code, output := program.Wait()
 	return code == 0 || e.repeated != "" && strings.Contains(output, e.repeated), program.Trace()
 }
@@ -53,7 +53,7 @@ func (e edit) newRig(t *testing.T) *rig {
 	r := newRig(t)
 	enableTessie(t, r.Host)
 	r.serve()
-	r.check(r.addGroup())
+	expect.OK(r.t, r.addGroup())
 	e.setUp(r)
 	return r
 }
@@ -71,7 +71,7 @@ func (e edit) sweep(t *testing.T) {
 				r.t.Fatal("on a healthy disk the command fails")
 			}
 		}
-		r.check(r.disk.CutPower(p.ending.loss()))
+		expect.OK(r.t, r.disk.CutPower(p.ending.loss()))
 		now := strings.TrimRight(r.contents(e.file), " ") // on a full disk a policy is overwritten, and padded
 		if p.fault.Step == 0 {
 			after = now
@@ -120,7 +120,7 @@ func TestRoles(t *testing.T) {
 				full.Step++
 			}
 		}
-		r.check(r.disk.Load(saved))
+		expect.OK(r.t, r.disk.Load(saved))
 		acknowledged, trace := revoke.run(r, full)
 		expect.Equal(t, trace.Struck.String(), "sync "+path.Join(dataDir, state.TessieDir))
 		expect.Equal(t, acknowledged && !strings.Contains(r.contents(policy), folder), true)

@@ -15,6 +15,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
@@ -105,7 +106,7 @@ func (e effect) trial(r *rig, p plan) disk.Trace {
 		r.serve()
 		ask(true)
 	}
-	r.check(r.disk.CutPower(p.ending.loss()))
+	expect.OK(r.t, r.disk.CutPower(p.ending.loss()))
 	r.serve()
 	ask(true)
 	if review(); p.fault.Step == 0 && count == 0 {
@@ -139,7 +140,7 @@ func TestControl(t *testing.T) {
 	r := newRig(t)
 	r.watchControls()
 	r.serve()
-	r.check(r.addGroup())
+	expect.OK(r.t, r.addGroup())
 	control := effect{intended: controlIntended, request: func(r *rig, id string) (proto.Message, error) {
 		return r.Agent.Request(r.ctx(), shareRequest(id, id))
 	}}
@@ -152,7 +153,7 @@ func TestHarnessRun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
-			enableHarness(t, r.Host)
+			r.WithHarness()
 			// The harness opens a book that is named for the request.
 			r.disk.OnChildCreate = func(file string) {
 				if id, isBook := strings.CutSuffix(path.Base(file), ".book"); isBook {
@@ -160,7 +161,7 @@ func TestHarnessRun(t *testing.T) {
 				}
 			}
 			r.serve()
-			if r.check(r.addGroup()); underRule {
+			if expect.OK(r.t, r.addGroup()); underRule {
 				grantRule(t, r.Host, folder)
 			}
 			run := effect{
@@ -181,13 +182,13 @@ func TestHarnessRun(t *testing.T) {
 
 func TestRuleRevocation(t *testing.T) {
 	rules := func(r *rig) []*pb.Rule {
-		return must(r.Admin.ListRules(r.ctx(), &pb.ListRulesRequest{}))(r.t).GetRules()
+		return expect.Must(r.Admin.ListRules(r.ctx(), &pb.ListRulesRequest{})).GetRules()
 	}
 	var id string
-	sweepChanges(t, func(r *rig) { enableHarness(r.t, r.Host) }, []change{{
+	sweepChanges(t, func(r *rig) { r.WithHarness() }, []change{{
 		name: "rule revoke",
 		setUp: func(r *rig) {
-			r.check(r.addGroup())
+			expect.OK(r.t, r.addGroup())
 			grantRule(r.t, r.Host, folder)
 			id = rules(r)[0].GetId()
 		},

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
@@ -19,9 +20,9 @@ import (
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
-// shareRequest is share(value) under a request id. Requests with one value are equal.
+// shareRequest is testbed.Share(value) under a request id. Requests with one value are equal.
 func shareRequest(id, value string) *pb.RequestRequest {
-	v := share(value)
+	v := testbed.Share(value)
 	return &pb.RequestRequest{
 		Group: folder, RequestId: id, Method: v.Method, Path: v.Path, Query: v.Query, Confirmation: v.Confirmation,
 	}
@@ -46,7 +47,7 @@ func (r *rig) addRule(verdict, group string, perHour int32, controls ...string) 
 
 // ruled returns the controls that have a rule with that verdict.
 func (r *rig) ruled(verdict string) (controls []string) {
-	for _, rule := range must(r.Admin.ListRules(r.ctx(), &pb.ListRulesRequest{}))(r.t).GetRules() {
+	for _, rule := range expect.Must(r.Admin.ListRules(r.ctx(), &pb.ListRulesRequest{})).GetRules() {
 		if rule.GetVerdict() == verdict {
 			controls = append(controls, rule.GetControl())
 		}
@@ -140,7 +141,7 @@ func pressTooLate(bot *simulator.Telegram, r *rig, id string, fault disk.Fault) 
 		return told
 	}
 	bot.Press(testbed.PhoneUser, card, "Once")
-	testbed.Eventually(r.t, "the press is answered", func() bool {
+	expect.Eventually(r.t, "the press is answered", func() bool {
 		return struck.Err() != nil || slices.Contains(bot.Toasts()[toasts:], "Allowed once.")
 	})
 	_ = r.control(impatient(shareRequest(ipc.NewID(), id)))
@@ -166,7 +167,7 @@ func TestGrants(t *testing.T) {
 		durable: answerLogged,
 	}, {
 		name:  "one use an hour",
-		setUp: func(r *rig) { r.check(r.addRule("allow", folder, 1, "share")) },
+		setUp: func(r *rig) { expect.OK(r.t, r.addRule("allow", folder, 1, "share")) },
 		give: func(r *rig, id string, fault disk.Fault) answers {
 			r.authority.Set(fault)
 			_ = r.control(shareRequest(id, id))
@@ -179,8 +180,8 @@ func TestGrants(t *testing.T) {
 			r := newRig(t)
 			r.watchControls()
 			r.serve()
-			r.check(r.addGroup())
-			r.check(r.addRule("ask", "", 0, "share"))
+			expect.OK(r.t, r.addGroup())
+			expect.OK(r.t, r.addRule("ask", "", 0, "share"))
 			if g.setUp != nil {
 				g.setUp(r)
 			}
@@ -193,7 +194,7 @@ func TestRulesAndPairing(t *testing.T) {
 	adding := func(verdict, action string) change {
 		return change{
 			name:    "rules add " + verdict,
-			setUp:   func(r *rig) { r.check(r.addGroup()) },
+			setUp:   func(r *rig) { expect.OK(r.t, r.addGroup()) },
 			request: func(r *rig) error { return r.addRule(verdict, folder, 0, "lock", "unlock") },
 			inForce: func(r *rig) bool {
 				controls := r.ruled(verdict)
@@ -210,7 +211,7 @@ func TestRulesAndPairing(t *testing.T) {
 		return err
 	}
 	paired := func(r *rig) bool {
-		return must(r.Admin.GetTelegramPairing(r.ctx(), &pb.GetTelegramPairingRequest{}))(r.t).GetPairing().GetInForce()
+		return expect.Must(r.Admin.GetTelegramPairing(r.ctx(), &pb.GetTelegramPairingRequest{})).GetPairing().GetInForce()
 	}
 	withBot := func(r *rig) { r.SetSecret("telegram", r.Simulator().Telegram().Token) }
 	sweepChanges(t, withBot, []change{adding("allow", "grant"), adding("deny", "add"), {
@@ -220,7 +221,7 @@ func TestRulesAndPairing(t *testing.T) {
 		record:  audit.Event{Kind: audit.KindService, Action: "pair"},
 	}, {
 		name:  "telegram unpair",
-		setUp: func(r *rig) { r.check(pair(r)) },
+		setUp: func(r *rig) { expect.OK(r.t, pair(r)) },
 		request: func(r *rig) error {
 			_, err := r.Admin.UnpairTelegram(r.ctx(), &pb.UnpairTelegramRequest{})
 			return err

@@ -17,6 +17,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/bridge"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
@@ -54,7 +55,7 @@ func TestRealKills(t *testing.T) {
 	l := &load{Host: testbed.New(t), t: t, controls: map[string]bool{}, runs: map[string]bool{}}
 	l.TasksEnabled, l.sim = true, l.WithTessie()
 	l.enableWorkflows()
-	enableHarness(t, l.Host)
+	l.WithHarness()
 	processes := map[string]*testbed.Process{"authority": l.Serve(), "ipc-bridge": l.Bridge()}
 
 	for _, folder := range append(folders, asking) {
@@ -97,7 +98,7 @@ func TestRealKills(t *testing.T) {
 	for range kills {
 		// Now and then no reply is awaited, so that a kill lands in a start.
 		enough := l.replies.Load() + max(0, random.Int64N(40)-8)
-		testbed.Eventually(t, "more replies come", func() bool {
+		expect.Eventually(t, "more replies come", func() bool {
 			return l.replies.Load() >= enough && l.overdue.Load() == 0 || t.Failed()
 		})
 		time.Sleep(time.Duration(random.Int64N(int64(15 * time.Millisecond))))
@@ -111,7 +112,7 @@ func TestRealKills(t *testing.T) {
 	}
 	stop()
 	agents.Wait()
-	testbed.Eventually(t, "the authority serves", l.Serving)
+	expect.Eventually(t, "the authority serves", l.Serving)
 	l.charge(workflowtest.Main)
 	l.settle(folders)
 	l.settleMessages()
@@ -130,7 +131,7 @@ func (l *load) ask(folder, id, what string, body ipc.Body, tolerated ...refusal.
 	draft := filepath.Join(dir, ipc.TasksDir, id)
 	file, err := ipc.Request{ID: id, Session: ipc.DefaultSession, Body: body}.Encode()
 	if err = errors.Join(err, os.WriteFile(draft, file, 0o600), os.Rename(draft, draft+ipc.RequestSuffix)); err == nil {
-		ctx, cancel := context.WithTimeout(l.t.Context(), testbed.Patience)
+		ctx, cancel := context.WithTimeout(l.t.Context(), expect.Patience)
 		defer cancel()
 		file, err = takeReply(ctx, dir, id, l.t.Failed)
 	}
@@ -160,7 +161,7 @@ func (l *load) remember(promises map[string]bool, id string, acknowledged bool) 
 
 func (l *load) control(folder string) {
 	id := ipc.NewID()
-	_, done := l.ask(folder, id, "controls", share(id), refusal.Uncertain)
+	_, done := l.ask(folder, id, "controls", testbed.Share(id), refusal.Uncertain)
 	l.remember(l.controls, id, done)
 }
 
@@ -224,7 +225,7 @@ func (l *load) runDueTasks(ctx context.Context, folder string) {
 func (l *load) settle(folders []string) {
 	notes := map[string]int{}
 	for _, folder := range folders {
-		for _, line := range strings.Fields(string(must(os.ReadFile(filepath.Join(l.DataDir, state.WorkspacesDir, folder, sample.Book)))(l.t))) {
+		for _, line := range strings.Fields(string(expect.Must(os.ReadFile(filepath.Join(l.DataDir, state.WorkspacesDir, folder, sample.Book))))) {
 			notes[line]++
 		}
 	}
@@ -232,11 +233,11 @@ func (l *load) settle(folders []string) {
 	l.compare("harness runs", l.runs, func(id string) int { return notes[id] }, sumOf(notes)-len(folders))
 
 	for _, pattern := range []string{"*/tasks/*", "*/input-*/*", ipc.ErrorsDir + "/*", bridge.SpoolDir + "/*/*"} {
-		if left := must(filepath.Glob(filepath.Join(l.IPCDir, pattern)))(l.t); len(left) > 0 {
+		if left := expect.Must(filepath.Glob(filepath.Join(l.IPCDir, pattern))); len(left) > 0 {
 			l.t.Errorf("left over: %q", left)
 		}
 	}
-	for _, task := range must(l.Admin.ListTasks(l.t.Context(), &pb.ListTasksRequest{}))(l.t).GetTasks() {
+	for _, task := range expect.Must(l.Admin.ListTasks(l.t.Context(), &pb.ListTasksRequest{})).GetTasks() {
 		if task.GetScheduleType() != "once" {
 			l.t.Errorf("a cancelled task is back: %v", task)
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/notice"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -76,7 +77,7 @@ func (l *load) askTheOwner(folder string) {
 	if l.questions++; l.questions%4 == 0 {
 		value, tolerated = unwanted+id, []refusal.Code{refusal.Uncertain, refusal.ApprovalDenied}
 	}
-	_, done := l.ask(folder, id, "controls that asked", share(value), tolerated...)
+	_, done := l.ask(folder, id, "controls that asked", testbed.Share(value), tolerated...)
 	if value == id {
 		l.remember(l.controls, id, done)
 	} else if done || l.sim.Effects(value) > 0 {
@@ -211,7 +212,7 @@ func (l *load) settleMessages() {
 	totals.add(killsSubject, "cards of controls", len(cards))
 	// These notices have no id in their text, so only their number can be checked.
 	handedOver := 0
-	for _, n := range must(l.Admin.ListNotices(l.t.Context(), &pb.ListNoticesRequest{}))(l.t).GetNotices() {
+	for _, n := range expect.Must(l.Admin.ListNotices(l.t.Context(), &pb.ListNoticesRequest{})).GetNotices() {
 		if n.GetKind() == string(notice.UncertainControl) && n.GetState() != string(notice.Waiting) {
 			handedOver++
 		}

@@ -68,7 +68,7 @@ func TestRunningLate(t *testing.T) {
 		})
 		// A worse delay earns a second notice, unless the email has taken its place.
 		garage.Navigate(simulator.OwnedVIN, simulator.MeetingVenue, 30, time.Now().Add(time.Hour))
-		r.check(r.pollLateness())
+		expect.OK(r.t, r.pollLateness())
 
 		emails, notices := r.effects.take("email"), owner.close()
 		if len(emails) > 1 || notices+len(emails) > 2 || p.fault.Step == 0 && (len(emails) != 1 || notices != 1) {
@@ -88,7 +88,7 @@ func TestRunningLate(t *testing.T) {
 
 func TestAnswersToAProposal(t *testing.T) {
 	proposal := func(r *rig) *pb.LateProposal {
-		return must(r.Admin.ListLateRecords(r.ctx(), &pb.ListLateRecordsRequest{}))(r.t).GetProposals()[0]
+		return expect.Must(r.Admin.ListLateRecords(r.ctx(), &pb.ListLateRecordsRequest{})).GetProposals()[0]
 	}
 	var id string
 	enable := func(r *rig) {
@@ -100,8 +100,8 @@ func TestAnswersToAProposal(t *testing.T) {
 		return change{
 			name: "proposal " + state,
 			setUp: func(r *rig) {
-				r.check(r.proposeEmail())
-				question = must(r.Admin.ListApprovals(r.ctx(), &pb.ListApprovalsRequest{}))(r.t).GetApprovals()[0].GetId()
+				expect.OK(r.t, r.proposeEmail())
+				question = expect.Must(r.Admin.ListApprovals(r.ctx(), &pb.ListApprovalsRequest{})).GetApprovals()[0].GetId()
 			},
 			request:  func(r *rig) error { return r.answer(question, answer) },
 			inForce:  func(r *rig) bool { return proposal(r).GetState() == state },

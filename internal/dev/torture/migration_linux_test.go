@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
@@ -22,11 +23,11 @@ var released = os.DirFS("../compat/testdata/v0.1/data")
 func (r *rig) everything() []proto.Message {
 	ctx := r.ctx()
 	return []proto.Message{
-		must(r.Admin.ListGroups(ctx, &pb.ListGroupsRequest{}))(r.t),
-		must(r.Admin.ListChats(ctx, &pb.ListChatsRequest{}))(r.t),
-		must(r.Admin.ListRules(ctx, &pb.ListRulesRequest{}))(r.t),
-		must(r.Admin.ListTasks(ctx, &pb.ListTasksRequest{}))(r.t),
-		must(r.Admin.ListJournal(ctx, &pb.ListJournalRequest{}))(r.t),
+		expect.Must(r.Admin.ListGroups(ctx, &pb.ListGroupsRequest{})),
+		expect.Must(r.Admin.ListChats(ctx, &pb.ListChatsRequest{})),
+		expect.Must(r.Admin.ListRules(ctx, &pb.ListRulesRequest{})),
+		expect.Must(r.Admin.ListTasks(ctx, &pb.ListTasksRequest{})),
+		expect.Must(r.Admin.ListJournal(ctx, &pb.ListJournalRequest{})),
 	}
 }
 
@@ -35,11 +36,11 @@ func TestMigration(t *testing.T) {
 	r := newRig(t)
 	r.TasksEnabled = true
 	r.WithTessie()
-	r.check(fs.WalkDir(released, ".", func(name string, entry fs.DirEntry, err error) error {
+	expect.OK(r.t, fs.WalkDir(released, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return os.MkdirAll(filepath.Join(r.DataDir, name), 0o700)
 		}
-		return os.WriteFile(filepath.Join(r.DataDir, name), must(fs.ReadFile(released, name))(t), 0o600)
+		return os.WriteFile(filepath.Join(r.DataDir, name), expect.Must(fs.ReadFile(released, name)), 0o600)
 	}))
 	if r.stored(r.save(), "SELECT 1 FROM pragma_user_version WHERE user_version != 3") {
 		t.Fatal("the fixture is not the released database")

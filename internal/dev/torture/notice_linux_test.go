@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/core/notice"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
-	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
@@ -34,8 +34,8 @@ func (r *rig) newInbox(kind string) *inbox {
 func (i *inbox) connect() {
 	i.following.Wait()
 	ctx := i.ctx()
-	stream := must(i.Admin.FollowNotices(ctx, &pb.FollowNoticesRequest{}))(i.t)
-	must(stream.Header())(i.t)
+	stream := expect.Must(i.Admin.FollowNotices(ctx, &pb.FollowNoticesRequest{}))
+	expect.OK(i.t, expect.ErrorOf(stream.Header()))
 	i.following.Go(func() {
 		for next, err := stream.Recv(); err == nil; next, err = stream.Recv() {
 			id := next.GetNotice().GetId()
@@ -76,7 +76,7 @@ func TestNoticeOfAnUncertainControl(t *testing.T) {
 	r := newRig(t)
 	r.sim = enableTessie(t, r.Host, folder)
 	r.serve()
-	r.check(r.addGroup())
+	expect.OK(r.t, r.addGroup())
 	r.sweep("notice", func(p plan) disk.Trace {
 		r.serve()
 		owner, authority := r.newInbox(string(notice.UncertainControl)), r.authority
@@ -94,14 +94,14 @@ func TestNoticeOfAnUncertainControl(t *testing.T) {
 			return len(stored) > 0 && state(stored[0].GetState())
 		}
 		struck := r.untilStruck(authority)
-		testbed.Eventually(r.t, "the notice is submitted", func() bool {
+		expect.Eventually(r.t, "the notice is submitted", func() bool {
 			return struck.Err() != nil || reaches(func(state string) bool { return state == "submitted" })
 		})
 		trace := authority.Trace()
 		r.restartAfter(p, func() {
 			owner.connect()
 			_ = r.control(shareRequest(id, id))
-			testbed.Eventually(r.t, "the notice is handed over", func() bool {
+			expect.Eventually(r.t, "the notice is handed over", func() bool {
 				return reaches(func(state string) bool { return state != "waiting" })
 			})
 		})

@@ -12,6 +12,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
@@ -26,7 +27,7 @@ func (r *rig) addGroup() error {
 }
 
 func (r *rig) registered() bool {
-	groups := must(r.Admin.ListGroups(r.ctx(), &pb.ListGroupsRequest{}))(r.t).GetGroups()
+	groups := expect.Must(r.Admin.ListGroups(r.ctx(), &pb.ListGroupsRequest{})).GetGroups()
 	return slices.ContainsFunc(groups, func(g *pb.Group) bool { return g.GetFolder() == folder })
 }
 
@@ -39,18 +40,13 @@ func (r *rig) paused() bool {
 	return r.stored(r.durable(), "SELECT 1 FROM settings WHERE name = 'paused' AND value = 'true'")
 }
 
-func exists(path ...string) bool {
-	_, err := os.Lstat(filepath.Join(path...))
-	return err == nil
-}
-
 func TestOwnerChanges(t *testing.T) {
 	sweepChanges(t, func(r *rig) { r.TasksEnabled = true }, []change{{
 		name:    "group add",
 		request: (*rig).addGroup,
 		inForce: func(r *rig) bool {
 			registered := r.registered()
-			if registered && !exists(r.IPCDir, folder, "tasks") {
+			if registered && !expect.Exists(filepath.Join(r.IPCDir, folder, "tasks")) {
 				r.t.Error("a registered group has no directory")
 			}
 			return registered
@@ -60,8 +56,8 @@ func TestOwnerChanges(t *testing.T) {
 	}, {
 		name: "group remove",
 		setUp: func(r *rig) {
-			r.check(r.addGroup())
-			r.check(os.WriteFile(filepath.Join(r.DataDir, state.WorkspacesDir, folder, "notes"), []byte("private"), 0o600))
+			expect.OK(r.t, r.addGroup())
+			expect.OK(r.t, os.WriteFile(filepath.Join(r.DataDir, state.WorkspacesDir, folder, "notes"), []byte("private"), 0o600))
 		},
 		request: func(r *rig) error {
 			_, err := r.Admin.RemoveGroup(r.ctx(), &pb.RemoveGroupRequest{Folder: folder})
@@ -69,7 +65,7 @@ func TestOwnerChanges(t *testing.T) {
 		},
 		inForce: func(r *rig) bool {
 			removed := !r.registered()
-			if removed && (exists(r.IPCDir, folder) || exists(r.DataDir, state.WorkspacesDir, folder)) {
+			if removed && (expect.Exists(filepath.Join(r.IPCDir, folder)) || expect.Exists(filepath.Join(r.DataDir, state.WorkspacesDir, folder))) {
 				r.t.Error("the folder's next chat would inherit files")
 			}
 			if kept, _ := filepath.Glob(filepath.Join(r.DataDir, state.WorkspacesDir, ".removed", "*", "notes")); removed && len(kept) != 1 {
@@ -87,7 +83,7 @@ func TestOwnerChanges(t *testing.T) {
 		record:  audit.Event{Kind: audit.KindService, Action: "pause"},
 	}, {
 		name:    "resume",
-		setUp:   func(r *rig) { r.check(r.setPaused(true)) },
+		setUp:   func(r *rig) { expect.OK(r.t, r.setPaused(true)) },
 		request: func(r *rig) error { return r.setPaused(false) },
 		inForce: func(r *rig) bool { return !r.paused() },
 		record:  audit.Event{Kind: audit.KindService, Action: "resume"},
@@ -108,10 +104,10 @@ func (r *rig) startTrial(p plan, acknowledged bool) disk.Trace {
 		if acknowledged && !r.registered() {
 			r.t.Fatal("an acknowledged change was lost to a kill")
 		}
-		r.check(r.addGroup())
+		expect.OK(r.t, r.addGroup())
 		acknowledged = true
 	}
-	r.check(r.disk.CutPower(p.ending.loss()))
+	expect.OK(r.t, r.disk.CutPower(p.ending.loss()))
 	if r.serve(); acknowledged && !r.registered() {
 		r.t.Fatal("an acknowledged change was lost")
 	}
@@ -130,11 +126,11 @@ func TestStartAfterCrash(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.serve()
-	r.check(r.addGroup())
+	expect.OK(r.t, r.addGroup())
 	r.disk.Kill()
-	log := must(os.OpenFile(filepath.Join(r.DataDir, state.AuthorityDir, "events-000000000001.jsonl"), os.O_WRONLY|os.O_APPEND, 0))(t)
-	must(log.WriteString(`{"seq":3,"ti`))(t)
-	r.check(log.Close())
+	log := expect.Must(os.OpenFile(filepath.Join(r.DataDir, state.AuthorityDir, "events-000000000001.jsonl"), os.O_WRONLY|os.O_APPEND, 0))
+	expect.OK(t, expect.ErrorOf(log.WriteString(`{"seq":3,"ti`)))
+	expect.OK(r.t, log.Close())
 	r.sweep("start after a crash", func(p plan) disk.Trace { return r.startTrial(p, true) })
 }
 
@@ -144,16 +140,16 @@ func TestStop(t *testing.T) {
 	r := newRig(t)
 	r.sweep("stop", func(p plan) disk.Trace {
 		r.serve()
-		r.check(r.addGroup())
+		expect.OK(r.t, r.addGroup())
 		r.authority.Set(p.fault)
-		r.check(r.authority.Signal(syscall.SIGTERM))
+		expect.OK(r.t, r.authority.Signal(syscall.SIGTERM))
 		r.authority.Wait()
 		trace := r.authority.Trace()
 		if p.ending == killThenCut {
 			r.disk.Kill()
 			r.serve()
 		}
-		r.check(r.disk.CutPower(p.ending.loss()))
+		expect.OK(r.t, r.disk.CutPower(p.ending.loss()))
 		if r.serve(); !r.registered() {
 			r.t.Fatal("an acknowledged change was lost")
 		}
@@ -167,7 +163,7 @@ func TestLogRotation(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.serve()
-	r.check(r.addGroup())
+	expect.OK(r.t, r.addGroup())
 	r.disk.Kill()
 	r.fillLog()
 	r.sweep("log rotation", func(p plan) disk.Trace {
@@ -194,34 +190,34 @@ func TestLogRotation(t *testing.T) {
 
 // fillLog leaves as many whole files as are kept, the last all but full.
 func (r *rig) fillLog() {
-	dir := must(heldfs.Open(filepath.Join(r.DataDir, state.AuthorityDir)))(r.t)
+	dir := expect.Must(heldfs.Open(filepath.Join(r.DataDir, state.AuthorityDir)))
 	defer dir.Close()
 	limits := audit.DefaultRetention
 	filler := audit.Event{Kind: audit.KindRequest, Action: "filler", Reason: "x"}
 
 	small := limits
 	small.SegmentBytes = 1
-	log := must(audit.Open(dir, small))(r.t)
+	log := expect.Must(audit.Open(dir, small))
 	for range limits.WholeSegments - 1 {
-		r.check(log.Record(filler))
+		expect.OK(r.t, log.Record(filler))
 	}
-	r.check(log.Close())
+	expect.OK(r.t, log.Close())
 
-	files := must(filepath.Glob(dir.Join("events-*")))(r.t)
-	room := func() int { return int(limits.SegmentBytes - must(os.Stat(files[len(files)-1]))(r.t).Size()) }
-	log = must(audit.Open(dir, limits))(r.t)
+	files := expect.Must(filepath.Glob(dir.Join("events-*")))
+	room := func() int { return int(limits.SegmentBytes - expect.Must(os.Stat(files[len(files)-1])).Size()) }
+	log = expect.Must(audit.Open(dir, limits))
 	defer log.Close()
 	large := filler
 	large.Args = slices.Repeat([]string{strings.Repeat("x", 2000)}, 16)
 	for room() > 40_000 {
-		r.check(log.Record(large))
+		expect.OK(r.t, log.Record(large))
 	}
 	var overhead int
 	for room() > 1000 {
 		before := room()
-		r.check(log.Record(filler))
+		expect.OK(r.t, log.Record(filler))
 		overhead = before - room()
 	}
 	filler.Reason = strings.Repeat("x", room()-overhead-50)
-	r.check(log.Record(filler))
+	expect.OK(r.t, log.Record(filler))
 }

@@ -3,17 +3,16 @@ package torture_test
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/dev/coretest"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
-	"github.com/host-authority/host-authority/internal/wire/ipc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
@@ -31,25 +30,10 @@ func enableTessie(t *testing.T, h *testbed.Host, folders ...string) *simulator.S
 		"vehicles":[{"vin":%q,"alias":"Red","shared":false}],"default_vehicle":null,"low_battery_percent":null}`,
 		strings.Join(chats, ","), simulator.OwnedVIN)
 	file := filepath.Join(h.Root, "policy.json")
-	if err := os.WriteFile(file, []byte(policy), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, os.WriteFile(file, []byte(policy), 0o600))
 	h.Run("init")
 	h.Run("policy", "install", file)
 	return sim
-}
-
-// share is a control whose effects the simulator counts under value.
-func share(value string) ipc.Vehicle {
-	return ipc.Vehicle{
-		Method: http.MethodPost, Path: "/" + simulator.OwnedVIN + "/command/share", Confirmation: new("Red:share"),
-		Query: map[string]string{"value": value, "locale": "en-US", "wait_for_completion": "true", "max_attempts": "1"},
-	}
-}
-
-func enableHarness(t *testing.T, h *testbed.Host) {
-	t.Helper()
-	h.HarnessRegistry = must(sample.Install(filepath.Join(h.Root, "harness")))(t).Registry
 }
 
 // runApproved asks for a run and gives the owner's answer if it is asked for.
@@ -73,5 +57,5 @@ func runApproved(ctx context.Context, h *testbed.Host, request *pb.RunHarnessReq
 func grantRule(t *testing.T, h *testbed.Host, folder string) {
 	t.Helper()
 	request := &pb.RunHarnessRequest{Group: folder, RequestId: "grant", Name: sample.Name, Subcommand: "add", Args: []string{"granted"}}
-	must(runApproved(t.Context(), h, request, pb.Answer_ANSWER_ALWAYS))(t)
+	expect.OK(t, expect.ErrorOf(runApproved(t.Context(), h, request, pb.Answer_ANSWER_ALWAYS)))
 }

@@ -25,7 +25,7 @@ func (r *rig) during(provider *simulator.Provider, pathEnd, command string) {
 		}
 		return nil
 	})
-	r.t.Cleanup(func() { testbed.Eventually(r.t, "authority "+command+" succeeds during the wait", ran.Load) })
+	r.t.Cleanup(func() { expect.Eventually(r.t, "authority "+command+" succeeds during the wait", ran.Load) })
 }
 
 // The read of the car's state is the last wait before the POST.
@@ -36,7 +36,7 @@ func TestARevocationAtTheLastWaitStopsARaise(t *testing.T) {
 		"pause", "rules add deny --control " + setLimit,
 	} {
 		t.Run(command, func(t *testing.T) {
-			e := newEvening(t)
+			e := newEveningRig(t)
 			e.WithDirectTessie()
 			e.InstallPolicy(strings.Replace(workflowtest.Policy, workflowtest.Zone, e.home.String(), 1))
 			e.serve()
@@ -61,7 +61,7 @@ func TestUnpairingVoidsALateYes(t *testing.T) {
 			ask := func() refusal.Code { return rpc.RefusalCode(r.control(impatient(shareRequest(ipc.NewID(), "here")))) }
 			expect.Equal(t, ask(), refusal.ApprovalPending)
 			bot.Press(testbed.PhoneUser, r.cardWith(bot, "Once"), "Once")
-			testbed.Eventually(t, "the yes counts", func() bool { return slices.Contains(bot.Toasts(), "Allowed once.") })
+			expect.Eventually(t, "the yes counts", func() bool { return slices.Contains(bot.Toasts(), "Allowed once.") })
 			r.Run(strings.Fields(command)...)
 			expect.Equal(t, ask(), refusal.ApprovalPending)
 		})
@@ -69,7 +69,7 @@ func TestUnpairingVoidsALateYes(t *testing.T) {
 }
 
 func (r *rig) cardWith(bot *simulator.Telegram, button string) simulator.Message {
-	return must(bot.Await(r.ctx(), func(m simulator.Message) bool { return m.Buttons[button] != "" }))(r.t)
+	return expect.Must(bot.Await(r.ctx(), func(m simulator.Message) bool { return m.Buttons[button] != "" }))
 }
 
 // A yes to a proposal waits while the calendar is read again.
@@ -83,11 +83,11 @@ func TestAPressDoesNotOutlastItsPairing(t *testing.T) {
 			google, _, _ := r.WithLateMeeting()
 			r.serve()
 			bot := r.PairPhone()
-			r.check(r.proposeEmail())
+			expect.OK(r.t, r.proposeEmail())
 			r.during(google.Calendar, simulator.MeetingID, command)
 			bot.Press(testbed.PhoneUser, r.cardWith(bot, "Approve"), "Approve")
-			testbed.Eventually(t, "the press is answered", func() bool { return len(bot.Toasts()) > 0 })
-			records := must(r.Admin.ListLateRecords(r.ctx(), &pb.ListLateRecordsRequest{}))(t)
+			expect.Eventually(t, "the press is answered", func() bool { return len(bot.Toasts()) > 0 })
+			records := expect.Must(r.Admin.ListLateRecords(r.ctx(), &pb.ListLateRecordsRequest{}))
 			expect.Equal(t, records.GetProposals()[0].GetState(), "pending")
 		})
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -17,9 +18,9 @@ func TestAPowerCutDoesNotMakeASentControlLookNew(t *testing.T) {
 	c := &client{rig: newRig(t), id: ipc.NewID()}
 	c.sim = enableTessie(t, c.Host, folder)
 	c.serve()
-	c.check(c.addGroup())
-	c.write(c.id, share(c.id))
-	c.check(c.disk.SyncAll())
+	expect.OK(c.t, c.addGroup())
+	c.write(c.id, testbed.Share(c.id))
+	expect.OK(c.t, c.disk.SyncAll())
 
 	posted, release := make(chan struct{}), make(chan struct{})
 	c.sim.Intercept(func(request simulator.Request) *simulator.Fault {
@@ -31,12 +32,12 @@ func TestAPowerCutDoesNotMakeASentControlLookNew(t *testing.T) {
 	})
 	c.startBridge(nil)
 	<-posted
-	c.check(c.disk.CutPower(disk.LoseAll))
+	expect.OK(c.t, c.disk.CutPower(disk.LoseAll))
 	close(release)
 
 	c.TessieEnabled = false // so the authority refuses before it looks the id up
 	c.serve()
 	c.startBridge(nil)
-	file := must(takeReply(c.ctx(), filepath.Join(c.IPCDir, folder), c.id, c.bridge.Exited))(t)
-	expect.Equal(t, must(ipc.ParseReply(file))(t).Error.Code, refusal.Uncertain)
+	file := expect.Must(takeReply(c.ctx(), filepath.Join(c.IPCDir, folder), c.id, c.bridge.Exited))
+	expect.Equal(t, expect.Must(ipc.ParseReply(file)).Error.Code, refusal.Uncertain)
 }

@@ -8,13 +8,14 @@ import (
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
 )
 
 func (r *rig) expectRestored(want bool) {
 	r.t.Helper()
-	status := must(r.Admin.Status(r.ctx(), &pb.StatusRequest{}))(r.t)
+	status := expect.Must(r.Admin.Status(r.ctx(), &pb.StatusRequest{}))
 	if noticed := status.GetRestoreAdvice() != ""; noticed != want || noticed && !status.GetPaused() {
 		r.t.Fatalf("want a restore to be noticed: %t, and the status is %v", want, status)
 	}
@@ -27,10 +28,10 @@ func TestNoFaultHidesARestoreOrLooksLikeOne(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			r.serve()
-			r.check(r.addGroup())
+			expect.OK(r.t, r.addGroup())
 			if r.disk.Kill(); restored {
 				marks := filepath.Join(r.DataDir, state.AuthorityDir, state.MarkPrefix+"*")
-				r.check(os.Remove(must(filepath.Glob(marks))(t)[0]))
+				expect.OK(r.t, os.Remove(expect.Must(filepath.Glob(marks))[0]))
 			}
 			r.sweep(subject, func(p plan) disk.Trace {
 				r.start(&p.fault)

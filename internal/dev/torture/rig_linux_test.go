@@ -17,6 +17,7 @@ import (
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/testbed"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
@@ -43,7 +44,7 @@ func newRig(t *testing.T) *rig {
 	root := filepath.Join(r.Root, "disk")
 	r.DataDir = filepath.Join(root, dataDir)
 	r.IPCDir = filepath.Join(r.DataDir, "ipc")
-	r.disk = must(disk.New(root, nil))(t)
+	r.disk = expect.Must(disk.New(root, nil))
 	t.Cleanup(func() {
 		if err := r.disk.Close(); err != nil {
 			t.Error(err)
@@ -52,27 +53,9 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-// must unwraps a result that a test cannot go on without.
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
-
-func (r *rig) check(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
-}
-
 // ctx bounds a call, so that one that hangs fails its trial.
 func (r *rig) ctx() context.Context {
-	ctx, cancel := context.WithTimeout(r.t.Context(), testbed.Patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), expect.Patience)
 	r.t.Cleanup(cancel)
 	return ctx
 }
@@ -80,8 +63,8 @@ func (r *rig) ctx() context.Context {
 // start starts the authority, and reports whether it came to serve.
 func (r *rig) start(fault *disk.Fault) bool {
 	r.t.Helper()
-	r.authority = must(r.disk.Start(r.Command("authority", "serve"), fault))(r.t)
-	testbed.Eventually(r.t, "the authority serves or ends", func() bool { return r.authority.Exited() || r.Serving() })
+	r.authority = expect.Must(r.disk.Start(r.Command("authority", "serve"), fault))
+	expect.Eventually(r.t, "the authority serves or ends", func() bool { return r.authority.Exited() || r.Serving() })
 	return !r.authority.Exited()
 }
 
@@ -98,22 +81,22 @@ func (r *rig) serve() {
 func (r *rig) save() disk.Image {
 	r.t.Helper()
 	r.disk.Kill()
-	r.check(r.disk.SyncAll())
+	expect.OK(r.t, r.disk.SyncAll())
 	return r.durable()
 }
 
 // durable is what a power cut would now leave.
 func (r *rig) durable() disk.Image {
 	r.t.Helper()
-	return must(r.disk.Survivors(disk.LoseAll))(r.t)
+	return expect.Must(r.disk.Survivors(disk.LoseAll))
 }
 
 // verifyLog is authority log verify, less the start of a process.
 func (r *rig) verifyLog() {
 	r.t.Helper()
-	dir := must(heldfs.Open(filepath.Join(r.DataDir, state.AuthorityDir)))(r.t)
+	dir := expect.Must(heldfs.Open(filepath.Join(r.DataDir, state.AuthorityDir)))
 	defer dir.Close()
-	must(audit.Verify(dir))(r.t)
+	expect.OK(r.t, expect.ErrorOf(audit.Verify(dir)))
 }
 
 // logged reports whether image's event log allows an effect with like's kind and action.
@@ -142,15 +125,15 @@ func (r *rig) stored(image disk.Image, query string, args ...any) (found bool) {
 	copied := r.t.TempDir()
 	for _, name := range []string{state.DatabaseFile, state.DatabaseFile + "-wal"} {
 		if file := image[path.Join(dataDir, state.AuthorityDir, name)]; file != nil {
-			r.check(os.WriteFile(filepath.Join(copied, name), file.Data, 0o600))
+			expect.OK(r.t, os.WriteFile(filepath.Join(copied, name), file.Data, 0o600))
 		}
 	}
-	db := must(sql.Open("sqlite", filepath.Join(copied, state.DatabaseFile)))(r.t)
+	db := expect.Must(sql.Open("sqlite", filepath.Join(copied, state.DatabaseFile)))
 	defer db.Close()
-	rows := must(db.Query(query, args...))(r.t)
+	rows := expect.Must(db.Query(query, args...))
 	defer rows.Close()
 	found = rows.Next()
-	r.check(rows.Err())
+	expect.OK(r.t, rows.Err())
 	return found
 }
 

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 )
 
@@ -57,7 +58,7 @@ func (r *rig) sweep(subject string, trial func(plan) disk.Trace, delicate ...str
 	try := func(p plan) (trace disk.Trace) {
 		t.Run(fmt.Sprintf("%s, then a %s", cmp.Or(p.fault.String(), "no fault"), p.ending), func(t *testing.T) {
 			r.t = t
-			r.check(r.disk.Load(saved))
+			expect.OK(r.t, r.disk.Load(saved))
 			defer func() {
 				r.disk.Kill()
 				if report := r.disk.Report(); t.Failed() {
@@ -132,7 +133,7 @@ func (r *rig) restartAfter(p plan, again func()) {
 		r.serve()
 		again()
 	}
-	r.check(r.disk.CutPower(p.ending.loss()))
+	expect.OK(r.t, r.disk.CutPower(p.ending.loss()))
 	r.serve()
 	again()
 }

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	pb "github.com/host-authority/host-authority/proto/authority/v1"
@@ -31,7 +32,7 @@ func TestSyncsThatOthersCoverFor(t *testing.T) {
 	}
 	r.start(&disk.Fault{})
 	synced("making a directory", r.authority, ".agent-empty tessie-authority")
-	r.check(r.addGroup())
+	expect.OK(r.t, r.addGroup())
 	r.disk.Kill()
 	r.start(&disk.Fault{})
 	synced("a start after a kill", r.authority, "data data tessie-authority authority state.db-wal state.db authority")
@@ -44,10 +45,10 @@ func TestSyncsThatOthersCoverFor(t *testing.T) {
 	}
 	synced("a bridge's start after a kill", c.bridge, "data ipc .bridge")
 
-	must(r.Admin.RemoveGroup(r.ctx(), &pb.RemoveGroupRequest{Folder: folder}))(t)
+	expect.OK(t, expect.ErrorOf(r.Admin.RemoveGroup(r.ctx(), &pb.RemoveGroupRequest{Folder: folder})))
 	synced("removing a group", r.authority, "reserve events-000000000001.jsonl state.db-wal .removed ipc .removed ipc .removed workspaces .removed workspaces")
 
-	r.check(r.authority.Signal(syscall.SIGTERM))
+	expect.OK(r.t, r.authority.Signal(syscall.SIGTERM))
 	r.authority.Wait()
 	synced("a stop", r.authority, "events-000000000001.jsonl")
 }

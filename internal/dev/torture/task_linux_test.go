@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
+	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/torture/disk"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -25,12 +26,12 @@ const (
 // task returns the stored task, or nil, and checks that the snapshot agrees.
 func (r *rig) task() (found *pb.Task) {
 	r.t.Helper()
-	for _, task := range must(r.Admin.ListTasks(r.ctx(), &pb.ListTasksRequest{}))(r.t).GetTasks() {
+	for _, task := range expect.Must(r.Admin.ListTasks(r.ctx(), &pb.ListTasksRequest{})).GetTasks() {
 		if task.GetId() == taskID {
 			found = task
 		}
 	}
-	snapshot := must(os.ReadFile(filepath.Join(r.IPCDir, folder, ipc.TaskSnapshot)))(r.t)
+	snapshot := expect.Must(os.ReadFile(filepath.Join(r.IPCDir, folder, ipc.TaskSnapshot)))
 	if bytes.Contains(snapshot, []byte(taskID)) != (found != nil) || !bytes.Contains(snapshot, []byte(found.GetPrompt())) {
 		r.t.Fatalf("the stored task is %v and the snapshot is %s", found, snapshot)
 	}
@@ -75,15 +76,15 @@ func (r *rig) cancel(id string) error {
 
 func TestTaskOperations(t *testing.T) {
 	withTask := func(r *rig) {
-		r.check(r.addGroup())
-		r.check(r.schedule("setup"))
+		expect.OK(r.t, r.addGroup())
+		expect.OK(r.t, r.schedule("setup"))
 	}
 	record := func(action string) audit.Event {
 		return audit.Event{Kind: audit.KindTask, Action: action, Request: swept}
 	}
 	sweepChanges(t, func(r *rig) { r.TasksEnabled = true }, []change{{
 		name:    "task schedule",
-		setUp:   func(r *rig) { r.check(r.addGroup()) },
+		setUp:   func(r *rig) { expect.OK(r.t, r.addGroup()) },
 		request: func(r *rig) error { return r.schedule(swept) },
 		inForce: func(r *rig) bool { return r.task() != nil },
 		undo:    func(r *rig) error { return r.cancel("undo") },
@@ -108,7 +109,7 @@ func TestTaskOperations(t *testing.T) {
 		name: "task resume",
 		setUp: func(r *rig) {
 			withTask(r)
-			r.check(r.pause("paused"))
+			expect.OK(r.t, r.pause("paused"))
 		},
 		request: func(r *rig) error { return r.resume(swept) },
 		inForce: func(r *rig) bool { return r.task().GetStatus() == "active" },
@@ -128,10 +129,10 @@ func TestTaskOperations(t *testing.T) {
 // importDue stores an hourly task that came due so long ago.
 func (r *rig) importDue(id string, ago time.Duration) {
 	r.t.Helper()
-	imported := must(r.Admin.ImportTasks(r.ctx(), &pb.ImportTasksRequest{Tasks: []*pb.Task{{
+	imported := expect.Must(r.Admin.ImportTasks(r.ctx(), &pb.ImportTasksRequest{Tasks: []*pb.Task{{
 		Id: id, Group: folder, Prompt: "hourly", ScheduleType: "interval", ScheduleValue: "3600000", ContextMode: "isolated",
 		Status: "active", AuthorTier: "main", NextRun: time.Now().Add(-ago).UTC().Format("2006-01-02T15:04:05.000Z"),
-	}}}))(r.t).GetResults()[0]
+	}}})).GetResults()[0]
 	if !imported.GetDue() {
 		r.t.Fatalf("the task is not due: %v", imported)
 	}
@@ -158,7 +159,7 @@ func TestDispatch(t *testing.T) {
 	r := newRig(t)
 	r.TasksEnabled = true
 	r.serve()
-	r.check(r.addGroup())
+	expect.OK(r.t, r.addGroup())
 	r.importDue(taskID, time.Minute)
 	// Tasks go out longest waiting first, so a later one shows that the first is not coming.
 	drain := func() {
@@ -166,7 +167,7 @@ func TestDispatch(t *testing.T) {
 		r.serve()
 		later := ipc.NewID()
 		r.importDue(later, time.Second)
-		r.check(r.runUntil(r.ctx(), later))
+		expect.OK(r.t, r.runUntil(r.ctx(), later))
 		r.effects.take(later)
 	}
 	r.sweep("dispatch", func(p plan) disk.Trace {
@@ -179,7 +180,7 @@ func TestDispatch(t *testing.T) {
 			r.disk.Kill()
 			drain()
 		}
-		r.check(r.disk.CutPower(p.ending.loss()))
+		expect.OK(r.t, r.disk.CutPower(p.ending.loss()))
 		drain()
 
 		effects, outcome := r.effects.take(taskID), r.task().GetLastRun().GetOutcome()

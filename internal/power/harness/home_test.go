@@ -150,10 +150,10 @@ func TestTidyingRemovesTheHomeOfNoGroup(t *testing.T) {
 	r.sh("family", keepSession)
 	id := r.core.Groups.ByFolder("family").ID
 	for _, name := range []string{fmt.Sprint(id, "0.notes.0"), "stray"} {
-		r.ok(os.Mkdir(filepath.Join(r.core.Stores.Authority.Join("homes"), name), 0o700))
+		expect.OK(r.t, os.Mkdir(filepath.Join(r.core.Stores.Authority.Join("homes"), name), 0o700))
 	}
 	// With no registry to read, only the group decides.
-	r.ok(os.WriteFile(r.notes.Registry, []byte("{"), 0o600), r.TidyHomes(), r.notes.WriteRegistry())
+	expect.OK(r.t, os.WriteFile(r.notes.Registry, []byte("{"), 0o600), r.TidyHomes(), r.notes.WriteRegistry())
 	expect.Equal(t, r.homes(), 1)
 	expect.Equal(t, r.sh("family", readSession).Stdout, "kept\n")
 }
