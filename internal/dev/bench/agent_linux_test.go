@@ -63,7 +63,7 @@ func (r *rig) mcp(server *exec.Cmd) (call func(tool, arguments string) string) {
 	answers, id := bufio.NewReaderSize(out, 1<<20), 0
 	request := func(method, params string) string {
 		id++
-		r.ok(fmt.Fprintf(in, `{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`+"\n", id, method, params))
+		expect.Must(fmt.Fprintf(in, `{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`+"\n", id, method, params))
 		answer, err := answers.ReadSlice('\n')
 		if err != nil || !bytes.Contains(answer, []byte(`"result":`)) || bytes.Contains(answer, []byte(`"isError":true`)) {
 			r.b.Fatalf("%v: %s", err, answer)
@@ -71,7 +71,7 @@ func (r *rig) mcp(server *exec.Cmd) (call func(tool, arguments string) string) {
 		return string(answer)
 	}
 	request("initialize", `{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"bench","version":"0"}}`)
-	r.ok(fmt.Fprintln(in, `{"jsonrpc":"2.0","method":"notifications/initialized"}`))
+	expect.Must(fmt.Fprintln(in, `{"jsonrpc":"2.0","method":"notifications/initialized"}`))
 	return func(tool, arguments string) string {
 		first := request("tools/call", `{"name":"`+tool+`","arguments":`+arguments+`}`)
 		for next := nextCursor.FindStringSubmatch(first); next != nil; {

@@ -108,7 +108,7 @@ func BenchmarkRules(b *testing.B) {
 		if i == 0 {
 			rule = &pb.AddRulesRequest{Verdict: "allow", Controls: rule.Controls, Group: "owner"}
 		}
-		r.ok(r.Admin.AddRules(b.Context(), rule))
+		expect.Must(r.Admin.AddRules(b.Context(), rule))
 	}
 	r.measure(feature{
 		name: fmt.Sprintf("A control under %d rules", rules), folder: "owner", want: "true",
@@ -175,9 +175,9 @@ func BenchmarkRuns(b *testing.B) {
 	var run *pb.DispatchTasksResponse
 	runAgain := func() {
 		if run != nil {
-			r.ok(r.Admin.ReportDispatch(b.Context(), &pb.ReportDispatchRequest{DispatchId: run.DispatchId, Succeeded: true}))
+			expect.Must(r.Admin.ReportDispatch(b.Context(), &pb.ReportDispatchRequest{DispatchId: run.DispatchId, Succeeded: true}))
 		}
-		r.ok(r.Admin.RunTask(b.Context(), &pb.RunTaskRequest{TaskId: "task-0"}))
+		expect.Must(r.Admin.RunTask(b.Context(), &pb.RunTaskRequest{TaskId: "task-0"}))
 		run, err = stream.Recv()
 		expect.OK(b, err)
 	}
@@ -221,11 +221,11 @@ func BenchmarkNotices(b *testing.B) {
 		run, err := runs.Recv()
 		expect.OK(b, err)
 		deliveries.time(func() {
-			r.ok(r.Admin.ReportDispatch(b.Context(), &pb.ReportDispatchRequest{DispatchId: run.DispatchId}))
+			expect.Must(r.Admin.ReportDispatch(b.Context(), &pb.ReportDispatchRequest{DispatchId: run.DispatchId}))
 			next, err := channel.Recv()
 			expect.OK(b, err)
 			receipt := &pb.ReportNoticeRequest{Id: next.GetNotice().GetId(), Submitted: true, MessageId: "1"}
-			r.ok(r.Admin.ReportNotice(b.Context(), receipt))
+			expect.Must(r.Admin.ReportNotice(b.Context(), receipt))
 		})
 	}
 	for b.Loop() {

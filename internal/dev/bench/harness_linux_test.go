@@ -49,7 +49,7 @@ func (r *rig) allowAlways() {
 	go func() { ran <- r.runHarness() }()
 	question, err := questions.Recv()
 	expect.OK(r.b, err)
-	r.ok(r.Admin.AnswerApproval(r.b.Context(), &pb.AnswerApprovalRequest{Id: question.GetApproval().GetId(), Answer: pb.Answer_ANSWER_ALWAYS}))
+	expect.Must(r.Admin.AnswerApproval(r.b.Context(), &pb.AnswerApprovalRequest{Id: question.GetApproval().GetId(), Answer: pb.Answer_ANSWER_ALWAYS}))
 	expect.OK(r.b, <-ran)
 }
 
@@ -96,7 +96,7 @@ func (r *rig) bareBubblewrap() func() {
 		files = append(files, file)
 	}
 	return func() {
-		r.ok(files[2].Seek(0, io.SeekStart))
+		expect.Must(files[2].Seek(0, io.SeekStart))
 		var stdout, stderr bytes.Buffer
 		cmd := exec.Command(bwrap, args...)
 		cmd.Env, cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = spec.Environment(), files, &stdout, &stderr

@@ -85,7 +85,7 @@ func readOwner(b *testing.B, p past) []reading {
 	o.repeat("A scrape of the metrics", o.scrape)
 	o.repeat("`/status` in Telegram", o.phoneStatus())
 	o.repeat("`log --follow --since 1h`, to its first record", o.followLog)
-	o.ok(o.Agent.Request(b.Context(), lockRequest()))
+	expect.Must(o.Agent.Request(b.Context(), lockRequest()))
 	o.once("A stop after a control", func() { o.authority.Stop() })
 	o.commands(", stopped after that control", []string{"status"})
 	return o.readings
@@ -151,7 +151,7 @@ func (o *owner) command(measure string, args func() []string) {
 		result := testbed.Finish(o.b, cmd)
 		var took, cpu time.Duration
 		var code int
-		o.ok(fmt.Sscan(result.Stdout, &took, &cpu, &peakKiB, &code))
+		expect.Must(fmt.Sscan(result.Stdout, &took, &cpu, &peakKiB, &code))
 		// With no word of an error, exit code 1 says only that no service or no bridge runs.
 		if code > 1 || code != 0 && result.Stderr != "" {
 			o.b.Fatalf("%s: exit code %d: %s", measure, code, result.Stderr)
@@ -181,7 +181,7 @@ func (o *owner) notePeak(measure string) {
 	expect.OK(o.b, err)
 	_, after, _ := strings.Cut(string(status), "VmHWM:")
 	var kib int
-	o.ok(fmt.Sscan(after, &kib))
+	expect.Must(fmt.Sscan(after, &kib))
 	o.note(measure, "%d MiB", kib>>10)
 }
 
@@ -213,7 +213,7 @@ func (o *owner) followLog() {
 	cmd := o.Command("authority", "log", "--follow", "--since", "1h", "--kind", "service", "--json")
 	out, err := cmd.StdoutPipe()
 	expect.OK(o.b, err, cmd.Start())
-	o.ok(out.Read(make([]byte, 1)))
+	expect.Must(out.Read(make([]byte, 1)))
 	expect.OK(o.b, cmd.Process.Kill())
 	_ = cmd.Wait() // it was killed
 }

@@ -111,7 +111,7 @@ func (r *rig) importGroups(folders []string) {
 	for _, folder := range folders {
 		request.Groups = append(request.Groups, &pb.Group{Folder: folder, Jid: coretest.JID(folder), Tier: "trusted"})
 	}
-	r.ok(r.Admin.ImportGroups(r.b.Context(), request))
+	expect.Must(r.Admin.ImportGroups(r.b.Context(), request))
 }
 
 // importVariedTasks spreads tasks of many lengths, schedules and zones among the groups.
@@ -127,7 +127,7 @@ func (r *rig) importVariedTasks(p past) {
 			ContextMode: "isolated", Status: "active", NextRun: "2040-01-01T09:00:00.000Z", AuthorTier: "trusted",
 		})
 	}
-	r.ok(r.Admin.ImportTasks(r.b.Context(), request))
+	expect.Must(r.Admin.ImportTasks(r.b.Context(), request))
 }
 
 // storeMessages gives each group a rule and five notices, and adds an old
@@ -137,13 +137,13 @@ func (r *rig) storeMessages(p past) {
 	expect.OK(r.b, err)
 	const upTo = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?1) "
 	weeksAgo := time.Now().AddDate(0, 0, -14).UnixNano()
-	r.ok(db.Exec(`INSERT INTO rules (verdict, group_id, control, vin, alias, harness, subcommand, entry_digest,
+	expect.Must(db.Exec(`INSERT INTO rules (verdict, group_id, control, vin, alias, harness, subcommand, entry_digest,
 		program_digest, granted_at, per_hour) SELECT 'deny', id, 'unlock', '', '', '', '', x'', x'', ?, 0 FROM groups`,
 		weeksAgo))
-	r.ok(db.Exec(upTo+`INSERT INTO notices (created_at, kind, folder, ref, text, approvable, state, channel, message_id)
+	expect.Must(db.Exec(upTo+`INSERT INTO notices (created_at, kind, folder, ref, text, approvable, state, channel, message_id)
 		SELECT ?2, 'failed_task', folder, id || '-' || i, ?3, 0, 'submitted', 'telegram', i
 		FROM groups, n WHERE folder != ?4`, 5, weeksAgo, brief, workflowtest.Main))
-	r.ok(db.Exec(upTo+`INSERT INTO late_messages (event_id, slot, recipient, sender, subject, body, delay_minutes,
+	expect.Must(db.Exec(upTo+`INSERT INTO late_messages (event_id, slot, recipient, sender, subject, body, delay_minutes,
 		attempted_at, state, receipt, detail) SELECT i, 1, '', '', '', ?3, 10, ?2, 'sent', i, '' FROM n`,
 		p.controls/10, weeksAgo, brief))
 	expect.OK(r.b, db.Close())

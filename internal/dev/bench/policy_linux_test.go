@@ -20,7 +20,7 @@ import (
 
 func BenchmarkPolicyOverGRPC(b *testing.B) {
 	r := newRig(b).start(testbed.Folders(20 * *scale)...)
-	compare(b, "`Policy` over gRPC", func() { r.ok(r.Agent.Policy(b.Context(), &pb.PolicyRequest{Group: "read"})) }, r.healthCheck)
+	compare(b, "`Policy` over gRPC", func() { expect.Must(r.Agent.Policy(b.Context(), &pb.PolicyRequest{Group: "read"})) }, r.healthCheck)
 }
 
 func BenchmarkPolicyFile(b *testing.B) {
@@ -152,7 +152,7 @@ func (r *rig) sumOver(pids []int, pattern, label string) (total float64) {
 			expect.OK(r.b, err)
 			_, after, _ := strings.Cut(string(text), label)
 			var value float64
-			r.ok(fmt.Sscan(after, &value))
+			expect.Must(fmt.Sscan(after, &value))
 			total += value
 		}
 	}

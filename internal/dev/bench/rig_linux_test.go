@@ -44,16 +44,14 @@ func (r *rig) start(folders ...string) *rig {
 	for _, folder := range append(folders, "read") {
 		request.Groups = append(request.Groups, &pb.Group{Folder: folder, Jid: coretest.JID(folder), Tier: "trusted"})
 	}
-	r.ok(r.Admin.ImportGroups(r.b.Context(), request))
+	expect.Must(r.Admin.ImportGroups(r.b.Context(), request))
 	r.bridge = r.Bridge()
 	r.Ask("read", ipc.Policy{})
 	return r
 }
 
-func (r *rig) ok(_ any, err error) { expect.OK(r.b, err) }
-
 func (r *rig) healthCheck() {
-	r.ok(healthpb.NewHealthClient(r.AgentConn).Check(r.b.Context(), &healthpb.HealthCheckRequest{}))
+	expect.Must(healthpb.NewHealthClient(r.AgentConn).Check(r.b.Context(), &healthpb.HealthCheckRequest{}))
 }
 
 // play starts the test binary in a role, and returns the line that it prints when ready.
@@ -204,7 +202,7 @@ func (r *rig) appendAndSync() func() {
 	expect.OK(r.b, err)
 	r.b.Cleanup(func() { _ = file.Close() })
 	return func() {
-		r.ok(file.Write(make([]byte, 500)))
+		expect.Must(file.Write(make([]byte, 500)))
 		expect.OK(r.b, file.Sync())
 	}
 }

@@ -37,7 +37,7 @@ func (r *rig) importTasks(prefix string, tasks int, folders []string, nextRun st
 			ScheduleType: "cron", ScheduleValue: "0 9 1 1 *", ContextMode: "isolated", Status: "active", AuthorTier: "trusted",
 		})
 	}
-	r.ok(r.Admin.ImportTasks(r.b.Context(), request))
+	expect.Must(r.Admin.ImportTasks(r.b.Context(), request))
 }
 
 // oneCommit returns the floor of a durable change to one row.
@@ -46,8 +46,8 @@ func (r *rig) oneCommit() func() {
 	expect.OK(r.b, err)
 	r.b.Cleanup(func() { _ = db.Close() })
 	db.SetMaxOpenConns(1)
-	r.ok(db.Exec("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE t (v); INSERT INTO t VALUES (0)"))
-	return func() { r.ok(db.Exec("UPDATE t SET v = v + 1")) }
+	expect.Must(db.Exec("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE t (v); INSERT INTO t VALUES (0)"))
+	return func() { expect.Must(db.Exec("UPDATE t SET v = v + 1")) }
 }
 
 // copies returns the floor of atomically writing those groups' files as they now are.
@@ -78,7 +78,7 @@ func BenchmarkTaskChange(b *testing.B) {
 			r, _ := crowded(b, tasks)
 			change := func() {
 				id := ipc.NewID()
-				r.ok(r.Agent.UpdateTask(b.Context(), &pb.UpdateTaskRequest{Group: "g0", RequestId: id, TaskId: "task-0", Prompt: new(brief + id)}))
+				expect.Must(r.Agent.UpdateTask(b.Context(), &pb.UpdateTaskRequest{Group: "g0", RequestId: id, TaskId: "task-0", Prompt: new(brief + id)}))
 			}
 			compareWithCall(b, fmt.Sprintf("One task change, %d stored", tasks), change,
 				all(r.oneCommit(), r.copies([]string{"owner", "g0"}, ipc.TaskSnapshot)), all(r.healthCheck, r.appendAndSync()))
@@ -147,12 +147,12 @@ func BenchmarkDrain(b *testing.B) {
 					for range taken {
 						dispatch, err := stream.Recv()
 						expect.OK(b, err)
-						r.ok(r.Admin.ReportDispatch(ctx, &pb.ReportDispatchRequest{DispatchId: dispatch.DispatchId, Succeeded: true}))
+						expect.Must(r.Admin.ReportDispatch(ctx, &pb.ReportDispatchRequest{DispatchId: dispatch.DispatchId, Succeeded: true}))
 					}
 				})
 				disconnect()
 				for _, folder := range folders { // this empties them for the next round
-					r.ok(r.Admin.RemoveGroup(b.Context(), &pb.RemoveGroupRequest{Folder: folder}))
+					expect.Must(r.Admin.RemoveGroup(b.Context(), &pb.RemoveGroupRequest{Folder: folder}))
 					r.AddGroup(folder, "trusted")
 				}
 			}

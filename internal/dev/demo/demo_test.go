@@ -18,14 +18,14 @@ func TestTheDemoRunsAndTheTourGoesOnFromIt(t *testing.T) {
 	t.Parallel()
 	h := testbed.New(t)
 	demo := h.Start(h.Command("authority", "demo", "--keep"))
-	testbed.Eventually(t, "the demo is over", func() bool { return demo.Exited() || strings.Contains(demo.Output(), "Ctrl-C") })
+	expect.Eventually(t, "the demo is over", func() bool { return demo.Exited() || strings.Contains(demo.Output(), "Ctrl-C") })
 	expect.Says(t, demo.Output(), "container of its own", "12. The other is cancelled",
 		"phone | [Once] [Always] [Deny]", "phone | Paused.", "low tire pressure", "Every step turned out as told")
 
 	env := regexp.MustCompile(`\. (/\S+/env)\n`).FindStringSubmatch(demo.Output())
 	shell := func(script string) *exec.Cmd { return exec.Command("sh", "-ec", env[0]+script) }
 	tour := h.Start(shell(tourCommands(t)))
-	testbed.Eventually(t, "the tour is over", func() bool {
+	expect.Eventually(t, "the tour is over", func() bool {
 		list := testbed.Finish(t, shell("authority approvals list --json")).Stdout
 		if id := regexp.MustCompile(`"id": *"(\w+)"`).FindStringSubmatch(list); id != nil {
 			testbed.Finish(t, shell("authority approvals approve "+id[1]))
@@ -34,7 +34,7 @@ func TestTheDemoRunsAndTheTourGoesOnFromIt(t *testing.T) {
 	})
 	expect.Says(t, tour.Output(), "waiting for the owner", "Red: unlock confirmed", "milk; rm -rf x\neggs",
 		"would be raised from 80% to 91%", "is raised from 80% to 91%")
-	testbed.Eventually(t, "the task has run", func() bool {
+	expect.Eventually(t, "the task has run", func() bool {
 		return strings.Contains(testbed.Finish(t, shell("authority tasks show plants")).Stdout, "| Water the plants")
 	})
 	expect.Equal(t, []int{testbed.Finish(t, shell("authority doctor")).Code, demo.Stop()}, []int{0, 0})

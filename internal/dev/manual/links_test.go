@@ -58,7 +58,7 @@ func TestEveryPageThatTheSourceMentionsExists(t *testing.T) {
 			if !entry.Type().IsRegular() {
 				return
 			}
-			for _, match := range mention.FindAllStringSubmatch(read(t, path.Join(root, name)), -1) {
+			for _, match := range mention.FindAllStringSubmatch(expect.ReadFile(t, path.Join(root, name)), -1) {
 				file, anchor := match[1], match[2]
 				if _, err := fs.Stat(repository, file); err != nil || anchor != "" && !parsePage(t, file).anchors[anchor] {
 					t.Errorf("%s mentions %s, which does not exist", name, match[0])
@@ -74,7 +74,7 @@ var copied = regexp.MustCompile(`cp -R (.+) dist/stage/shared/`)
 // archivedPaths is the files and directories that the archive takes from the repository.
 func archivedPaths(t *testing.T) map[string]bool {
 	paths := map[string]bool{}
-	for _, match := range copied.FindAllStringSubmatch(read(t, path.Join(root, "packaging/dist.mk")), -1) {
+	for _, match := range copied.FindAllStringSubmatch(expect.ReadFile(t, path.Join(root, "packaging/dist.mk")), -1) {
 		for top := range strings.FieldsSeq(match[1]) {
 			paths[path.Dir(top)] = true
 			walk(t, top, func(name string, _ fs.DirEntry) {
@@ -107,7 +107,7 @@ type page struct {
 }
 
 func parsePage(t *testing.T, name string) page {
-	markdown := []byte(read(t, path.Join(root, name)))
+	markdown := []byte(expect.ReadFile(t, path.Join(root, name)))
 	document := goldmark.New(goldmark.WithExtensions(extension.Table)).Parser().Parse(text.NewReader(markdown))
 	p := page{anchors: map[string]bool{}}
 	expect.OK(t, ast.Walk(document, func(node ast.Node, entering bool) (ast.WalkStatus, error) {

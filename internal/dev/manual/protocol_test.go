@@ -14,5 +14,5 @@ import (
 func TestTheFileProtocolShowsARealRefusal(t *testing.T) {
 	example, err := json.Marshal(ipc.Refused(refusal.Busy))
 	expect.OK(t, err)
-	expect.Says(t, read(t, filepath.Join(root, "docs/file-protocol.md")), string(example))
+	expect.Says(t, expect.ReadFile(t, filepath.Join(root, "docs/file-protocol.md")), string(example))
 }

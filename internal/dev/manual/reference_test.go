@@ -43,7 +43,7 @@ func TestTheReferenceIsWhatTheCodeSays(t *testing.T) {
 		if *update {
 			expect.OK(t, os.WriteFile(path, []byte(want.String()), 0o644))
 		}
-		if diff := cmp.Diff(read(t, path), want.String()); diff != "" {
+		if diff := cmp.Diff(expect.ReadFile(t, path), want.String()); diff != "" {
 			t.Errorf("%s is out of date; run make generate (-page +code)\n%s", path, diff)
 		}
 	}
@@ -86,7 +86,7 @@ func expectRows(t *testing.T, page, form string, want []string) {
 	t.Helper()
 	var got []string
 	name := regexp.MustCompile("`(" + form + ")`")
-	for line := range strings.Lines(read(t, filepath.Join(root, "docs/reference", page))) {
+	for line := range strings.Lines(expect.ReadFile(t, filepath.Join(root, "docs/reference", page))) {
 		if row, isRow := strings.CutPrefix(line, "|"); isRow {
 			firstCell, _, _ := strings.Cut(row, "|")
 			for _, match := range name.FindAllStringSubmatch(firstCell, -1) {
@@ -99,13 +99,6 @@ func expectRows(t *testing.T, page, form string, want []string) {
 	if diff := cmp.Diff(slices.Compact(got), slices.Compact(want)); diff != "" {
 		t.Errorf("change the template of %s, and run make generate (-page +code)\n%s", page, diff)
 	}
-}
-
-func read(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	expect.OK(t, err)
-	return string(text)
 }
 
 // unit is a multiple in which a limit is shown.
