@@ -6,6 +6,7 @@ import (
 	"context"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/gate"
 	"github.com/host-authority/host-authority/internal/core/group"
+	"github.com/host-authority/host-authority/internal/core/notice"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
@@ -124,6 +126,24 @@ func (r *Rig) Run(work func(context.Context, *workflow.Run) error) error {
 	operation := func(ctx context.Context, run *workflow.Run) (bool, error) { return true, work(ctx, run) }
 	_, err := workflow.Do(r.t.Context(), r.Host, request, "test", operation)
 	return err
+}
+
+// ConnectPhone gives the owner a channel, on which deliver says how each notice fared.
+func (r *Rig) ConnectPhone(deliver func(notice.Notice) notice.Outcome) (disconnect func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	outbox := r.Core.Notices
+	channel := outbox.Connect("phone", false)
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer channel.Close()
+		for n, err := channel.Next(ctx); err == nil; n, err = channel.Next(ctx) {
+			_ = outbox.Report(n.ID, deliver(n))
+		}
+	})
+	return func() {
+		stop()
+		running.Wait()
+	}
 }
 
 // Events returns the whole event log.

@@ -321,7 +321,7 @@ func TestADriveThatBelongsToNoCarFailsThePoll(t *testing.T) {
 func TestANoticeWaitsForAChannel(t *testing.T) {
 	r := newRig(t)
 	r.trip("a", mill)
-	r.hangUp()
+	r.disconnect()
 	expect.Equal(t, r.expect("raised 90").Notice, "no_channel")
 	expect.Equal(t, len(r.files()), 1)
 	r.connectPhone()

@@ -41,8 +41,8 @@ var asMain = gate.Request{Folder: workflowtest.Main}
 type rig struct {
 	*workflowtest.Rig
 	*Charger
-	t      *testing.T
-	hangUp func()
+	t          *testing.T
+	disconnect func()
 
 	mu sync.Mutex
 	// sent has each of charging's notices that the phone was handed, and others the broker's.
@@ -61,7 +61,7 @@ func newRig(t *testing.T) *rig {
 	r.plugIn()
 	r.Charger = New(r.Host, r.Vehicles)
 	r.connectPhone()
-	t.Cleanup(func() { r.hangUp() })
+	t.Cleanup(func() { r.disconnect() })
 	return r
 }
 
@@ -74,25 +74,16 @@ func newRaised(t *testing.T) *rig {
 }
 
 func (r *rig) connectPhone() {
-	ctx, stop := context.WithCancel(context.Background())
-	outbox := r.Core.Notices
-	channel := outbox.Connect("phone", false)
-	var running sync.WaitGroup
-	running.Go(func() {
-		defer channel.Close()
-		for n, err := channel.Next(ctx); err == nil; n, err = channel.Next(ctx) {
-			r.mu.Lock()
-			if n.Kind == workflowName {
-				r.sent = append(r.sent, n.Text)
-			} else {
-				r.others = append(r.others, n.Text)
-			}
-			says := r.phoneSays
-			r.mu.Unlock()
-			_ = outbox.Report(n.ID, notice.Outcome{State: says})
+	r.disconnect = r.ConnectPhone(func(n notice.Notice) notice.Outcome {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if n.Kind == workflowName {
+			r.sent = append(r.sent, n.Text)
+		} else {
+			r.others = append(r.others, n.Text)
 		}
+		return notice.Outcome{State: r.phoneSays}
 	})
-	r.hangUp = func() { stop(); running.Wait() }
 }
 
 func (r *rig) notices() []string {
@@ -103,7 +94,7 @@ func (r *rig) notices() []string {
 
 // restart keeps nothing but the files.
 func (r *rig) restart() {
-	r.hangUp()
+	r.disconnect()
 	r.Restart()
 	r.Charger = New(r.Host, r.Vehicles)
 	r.connectPhone()

@@ -82,7 +82,7 @@ func TestWithNoChannelNoSlotIsUsed(t *testing.T) {
 	r.disconnect()
 	expect.Equal(t, r.poll(), &ipc.LateCounts{SchemaVersion: 1, Held: 1})
 	r.expectHeld("no channel")
-	r.connect()
+	r.connectPhone()
 	r.poll()
 	r.expectSent(1, 1)
 }

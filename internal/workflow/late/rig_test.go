@@ -1,7 +1,6 @@
 package late_test
 
 import (
-	"context"
 	"strconv"
 	"strings"
 	"sync"
@@ -67,7 +66,7 @@ func (r *rig) save() { r.Google.Put(r.meeting, r.block) }
 func (r *rig) open() {
 	r.Workflow = late.New(r.Host)
 	expect.OK(r.t, r.Start())
-	r.connect()
+	r.connectPhone()
 }
 
 func (r *rig) restart() {
@@ -76,31 +75,15 @@ func (r *rig) restart() {
 	r.open()
 }
 
-func (r *rig) connect() {
-	ctx, cancel := context.WithCancel(context.Background())
-	outbox := r.Core.Notices
-	channel := outbox.Connect("test", false)
-	var following sync.WaitGroup
-	following.Go(func() {
-		for {
-			n, err := channel.Next(ctx)
-			if err != nil {
-				return
-			}
-			r.mu.Lock()
-			r.notices = append(r.notices, n.Text)
-			r.mu.Unlock()
-			outcome := notice.Outcome{State: notice.Submitted, MessageID: strconv.FormatInt(n.ID, 10)}
-			if r.noReceipt.Load() {
-				outcome = notice.Outcome{State: notice.Uncertain}
-			}
-			_ = outbox.Report(n.ID, outcome)
+func (r *rig) connectPhone() {
+	r.disconnect = r.ConnectPhone(func(n notice.Notice) notice.Outcome {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.notices = append(r.notices, n.Text)
+		if r.noReceipt.Load() {
+			return notice.Outcome{State: notice.Uncertain}
 		}
-	})
-	r.disconnect = sync.OnceFunc(func() {
-		cancel()
-		following.Wait()
-		channel.Close()
+		return notice.Outcome{State: notice.Submitted, MessageID: strconv.FormatInt(n.ID, 10)}
 	})
 }
 
