@@ -86,7 +86,8 @@ func (a *app) enrollCommand() *cobra.Command {
 	flags.Var(&figure{most: 100 * policy.MaxBuffer}, "cold", "how many percent more energy to allow for cold")
 	flags.Var(&figure{most: 100 * policy.MaxBuffer}, "highway", "how many percent more energy to allow for fast roads")
 	flags.Var(&figure{most: policy.MaxReservePercent}, "reserve", "the percent of the battery to arrive with")
-	flags.Var(&figure{most: policy.MaxChargeRateKW}, "charge-rate", "your charger's kW, for when the car reports none, or 0")
+	flags.Var(&figure{most: policy.MaxChargeRateKW}, "charge-rate",
+		"your charger's kW, for when the car reports none, or 0")
 	return cmd
 }
 

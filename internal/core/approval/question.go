@@ -111,7 +111,8 @@ func (s Status) Ending() string {
 	case s.State == Always && s.Late:
 		return "allowed " + asked + ", always. The agent had stopped waiting, so nothing was sent until it asks again."
 	case s.State == Always:
-		return "allowed " + asked + ", always and with any arguments. To undo that, see authority rules list and revoke."
+		return "allowed " + asked + ", always and with any arguments. " +
+			"To undo that, see authority rules list and revoke."
 	case s.State == Denied:
 		return "denied " + asked + "."
 	}

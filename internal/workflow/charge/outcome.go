@@ -140,7 +140,8 @@ func (v *visit) describe() {
 		text = fmt.Sprintf("the charge limit stays raised from %d%% to %d%% until its drives are cancelled or over.",
 			r.Baseline, o.Limit)
 	case r.Phase == active:
-		text = fmt.Sprintf("the charge limit %s raised from %d%% to %d%%.", is, cmp.Or(o.changedFrom, r.Baseline), o.Limit)
+		text = fmt.Sprintf("the charge limit %s raised from %d%% to %d%%.",
+			is, cmp.Or(o.changedFrom, r.Baseline), o.Limit)
 	case o.changed:
 		text = fmt.Sprintf("the charge limit %s back at %d%%.", is, o.Limit)
 	}
