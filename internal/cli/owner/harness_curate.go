@@ -1,7 +1,6 @@
 package owner
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"os"
@@ -151,7 +150,7 @@ func chooseSubcommands(cmd *cobra.Command, offered []usage.Topic) ([]string, err
 		return nil, errors.New("nothing was added; choose from these with --subcommand, or give --all")
 	}
 	command.Printf(cmd, "Which may agents ask for? Give numbers such as 1 4-9, or all: ")
-	line, err := readUntilInterrupted(cmd, func() ([]byte, error) { return bufio.NewReader(os.Stdin).ReadBytes('\n') })
+	line, err := readLine(cmd)
 	if errors.Is(err, errInterrupted) { // after any other failure, an empty answer chooses nothing
 		return nil, cmd.Context().Err()
 	}

@@ -61,15 +61,19 @@ func (p *prompter) read(question, fallback string) string {
 		p.say("%s", fallback)
 		return ""
 	}
-	// A terminal gives one line to each read, so the buffer keeps nothing from the next question.
-	line, err := readUntilInterrupted(p.cmd, func() ([]byte, error) {
-		return bufio.NewReader(os.Stdin).ReadBytes('\n')
-	})
+	line, err := readLine(p.cmd)
 	if err != nil {
 		p.say("")
 		p.err = errStopped
 	}
 	return strings.TrimSpace(string(line))
+}
+
+// stdinLines serves every question, since one read of a pipe may bring the answers to several.
+var stdinLines = bufio.NewReader(os.Stdin)
+
+func readLine(cmd *cobra.Command) ([]byte, error) {
+	return readUntilInterrupted(cmd, func() ([]byte, error) { return stdinLines.ReadBytes('\n') })
 }
 
 // readUntilInterrupted abandons read at an interrupt, since nothing can cancel a read of standard input.

@@ -127,6 +127,15 @@ func TestEnrollAsksUntilItHasAnswers(t *testing.T) {
 	expect.Equal(t, strings.Contains(installed, "0123456789abcdef"), false)
 }
 
+func TestEnrollTakesAnswersThatArriveTogether(t *testing.T) {
+	r := newEveningRig(t)
+	cmd := r.Command("authority", "charging", "enroll", "--vehicle", "Blue", "--home", "Home",
+		"--cold", "0", "--highway", "0", "--reserve", "5", "--charge-rate", "11")
+	cmd.Stdin = strings.NewReader("75\n21\ny\n")
+	expect.Says(t, testbed.Finish(t, cmd).Stdout, "Enrolled")
+	expect.Says(t, r.Run("policy", "show", "--json"), `"daily_limit_percent": 75`, `"evening_hour": 21`)
+}
+
 func TestTheAuthorityPollsOnlyIfAskedAndAKillRepeatsNothing(t *testing.T) {
 	r := newEveningRig(t)
 	authority := r.Serve()
