@@ -48,7 +48,8 @@ shift 2
 exec env "$@"`
 
 // precheckCommand reads the whole script first, so that no command in it can consume the rest.
-var precheckCommand = []string{"bash", "-c", `eval "$(cat)"`, "precheck"}
+// A precheck's standard output is read apart, so it gets a NUL byte of its own.
+var precheckCommand = []string{"bash", "-c", `printf '\0'; eval "$(cat)"`, "precheck"}
 
 // Step is one of a run's two commands, each of which has a container of its own.
 type Step string
@@ -95,7 +96,8 @@ func (c Container) runSteps(ctx context.Context, run Run) (detail string, err er
 	if t.Script != "" {
 		// The rest is room for the line's end, and to see that a line is too long.
 		printed := &tail{limit: 2 * maxVerdictBytes}
-		precheck := process{argv: precheckCommand, stdin: t.Script, stdout: io.MultiWriter(printed, run.output)}
+		stdout := &entrySplitter{host: os.Stderr, container: io.MultiWriter(printed, run.output)}
+		precheck := process{argv: precheckCommand, stdin: t.Script, stdout: stdout}
 		if err := c.runInside(ctx, run, tier, Precheck, precheck); err != nil {
 			return "", fmt.Errorf("the precheck: %w", err)
 		}
@@ -128,25 +130,25 @@ func (c Container) runInside(ctx context.Context, run Run, tier group.Tier, step
 		ipc.DispatchVariable + "=" + run.Env[ipc.DispatchVariable],
 		contextVariable + "=" + run.Task.ContextMode,
 	}, p.argv)
-	stderr := &entrySplitter{host: tail{limit: maxHostBytes}, container: run.output}
+	fromHost := &tail{limit: maxHostBytes}
+	stderr := &entrySplitter{host: fromHost, container: run.output}
 	p.env, p.stderr, p.grace = map[string]string{stepVariable: string(step)}, stderr, run.grace
 	if p.stdout == nil {
 		p.stdout = stderr
 	}
 	err := p.run(ctx)
 	if err != nil && !stderr.entered {
-		return fmt.Errorf("%w (%w): %s", errNotEntered, err, strings.TrimSpace(stderr.host.String()))
+		return fmt.Errorf("%w (%w): %s", errNotEntered, err, strings.TrimSpace(fromHost.String()))
 	}
-	fmt.Fprint(os.Stderr, stderr.host.String())
+	fmt.Fprint(os.Stderr, fromHost.String())
 	return err
 }
 
-// entrySplitter parts what the host printed on the way into a container from
-// what was printed inside, which follows entryScript's NUL byte.
+// entrySplitter separates what the host printed on the way into a container from
+// what was printed inside, which follows the first NUL byte.
 type entrySplitter struct {
-	host      tail
-	container io.Writer
-	entered   bool
+	host, container io.Writer
+	entered         bool
 }
 
 func (s *entrySplitter) Write(data []byte) (int, error) {
@@ -154,7 +156,7 @@ func (s *entrySplitter) Write(data []byte) (int, error) {
 	if !s.entered { // check: host-output-kept-from-history
 		var before []byte
 		before, inside, s.entered = bytes.Cut(data, []byte{0})
-		_, _ = s.host.Write(before) // a tail cannot fail
+		_, _ = s.host.Write(before) // a lost message must not fail the run
 	}
 	_, err := s.container.Write(inside)
 	return len(data), err

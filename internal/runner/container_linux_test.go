@@ -95,6 +95,7 @@ func TestTheOwnersWayIntoAContainerMustLeadThere(t *testing.T) {
 plan=$(authority mounts "$1" --format bwrap) || exit
 shift
 echo "entering from $PWD" >&2
+echo "still entering from $PWD"
 echo "$AUTHORITY_TASK_STEP" >> steps
 [ -e mistaken ] && exec "$@"
 eval "exec bwrap $plan -- \"\$@\""
@@ -105,6 +106,9 @@ eval "exec bwrap $plan -- \"\$@\""
 	expect.Equal(t, awaitEnd(t, h, "a"), "succeeded: ")
 	expect.Says(t, inWorkspace(h, "woken"), `"taskId":"a"`, `"timezone":"UTC"`)
 	expect.Equal(t, groupReads(t, h, "a"), "")
+	addDue(t, h, "asleep", `echo '{"wakeAgent":false}'`, "trusted")
+	expect.Equal(t, awaitEnd(t, h, "asleep"), "succeeded: the precheck did not wake the agent")
+	expect.Equal(t, groupReads(t, h, "asleep"), `{"wakeAgent":false}`+"\n")
 
 	expect.OK(t, os.WriteFile(filepath.Join(h.Root, "mistaken"), nil, 0o600))
 	addDue(t, h, "on-host", `touch escaped; echo '{"wakeAgent":false}'`, "trusted")
@@ -113,7 +117,7 @@ eval "exec bwrap $plan -- \"\$@\""
 	expect.Says(t, err, "no such file")
 	steps, err := os.ReadFile(filepath.Join(h.Root, "steps"))
 	expect.OK(t, err)
-	expect.Equal(t, string(steps), "agent\nprecheck\n")
+	expect.Equal(t, string(steps), "agent\nprecheck\nprecheck\n")
 }
 
 func TestARunEndsWhenItsRunnerIsKilled(t *testing.T) {
