@@ -225,7 +225,10 @@ func (w *Workflow) RevokeAll() (count int, err error) {
 			err = errors.Join(err, revokeErr)
 		}
 	}
-	return count, err
+	if err != nil {
+		return count, err
+	}
+	return count, w.store.db.Revoke() // as in Revoke, for those that had ended already
 }
 
 func (w *Workflow) cancel(id string, end func(Proposal, ProposalState, audit.Event) error) (Proposal, error) {
