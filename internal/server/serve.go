@@ -13,6 +13,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/confine/mount"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/wire/rpc"
@@ -119,8 +120,22 @@ func (a *Authority) start(ctx context.Context) error {
 			return err
 		}
 	}
+	a.removeAbandonedFiles()
 	a.startedAt = time.Now()
 	return nil
+}
+
+// removeAbandonedFiles follows the start of the vehicles, which spares it the listing of a long journal.
+func (a *Authority) removeAbandonedFiles() {
+	from := func(store *heldfs.Dir) func(string) bool {
+		return func(name string) bool {
+			store.RemoveIfAbandoned(name)
+			return true
+		}
+	}
+	stores := a.core.Stores
+	_ = stores.Authority.Scan(from(stores.Authority)) // each start tries again
+	_ = a.vehicles.ScanBesideJournal(from(stores.Tessie))
 }
 
 // record logs a start or a stop. A log that cannot be written refuses every

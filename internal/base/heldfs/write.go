@@ -16,6 +16,19 @@ const temporaryPrefix = ".tmp-"
 // through. A crash can leave such a file; nothing ever reads it.
 func IsTemporary(name string) bool { return strings.HasPrefix(name, temporaryPrefix) }
 
+// abandonedAge is far longer than any process takes to write and rename a temporary file.
+const abandonedAge = time.Hour
+
+// RemoveIfAbandoned removes name if it is a temporary file that a crash left.
+func (d *Dir) RemoveIfAbandoned(name string) {
+	if !IsTemporary(name) {
+		return
+	}
+	if info, err := d.Lstat(name); err == nil && time.Since(info.Modified) > abandonedAge {
+		_ = d.Remove(name) // one that stays does no harm
+	}
+}
+
 // WriteOptions says how Write finishes a file.
 type WriteOptions struct {
 	// Sync makes the contents durable. The name also needs Dir.Sync.
