@@ -82,8 +82,8 @@ func (a *app) rulesOf(cmd *cobra.Command, admin pb.AdminServiceClient, name stri
 	}), err
 }
 
-// ifInitialised skips run before authority init, when there is no rule and no home directory.
-func (a *app) ifInitialised(cmd *cobra.Command, run func(pb.AdminServiceClient) error) error {
+// ifInitialized skips run before authority init, when there is no rule and no home directory.
+func (a *app) ifInitialized(cmd *cobra.Command, run func(pb.AdminServiceClient) error) error {
 	if a.initialized() != nil {
 		return nil //nolint:nilerr // a registry may be made first
 	}
@@ -93,7 +93,7 @@ func (a *app) ifInitialised(cmd *cobra.Command, run func(pb.AdminServiceClient) 
 
 // reportLapses says which rules an edit of the harness has left without force.
 func (a *app) reportLapses(cmd *cobra.Command, name string) error {
-	return a.ifInitialised(cmd, func(admin pb.AdminServiceClient) error {
+	return a.ifInitialized(cmd, func(admin pb.AdminServiceClient) error {
 		rules, err := a.rulesOf(cmd, admin, name)
 		rules = slices.DeleteFunc(rules, (*pb.Rule).GetInForce)
 		for _, rule := range rules {
@@ -109,7 +109,7 @@ func (a *app) reportLapses(cmd *cobra.Command, name string) error {
 // forgetHarness revokes a removed harness's rules, which would hold again if it
 // came back, and has its home directories deleted.
 func (a *app) forgetHarness(cmd *cobra.Command, name string) error {
-	return a.ifInitialised(cmd, func(admin pb.AdminServiceClient) error {
+	return a.ifInitialized(cmd, func(admin pb.AdminServiceClient) error {
 		rules, err := a.rulesOf(cmd, admin, name)
 		for _, rule := range rules {
 			err = errors.Join(err, revokeRules(cmd, []string{rule.GetId()}, admin))

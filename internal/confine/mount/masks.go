@@ -26,7 +26,8 @@ type masks struct {
 	hidden []string
 	// secretFiles has, by directory, the names of the secret files in it. The kernel
 	// drops a mask when the host replaces the file beneath it, as many editors do.
-	// So such a directory is not mounted: a stand-in is, and each other entry on that.
+	// So a stand-in, made of empty mount points, takes the place of such a directory,
+	// and each entry that is no secret is mounted on its point.
 	secretFiles map[string][]string
 }
 

@@ -123,7 +123,7 @@ type draft struct {
 	hostMounts hostpath.Table
 	protected  []protectedPath
 	allowlist  *allowlist
-	printsIn   []string // directories of printed paths, where agents may be let write
+	printsIn   []string // the parents of printed paths that some container could be allowed to write
 
 	heldPrivateContent bool
 }

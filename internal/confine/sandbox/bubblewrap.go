@@ -138,8 +138,8 @@ func (b Bubblewrap) supervise(ctx context.Context) (int, error) {
 	return killedStatus, refusal.Uncertain.Errorf("bubblewrap was ended from outside: %v", cmd.ProcessState)
 }
 
-// endlessPipe is a pipe whose reader can write too, so it never meets the pipe's
-// end. Bubblewrap would take that end, which our death brings, for leave to start.
+// endlessPipe is a pipe whose reader is open for writing too, so it never reads an end
+// of file. Bubblewrap would otherwise read one when we die, and start the program.
 func endlessPipe() (reader, writer *os.File, err error) {
 	readOnly, writer, err := os.Pipe()
 	if err != nil {

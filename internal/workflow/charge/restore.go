@@ -85,7 +85,8 @@ func (v *visit) remainingDrives(ctx context.Context) (left remaining, err error)
 	for i, ref := range refs {
 		reading.Go(func() (err error) {
 			events[i], err = v.readEvent(ctx, ref)
-			// To enroll again is the owner's word on a drive that the calendar has lost or spoilt.
+			// An event that is missing or unusable holds the car. Enrolling again is
+			// the owner's way to end that hold, so the event then counts as cancelled.
 			isLost := errors.Is(err, google.ErrNoEvent) || refusal.CodeOf(err) == refusal.NoEvidence
 			if v.isTakingOver && isLost && ctx.Err() == nil { // check: lost-drive-needs-a-new-enrollment
 				events[i].Cancelled, err = true, nil

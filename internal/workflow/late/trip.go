@@ -70,7 +70,7 @@ func (p *poll) trips(ctx context.Context) (trips []trip, err error) {
 func tripTo(meeting google.Event, blocks []google.Event, homeAddress string, now time.Time) (t trip, found bool) {
 	t.meeting = meeting
 	if blocks == nil {
-		// Only a block can be at fault, and that is no meeting.
+		// Of fails only for a malformed drive block, and a block is no meeting.
 		t.drive, _, _ = drive.Of(meeting, homeAddress)
 		isNear := meeting.Start.Sub(now) <= maxLead && now.Sub(meeting.Start) < maxWatch // check: first-day-only
 		return t, t.drive.Kind == drive.RoundTrip && isNear
