@@ -23,7 +23,7 @@ var latePower = withCommands(lateTool, func(in *lateRequest) *string { return &i
 	[]workflowCommand[lateRequest]{
 		{
 			"prepare", "Ask the owner whether one person may be emailed if they run late",
-			"--event-id 7kq2m0v5 --recipient dana@example.org", bindProposal,
+			"--event-id 7kq2m0v5 --recipient guest@example.org", bindProposal,
 		},
 		{"poll", "Have the host send whatever is due", "", nil},
 		{"status", "Count the proposals and the last week's messages", "", nil},

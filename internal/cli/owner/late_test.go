@@ -10,11 +10,11 @@ import (
 
 func TestDialogOffersNoAlwaysForAProposal(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.news <- &pb.Approval{Id: "proposal", State: "pending", Text: "To          dana@example.org", Lasting: true}
+		r.news <- &pb.Approval{Id: "proposal", State: "pending", Text: "To          guest@example.org", Lasting: true}
 		synctest.Wait()
 		r.pressesAfter(quietTime, "a")
 		r.pressesAfter(quietTime, "o")
-		expect.Says(t, r.sees(), "dana@example.org", "Allow [o]nce, or [d]eny?")
+		expect.Says(t, r.sees(), "guest@example.org", "Allow [o]nce, or [d]eny?")
 		expect.Equal(t, r.answers, []string{"proposal ANSWER_ONCE"})
 	})
 }

@@ -99,7 +99,7 @@ func (v *view) reachesInto(dir string) bool {
 
 // symlinks returns the links to make in bubblewrap. None can be made where the
 // sandbox has a directory of its own, as when /home leads to /var/home. Such a
-// link is replaced by one for each entry beneath it, such as /home/alice.
+// link is replaced by one for each entry beneath it, such as /home/you.
 func (v *view) symlinks() (links []hostpath.Link) {
 	present := slices.Clone(v.shown)
 	for _, link := range v.links {

@@ -22,7 +22,7 @@ func (g *Garage) Navigate(vin, destination string, km float64, arrival time.Time
 const (
 	MeetingID    = "review1"
 	MeetingVenue = "9 Mill Rd, Elgin"
-	MeetingGuest = "dana@example.org"
+	MeetingGuest = "guest@example.org"
 )
 
 // LateForMeeting puts a meeting with one guest in the calendar, to start in 20

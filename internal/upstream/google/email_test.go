@@ -10,7 +10,7 @@ import (
 )
 
 func TestNoTextAddsAHeader(t *testing.T) {
-	const bcc = "\r\nBcc: eve@example.com"
+	const bcc = "\r\nBcc: stranger@example.com"
 	for _, email := range []Email{
 		{From: "a@example.org" + bcc, To: "b@example.org"},
 		{From: "a@example.org", To: "b@example.org" + bcc},

@@ -80,8 +80,8 @@ func isOnEarth(p geo.Position) bool {
 
 // No text adds a header or a recipient, and a reader gets the subject that was meant.
 func FuzzEmailHeaders(f *testing.F) {
-	f.Add("dana@example.org", `Running late for "Büro"`, "Sorry.\r\n.\r\nBcc: a@b.c")
-	f.Add("dana@example.org\r\nBcc: a@b.c", "a", "b")
+	f.Add("guest@example.org", `Running late for "Büro"`, "Sorry.\r\n.\r\nBcc: a@b.c")
+	f.Add("guest@example.org\r\nBcc: a@b.c", "a", "b")
 	f.Add("o'hara+a@b.c", "a\r\nBcc: a@b.c", "=")
 	f.Add("a@b.c", "=?utf-8?q?a=0D=0A?=", "")
 	f.Add("a@b.c", strings.Repeat("会議", 80), "é")
@@ -109,13 +109,13 @@ func FuzzEmailHeaders(f *testing.F) {
 
 // A message passes for the sent email only if it went to that one recipient.
 func FuzzSentCopy(f *testing.F) {
-	email := Email{From: "owner@example.org", To: "dana@example.org", Subject: "Late", Body: "Sorry."}
+	email := Email{From: "owner@example.org", To: "guest@example.org", Subject: "Late", Body: "Sorry."}
 	raw, err := email.encode()
 	expect.OK(f, err)
 	for _, header := range []string{"", "cc: a@b.c\r\n", "To: a@b.c\r\n", "Bcc : a@b.c\r\n"} {
 		f.Add(header + string(raw))
 	}
-	f.Add("From: O <owner@example.org>\nTo: Dana@example.org\nSubject: =?utf-8?q?Late?=\n" +
+	f.Add("From: O <owner@example.org>\nTo: Guest@example.org\nSubject: =?utf-8?q?Late?=\n" +
 		"Content-Transfer-Encoding: base64\n\nU29ycnku")
 	recipientLine := regexp.MustCompile(`(?im)^(to|cc|bcc):`)
 	blankLine := regexp.MustCompile(`\n\r?\n`)
@@ -172,7 +172,7 @@ func sendAndConfirm(t *testing.T, gmail *Gmail) error {
 	parsed, err := mail.ParseAddress(account.Address)
 	expect.OK(t, err)
 	expect.Equal(t, parsed, &mail.Address{Address: account.Address})
-	email := Email{From: account.Address, To: "dana@example.org", Subject: "Late", Body: "Sorry."}
+	email := Email{From: account.Address, To: "guest@example.org", Subject: "Late", Body: "Sorry."}
 	id, err := account.Send(t.Context(), email, func() error { return nil })
 	if err != nil {
 		return err

@@ -63,7 +63,7 @@ func FuzzStreetLocation(f *testing.F) {
 		}
 		expect.Equal(t, strings.Contains(place, "://") || strings.ContainsAny(place, "\r\n"), false)
 		if len(location) < maxLocationBytes/2 {
-			withCall := location + ";https://zoom.test/j/1?pwd=a;dana@example.org;+1 555 0100;PIN 1234#"
+			withCall := location + ";https://zoom.test/j/1?pwd=a;guest@example.org;+1 555 0100;PIN 1234#"
 			expect.Equal(t, streetLocation(google.Event{Location: withCall}), place)
 		}
 	})

@@ -47,9 +47,9 @@ func TestTheDelayIsJudgedInTheWholeMinutesThatAreTold(t *testing.T) {
 
 func TestNothingGivesASlotBack(t *testing.T) {
 	r := newRig(t)
-	r.meeting.Guests = append(r.meeting.Guests, simulator.Guest{Email: "kim@example.com"})
+	r.meeting.Guests = append(r.meeting.Guests, simulator.Guest{Email: "keyholder@example.com"})
 	r.save()
-	first, second := r.approve(guest), r.prepare("kim@example.com")
+	first, second := r.approve(guest), r.prepare("keyholder@example.com")
 	r.lateBy(18)
 	expect.Equal(t, r.poll(), &ipc.LateCounts{SchemaVersion: 1, Attempts: 2, OwnerSent: 1, RecipientSent: 1})
 	r.lateBy(40)

@@ -50,7 +50,7 @@ func TestTheEmailIsTheTemplateAndTheLogKeepsItWithoutItsWords(t *testing.T) {
 
 func TestATitleAddsNoHeaderPlaceOrCar(t *testing.T) {
 	for title, topic := range map[string]string{
-		"Plan\r\nBcc: eve@example.com\r\n\r\nHi": `"Plan Bcc: eve@example.com Hi"`,
+		"Plan\r\nBcc: stranger@example.com\r\n\r\nHi": `"Plan Bcc: stranger@example.com Hi"`,
 		"=?utf-8?q?x?= \u202eGrüße\x1b":          `"= ?utf-8?q?x?= Grüße"`,
 		strings.Repeat("😀", 500):                 `"` + strings.Repeat("😀", 159) + `…"`,
 		"Redesign":                               `"Redesign"`,

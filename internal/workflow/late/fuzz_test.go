@@ -38,9 +38,9 @@ func FuzzTitle(f *testing.F) {
 
 // A recipient is one bare mailbox that stands whole in the event's text.
 func FuzzRecipient(f *testing.F) {
-	f.Add(`Ask <a href="mailto:Dana@example.org">Dana</a>.`, "dana@example.org")
-	f.Add("dana&#64;example.org!", "dana@example.org")
-	f.Add("aldana@example.org.uk", "dana@example.org")
+	f.Add(`Ask <a href="mailto:Guest@example.org">Guest</a>.`, "guest@example.org")
+	f.Add("guest&#64;example.org!", "guest@example.org")
+	f.Add("coguest@example.org.uk", "guest@example.org")
 	f.Add("a@b.c,d@e.f", "a@b.c,d@e.f")
 	f.Fuzz(func(t *testing.T, description, recipient string) {
 		if checkRecipient(google.Event{Description: description}, recipient) != nil {

@@ -26,7 +26,7 @@ func (r *rig) expectStates(want ...late.ProposalState) {
 func TestAProposalShowsAllAndOutlivesARestart(t *testing.T) {
 	r := newRig(t)
 	proposal := r.prepare(guest)
-	expect.Equal(t, r.prepare("Dana@Example.org"), proposal)
+	expect.Equal(t, r.prepare("Guest@Example.org"), proposal)
 	r.restart()
 	pending := r.Core.Desk.Pending()
 	expect.Equal(t, len(pending), 1)
@@ -44,21 +44,21 @@ func TestAProposalShowsAllAndOutlivesARestart(t *testing.T) {
 
 func TestTheRecipientIsOneMailboxOfTheEvent(t *testing.T) {
 	r := newRig(t)
-	r.meeting.Description = `Ask <a href="mailto:kim@example.com">Kim</a>, or jimbob@example.com.uk. ` +
-		"Also jörg@example.com, no@example.org and lee@example.net. " +
-		"Pat &lt;o&#39;brien@example.net&gt;, o&#39;neil@x.net"
+	r.meeting.Description = `Ask <a href="mailto:keyholder@example.com">Keyholder</a>, or frontdesk@example.com.uk. ` +
+		"Also büro@example.com, no@example.org and sales@example.net. " +
+		"Shop &lt;o&#39;clock@example.net&gt;, l&#39;hotel@x.net"
 	r.meeting.Guests = append(r.meeting.Guests,
 		simulator.Guest{Email: "no@example.org", Response: "declined"},
 		simulator.Guest{Email: "r@example.org", IsRoom: true})
 	r.save()
 	for code, recipients := range map[refusal.Code][]string{
 		refusal.InvalidRequest: {
-			"", "dana", guest + ",kim@example.com", "Dana <" + guest + ">", guest + "\r\nBcc: x@example.com",
-			guest + "\n", "\u212aim@example.com", strings.Repeat("a", 250) + "@example.org",
+			"", "guest", guest + ",keyholder@example.com", "Guest <" + guest + ">", guest + "\r\nBcc: x@example.com",
+			guest + "\n", "\u212aeyholder@example.com", strings.Repeat("a", 250) + "@example.org",
 		},
 		refusal.NotInEvent: {
-			"eve@example.org", "bob@example.com.uk", "jimbob@example.com", "rg@example.com", "no@example.org",
-			"r@example.org", "neil@x.net", simulator.OwnerEmail,
+			"stranger@example.org", "desk@example.com.uk", "frontdesk@example.com", "ro@example.com", "no@example.org",
+			"r@example.org", "hotel@x.net", simulator.OwnerEmail,
 		},
 	} {
 		for _, recipient := range recipients {
@@ -68,20 +68,20 @@ func TestTheRecipientIsOneMailboxOfTheEvent(t *testing.T) {
 		}
 	}
 	expect.Equal(t, len(r.Core.Desk.Pending()), 0)
-	r.prepare("lee@example.net")
-	r.prepare("o'brien@example.net")
+	r.prepare("sales@example.net")
+	r.prepare("o'clock@example.net")
 
 	// A contact who is no attendee waits only once the owner says so.
 	r.meeting.Guests = nil
 	r.save()
 	r.lateBy(18)
-	proposal := r.prepare("kim@example.com")
+	proposal := r.prepare("keyholder@example.com")
 	r.poll()
 	r.expectSent(0, 0)
 	expect.OK(t, r.answer(proposal, approval.Once))
 	r.poll()
 	r.expectSent(1, 1)
-	expect.Equal(t, r.gmail.Sent()[0].To, "kim@example.com")
+	expect.Equal(t, r.gmail.Sent()[0].To, "keyholder@example.com")
 }
 
 func TestWhatCannotBeProposed(t *testing.T) {

@@ -22,7 +22,7 @@ import (
 const (
 	venue   = "9 Mill Rd, Elgin"
 	venueKm = 30
-	guest   = "dana@example.org"
+	guest   = "guest@example.org"
 	red     = simulator.OwnedVIN
 )
 
