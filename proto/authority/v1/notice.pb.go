@@ -27,7 +27,8 @@ type Notice struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	// question, uncertain_control, expired_lock, failed_task, lapsed_rule, or a workflow's own.
+	// question, uncertain_control, expired_lock, failed_task, lapsed_rule, lost_request,
+	// charging or running_late.
 	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The folder of the group that it is about, if there is one.
 	Group string `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
