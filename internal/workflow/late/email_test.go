@@ -51,14 +51,14 @@ func TestTheEmailIsTheTemplateAndTheLogKeepsItWithoutItsWords(t *testing.T) {
 func TestATitleAddsNoHeaderPlaceOrCar(t *testing.T) {
 	for title, topic := range map[string]string{
 		"Plan\r\nBcc: stranger@example.com\r\n\r\nHi": `"Plan Bcc: stranger@example.com Hi"`,
-		"=?utf-8?q?x?= \u202eGrüße\x1b":          `"= ?utf-8?q?x?= Grüße"`,
-		strings.Repeat("😀", 500):                 `"` + strings.Repeat("😀", 159) + `…"`,
-		"Redesign":                               `"Redesign"`,
-		"":                                       "our meeting",
-		"Lunch in ELGIN":                         "our meeting",
-		"Keys, 12 Old Oak Street":                "our meeting",
-		"Picnic 47.6205, -122.3493":              "our meeting",
-		"Sell Red":                               "our meeting",
+		"=?utf-8?q?x?= \u202eGrüße\x1b":               `"= ?utf-8?q?x?= Grüße"`,
+		strings.Repeat("😀", 500):                      `"` + strings.Repeat("😀", 159) + `…"`,
+		"Redesign":                                    `"Redesign"`,
+		"":                                            "our meeting",
+		"Lunch in ELGIN":                              "our meeting",
+		"Keys, 12 Old Oak Street":                     "our meeting",
+		"Picnic 47.6205, -122.3493":                   "our meeting",
+		"Sell Red":                                    "our meeting",
 	} {
 		t.Run("", func(t *testing.T) {
 			r := newRig(t)
