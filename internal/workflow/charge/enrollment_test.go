@@ -27,6 +27,8 @@ func TestANewEnrollmentPutsBackALimitThatWasRaised(t *testing.T) {
 		"no daily limit":      {func(r *rig) { r.enrollAgain(`percent":80`, `percent":null`) }, 80},
 		"another daily limit": {func(r *rig) { r.enrollAgain(`percent":80`, `percent":70`) }, 70},
 		"another car":         {func(r *rig) { r.enrollAgain(`"Red"`, `"Blue"`) }, 80},
+		"another car's lower": {func(r *rig) { r.enrollAgain(`"Red"`, `"Blue"`, `percent":80`, `percent":70`) }, 80},
+		"another car's equal": {func(r *rig) { r.enrollAgain(`"Red"`, `"Blue"`, `percent":80`, `percent":90`) }, 80},
 		"another zone":        {func(r *rig) { r.SetHome("Asia/Seoul"); r.enrollAgain("Tokyo", "Seoul") }, 80},
 		"a second raise lost": {func(r *rig) { r.trip("a", lake); lose(r, "uncertain 90") }, 80},
 		"a restoration lost":  {func(r *rig) { r.cancel("a"); lose(r, "uncertain 90") }, 80},

@@ -141,12 +141,18 @@ func (p *poll) visitCars(ctx context.Context) (outcomes []Outcome, err error) {
 	return outcomes, err
 }
 
+// enrolledNames has the alias or VIN of each car that the enrollment gives drives to.
+func (p *poll) enrolledNames() []string {
+	names := slices.Collect(maps.Values(p.enrollment.EventVehicles))
+	if p.enrollment.DefaultVehicle != "" {
+		names = append(names, p.enrollment.DefaultVehicle)
+	}
+	return names
+}
+
 // choose returns the indexes of the cars to visit, and the names of those that are wanted and not admitted.
 func (p *poll) choose(cars []workflow.Car) (chosen []int, missing []string) {
-	wanted := slices.Collect(maps.Values(p.enrollment.EventVehicles))
-	if p.enrollment.DefaultVehicle != "" {
-		wanted = append(wanted, p.enrollment.DefaultVehicle)
-	}
+	wanted := p.enrolledNames()
 	for vin, r := range p.all.records {
 		if _, isAdmitted := drive.Find(cars, vin); isAdmitted || r.Phase == active || r.Phase == held {
 			wanted = append(wanted, vin)

@@ -102,6 +102,9 @@ func (v *visit) observe() error {
 // A limit that an earlier enrollment raised stays up for its drives, and is then put back.
 func (v *visit) takeBaseline(limit int) error {
 	daily := v.enrollment.DailyLimitPercent
+	if !v.isEnrolled() { // check: daily-limit-is-only-for-enrolled-cars
+		daily = 0
+	}
 	first := record{
 		binding: v.binding(stateKind), VIN: v.car.VIN, EnrollmentID: v.enrollment.ID, Baseline: limit,
 		checkpoint: checkpoint{Day: dayOf(v.now), Phase: idle},
@@ -123,6 +126,14 @@ func (v *visit) takeBaseline(limit int) error {
 			return refusal.NoEvidence.Errorf("an agent set the limit less than %s ago", settleTime)
 		}
 		return v.Recheck()
+	})
+}
+
+// isEnrolled is false for a car that is visited only because an earlier enrollment raised its limit.
+func (v *visit) isEnrolled() bool {
+	return slices.ContainsFunc(v.enrolledNames(), func(name string) bool {
+		_, isThisCar := drive.Find([]workflow.Car{v.car}, name)
+		return isThisCar
 	})
 }
 
