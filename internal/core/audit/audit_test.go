@@ -176,6 +176,23 @@ func TestAnUnfinishedLineIsDroppedOnRecord(t *testing.T) {
 	expect.OK(t, err)
 }
 
+// A power cut can leave zeros in place of all that was written since the last sync.
+func TestALongRunOfZerosIsTreatedLikeAShortOne(t *testing.T) {
+	dir, log := open(t, audit.DefaultRetention)
+	expect.OK(t, log.Record(event("before")), log.Close())
+	path, zeros := files(t, dir, "*")[0], make([]byte, 3<<20)
+	rewrite(t, path, func(l [][]byte) [][]byte { return [][]byte{l[0], zeros} })
+	log, err := audit.Open(dir, audit.DefaultRetention)
+	expect.OK(t, err)
+	expect.OK(t, log.Record(event("after")), log.Close())
+	expect.Equal(t, actions(t, dir, audit.Filter{}), []string{"before", "recover", "after"})
+
+	rewrite(t, path, func(l [][]byte) [][]byte { return [][]byte{l[0], zeros, l[1], l[2]} })
+	expect.Equal(t, actions(t, dir, audit.Filter{SkipDamaged: true}), []string{"before", "after"})
+	_, err = audit.Verify(dir)
+	expect.Says(t, err, "line 2: it is not a record")
+}
+
 func TestNoEffectIsRecordedInAFileThatWasTakenAway(t *testing.T) {
 	dir, log := open(t, audit.DefaultRetention)
 	defer log.Close()

@@ -109,6 +109,11 @@ func eachLine(dir *heldfs.Dir, s segment, offset int64, visit func(line []byte) 
 	reader := bufio.NewReaderSize(io.LimitReader(file, rest), int(min(rest+1, 1<<20)))
 	for {
 		line, err := reader.ReadSlice('\n')
+		if errors.Is(err, bufio.ErrBufferFull) { // no record, but perhaps the zeros that a power cut left
+			start := slices.Clone(line)
+			line, err = reader.ReadBytes('\n')
+			line = append(start, line...)
+		}
 		if errors.Is(err, io.EOF) {
 			return offset, nil
 		}
