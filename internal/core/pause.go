@@ -69,10 +69,14 @@ func (p *Pause) ResumeAfterMove() error {
 }
 
 // ResumeAsOf is for a resume that was queued on its way, and is dated to the
-// second. It does not end a pause that may have come after it.
+// second. It does not end a pause that may have come after it. Nor does it end the
+// pause after a restore, which may have brought back a pairing that the owner had ended.
 func (p *Pause) ResumeAsOf(sent time.Time, via string) error {
 	p.changing.Lock()
 	defer p.changing.Unlock()
+	if p.db.Restore().IsNew { // check: phone-cannot-end-restore-pause
+		return refusal.Denied.Errorf("the stores were restored, so only authority resume on the host ends this pause")
+	}
 	if p.paused.Load() && sent.Unix() < p.lastPaused.Unix() { // check: resume-after-its-pause
 		return refusal.Expired.Errorf("it was sent before the latest pause, or before the authority started")
 	}

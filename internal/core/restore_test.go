@@ -161,6 +161,33 @@ func TestTheOwnerDeclaresARestoreOrTakesOneBack(t *testing.T) {
 	r.expectRestored(false)
 }
 
+func TestThePhoneCannotEndThePauseAfterARestore(t *testing.T) {
+	r := newRig(t)
+	r.use(core.Restored, func(c *core.Core) {
+		expect.Says(t, c.Pause.ResumeAsOf(time.Now(), "phone"), "authority resume")
+		expect.Says(t, c.Pause.Check(), "paused")
+		expect.OK(t, c.Pause.Set(false), c.Pause.Set(true), c.Pause.ResumeAsOf(time.Now(), "phone"), c.Pause.Check())
+	})
+}
+
+func TestAResumeRedatesARestoreThatAFastClockDated(t *testing.T) {
+	for _, setting := range []string{"new_restore", "last_restore"} {
+		t.Run(setting, func(t *testing.T) {
+			r := newRig(t)
+			tomorrow := time.Now().Add(24 * time.Hour).Format(time.RFC3339)
+			r.use(core.Changing, func(c *core.Core) {
+				expect.OK(t, c.DB.Write(func(tx *state.Tx) error { return tx.SetSetting(setting, tomorrow) }))
+			})
+			before := time.Now()
+			r.resume()
+			r.use(core.Reading, func(c *core.Core) {
+				expect.Says(t, c.DB.CheckRemembered(before), "may have been done")
+				expect.OK(t, c.DB.CheckRemembered(time.Now()))
+			})
+		})
+	}
+}
+
 func TestAPauseHoldsThoughTheDatabaseCannotBeOpened(t *testing.T) {
 	r := newRig(t)
 	database := filepath.Join(r.DataDir, state.AuthorityDir, state.DatabaseFile)

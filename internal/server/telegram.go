@@ -19,7 +19,7 @@ func (a *Authority) statusForPhone() string {
 		lines[0] = "PAUSED until /resume."
 	}
 	if s.GetRestoreAdvice() != "" {
-		lines = append(lines, s.GetRestoreAdvice())
+		lines = []string{"PAUSED.", s.GetRestoreAdvice(), RestoreFix}
 	}
 	if s.GetStorageFault() != "" {
 		lines = append(lines, "Data: UNUSABLE; run authority doctor")

@@ -122,9 +122,14 @@ func applyRestore(tx *Tx, at time.Time) error {
 // says that a new restore was a whole and current copy, and it is forgotten.
 func (db *DB) Resume(event audit.Event, onlyMoved bool) error {
 	settings := map[string]string{PausedSetting: "false", newRestoreSetting: ""}
-	if restore := db.Restore(); restore.IsNew && onlyMoved {
+	restore := db.Restore()
+	// A clock that ran ahead at the restore would otherwise have every request refused until that time.
+	if now := time.Now(); restore.At.After(now) {
+		restore.At = now.UTC()
+	}
+	if restore.IsNew && onlyMoved {
 		event.Reason = "the data directory was only moved"
-	} else if restore.IsNew {
+	} else if !restore.At.IsZero() {
 		settings[lastRestoreSetting] = restore.At.Format(time.RFC3339Nano) // check: restore-outlasts-resume
 	}
 	err := db.Change(func(tx *Tx) ([]audit.Event, error) { return []audit.Event{event}, tx.setSettings(settings) })

@@ -21,19 +21,19 @@ import (
 // homesDir lies in the private store, which no agent and no sandbox sees.
 const homesDir = "homes"
 
-// homeName is GROUP.HARNESS.DIGEST. No later registration has the group's id, and
-// another program under the harness's name has another package. The digest also
-// covers what the sandbox can reach, so that nothing which an agent had one run
-// leave in the home is loaded by a run that can reach more.
-func homeName(g group.ID, entry *registry.Entry) string {
+// homeName is GROUP.HARNESS.DIGEST. The digest covers when the group was added, since
+// a lost or restored database gives its id out again, and the package, since another
+// program can take the harness's name. It also covers what the sandbox can reach, so
+// that nothing which an agent had one run leave in the home is loaded by a run that can reach more.
+func homeName(g *group.Group, entry *registry.Entry) string {
 	readPaths := slices.Sorted(slices.Values(entry.ReadPaths))
-	// check: home-of-one-network-setting, home-of-one-set-of-read-paths
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %t %q", entry.Package, entry.Network, readPaths))
-	return fmt.Sprintf("%d.%s.%x", g, entry.Harness(), sum[:8]) // check: home-of-one-group-and-harness
+	// check: home-of-one-network-setting, home-of-one-set-of-read-paths, home-of-one-registration
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %q %t %q", g.AddedAt.UnixNano(), entry.Package, entry.Network, readPaths))
+	return fmt.Sprintf("%d.%s.%x", g.ID, entry.Harness(), sum[:8]) // check: home-of-one-group-and-harness
 }
 
-// ownerOf returns the id in a home's name, or 0, which no group has.
-func ownerOf(name string) group.ID {
+// groupIDOf returns the id in a home's name, or 0, which no group has.
+func groupIDOf(name string) group.ID {
 	digits, _, _ := strings.Cut(name, ".")
 	id, _ := strconv.ParseInt(digits, 10, 64)
 	return group.ID(id)
@@ -47,7 +47,7 @@ func (r *run) openHome() (*heldfs.Dir, error) {
 		return nil, err
 	}
 	defer homes.Close()
-	name := homeName(r.call.Caller.ID, r.listing.Entry)
+	name := homeName(r.call.Caller, r.listing.Entry)
 	home, err := homes.EnsureDir(name, 0o700)
 	if err == nil {
 		err = removeMatching(home, loadedAsCode) // check: home-keeps-no-code
@@ -117,7 +117,7 @@ func (r *run) boundHome(home *heldfs.Dir, result *sandbox.Result) {
 	if sandbox.CheckHome(home) == nil {
 		return
 	}
-	name := homeName(r.call.Caller.ID, r.listing.Entry)
+	name := homeName(r.call.Caller, r.listing.Entry)
 	_ = home.RemoveAll(".cache")                    // the check below tells
 	if err := sandbox.CheckHome(home); err != nil { // check: home-bounded-after-run
 		result.Note(fmt.Sprintf("the home directory was emptied, since %v", err))
@@ -128,7 +128,7 @@ func (r *run) boundHome(home *heldfs.Dir, result *sandbox.Result) {
 func (b *Broker) groupsChanged(changes []group.Change) error {
 	for _, change := range changes {
 		if change.After == nil {
-			isTheirs := func(name string) bool { return ownerOf(name) == change.Before.ID }
+			isTheirs := func(name string) bool { return groupIDOf(name) == change.Before.ID }
 			// A failure must not undo the removal, and each start tries again.
 			b.logTidying(b.removeHomes(isTheirs))
 		}
@@ -140,17 +140,17 @@ func (b *Broker) groupsChanged(changes []group.Change) error {
 // the registry or an entry cannot be read, its harnesses are not known to be.
 func (b *Broker) TidyHomes() error {
 	parse := sync.OnceValues(b.registry.Parse)
-	registered := sync.OnceValue(func() map[group.ID]bool {
-		ids := map[group.ID]bool{}
+	registered := sync.OnceValue(func() map[group.ID]*group.Group {
+		byID := map[group.ID]*group.Group{}
 		for _, g := range b.core.Groups.All() {
-			ids[g.ID] = true
+			byID[g.ID] = g
 		}
-		return ids
+		return byID
 	})
 	return b.removeHomes(func(name string) bool {
 		// Both are read after the homes were listed, so a new group's or harness's is never taken.
-		owner := ownerOf(name)
-		if !registered()[owner] {
+		g := registered()[groupIDOf(name)]
+		if g == nil {
 			return true
 		}
 		listings, err := parse()
@@ -158,7 +158,7 @@ func (b *Broker) TidyHomes() error {
 			if listing.Entry == nil {
 				return listing.Name == "" || strings.Contains(name, "."+listing.Name+".")
 			}
-			return homeName(owner, listing.Entry) == name
+			return homeName(g, listing.Entry) == name
 		})
 	})
 }

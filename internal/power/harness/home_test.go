@@ -8,10 +8,12 @@ import (
 	"testing"
 
 	"github.com/host-authority/host-authority/internal/confine/sandbox"
+	"github.com/host-authority/host-authority/internal/core"
 	"github.com/host-authority/host-authority/internal/core/approval"
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/notice"
 	"github.com/host-authority/host-authority/internal/core/settings"
+	"github.com/host-authority/host-authority/internal/core/state"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
@@ -68,6 +70,25 @@ func TestAHomeBelongsToOneRegistrationAndOneHarness(t *testing.T) {
 	expect.Equal(t, r.homes(), 1)
 	coretest.AddGroup(t, r.core, "family", group.Trusted)
 	expect.Equal(t, r.sh("family", readSession).Stdout, "")
+}
+
+func TestAGroupThatGetsAForgottenGroupsIDDoesNotGetItsHome(t *testing.T) {
+	t.Parallel()
+	r := newShellRig(t)
+	r.sh("family", keepSession)
+	forgotten := r.core.Groups.ByFolder("family").ID
+	r.shut()
+	database := filepath.Join(r.config.DataDir, state.AuthorityDir, state.DatabaseFile)
+	expect.OK(t, os.Remove(database), os.Remove(database+"-wal"))
+
+	// The service is still stopped, so no start has tidied the homes.
+	c := expect.Must(core.Open(r.config, core.AcceptingLoss))
+	coretest.AddGroup(t, c, "strangers", group.Trusted)
+	expect.Equal(t, c.Groups.ByFolder("strangers").ID, forgotten)
+	expect.OK(t, c.Pause.Set(false), c.Close())
+	r.open()
+	expect.Equal(t, r.sh("strangers", readSession).Stdout, "")
+	expect.Equal(t, r.homes(), 1)
 }
 
 func TestAHomeIsNotCarriedIntoASandboxThatReachesMore(t *testing.T) {

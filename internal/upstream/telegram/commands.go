@@ -65,7 +65,11 @@ func (s *session) switchPause(u update, action string) string {
 	pause, sent := s.core.Pause, time.Unix(u.Message.Date, 0)
 	refuse := func(err error) string {
 		_ = s.core.Log.Refuse(audit.Event{Kind: audit.KindService, Action: action, Via: via(s.owner)}, err)
-		return fmt.Sprintf("Your /%s did nothing: %v. Send it again if you still want it.", action, err)
+		reply := fmt.Sprintf("Your /%s did nothing: %v.", action, err)
+		if refusal.CodeOf(err) == refusal.Denied {
+			return reply
+		}
+		return reply + " Send it again if you still want it."
 	}
 	if age := time.Since(sent).Abs(); age > MaxCommandAge { // check: stale-command-does-nothing
 		return refuse(refusal.Expired.Errorf("its time is %v from this host's", age.Round(time.Second)))
