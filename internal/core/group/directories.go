@@ -126,7 +126,7 @@ func (r *Registry) Tidy() error {
 // RemakeDirectories makes anew the IPC directory of each group that lost it, and
 // tries again what it or Tidy could not make. It returns the folders that are whole
 // again. While all are whole and the IPC root is unchanged, it costs one stat.
-func (r *Registry) RemakeDirectories() (restored []string) {
+func (r *Registry) RemakeDirectories() (remade []string) {
 	if !r.changing.TryLock() {
 		return nil // the caller has more to watch, and comes back
 	}
@@ -138,14 +138,14 @@ func (r *Registry) RemakeDirectories() (restored []string) {
 			if r.MakeDirectories(g) != nil {
 				continue
 			}
-			restored, changes = append(restored, folder), append(changes, Change{Before: g, After: g})
+			remade, changes = append(remade, folder), append(changes, Change{Before: g, After: g})
 		}
 		delete(r.incomplete, folder)
 	}
 	if len(changes) > 0 {
 		_ = r.notify(changes...) // nobody waits for an answer
 	}
-	return restored
+	return remade
 }
 
 // findMissing notes the groups that have no IPC directory, if the root has changed.

@@ -12,17 +12,18 @@ import (
 	"github.com/host-authority/host-authority/internal/core/audit"
 )
 
-// The mark is an empty file whose name and time of birth the database holds. A
-// copy of it has another birth. And it is replaced before the database moves on
-// from any state that a backup or a lost write-ahead log could bring back, so
-// such a state names a mark that is gone. The mask's birth ties the other store
-// to the database in the same way. No test reads the clock or a device number.
+// The mark shows whether the database was restored. It is an empty file beside the
+// database, which stores the file's name and birth time. A copied mark has another
+// birth time. The mark is also replaced before the database changes from a state
+// that a backup or a lost write-ahead log could bring back, so an older database
+// names a mark that is gone. The birth time of MaskDir is stored too, and shows a
+// copy of Tessie's store. None of this depends on the clock's being right, or on a device number.
 const (
 	// MarkPrefix begins the mark's name in the authority's store.
 	MarkPrefix = "mark-"
 	// markSetting is the fields of a mark, or one of the two values below.
 	markSetting = "mark"
-	// markToCome is for a database that needs no mark to vouch for it until it has its next.
+	// markToCome is for a database that is new, or whose restore is recorded, until its next mark is made.
 	markToCome = "to come"
 	// markLost is for a database that was copied before it had a mark.
 	markLost = "lost"
@@ -141,13 +142,13 @@ func judgeUnmarked(tx *Tx, stores *Stores) error {
 	return tx.SetSetting(markSetting, markToCome)
 }
 
-// backdatedBy is more than one write leaves between a file's two times.
+// backdatedBy is more than an ordinary write leaves between a file's modification and change times.
 const backdatedBy = 20 * time.Millisecond
 
 var errFound = errors.New("found")
 
-// arrivedAfterLastUse reports whether the stores were put here after the last
-// start or effect that their event log has.
+// arrivedAfterLastUse reports whether the stores were copied here after the last
+// start or effect in their event log. Release 0.1 left no better sign of a restore.
 func arrivedAfterLastUse(stores *Stores) (bool, error) {
 	arrived, err := stores.Tessie.Born(MaskDir)
 	if err != nil {

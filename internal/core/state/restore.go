@@ -63,8 +63,8 @@ func restoration(reason string) Revocation {
 	return Revocation{Kind: restored, Event: event}
 }
 
-// noticeRestore runs before any pending revocation is stored, since one that an
-// earlier restore left in the reserve would vouch for this database too.
+// noticeRestore must run before any pending revocation is stored. The reserve may hold
+// an earlier restore, and storing that sets markToCome, which would hide this one.
 func (db *DB) noticeRestore() error {
 	hasMark, err := db.hasItsMark()
 	if err != nil || hasMark {

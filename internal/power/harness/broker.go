@@ -69,7 +69,7 @@ func (b *Broker) Start(ctx context.Context) error {
 	return nil
 }
 
-// Close implements gate.Power. The runner holds nothing between calls.
+// Close implements gate.Power. The broker holds nothing between calls.
 func (b *Broker) Close() {}
 
 // Described is what an agent may know of an entry.
