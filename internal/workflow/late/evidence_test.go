@@ -258,3 +258,23 @@ func TestOnlyMainWithTheOwnerRoleMayAsk(t *testing.T) {
 	}
 	r.expectSent(0, 0)
 }
+
+func TestOnlyACarThatHasNotArrivedIsLate(t *testing.T) {
+	for name, c := range map[string]struct {
+		parkedKm float64
+		notices  int
+	}{"back from lunch": {venueKm, 0}, "not there yet": {venueKm - 1, 1}} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.meeting.End = r.meeting.Start.Add(4 * time.Hour)
+			r.save()
+			r.Garage.DriveTo(red, c.parkedKm)
+			r.Garage.Advance(r.meeting.Start.Add(time.Minute).Sub(r.Now()))
+			r.poll()
+			r.Garage.Advance(2 * time.Hour)
+			r.lateBy(130)
+			r.poll()
+			r.expectSent(c.notices, 0)
+		})
+	}
+}

@@ -2,6 +2,7 @@ package late
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -181,6 +182,20 @@ func (p *poll) leadsTo(ctx context.Context, n navigation, t trip) (bool, error) 
 	return err == nil && n.end.Value.MetersTo(route.End) <= venueMeters, err // check: route-ends-at-the-venue
 }
 
+type arrival struct{ eventID, vin string }
+
+// noteArrival remembers a car that is parked at the venue once the owner is due,
+// so that its drive back from lunch is not taken for a late arrival.
+func (p *poll) noteArrival(ctx context.Context, t trip, car workflow.Car) {
+	if car.InGear || !car.Position.Known || p.Now().Before(t.drive.Anchor) {
+		return
+	}
+	if route, err := p.route(ctx, t); err == nil && car.Position.Value.MetersTo(route.End) <= venueMeters {
+		maps.DeleteFunc(p.arrived, func(_ arrival, due time.Time) bool { return p.Now().Sub(due) > calendarReach })
+		p.arrived[arrival{t.meeting.ID, car.VIN}] = t.drive.Anchor
+	}
+}
+
 // delay is how late the one car that drives to a meeting will be.
 type delay struct {
 	navigation
@@ -195,6 +210,9 @@ func (p *poll) delayOf(ctx context.Context, t trip, cars []workflow.Car) (none d
 		if !isActive {
 			continue
 		}
+		if p.arrived[arrival{t.meeting.ID, car.VIN}].Equal(t.drive.Anchor) { // check: return-is-not-lateness
+			continue
+		}
 		leadsThere, err := p.leadsTo(ctx, n, t)
 		if err != nil {
 			return none, err
@@ -205,6 +223,9 @@ func (p *poll) delayOf(ctx context.Context, t trip, cars []workflow.Car) (none d
 	}
 	switch {
 	case len(matching) == 0:
+		for _, car := range cars {
+			p.noteArrival(ctx, t, car)
+		}
 		return none, errNoNavigation
 	case len(matching) > 1: // check: exactly-one-car
 		return none, holdf("more than one car is driving to the event")
