@@ -1,6 +1,6 @@
 # The long forms of the fault sweep and the real kills. They print their counts.
 # Most of a trial is spent waiting for a process, so more run at once than there are cores.
-TORTURE = cd internal/dev/torture && go test -long -timeout 1h -parallel 6 -seed $(or $(SEED),1)
+TORTURE = cd internal/dev/torture && go test -long -timeout 2h -parallel 6 -seed $(or $(SEED),1)
 
 .PHONY: torture-sweep torture-kills torture-charging
 

@@ -52,9 +52,8 @@ func mix(round, client int) []step {
 		steps = append(steps, [][]step{
 			{{"control", notes("echo", fresh), ok}},
 			{{"owner", vehicle(dropped), "gateway"}},
-			{{"control", notes("fail", "1", fresh), "approval_denied"}},
 			{{"control", with(vehicle("lock"), func(v *ipc.Vehicle) { v.Confirmation = &fresh }), "confirmation"}},
-		}[round/clients%4]...)
+		}[round/clients%3]...)
 	}
 	// Without a folder there can be no file, so that client's stranger is one with no role.
 	stranger := step{fresh, ipc.Policy{}, "unknown_group"}
@@ -130,7 +129,8 @@ func (s *soak) callAll(steps []step) (outcomes []string, err error) {
 	return outcomes, conn.Close()
 }
 
-// visit is a group that comes, has a task dispatched, writes nonsense and goes.
+// visit is a group that comes, has a task dispatched, is told no, writes nonsense and goes.
+// A group that stayed would reach the limit on questions that get no yes.
 func (s *soak) visit(folder string) {
 	s.t.Helper()
 	s.AddGroup(folder, "trusted")
@@ -138,6 +138,7 @@ func (s *soak) visit(folder string) {
 	due := ipc.ScheduleTask{Prompt: "now", ScheduleType: "once", ScheduleValue: time.Now().UTC().Format(time.RFC3339)}
 	expect.Equal(s.t, s.byFile(folder, due).outcome, ok)
 	expect.Eventually(s.t, "the task is dispatched", func() bool { return s.dispatched.Load() > before })
+	expect.Equal(s.t, s.byFile(folder, notes("fail", "1", folder)).outcome, "approval_denied")
 	id := ipc.NewID()
 	s.WriteTaskFile(folder, id+ipc.RequestSuffix, floods["malformed"](id))
 	expect.Equal(s.t, s.collect(folder, id).outcome, "invalid_request")
