@@ -46,7 +46,7 @@ func (s *Scheduler) Health() gate.Health {
 			Name: "uncertain_runs", Label: "UNCERTAIN",
 			Help: "Tasks whose last run was never reported.", Value: uncertain,
 		},
-		{Name: "runners", Label: "runner(s)", Help: "Runners that are connected.", Value: runners},
+		{Name: "runners", Label: "runners", Help: "Runners that are connected.", Value: runners},
 	}}
 
 	const startRunner = "Start one: authority tasks runner -- AGENT, authority tasks dispatch -- COMMAND, or a plugin."
