@@ -261,20 +261,29 @@ func TestOnlyMainWithTheOwnerRoleMayAsk(t *testing.T) {
 
 func TestOnlyACarThatHasNotArrivedIsLate(t *testing.T) {
 	for name, c := range map[string]struct {
+		parked   string
 		parkedKm float64
 		notices  int
-	}{"back from lunch": {venueKm, 0}, "not there yet": {venueKm - 1, 1}} {
+	}{
+		"back from lunch":      {red, venueKm, 0},
+		"not there yet":        {red, venueKm - 1, 1},
+		"another car is there": {simulator.SharedVIN, venueKm, 1},
+	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			r.meeting.End = r.meeting.Start.Add(4 * time.Hour)
 			r.save()
-			r.Garage.DriveTo(red, c.parkedKm)
+			r.Garage.DriveTo(c.parked, c.parkedKm)
 			r.Garage.Advance(r.meeting.Start.Add(time.Minute).Sub(r.Now()))
 			r.poll()
+			r.restart()
 			r.Garage.Advance(2 * time.Hour)
 			r.lateBy(130)
 			r.poll()
 			r.expectSent(c.notices, 0)
+			for _, finding := range r.Diagnose() {
+				expect.Equal(t, finding.Result, gate.OK)
+			}
 		})
 	}
 }

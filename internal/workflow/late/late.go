@@ -7,7 +7,6 @@ package late
 
 import (
 	"sync"
-	"time"
 
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
@@ -27,11 +26,9 @@ type Workflow struct {
 
 	// proposing keeps equal requests from making two proposals.
 	proposing sync.Mutex
-	// polling is held for the whole of a poll, and guards the maps.
+	// polling is held for the whole of a poll, and guards routes.
 	polling sync.Mutex
 	routes  map[routeKey]google.Route
-	// arrived has the time at which the owner was due, for each car that was then seen parked at an event.
-	arrived map[arrival]time.Time
 }
 
 // New reads and sends nothing. Call it only while the authority starts.
@@ -39,7 +36,7 @@ func New(host *workflow.Host) *Workflow {
 	c := host.Core
 	w := &Workflow{
 		host: host, gmail: google.NewGmail(c.Settings, c.Secrets), store: store{c.DB},
-		routes: map[routeKey]google.Route{}, arrived: map[arrival]time.Time{},
+		routes: map[routeKey]google.Route{},
 	}
 	c.Groups.Observe(w.retractOnDemotion)
 	return w

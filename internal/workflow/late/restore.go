@@ -19,6 +19,7 @@ func (p *poll) checkRestore(ctx context.Context, t trip) error {
 		}
 		leftAt = t.meeting.Start.Add(-route.Duration)
 	}
+	// The days of a long event share its slots, so its start counts as well as this drive's.
 	for _, began := range []time.Time{leftAt, t.meeting.Start} {
 		if p.Core.DB.PredatesRestore(began) {
 			return errBeganBeforeRestore

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/host-authority/host-authority/internal/core/gate"
@@ -86,7 +87,7 @@ func (w *Workflow) Diagnose() (found gate.Findings) {
 	}
 	told := map[string]bool{}
 	for _, hold := range r.Holds {
-		if told[hold.Reason] || !hold.At.After(since) {
+		if told[hold.Reason] || !hold.At.After(since) || strings.HasPrefix(hold.Reason, arrivalPrefix) {
 			continue
 		}
 		told[hold.Reason] = true

@@ -257,6 +257,13 @@ func (s store) hold(h Hold) error {
 	})
 }
 
+// hasHold reports whether h's event was held for the same reason before.
+func (s store) hasHold(h Hold) (bool, error) {
+	holds, err := s.holdsSince(h.At.Add(-keepFor))
+	isSame := func(other Hold) bool { return other.EventID == h.EventID && other.Reason == h.Reason }
+	return slices.ContainsFunc(holds, isSame), err
+}
+
 func (s store) holdsSince(t time.Time) (found []Hold, err error) {
 	err = s.db.Read(func(tx *state.Tx) error {
 		return tx.Each(func(scan state.Scan) error {

@@ -1,8 +1,9 @@
 package late
 
 import (
+	"cmp"
 	"context"
-	"maps"
+	"errors"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -182,18 +183,28 @@ func (p *poll) leadsTo(ctx context.Context, n navigation, t trip) (bool, error) 
 	return err == nil && n.end.Value.MetersTo(route.End) <= venueMeters, err // check: route-ends-at-the-venue
 }
 
-type arrival struct{ eventID, vin string }
+// arrivalPrefix begins the reason of each hold that records an arrival.
+const arrivalPrefix = "already arrived: "
 
-// noteArrival remembers a car that is parked at the venue once the owner is due,
-// so that its drive back from lunch is not taken for a late arrival.
-func (p *poll) noteArrival(ctx context.Context, t trip, car workflow.Car) {
-	if car.InGear || !car.Position.Known || p.Now().Before(t.drive.Anchor) {
-		return
+// arrivalOf is the hold that keeps a car's drive back from lunch from being taken for a late arrival.
+// It is looked up by its words, which name the time due because an event can move or last several days.
+func (p *poll) arrivalOf(t trip, car workflow.Car) Hold {
+	due := t.drive.Anchor.UTC().Format(dateLayout)
+	return Hold{EventID: t.meeting.ID, Reason: arrivalPrefix + car.VIN + ", due " + due, At: p.Now()}
+}
+
+// noteArrivals stores which cars are parked at the venue once the owner is due.
+func (p *poll) noteArrivals(ctx context.Context, t trip, cars []workflow.Car) (err error) {
+	for _, car := range cars {
+		if car.InGear || !car.Position.Known || p.Now().Before(t.drive.Anchor) {
+			continue
+		}
+		route, routeErr := p.route(ctx, t)
+		if routeErr == nil && car.Position.Value.MetersTo(route.End) <= venueMeters {
+			err = errors.Join(err, p.store.hold(p.arrivalOf(t, car)))
+		}
 	}
-	if route, err := p.route(ctx, t); err == nil && car.Position.Value.MetersTo(route.End) <= venueMeters {
-		maps.DeleteFunc(p.arrived, func(_ arrival, due time.Time) bool { return p.Now().Sub(due) > calendarReach })
-		p.arrived[arrival{t.meeting.ID, car.VIN}] = t.drive.Anchor
-	}
+	return err
 }
 
 // delay is how late the one car that drives to a meeting will be.
@@ -210,7 +221,11 @@ func (p *poll) delayOf(ctx context.Context, t trip, cars []workflow.Car) (none d
 		if !isActive {
 			continue
 		}
-		if p.arrived[arrival{t.meeting.ID, car.VIN}].Equal(t.drive.Anchor) { // check: return-is-not-lateness
+		hasArrived, err := p.store.hasHold(p.arrivalOf(t, car))
+		if err != nil {
+			return none, err
+		}
+		if hasArrived { // check: return-is-not-lateness
 			continue
 		}
 		leadsThere, err := p.leadsTo(ctx, n, t)
@@ -223,10 +238,7 @@ func (p *poll) delayOf(ctx context.Context, t trip, cars []workflow.Car) (none d
 	}
 	switch {
 	case len(matching) == 0:
-		for _, car := range cars {
-			p.noteArrival(ctx, t, car)
-		}
-		return none, errNoNavigation
+		return none, cmp.Or(p.noteArrivals(ctx, t, cars), errNoNavigation)
 	case len(matching) > 1: // check: exactly-one-car
 		return none, holdf("more than one car is driving to the event")
 	}
