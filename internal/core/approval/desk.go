@@ -186,7 +186,8 @@ func (d *Desk) checkRoom(g *group.Group) error {
 		return refusal.Busy.Errorf("the group already has %d requests waiting for the owner", MaxPending)
 	}
 	if count(d.asked) >= MaxUnapproved { // check: fruitless-question-limit
-		return refusal.Busy.Errorf("%d of the group's questions in the last hour got no yes, which is the limit",
+		// Not Busy, which invites the bridge and the agent to try again at once.
+		return refusal.Denied.Errorf("%d of the group's questions in the last hour got no yes, which is the limit",
 			MaxUnapproved)
 	}
 	return nil

@@ -104,7 +104,7 @@ func TestAskingAndWithdrawingCannotFloodTheOwner(t *testing.T) {
 			a.leave()
 			expect.Equal(t, errors.Is(<-a.verdict, context.Canceled), true)
 		}
-		expect.Refused(t, <-r.ask("flood", "").verdict, refusal.Busy)
+		expect.Refused(t, <-r.ask("flood", "").verdict, refusal.Denied)
 		time.Sleep(time.Hour)
 		r.ask("later", "")
 		expect.Equal(t, len(r.Pending()), 1)
