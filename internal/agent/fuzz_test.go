@@ -107,7 +107,7 @@ func FuzzAbilities(f *testing.F) {
 	})
 }
 
-// A car of a summary is one visible line, which never clears a car that has one.
+// A car of a summary is one visible line, which says "no alert" only if the car has none.
 func FuzzSummaryReply(f *testing.F) {
 	f.Add([]byte(`{"alias":"Red\n\u001b[2J","unknown_checks":["tire_warning","new"],"alerts":[
 {"kind":"overnight_unplugged","detail":{"battery_percent":64,"daily_limit_percent":80}},

@@ -41,7 +41,7 @@ func (d direct) findRoute(context.Context) (*route, error) {
 	if proxy == nil {
 		fix.reach = forHost(fixNetwork, d.host)
 	}
-	return newRoute(newTransport(), d.host, proxy, roots, fix), nil
+	return newRoute(d.host, proxy, roots, fix), nil
 }
 
 // proxy is nil if there is none for the host. net/http would go round a proxy

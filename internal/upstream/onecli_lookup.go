@@ -116,5 +116,5 @@ func (o oneCLI) parseRoute(api *url.URL, proxyURL, caPEM string) (*route, error)
 	named := net.JoinHostPort(proxyHost(api.Hostname(), proxy.Hostname()), cmp.Or(proxy.Port(), "80"))
 	proxy.Host = cmp.Or(o.config.ProxyAddr, named)
 	// Only the gateway's CA is trusted, so a tunnel that it does not inspect is never used.
-	return newRoute(newTransport(), o.host, proxy, ca, fixes{reach: fixProxy, connect: fixToken, tls: fixTLS}), nil
+	return newRoute(o.host, proxy, ca, fixes{reach: fixProxy, connect: fixToken, tls: fixTLS}), nil
 }

@@ -35,11 +35,12 @@ type route struct {
 type fixes struct{ reach, connect, tls string }
 
 // newRoute connects to host, through proxy unless that is nil, and trusts only roots.
-func newRoute(transport *http.Transport, host string, proxy *url.URL, roots *x509.CertPool, fix fixes) *route {
+func newRoute(host string, proxy *url.URL, roots *x509.CertPool, fix fixes) *route {
 	r := &route{}
 	if proxy != nil {
 		r.proxyAddr = proxy.Host
 	}
+	transport := newTransport()
 	transport.Proxy = http.ProxyURL(proxy)
 	transport.ProxyConnectHeader = http.Header{"User-Agent": nil} // omits Go's default
 	transport.OnProxyConnectResponse = fix.checkConnect

@@ -39,6 +39,7 @@ const (
 // lenientText keeps half an emoji in one title from hiding the whole calendar.
 var lenientText = jsontext.AllowInvalidUTF8(true)
 
+// isCrowded counts no tokens in a body that is too short to have too many.
 func isCrowded(body []byte) bool {
 	return len(body) > maxTokens && jsondoc.CountTokens(body, maxTokens) > maxTokens
 }
