@@ -161,6 +161,29 @@ func TestNoPathIsPrintedBeneathAPlannedWriter(t *testing.T) {
 	r.refuses(mount.Request{Folder: "main", Session: "maintenance", Project: shared}, "the last for main")
 }
 
+func TestAnExecLeavesItsSessionsPrintedPlanOnRecord(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	shared := r.root + "/shared"
+	inner := mount.Extra{HostPath: expect.Mkdir(t, shared+"/a/b")}
+	exec := func(request mount.Request) mount.Request {
+		request.ByDescriptor = true
+		return request
+	}
+	expect.Must(r.Plan(rw(shared)))
+	expect.Must(r.Plan(exec(asking("main"))))
+	r.refuses(asking("trusted", inner), "the last for main")
+
+	expect.Must(r.Plan(asking("main", inner)))
+	r.refuses(exec(rw(shared)), "the last for main")
+
+	expect.Must(r.Plan(asking("main")))
+	expect.Must(r.Plan(exec(rw(shared))))
+	r.refuses(asking("trusted", inner), "the last for main --session default give")
+	expect.Must(r.Plan(asking("main")))
+	expect.Must(r.Plan(asking("trusted", inner)))
+}
+
 func TestMountRoundTheMask(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

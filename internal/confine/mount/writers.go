@@ -19,7 +19,11 @@ import (
 // container that can write a directory above it could put a link in its way
 // meanwhile, and Docker would follow the link. This file keeps the two apart.
 
-const lastPlansSetting = "last-mount-plans"
+const (
+	lastPlansSetting = "last-mount-plans"
+	// execSuffix ends the key of a plan that is mounted by descriptor, as authority exec does.
+	execSuffix = " (exec)"
+)
 
 // checkNoWriterOf refuses to print an entry of dir while a running container can write dir.
 func (d *draft) checkNoWriterOf(dir string) error {
@@ -62,6 +66,8 @@ func (p lastPlan) writesAbove(other lastPlan) string {
 
 // replaceLastPlan stores the draft as its session's latest plan, unless it conflicts with that
 // of another. This covers the containers that have yet to start, or run in a virtual machine.
+// A printed plan replaces all of its session's. An exec is stored beside the printed one,
+// since it says nothing of whether that container has ended.
 func (d *draft) replaceLastPlan() error {
 	own := lastPlan{PrintsIn: d.printsIn}
 	for _, m := range d.Mounts {
@@ -70,6 +76,9 @@ func (d *draft) replaceLastPlan() error {
 		}
 	}
 	key := d.group.Folder + " --session " + string(d.session)
+	if d.request.ByDescriptor { // check: exec-keeps-printed-plan
+		key += execSuffix
+	}
 	return d.Core.DB.Write(func(tx *state.Tx) error {
 		stored, err := tx.Setting(lastPlansSetting)
 		if err != nil {
@@ -82,14 +91,14 @@ func (d *draft) replaceLastPlan() error {
 		}
 		maps.DeleteFunc(plans, func(other string, _ lastPlan) bool {
 			folder, _, _ := strings.Cut(other, " ")
-			return other == key || d.Core.Groups.ByFolder(folder) == nil
+			return other == key || other == key+execSuffix || d.Core.Groups.ByFolder(folder) == nil
 		})
 		for other, plan := range plans {
 			// check: no-planned-writer-above, no-writer-above-planned-path
 			if dir := cmp.Or(plan.writesAbove(own), own.writesAbove(plan)); dir != "" {
 				return refusal.Denied.Errorf("this plan and the last for %s give one container %s to write and "+
 					"another a part of it, which the first could swap for a link; mount the same directory in both, "+
-					"or end that container and run authority mounts %[1]s", other, dir)
+					"or end that container and run authority mounts %[1]s", strings.TrimSuffix(other, execSuffix), dir)
 			}
 		}
 		if len(own.Writes)+len(own.PrintsIn) > 0 {
