@@ -145,7 +145,8 @@ func (c Container) runInside(ctx context.Context, run Run, tier group.Tier, step
 }
 
 // entrySplitter separates what the host printed on the way into a container from
-// what was printed inside, which follows the first NUL byte.
+// what was printed inside, which follows the first NUL byte. Nothing marks the end:
+// a mark would have to come from inside, where the task could suppress it.
 type entrySplitter struct {
 	host, container io.Writer
 	entered         bool
