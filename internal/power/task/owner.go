@@ -8,7 +8,6 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/group"
-	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
 
 // maxPageBytes ends a page of long tasks early.
@@ -80,9 +79,9 @@ func (s *Scheduler) Add(folder string, op Operation) (*Task, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	g := s.core.Groups.ByFolder(folder)
-	if g == nil {
-		return nil, refusal.UnknownGroup.Errorf("no group is registered for folder %q", folder)
+	g, err := s.core.Groups.Find(folder)
+	if err != nil {
+		return nil, err
 	}
 	t := &Task{ID: cmp.Or(op.TaskID, deriveID(g, rand.Text())), Group: g, AuthorTier: group.Main}
 	return t, s.transact(func(b *batch) error {

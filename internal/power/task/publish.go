@@ -25,8 +25,8 @@ func (b *batch) publishChanges() {
 	// group's snapshot, and main's is rewritten whenever main asks for anything.
 	mainLags := b.advanced && b.totalBytes > smallSnapshotBytes
 	b.publish(func(g *group.Group) snapshot.Files {
-		own := b.changed[g.Folder] || b.callers[g.Folder]
-		showsOthers := g.Tier == group.Main && len(b.changed) > 0
+		own := len(b.edits[g.Folder]) > 0 || b.callers[g.Folder]
+		showsOthers := g.Tier == group.Main && len(b.edits) > 0
 		if showsOthers && mainLags && !own {
 			b.owe(g.Folder)
 			return snapshot.Files{}

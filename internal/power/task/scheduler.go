@@ -144,10 +144,10 @@ type batch struct {
 	*Scheduler
 	now    time.Time
 	events []audit.Event
-	// callers has the folders that asked, and changed those whose tasks changed.
-	callers, changed map[string]bool
-	usage            map[string]snapshot.Usage // by folder, with the changes so far
-	totalBytes       int
+	// callers has the folders that asked.
+	callers    map[string]bool
+	usage      map[string]snapshot.Usage // by folder, with the changes so far
+	totalBytes int
 	// edits has what was saved or deleted in each folder, in order.
 	edits map[string][]snapshot.Edit
 	// advanced is whether a task was dispatched or skipped.
@@ -158,9 +158,7 @@ type batch struct {
 // effects are made durable in the event log, then in the database, and then
 // shown in the snapshots. The caller holds s.mu.
 func (s *Scheduler) transact(work func(*batch) error) (err error) {
-	b := &batch{
-		Scheduler: s, callers: map[string]bool{}, changed: map[string]bool{}, edits: map[string][]snapshot.Edit{},
-	}
+	b := &batch{Scheduler: s, callers: map[string]bool{}, edits: map[string][]snapshot.Edit{}}
 	if b.usage, b.totalBytes, err = s.snapshots.Usage(); err != nil {
 		return err
 	}

@@ -108,7 +108,7 @@ func (b *batch) resize(t *Task, size int) {
 	}
 	usage.Bytes += size - t.storedSize
 	b.totalBytes += size - t.storedSize
-	b.usage[t.Group.Folder], b.changed[t.Group.Folder], t.storedSize = usage, true, size
+	b.usage[t.Group.Folder], t.storedSize = usage, size
 }
 
 // save stores a new or changed task. A new one must have passed checkStorable.

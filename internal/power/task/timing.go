@@ -205,7 +205,7 @@ func (b *batch) replan(
 
 // noteClock stores the clock's reading, unless a later one is stored.
 func (b *batch) noteClock() error {
-	if len(b.changed) == 0 {
+	if len(b.edits) == 0 {
 		return nil
 	}
 	_, err := b.Exec(`INSERT INTO settings (name, value) VALUES (?, ?)

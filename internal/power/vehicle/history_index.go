@@ -66,7 +66,11 @@ func (b *Broker) ScanBesideJournal(visit func(name string) bool) error {
 	if !isStored {
 		return b.history.core.Stores.Tessie.Scan(visit)
 	}
-	slices.Values(others)(visit)
+	for _, name := range others {
+		if !visit(name) {
+			break
+		}
+	}
 	return nil
 }
 

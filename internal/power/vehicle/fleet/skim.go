@@ -29,7 +29,7 @@ type skimmer struct {
 	repeats bool     // whether an object may have a name twice
 }
 
-// isDecoded reports whether row has a field of that name, at any depth.
+// isDecoded reports whether the type row has a field of that name, at any depth.
 func isDecoded(quotedName []byte) bool {
 	switch string(quotedName) {
 	case `"vin"`, `"is_active"`, `"access_type"`, `"last_state"`, `"display_name"`, `"vehicle_config"`, `"car_type"`:
