@@ -161,6 +161,18 @@ func TestTheOwnerDeclaresARestoreOrTakesOneBack(t *testing.T) {
 	r.expectRestored(false)
 }
 
+func TestAMoveTakesBackNoEarlierRestore(t *testing.T) {
+	r := newRig(t)
+	before := time.Now()
+	r.use(core.Restored, func(*core.Core) {})
+	r.shell(backUp + ";" + restores["cp"])
+	between := time.Now()
+	r.use(core.Changing, func(c *core.Core) {
+		expect.OK(t, c.Pause.ResumeAfterMove(), c.DB.CheckRemembered(between))
+		expect.Equal(t, c.DB.PredatesRestore(before), true)
+	})
+}
+
 func TestThePhoneCannotEndThePauseAfterARestore(t *testing.T) {
 	r := newRig(t)
 	r.use(core.Restored, func(c *core.Core) {
@@ -170,13 +182,16 @@ func TestThePhoneCannotEndThePauseAfterARestore(t *testing.T) {
 	})
 }
 
-func TestAResumeRedatesARestoreThatAFastClockDated(t *testing.T) {
-	for _, setting := range []string{"new_restore", "last_restore"} {
-		t.Run(setting, func(t *testing.T) {
+func TestAResumeRedatesARestoreThatAWrongClockDated(t *testing.T) {
+	for _, wrong := range []struct {
+		setting string
+		by      time.Duration
+	}{{"new_restore", -time.Hour}, {"new_restore", time.Hour}, {"last_restore", time.Hour}} {
+		t.Run(fmt.Sprint(wrong), func(t *testing.T) {
 			r := newRig(t)
-			tomorrow := time.Now().Add(24 * time.Hour).Format(time.RFC3339)
+			date := time.Now().Add(wrong.by).Format(time.RFC3339)
 			r.use(core.Changing, func(c *core.Core) {
-				expect.OK(t, c.DB.Write(func(tx *state.Tx) error { return tx.SetSetting(setting, tomorrow) }))
+				expect.OK(t, c.DB.Write(func(tx *state.Tx) error { return tx.SetSetting(wrong.setting, date) }))
 			})
 			before := time.Now()
 			r.resume()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 )
@@ -14,13 +15,13 @@ import (
 const (
 	// newRestoreSetting is when a restore was noticed, until the owner resumes.
 	newRestoreSetting = "new_restore"
-	// lastRestoreSetting is the same time afterwards, unless the owner said that nothing is lacking.
+	// lastRestoreSetting is when the owner resumed after one, unless they said that nothing is lacking.
 	lastRestoreSetting = "last_restore"
 )
 
 // Restore is the latest time that the stores were found to be a copy, or older than they had been.
 type Restore struct {
-	// At is zero if they never were.
+	// At is when that was noticed, and later when the owner resumed. It is zero if they never were.
 	At time.Time
 	// IsNew is true until the owner resumes.
 	IsNew bool
@@ -98,12 +99,7 @@ func applyRestore(tx *Tx, at time.Time) error {
 	if err != nil {
 		return err
 	}
-	// A paused task whose due time is spent can be resumed only by the owner.
-	// check: restore-pauses-due-once-tasks
-	_, err = tx.Exec(`UPDATE tasks SET status = 'paused', due_at = NULL, spent_until = max(spent_until, ?1)
-		WHERE schedule_type = 'once' AND status IN ('active', 'paused') AND unixepoch(next_run, 'subsec') * 1000 <= ?1`,
-		at.UnixMilli())
-	if err != nil {
+	if err := pauseOnceTasks(tx, time.Time{}, at); err != nil { // check: restore-pauses-due-once-tasks
 		return err
 	}
 	// check: restore-drops-requested-runs
@@ -113,28 +109,57 @@ func applyRestore(tx *Tx, at time.Time) error {
 	if err != nil {
 		return err
 	}
-	return tx.setSettings(map[string]string{
+	settings := map[string]string{
 		PausedSetting: "true", newRestoreSetting: at.UTC().Format(time.RFC3339Nano), markSetting: markToCome,
-	})
+	}
+	earlier, err := tx.Setting(newRestoreSetting)
+	if err != nil {
+		return err
+	}
+	if earlier != "" { // check: move-keeps-earlier-restore
+		settings[lastRestoreSetting] = earlier // it stands even if this one was only a move
+	}
+	return tx.setSettings(settings)
+}
+
+// pauseOnceTasks pauses the one-time tasks that fell due between two times. It
+// counts their due times as spent, so that only the owner can resume them.
+func pauseOnceTasks(tx *Tx, after, until time.Time) error {
+	_, err := tx.Exec(`UPDATE tasks SET status = 'paused', due_at = requested_at, spent_until = max(spent_until, ?2)
+		WHERE schedule_type = 'once' AND status IN ('active', 'paused')
+		AND unixepoch(next_run, 'subsec') * 1000 > ?1 AND unixepoch(next_run, 'subsec') * 1000 <= ?2`,
+		after.UnixMilli(), until.UnixMilli())
+	return err
 }
 
 // Resume stores the end of a pause, with its record. With onlyMoved, the owner
 // says that a new restore was a whole and current copy, and it is forgotten.
+//
+// Otherwise a new restore is dated anew, since the clock may have been wrong when
+// it was noticed. One that was behind would let work be repeated, and one that
+// was ahead would have every request refused until that time.
 func (db *DB) Resume(event audit.Event, onlyMoved bool) error {
 	settings := map[string]string{PausedSetting: "false", newRestoreSetting: ""}
-	restore := db.Restore()
-	// A clock that ran ahead at the restore would otherwise have every request refused until that time.
-	if now := time.Now(); restore.At.After(now) {
-		restore.At = now.UTC()
-	}
+	restore, now := db.Restore(), time.Now()
+	redates := restore.IsNew || restore.At.After(now)
 	if restore.IsNew && onlyMoved {
-		event.Reason = "the data directory was only moved"
-	} else if !restore.At.IsZero() {
-		settings[lastRestoreSetting] = restore.At.Format(time.RFC3339Nano) // check: restore-outlasts-resume
+		event.Reason, redates = "the data directory was only moved", false
 	}
-	err := db.Change(func(tx *Tx) ([]audit.Event, error) { return []audit.Event{event}, tx.setSettings(settings) })
+	err := db.Change(func(tx *Tx) ([]audit.Event, error) {
+		if redates {
+			settings[lastRestoreSetting] = now.UTC().Format(time.RFC3339Nano) // check: restore-outlasts-resume
+			// check: resume-pauses-due-once-tasks
+			if err := pauseOnceTasks(tx, restore.At, now); err != nil {
+				return nil, err
+			}
+		}
+		return []audit.Event{event}, tx.setSettings(settings)
+	})
 	if err != nil {
 		return err
+	}
+	if redates {
+		time.Sleep(heldfs.ClockTick) // or the next task file could be dated before now
 	}
 	return db.loadRestore()
 }

@@ -6,7 +6,9 @@ import (
 
 	"github.com/host-authority/host-authority/internal/core/audit"
 	"github.com/host-authority/host-authority/internal/core/gate"
+	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/core/state"
+	"github.com/host-authority/host-authority/internal/power/task/snapshot"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
 	"github.com/host-authority/host-authority/internal/wire/schedule"
 )
@@ -14,7 +16,20 @@ import (
 // A restore of the stores pauses each one-time task that had fallen due, and
 // counts its due time as spent. This file has what follows from that.
 
-// checkAgentMayResume leaves it to the owner whether such a task runs.
+// resumed follows the end of a pause, which after a restore may have paused more tasks.
+func (s *Scheduler) resumed() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.core.DB.Restore().At.IsZero() {
+		for _, g := range s.core.Groups.All() {
+			s.snapshots.Invalidate(g.Folder)
+		}
+		s.publish(func(*group.Group) snapshot.Files { return snapshot.Files{Tasks: true} })
+	}
+	s.wakeRunners()
+}
+
+// checkAgentMayResume leaves it to the owner whether a task that a restore paused runs.
 func (t *Task) checkAgentMayResume() error {
 	if due := t.due(); t.Status == Paused && !due.IsZero() && !due.After(t.spentUntil) && t.Type == schedule.Once {
 		return refusal.Denied.Errorf("task %q may have run before a restore, so only the owner can resume it", t.ID)

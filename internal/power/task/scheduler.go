@@ -62,11 +62,7 @@ func New(c *core.Core) *Scheduler {
 		abandoned: map[string]abandonedRun{}, owed: map[string]bool{}, stopping: context.Background().Err,
 	}
 	c.Groups.Observe(s.groupsChanged)
-	c.Pause.OnResume(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.wakeRunners()
-	})
+	c.Pause.OnResume(s.resumed)
 	return s
 }
 
