@@ -137,7 +137,7 @@ func TestATaskNeverOverlapsItself(t *testing.T) {
 		d := r.next(r.connect(4))
 		r.restart()
 		runner := r.connect(4, d.ID)
-		expect.Equal(t, r.gauges(), "stored 1, running 1, runners 1", "the summary")
+		expect.Equal(t, r.gauges(), "stored 1, running 1, runner 1", "the summary")
 		r.do("family", scheduling("b", "once", "2000-01-01T00:05:00", ""))
 		expect.Equal(t, r.next(runner).Task.ID, "b", "what runs meanwhile")
 

@@ -37,6 +37,10 @@ func (s *Scheduler) Health() gate.Health {
 		return err
 	})
 	uncertain := len(slices.DeleteFunc(unreported, func(id string) bool { return s.running[id].runner != nil }))
+	runnersLabel := "runners"
+	if runners == 1 {
+		runnersLabel = "runner"
+	}
 	health := gate.Health{Name: "Tasks", On: on, Unreadable: err, Gauges: []gate.Gauge{
 		{Name: "tasks", Label: "stored", Help: "Tasks that are stored.", Value: stored},
 		{Name: "due_tasks", Label: "due", Help: "Tasks that wait for a runner.", Value: due},
@@ -46,7 +50,7 @@ func (s *Scheduler) Health() gate.Health {
 			Name: "uncertain_runs", Label: "UNCERTAIN",
 			Help: "Tasks whose last run was never reported.", Value: uncertain,
 		},
-		{Name: "runners", Label: "runners", Help: "Runners that are connected.", Value: runners},
+		{Name: "runners", Label: runnersLabel, Help: "Runners that are connected.", Value: runners},
 	}}
 
 	const startRunner = "Start one: authority tasks runner -- AGENT, authority tasks dispatch -- COMMAND, or a plugin."

@@ -28,7 +28,7 @@ func TestAHistoryIsBoundedAndOnlyForItsGroupAndMain(t *testing.T) {
 			time.Sleep(3 * time.Second)
 			expect.OK(r.t, r.Report(d.ID, i%2 == 0, fmt.Sprint("run ", i), strings.Repeat("é", MaxOutputBytes)+"end"))
 		}
-		expect.Equal(t, r.gauges(), "stored 1, FAILED 1, runners 1", "the summary")
+		expect.Equal(t, r.gauges(), "stored 1, FAILED 1, runner 1", "the summary")
 		expect.Equal(t, r.Health().Findings[1].Detail, `tasks whose last run failed: 1, such as "a"`, "the finding")
 		r.restart()
 		for _, folder := range []string{"family", "main"} {
