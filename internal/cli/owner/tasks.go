@@ -18,14 +18,13 @@ import (
 )
 
 func (a *app) tasksCommand() *cobra.Command {
-	tasks := command.Heading("tasks", "See, schedule and run tasks",
+	return command.Heading("tasks", "See, schedule and run tasks",
 		a.tasksList(), a.tasksShow(), a.tasksAdd(),
 		a.taskCommand("pause", "Keep a task from running until it is resumed", pauseTask),
 		a.taskCommand("resume", "Let a paused task run again", resumeTask),
 		a.taskCommand("run", "Run a task once now, and leave its schedule as it is", runTask),
 		a.taskCommand("cancel", "Remove any group's task, with its history", cancelTask),
 		a.tasksPreview(), a.tasksRunner(), a.tasksDispatch())
-	return tasks
 }
 
 const tasksPerPage = 5000

@@ -102,7 +102,7 @@ func (s Store) Set(name Name, value settings.Secret) error {
 // Remove deletes the secret, or fails with ErrNotSet.
 func (s Store) Remove(name Name) error {
 	err := s.dir.Remove(name.file())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if heldfs.IgnoreMissing(err) != nil {
 		return err
 	}
 	// An earlier Remove may have died before its sync, and "not set" must outlast a power cut too.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io/fs"
 	"os"
 	"strconv"
 	"syscall"
@@ -147,7 +146,7 @@ func (db *DB) allocateReserve() error {
 		return nil
 	}
 	saved, _, err := db.dir.Read(reserveFile, heldfs.Rule{Private: true, MaxBytes: reserveBytes})
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if heldfs.IgnoreMissing(err) != nil {
 		return err
 	}
 	return db.dir.Replace(reserveFile, append(saved, bytes.Repeat([]byte(" "), reserveBytes-len(saved))...))
@@ -225,7 +224,7 @@ func (db *DB) loadReserve() error {
 	}
 	db.reserve.serial, _ = strconv.ParseInt(stored, 10, 64) // zero before the first
 	saved, _, err := db.dir.Read(reserveFile, heldfs.Rule{Private: true, MaxBytes: maxReserveBytes})
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if heldfs.IgnoreMissing(err) != nil {
 		return err
 	}
 	var end int64
