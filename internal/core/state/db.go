@@ -27,7 +27,8 @@ const DatabaseFile = "state.db"
 // The exclusive lock keeps the database and its write-ahead log open from here
 // on, so SQLite never goes back to their paths. FULL syncs every commit. With
 // cache_spill off, a transaction needs no disk until its commit. With any
-// journal_size_limit, closing the database empties its write-ahead log.
+// journal_size_limit, closing the database empties its write-ahead log. The page
+// cache is 512 KiB: the default would come to hold 4 MiB of an idle process.
 // check: sync-each-commit
 const pragmas = `
 PRAGMA locking_mode = EXCLUSIVE;
@@ -37,6 +38,7 @@ PRAGMA fullfsync = ON;
 PRAGMA foreign_keys = ON;
 PRAGMA temp_store = MEMORY;
 PRAGMA cache_spill = OFF;
+PRAGMA cache_size = -512;
 PRAGMA journal_size_limit = 16777216;
 PRAGMA trusted_schema = OFF;`
 
