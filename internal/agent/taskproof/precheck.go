@@ -38,19 +38,19 @@ func (r Reader) Due(intent Intent) (*Due, error) {
 	if d.taskID != intent.ID {
 		return nil, BadDispatch.holdf("this run is of the task %s", quote(d.taskID))
 	}
-	v, err := r.evidence(d.scheduledFor)
+	c, err := r.evidence(d.scheduledFor)
 	if err != nil {
 		return nil, err
 	}
-	if v.Version != Current {
+	if c.Version != Current {
 		return nil, Unsupported.holdf("a precheck needs a version-3 snapshot")
 	}
-	if err := v.match(intent, status); err != nil {
+	if err := c.match(intent, status); err != nil {
 		return nil, err
 	}
 	due := &Due{TaskID: intent.ID, ScheduledFor: schedule.Format(d.scheduledFor)}
 	if kind == schedule.Once {
-		task, _ := v.find(intent.ID)
+		task, _ := c.find(intent.ID)
 		if nextRun, _ := schedule.ParseInstant(task.NextRun); !nextRun.Equal(d.scheduledFor) {
 			return nil, Mismatch.holdf("the next_run of the task %s is %s, not the dispatched %s",
 				quote(task.ID), quote(task.NextRun), due.ScheduledFor)

@@ -30,14 +30,14 @@ type Intent struct {
 
 // Created proves that the operation made at since left the intended task active.
 func (r Reader) Created(intent Intent, since time.Time) error {
-	v, err := r.evidence(since)
+	c, err := r.evidence(since)
 	if err != nil {
 		return err
 	}
 	if intent.Folder != "" && r.getenv(ipc.MainVariable) == "1" {
-		v.ownFolder = intent.Folder
+		c.ownFolder = intent.Folder
 	}
-	return v.match(intent, "active")
+	return c.match(intent, "active")
 }
 
 // Watcher proves that the group's own task, bound at since, is active and runs
@@ -46,11 +46,11 @@ func (r Reader) Watcher(intent Intent, since time.Time) error {
 	if intent.ContextMode != "isolated" || intent.Script == "" {
 		return Mismatch.holdf("a watcher has a script and the context mode isolated")
 	}
-	v, err := r.evidence(since)
+	c, err := r.evidence(since)
 	if err != nil {
 		return err
 	}
-	return v.match(intent, "active")
+	return c.match(intent, "active")
 }
 
 // Absent proves that no task that the group can see has the id, as of since.
@@ -58,11 +58,11 @@ func (r Reader) Absent(id string, since time.Time) error {
 	if id == "" {
 		return Mismatch.holdf("no task id was given")
 	}
-	v, err := r.evidence(since)
+	c, err := r.evidence(since)
 	if err != nil {
 		return err
 	}
-	if task, found := v.find(id); found {
+	if task, found := c.find(id); found {
 		return Present.holdf("the task %s is still there, with the status %s", quote(id), task.Status)
 	}
 	return nil
@@ -73,33 +73,33 @@ func (r Reader) evidence(since time.Time) (checked, error) {
 	if since.IsZero() {
 		return checked{}, Stale.holdf("the time of the operation is unknown, so no snapshot is known to be newer")
 	}
-	v, err := r.readChecked(since)
+	c, err := r.readChecked(since)
 	if err != nil {
 		return checked{}, err
 	}
-	if i := slices.IndexFunc(v.Tasks, func(t Task) bool { return t.bufferPrompt }); i >= 0 {
-		id := quote(v.Tasks[i].ID)
+	if i := slices.IndexFunc(c.Tasks, func(t Task) bool { return t.bufferPrompt }); i >= 0 {
+		id := quote(c.Tasks[i].ID)
 		return checked{}, Malformed.holdf("the prompt of the task %s is a serialized Buffer, not a string", id)
 	}
-	return v, nil
+	return c, nil
 }
 
-func (v checked) find(id string) (Task, bool) {
-	i := slices.IndexFunc(v.Tasks, func(t Task) bool { return t.ID == id })
+func (c checked) find(id string) (Task, bool) {
+	i := slices.IndexFunc(c.Tasks, func(t Task) bool { return t.ID == id })
 	if i < 0 {
 		return Task{}, false
 	}
-	return v.Tasks[i], true
+	return c.Tasks[i], true
 }
 
 // match proves that the task is the group's own, is as intended, and has one of the statuses.
-func (v checked) match(intent Intent, statuses ...string) error {
-	t, found := v.find(intent.ID)
+func (c checked) match(intent Intent, statuses ...string) error {
+	t, found := c.find(intent.ID)
 	id := quote(intent.ID)
 	switch {
 	case !found:
 		return NotFound.holdf("the snapshot has no task %s", id)
-	case t.Folder != v.ownFolder || t.Folder != cmp.Or(intent.Folder, v.ownFolder):
+	case t.Folder != c.ownFolder || t.Folder != cmp.Or(intent.Folder, c.ownFolder):
 		return Scope.holdf("the task %s belongs to the group %s", id, t.Folder)
 	case t.Historical && t.Status != "cancelled" && formOf(t.ScheduleType, t.ScheduleValue, t.Timezone) == hostLocal:
 		return Unusable.holdf("the task %s is there, but its time has neither an offset nor a zone, "+
@@ -194,9 +194,9 @@ func (r Reader) MayCancelAgain(receipt ipc.Receipt, intent Intent) error {
 	if receipt.TaskID != intent.ID {
 		return BadReceipt.holdf("the receipt is about the task %s", quote(receipt.TaskID))
 	}
-	v, err := r.evidence(observedAt(receipt))
+	c, err := r.evidence(observedAt(receipt))
 	if err != nil {
 		return err
 	}
-	return v.match(intent, "active", "paused", "completed")
+	return c.match(intent, "active", "paused", "completed")
 }

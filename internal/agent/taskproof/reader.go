@@ -137,11 +137,11 @@ func (r Reader) check(f file, since time.Time) (checked, error) {
 	if err != nil {
 		return checked{}, err
 	}
-	v := checked{snapshot, ownFolder}
-	if err := v.checkScope(r.getenv(ipc.MainVariable)); err != nil {
+	c := checked{snapshot, ownFolder}
+	if err := c.checkScope(r.getenv(ipc.MainVariable)); err != nil {
 		return checked{}, err
 	}
-	return v, v.checkFresh(f.modified, since)
+	return c, c.checkFresh(f.modified, since)
 }
 
 // folder is this container's group. A precheck may be told only its chat, and
@@ -172,29 +172,29 @@ func (r Reader) folder() (string, error) {
 	return folderOf(groups, jid)
 }
 
-func (v checked) isForeign(t Task) bool { return t.Folder != v.ownFolder }
+func (c checked) isForeign(t Task) bool { return t.Folder != c.ownFolder }
 
-func (v checked) checkScope(isMain string) error {
+func (c checked) checkScope(isMain string) error {
 	switch {
 	case isMain != "" && isMain != "0" && isMain != "1":
 		return NoContext.holdf("NANOCLAW_IS_MAIN is %s, not 0 or 1", quote(isMain))
-	case v.Version != Legacy && v.Folder != v.ownFolder: // check: snapshot-is-own
-		return Scope.holdf("the snapshot is for the group %s, not %s", v.Folder, v.ownFolder)
-	case isMain == "0" && slices.ContainsFunc(v.Tasks, v.isForeign):
+	case c.Version != Legacy && c.Folder != c.ownFolder: // check: snapshot-is-own
+		return Scope.holdf("the snapshot is for the group %s, not %s", c.Folder, c.ownFolder)
+	case isMain == "0" && slices.ContainsFunc(c.Tasks, c.isForeign):
 		return Scope.holdf("the snapshot shows another group's tasks, which only main may see")
 	}
 	return nil
 }
 
-func (v checked) checkFresh(modified, since time.Time) error {
+func (c checked) checkFresh(modified, since time.Time) error {
 	// Snapshots are dated to the millisecond.
 	since = since.Truncate(time.Millisecond)
-	if limit := time.Now().Add(maxClockLead); modified.After(limit) || v.GeneratedAt.After(limit) {
+	if limit := time.Now().Add(maxClockLead); modified.After(limit) || c.GeneratedAt.After(limit) {
 		return Stale.holdf("the snapshot is dated in the future, so its age is unknown")
 	}
-	if v.Version != Legacy && v.GeneratedAt.Before(since) { // check: snapshot-generated-since
+	if c.Version != Legacy && c.GeneratedAt.Before(since) { // check: snapshot-generated-since
 		return Stale.holdf("the snapshot was generated at %s, before %s",
-			schedule.Format(v.GeneratedAt), schedule.Format(since))
+			schedule.Format(c.GeneratedAt), schedule.Format(since))
 	}
 	if modified.Add(heldfs.ClockTick).Before(since) { // check: snapshot-written-since
 		return Stale.holdf("the snapshot's file was written at %s, before %s",
@@ -207,14 +207,14 @@ func (v checked) checkFresh(modified, since time.Time) error {
 // new as since, which may be zero. Unless the host said that this is main, they
 // are the group's own.
 func (r Reader) List(since time.Time) ([]Task, error) {
-	v, err := r.readChecked(since)
+	c, err := r.readChecked(since)
 	if err != nil {
 		return nil, err
 	}
 	if r.getenv(ipc.MainVariable) != "1" {
-		return slices.DeleteFunc(v.Tasks, v.isForeign), nil
+		return slices.DeleteFunc(c.Tasks, c.isForeign), nil
 	}
-	return v.Tasks, nil
+	return c.Tasks, nil
 }
 
 // Declaration is whether the host has declared native scheduling, and of what.
@@ -235,12 +235,12 @@ func (r Reader) Discover(since time.Time) (*Declaration, error) {
 	if isArray(f.data) && jsontext.Value(f.data).IsValid() {
 		return &Declaration{}, nil
 	}
-	v, err := r.check(f, since)
+	c, err := r.check(f, since)
 	if err != nil {
 		return nil, err
 	}
-	if v.Version != Current {
+	if c.Version != Current {
 		return &Declaration{}, nil
 	}
-	return &Declaration{Declared: true, Capabilities: v.Capabilities}, nil
+	return &Declaration{Declared: true, Capabilities: c.Capabilities}, nil
 }

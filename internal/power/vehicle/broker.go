@@ -46,13 +46,13 @@ func New(c *core.Core) *Broker {
 		off = errors.New("TESSIE_ENABLED is not true")
 	}
 	noteDigest := func(digest string) error { return c.NoteDigest(audit.KindService, "policy", digest) }
-	commands := journal.In(c.Stores.Tessie)
+	files := journal.In(c.Stores.Tessie)
 	return &Broker{
 		core:     c,
 		gate:     gate.New(c, audit.KindTessie, off),
 		policies: policy.NewStore(c.Stores.Tessie, noteDigest),
-		journal:  commands,
-		history:  &history{core: c, journal: commands},
+		journal:  files,
+		history:  &history{core: c, journal: files},
 		tessie:   upstream.New(upstream.Tessie(c.Secrets), c.Settings),
 		turns:    gate.NewQueue[string](1),
 

@@ -79,9 +79,9 @@ func (h *history) begin(key journal.Key, intent audit.Event) error {
 	h.sending.Store(key.ID, true)
 	err := h.journal.Intend(key)
 	if err == nil {
-		command := JournalEntry{ID: key.ID, State: Uncertain}
-		command.setAsker(intent, time.Now())
-		err = refusal.Storage.Wrap(h.core.DB.Write(command.insert))
+		entry := JournalEntry{ID: key.ID, State: Uncertain}
+		entry.setAsker(intent, time.Now())
+		err = refusal.Storage.Wrap(h.core.DB.Write(entry.insert))
 	}
 	if err != nil {
 		h.sending.Delete(key.ID)
@@ -113,8 +113,8 @@ func setState(tx *state.Tx, id string, to State, note string) error {
 	return err
 }
 
-// find returns the commands that the constant clause selects.
-func (h *history) find(clause string, args ...any) (commands []*JournalEntry, err error) {
+// find returns the entries that the constant clause selects.
+func (h *history) find(clause string, args ...any) (entries []*JournalEntry, err error) {
 	if err := h.index(); err != nil {
 		return nil, err
 	}
@@ -128,11 +128,11 @@ func (h *history) find(clause string, args ...any) (commands []*JournalEntry, er
 			if _, sending := h.sending.Load(c.ID); sending && c.State == Uncertain {
 				c.State = Sending
 			}
-			commands = append(commands, c)
+			entries = append(entries, c)
 			return err
 		}, "SELECT * FROM controls "+clause, args...)
 	})
-	for _, c := range commands {
+	for _, c := range entries {
 		entry, readErr := h.journal.Read(c.ID)
 		switch {
 		case entry.Receipt != nil:
@@ -141,5 +141,5 @@ func (h *history) find(clause string, args ...any) (commands []*JournalEntry, er
 			c.State, c.Note = Unreadable, readErr.Error()
 		}
 	}
-	return commands, err
+	return entries, err
 }

@@ -118,9 +118,9 @@ func (h *history) addMissingRows() (files int, others []string, err error) {
 	return files, others, h.insertAll(missing)
 }
 
-// describe fills in what the files and the event log say of the commands with these ids.
-func (h *history) describe(commands map[string]*JournalEntry) (err error) {
-	for id := range commands {
+// describe fills in what the files and the event log say of the entries with these ids.
+func (h *history) describe(entries map[string]*JournalEntry) (err error) {
+	for id := range entries {
 		c := &JournalEntry{ID: id, State: Uncertain}
 		if c.Time, err = h.journal.Written(id); err != nil {
 			return err
@@ -128,11 +128,11 @@ func (h *history) describe(commands map[string]*JournalEntry) (err error) {
 		if entry, _ := h.journal.Read(id); entry.Receipt != nil {
 			c.State = Complete
 		}
-		commands[id] = c
+		entries[id] = c
 	}
 	reader := audit.NewReader(h.core.Stores.Authority, audit.Filter{EffectsOnly: true, SkipDamaged: true})
 	return refusal.Storage.Wrap(reader.Read(func(r *audit.Record) error {
-		if c := commands[r.Ref]; c != nil {
+		if c := entries[r.Ref]; c != nil {
 			c.learn(r)
 		}
 		return nil
@@ -140,11 +140,11 @@ func (h *history) describe(commands map[string]*JournalEntry) (err error) {
 }
 
 // insertAll goes in the table's own order, so that it writes each page of it once.
-func (h *history) insertAll(commands map[string]*JournalEntry) error {
-	for ids := range slices.Chunk(slices.Sorted(maps.Keys(commands)), rowsPerCommit) {
+func (h *history) insertAll(entries map[string]*JournalEntry) error {
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(entries)), rowsPerCommit) {
 		err := h.core.DB.Write(func(tx *state.Tx) error {
 			for _, id := range ids {
-				if err := commands[id].insert(tx); err != nil {
+				if err := entries[id].insert(tx); err != nil {
 					return err
 				}
 			}

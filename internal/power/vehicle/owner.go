@@ -23,27 +23,27 @@ const withPrefix = "WHERE id >= ?1 AND id < ?1 || 'g' "
 // first, and how many there are in all.
 func (b *Broker) Journal(
 	prefix string, onlyUnresolved bool, limit int,
-) (commands []*JournalEntry, total int, err error) {
+) (entries []*JournalEntry, total int, err error) {
 	if onlyUnresolved {
 		const uncertain = "INDEXED BY controls_uncertain " + withPrefix + "AND state = 'uncertain' "
-		commands, err = b.history.find(uncertain+"ORDER BY asked_at, id", prefix)
-		commands = slices.DeleteFunc(commands, func(c *JournalEntry) bool { return !c.needsFinding() })
-		return commands[max(0, len(commands)-limit):], len(commands), err
+		entries, err = b.history.find(uncertain+"ORDER BY asked_at, id", prefix)
+		entries = slices.DeleteFunc(entries, func(c *JournalEntry) bool { return !c.needsFinding() })
+		return entries[max(0, len(entries)-limit):], len(entries), err
 	}
 	selection, count := withPrefix, "SELECT count(*) FROM controls "+withPrefix
 	if prefix == "" {
 		selection, count = "INDEXED BY controls_by_time "+withPrefix, "SELECT count(*) FROM controls"
 	}
-	commands, err = b.history.find(selection+"ORDER BY asked_at DESC, id DESC LIMIT ?2", prefix, limit)
+	entries, err = b.history.find(selection+"ORDER BY asked_at DESC, id DESC LIMIT ?2", prefix, limit)
 	if err != nil {
 		return nil, 0, err
 	}
-	slices.Reverse(commands)
+	slices.Reverse(entries)
 	err = b.core.DB.Read(func(tx *state.Tx) (err error) {
 		total, _, err = state.Value[int](tx, count, prefix)
 		return err
 	})
-	return commands, total, err
+	return entries, total, err
 }
 
 // Resolve records what the owner found out about an uncertain control. The
@@ -52,7 +52,7 @@ func (b *Broker) Resolve(prefix, finding string) (*JournalEntry, error) {
 	if strings.TrimSpace(finding) == "" || len(finding) > maxFindingBytes {
 		return nil, refusal.InvalidRequest.Errorf("a finding is 1 to %d bytes of text", maxFindingBytes)
 	}
-	commands, total, err := b.Journal(prefix, false, 1)
+	entries, total, err := b.Journal(prefix, false, 1)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func (b *Broker) Resolve(prefix, finding string) (*JournalEntry, error) {
 		return nil, refusal.InvalidRequest.Errorf("%d journal entries have an id that starts with %q; see journal list",
 			total, prefix)
 	}
-	c := commands[0]
+	c := entries[0]
 	if !c.needsFinding() && c.State != Resolved {
 		return nil, refusal.InvalidRequest.Errorf("entry %s is %s, so there is nothing to resolve", prefix, c.State)
 	}

@@ -234,11 +234,11 @@ func (w *Workflow) Recall(id string) Result {
 	if err != nil {
 		return Result{Cause: err}
 	}
-	commands, err := w.broker.history.find("WHERE id = ?", key)
+	entries, err := w.broker.history.find("WHERE id = ?", key)
 	if err != nil {
 		return Result{Cause: err}
 	}
-	if len(commands) == 0 {
+	if len(entries) == 0 {
 		// check: no-file-before-not-dispatched
 		if _, err := w.broker.journal.Read(key); !errors.Is(err, fs.ErrNotExist) {
 			cause := refusal.Uncertain.Errorf("the journal has a file for the control, and the database no row")
@@ -246,12 +246,12 @@ func (w *Workflow) Recall(id string) Result {
 		}
 		return Result{Outcome: NotDispatched, Cause: errors.New("the control was never claimed")}
 	}
-	command := commands[0]
-	switch receipt := command.Receipt; {
-	case command.State == NotSent:
-		return Result{Outcome: NotDispatched, Cause: errors.New(command.Note)}
+	entry := entries[0]
+	switch receipt := entry.Receipt; {
+	case entry.State == NotSent:
+		return Result{Outcome: NotDispatched, Cause: errors.New(entry.Note)}
 	case receipt == nil:
-		return Result{Cause: refusal.Uncertain.Errorf("the control is %s, with no receipt", command.State)}
+		return Result{Cause: refusal.Uncertain.Errorf("the control is %s, with no receipt", entry.State)}
 	case receipt.Accepted:
 		return Result{Outcome: Accepted, Receipt: receipt}
 	case journal.Succeeded(receipt.Status) || operation.RefusesControl(receipt.Status):
