@@ -138,7 +138,9 @@ func printLog(cmd *cobra.Command, reader *audit.Reader, follow, all, refused boo
 		}
 	}
 	readErr := reader.Read(visit)
-	command.Printf(cmd, "%s", ending)
+	if readErr == nil { // or the array stays open, so that nobody takes it for whole
+		command.Printf(cmd, "%s", ending)
+	}
 	flushErr := buffer.Flush()
 	cmd.SetOut(unbuffered)
 	if err := cmp.Or(readErr, flushErr); err != nil || !follow {
