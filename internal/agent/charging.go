@@ -92,7 +92,7 @@ func askCharging[Data any](
 var noticeWords = map[string]string{
 	"submitted":         "The owner has been told.",
 	"uncertain":         "The notice may not have reached the owner, and is not sent again.",
-	"already_attempted": "This evening's notice has been used.",
+	"already_attempted": "The owner was already sent a notice this evening, and gets no second one.",
 	"no_channel":        "The owner could not be told, since no channel is connected.",
 }
 

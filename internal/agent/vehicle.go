@@ -206,7 +206,7 @@ func (c Client) askVehicle(ctx context.Context, r request) (*ipc.RawReply, error
 		names = append(names, strconv.Quote(v.Alias)+" ("+v.VIN+")")
 	}
 	return nil, failed.errorf(refusal.UnknownVehicle,
-		"give the alias or the VIN of one of %s", strings.Join(names, ", "))
+		"give the alias (--alias) or the VIN (--vin) of one of %s", strings.Join(names, ", "))
 }
 
 // read returns what the group's role may see of Tessie's answer, with its units first.

@@ -94,23 +94,29 @@ func (c Car) IsAt(position Maybe[geo.Position]) bool {
 	return c.Position.Known && position.Known && c.Position.Value.MetersTo(position.Value) <= samePlaceMeters
 }
 
-// IsHome reports whether the car is parked at a saved location that the enrollment
-// calls home. Tessie does not date the name of the place, so it counts only if
-// its coordinates are those of the car's current state.
+// IsHome reports whether the car is parked at a saved location that the enrollment calls home.
 func (r *Run) IsHome(ctx context.Context, car Car) (bool, error) {
+	_, isHome, err := r.ParkedAt(ctx, car)
+	return isHome, err
+}
+
+// ParkedAt returns the saved location where the car is parked, if any, which only the
+// owner may see. Tessie does not date the name of the place, so it counts only if
+// its coordinates are those of the car's current state.
+func (r *Run) ParkedAt(ctx context.Context, car Car) (label string, isHome bool, err error) {
 	enrollment, err := r.Enrollment()
 	if err != nil || car.InGear {
-		return false, err
+		return "", false, err
 	}
 	var location struct {
 		Label Maybe[string] `json:"saved_location"`
 		Coordinates
 	}
 	if err := r.Read(ctx, car, "location", &location); err != nil {
-		return false, err
+		return "", false, err
 	}
 	if !car.IsAt(location.Position()) { // check: label-needs-current-position
-		return false, refusal.NoEvidence.Errorf("the car's location is not that of a current state")
+		return "", false, refusal.NoEvidence.Errorf("the car's location is not that of a current state")
 	}
-	return slices.Contains(enrollment.HomeLabels, location.Label.Value), nil
+	return location.Label.Value, slices.Contains(enrollment.HomeLabels, location.Label.Value), nil
 }

@@ -5,6 +5,7 @@ package workflow
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -29,6 +30,9 @@ const (
 	// maxRouteCalls is how many routes one run asks for at once.
 	maxRouteCalls = 16
 )
+
+// EnrollAdvice ends each error that a new enrollment mends. Agents get the code's fixed message instead.
+const EnrollAdvice = "run authority charging enroll"
 
 // Host is what every run stands on.
 type Host struct {
@@ -141,10 +145,11 @@ func (r *Run) Recheck() error {
 func (r *Run) Enrollment() (*policy.Enrollment, error) {
 	enrollment := r.Policy.Enrollment
 	if err := checkEnrollment(enrollment, r.Home); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; %s", err, EnrollAdvice)
 	}
 	if enrollment.OwnerChat != r.Vehicles.Caller().JID { // check: enrollment-is-the-callers
-		return nil, refusal.NotEnrolled.Errorf("the enrollment's owner_chat is not the main group's chat")
+		return nil, refusal.NotEnrolled.Errorf(
+			"the enrollment's owner_chat is not the main group's chat; %s", EnrollAdvice)
 	}
 	return enrollment, nil
 }
@@ -152,7 +157,7 @@ func (r *Run) Enrollment() (*policy.Enrollment, error) {
 func checkEnrollment(enrollment *policy.Enrollment, home *time.Location) error {
 	switch {
 	case enrollment == nil:
-		return refusal.NotEnrolled.Errorf("the policy has no charge_automation")
+		return refusal.NotEnrolled.Errorf("there is no charging enrollment")
 	case enrollment.Version != 2:
 		return refusal.ChargeEnrollmentVersion.Errorf("the enrollment is version %d, not 2", enrollment.Version)
 	case home == nil:

@@ -2,6 +2,7 @@ package agentcmd_test
 
 import (
 	"fmt"
+	"os"
 	"path"
 	"path/filepath"
 	"strings"
@@ -126,4 +127,17 @@ func TestTheOwnerIsToldWhyAControlFailed(t *testing.T) {
 	answer(&simulator.Fault{Status: 500})
 	r.expect(unconfirmed, "status 500", "family", "control lock --settle 0s")
 	expect.Says(t, doctor(), "Virtual Key")
+}
+
+func TestWithNoDefaultCarTheGrantAndTheRefusalNameTheFlag(t *testing.T) {
+	t.Parallel()
+	h := testbed.New(t)
+	h.WithTessie()
+	h.Serve()
+	h.AddGroup("family", "trusted")
+	expect.OK(t, os.RemoveAll(filepath.Join(h.DataDir, "tessie-authority", "policy.json")))
+	expect.Says(t, h.Run("policy", "grant", "family", "control"), "no default car", "--alias")
+	h.Bridge()
+	lock := h.Command("ipc-bridge", "agent", "--dir", filepath.Join(h.IPCDir, "family"), "control", "lock")
+	expect.Says(t, testbed.Finish(t, lock).Stderr, "unknown_vehicle", "--alias", `"Red"`)
 }

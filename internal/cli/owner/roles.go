@@ -83,7 +83,9 @@ func (a *app) editRoles(cmd *cobra.Command, change func(*policy.Draft) error) er
 	case err != nil:
 		return err
 	case edited.IsNew && len(edited.Roles) > 0:
-		command.Printf(cmd, "There was no policy, so this one admits every car that is not archived.\n")
+		command.Printf(cmd, "There was no policy, so this one admits every car that is not archived.\n"+
+			"It has no default car, so among several an agent must name one with --alias. "+
+			"docs/tessie.md says how to set one.\n")
 	case edited.EnrollmentEnded:
 		command.Printf(cmd, "Only an owner can be enrolled, so this chat's enrollment (charge_automation) has ended.\n")
 		if !edited.Overwritten {

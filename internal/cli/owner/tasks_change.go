@@ -95,7 +95,7 @@ func resumeTask(cmd *cobra.Command, id string, admin pb.AdminServiceClient) (str
 
 func runTask(cmd *cobra.Command, id string, admin pb.AdminServiceClient) (string, error) {
 	response, err := admin.RunTask(cmd.Context(), &pb.RunTaskRequest{TaskId: id})
-	waitsFor := cmp.Or(response.GetWaitsFor(), "the next free place")
+	waitsFor := cmp.Or(response.GetWaitsFor(), "a free runner")
 	return id + " is due now, and waits for " + waitsFor + ". See how it ends with authority tasks show.", err
 }
 

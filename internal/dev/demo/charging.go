@@ -44,7 +44,7 @@ func (s *session) charging() {
 	s.say("\n21. A poll raises the limit and tells the phone, and a second does nothing more")
 	s.run(poll).expect(0, "is raised from 80% to 91%", "The owner has been told")
 	s.onPhone("Charging for tomorrow")
-	s.run(poll).expect(0, "notice has been used")
+	s.run(poll).expect(0, "already sent a notice this evening")
 	s.expectPosts(posts + 1)
 	s.expectLimit(91)
 

@@ -113,7 +113,7 @@ var messages = map[Code]string{
 	TaskLimit: "This group has reached its limit of tasks. Cancel some first.",
 
 	NotEnrolled: "The owner has not enrolled this chat for planning, or the home zone is missing or has " +
-		"changed. Ask them to run authority doctor.",
+		"changed. Ask them to run authority charging enroll.",
 	ChargeEnrollmentVersion: "The charging enrollment has an old version. Ask the owner to enroll again.",
 	ChargeStateVersion:      chargeFileVersion,
 	ChargeNoticeVersion:     chargeFileVersion,

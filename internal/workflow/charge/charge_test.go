@@ -13,6 +13,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/group"
 	"github.com/host-authority/host-authority/internal/dev/coretest"
 	"github.com/host-authority/host-authority/internal/dev/expect"
+	"github.com/host-authority/host-authority/internal/dev/simulator"
 	"github.com/host-authority/host-authority/internal/dev/workflowtest"
 	"github.com/host-authority/host-authority/internal/wire/ipc"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
@@ -31,6 +32,11 @@ func TestEveryOperationNeedsMainAndItsEnrollment(t *testing.T) {
 		_, estimateErr := r.Estimate(t.Context(), request, Trip{"Red", 1, r.Now()})
 		for _, err := range []error{pollErr, statusErr, estimateErr} {
 			expect.Refused(t, err, code)
+		}
+		if folder == workflowtest.Main {
+			_, err := r.Plan(t.Context())
+			expect.Refused(t, err, code)
+			expect.Says(t, err.Error(), "; run authority charging enroll")
 		}
 	}
 	r.Install(`chats":["`, `chats":["trusted@chat.test","`)
@@ -119,6 +125,9 @@ func TestAPlanHasNoEffect(t *testing.T) {
 	}
 	expect.Says(t, plan(), "from 22:00", "would be raised from 80% to 90%", "2 drives",
 		"67.5 of its 75.0 kWh", "is at home")
+	r.Install(`hour":20`, `hour":22`, simulator.HomeLabel, "Cabin")
+	expect.Says(t, plan(), `at the saved location "`+simulator.HomeLabel+`"`, "--home")
+	r.Install(`hour":20`, `hour":22`)
 	r.Until(22)
 	r.expect("raised 90")
 	r.cancel("a")

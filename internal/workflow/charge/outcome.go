@@ -185,9 +185,13 @@ func (v *visit) addDetails(ctx context.Context) {
 	if battery := v.car.Battery; battery.Known {
 		add("It has %g%% now, and reports %s.", battery.Value.Percent, printable.Quote(battery.Value.State))
 	}
-	if isHome, err := v.IsHome(ctx, v.car); isHome {
+	switch label, isHome, err := v.ParkedAt(ctx, v.car); {
+	case isHome:
 		add("It is at home.")
-	} else if err == nil {
-		add("It is not at a saved location that the enrollment calls home.")
+	case label != "":
+		add("It is at the saved location %s. If that is home, enroll again with that name in --home.",
+			printable.Quote(label))
+	case err == nil:
+		add("It is not parked at any of Tessie's saved locations, so it does not count as at home.")
 	}
 }

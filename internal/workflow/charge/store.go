@@ -17,6 +17,7 @@ import (
 	"github.com/host-authority/host-authority/internal/base/heldfs"
 	"github.com/host-authority/host-authority/internal/power/vehicle/policy"
 	"github.com/host-authority/host-authority/internal/wire/refusal"
+	"github.com/host-authority/host-authority/internal/workflow"
 )
 
 const (
@@ -169,8 +170,8 @@ func (s *store) readInto(all *contents, name string, enrollment *policy.Enrollme
 		all.earlier = append(all.earlier, r)
 	// check: charge-file-bound-to-owner, charge-file-bound-to-home
 	case r.OwnerChat != enrollment.OwnerChat || r.HomeZone != enrollment.HomeZone:
-		return refusal.NotEnrolled.Errorf("%s is for the chat %s in %s, and its enrollment no longer is",
-			name, r.OwnerChat, r.HomeZone)
+		return refusal.NotEnrolled.Errorf("%s is for the chat %s in %s, and its enrollment no longer is; %s",
+			name, r.OwnerChat, r.HomeZone, workflow.EnrollAdvice)
 	default:
 		all.records[r.VIN] = r
 	}
