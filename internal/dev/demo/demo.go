@@ -16,6 +16,7 @@ import (
 	"github.com/host-authority/host-authority/internal/core/settings"
 	"github.com/host-authority/host-authority/internal/dev/sample"
 	"github.com/host-authority/host-authority/internal/dev/simulator"
+	"github.com/host-authority/host-authority/internal/wire/rpc"
 )
 
 var policy = fmt.Sprintf(`{
@@ -30,9 +31,10 @@ var policy = fmt.Sprintf(`{
 }
 `, simulator.OwnedVIN)
 
-// Run narrates the demo to out. With keep it then goes on until ctx ends.
-func Run(ctx context.Context, out io.Writer, keep bool) error {
-	root, err := os.MkdirTemp("/tmp", "authority-demo-") // short enough for sockets
+// Run narrates the demo to out. With keep it then goes on until ctx ends,
+// and takes each line of in as a press on the phone.
+func Run(ctx context.Context, in io.Reader, out io.Writer, keep bool) error {
+	root, err := makeRoot()
 	if err != nil {
 		return err
 	}
@@ -64,13 +66,30 @@ func Run(ctx context.Context, out io.Writer, keep bool) error {
 	s.run(s.owner("log", "verify")).expect(0, "The chain holds")
 	s.say("\nEvery step turned out as told.")
 	if keep {
-		s.keep()
+		s.keep(in)
 	}
 	if s.err != nil {
 		log, _ := os.ReadFile(filepath.Join(root, "authority.log"))
 		return fmt.Errorf("the demo failed: %w\nthe authority said:\n%s", s.err, log)
 	}
 	return nil
+}
+
+// makeRoot makes the demo's directory in $TMPDIR, or in /tmp if its sockets' paths would be too long there.
+func makeRoot() (string, error) {
+	const prefix, longestSuffix = "authority-demo-", "4294967295"
+	parent, err := filepath.Abs(os.TempDir())
+	if err == nil {
+		parent, err = filepath.EvalSymlinks(parent)
+	}
+	if err != nil {
+		return "", fmt.Errorf("no place for the demo's files: %w; set TMPDIR", err)
+	}
+	longest := settings.Settings{RunDir: filepath.Join(parent, prefix+longestSuffix, "run")}
+	if rpc.CheckPath(longest.AdminSocket()) != nil {
+		parent = "/tmp"
+	}
+	return os.MkdirTemp(parent, prefix)
 }
 
 func (s *session) setUp() {
@@ -116,7 +135,7 @@ func (s *session) setUp() {
 }
 
 // keep leaves the services running with the car locked, which is where docs/tour.md begins.
-func (s *session) keep() {
+func (s *session) keep(in io.Reader) {
 	s.runQuietly(s.agent("family", "control", "lock")).expect(0, "lock confirmed")
 	script := "export PATH=" + shellescape.Quote(s.bin) + ":\"$PATH\"\n"
 	for _, pair := range s.Environ() {
@@ -128,21 +147,17 @@ func (s *session) keep() {
 	s.check(os.WriteFile(path, []byte(script), 0o600))
 	agent := "authority exec family -- ipc-bridge agent"
 	if !s.contained {
-		agent = "ipc-bridge agent --dir $AUTHORITY_IPC_DIR/family"
+		agent = "ipc-bridge agent --dir \"$AUTHORITY_IPC_DIR/family\""
 	}
+	shown := s.bot.Messages()
 	s.say(`
-It is all still running, and the car is locked. To answer as the owner, run this in a second terminal:
+It is all still running, and the car is locked. To ask as an agent, run this in a second terminal.
+The owner's commands work there too, and the tour in docs/tour.md goes on from there.
 
-  . %[1]s
-  authority approvals
+  . %s
+  %s control unlock
 
-To ask as an agent, run this in a third. The tour in docs/tour.md goes on from there.
-
-  . %[1]s
-  %[2]s control unlock
-
-Press Ctrl-C here to stop it and remove %[3]s.`, path, agent, s.root)
-	if s.err == nil {
-		<-s.ctx.Done()
-	}
+This terminal is now the owner's phone. Press Ctrl-C here to stop it all and remove %s.`,
+		shellescape.Quote(path), agent, s.root)
+	s.actAsPhone(in, shown)
 }

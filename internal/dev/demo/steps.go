@@ -29,9 +29,9 @@ func (s *session) control(folder, action string) step {
 
 func (s *session) expectPosts(want int) {
 	if got := s.sim.Posts(); got != want {
-		s.check(fmt.Errorf("the car has had %d POSTs, not %d", got, want))
+		s.check(fmt.Errorf("the car has had %d commands, not %d", got, want))
 	}
-	s.say("  POSTs that have reached the car: %d", want)
+	s.say("  Commands that have reached the car: %d", want)
 }
 
 // firstID is the id of the first object in a command's JSON list.
@@ -96,7 +96,7 @@ func (s *session) crash() {
 	}
 	close(killed)
 	s.sim.Intercept(nil)
-	s.say("  The POST has left when SIGKILL arrives. The authority starts again, and the bridge retries:")
+	s.say("  The command has left when SIGKILL arrives. The authority starts again, and the bridge retries:")
 	s.startAuthority()
 	reply().show().expect(0, `"uncertain"`)
 	s.expectPosts(3)
