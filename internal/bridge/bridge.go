@@ -35,8 +35,8 @@ import (
 )
 
 const (
-	// scanPeriod is the longest that a file waits if its event is lost.
-	scanPeriod = 1800 * time.Millisecond
+	// scanPeriod is the longest that a file waits if its event is lost. The scans are most of an idle bridge's work.
+	scanPeriod = 3 * time.Second
 	// pollPeriod replaces scanPeriod where there are no file events at all.
 	pollPeriod = 100 * time.Millisecond
 	// stopTimeout is how long calls under way get at a stop. Those that need
@@ -280,13 +280,13 @@ type changeTracker struct {
 	at   time.Time
 }
 
-// recent reports whether the directory needs listing. It stays true for a
-// while, because a coarse clock gives a later change the same timestamp.
+// recent reports whether the directory needs listing. It stays true through
+// the next scan, because a coarse clock gives a later change the same timestamp.
 func (c *changeTracker) recent(info heldfs.Info, now time.Time) bool {
 	if info != c.last {
 		c.last, c.at = info, now
 	}
-	return now.Sub(c.at) < 2*time.Second
+	return now.Sub(c.at) < scanPeriod*3/2
 }
 
 // backOff waits before the next of several attempts.

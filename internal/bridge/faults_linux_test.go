@@ -128,15 +128,15 @@ func TestAFileThatCannotBeClaimedIsNotSubmitted(t *testing.T) {
 	complaint := fmt.Sprintf("cannot take files from %s (owner uid %d, mode 0700)", r.path("a", "tasks"), os.Geteuid())
 	r.awaitOutput(p, complaint)
 	r.Send("a", ipc.NewID(), testbed.Share("nor this"))
-	time.Sleep(twoTicks)
+	time.Sleep(twoScans)
 	r.served("b")
 	if reads := opens()[id+".json"]; r.sim.Posts() != 0 || len(r.names("a", "tasks")) != 2 || strings.Count(p.Output(), complaint) != 1 || reads != 1 {
 		t.Errorf("%d POSTs, %d reads, and the log:\n%s", r.sim.Posts(), reads, p.Output())
 	}
 }
 
-// twoTicks outlasts two safety scans.
-const twoTicks = 3700 * time.Millisecond
+// twoScans outlasts two safety scans.
+const twoScans = 6100 * time.Millisecond
 
 // countOpens returns how often each of a group's task files has been opened.
 func (r *rig) countOpens(folder string) func() map[string]int {
@@ -182,7 +182,7 @@ func TestTheHostsOwnFilesAreReadOnceAndLeftAlone(t *testing.T) {
 	}
 	opens := r.countOpens("a")
 	r.bridgeHere()
-	for deadline := time.Now().Add(twoTicks); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
+	for deadline := time.Now().Add(twoScans); time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
 		r.served("a")
 	}
 	counts := opens()

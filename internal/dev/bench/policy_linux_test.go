@@ -104,12 +104,12 @@ func BenchmarkIdleConnected(b *testing.B) {
 }
 
 func (r *rig) idle(with string) {
-	const period = 10 * time.Second
+	const period = 12 * time.Second // a whole number of each program's timer periods
 	// As after a boot: the groups were added in an earlier life.
 	r.authority.Stop()
 	r.bridge.Stop()
 	r.start()
-	time.Sleep(period / 2)
+	time.Sleep(period) // the bridge lists every directory again in its first two scans
 	before := r.cpuNanoseconds()
 	for r.b.Loop() {
 		time.Sleep(period)
