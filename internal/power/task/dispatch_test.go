@@ -326,18 +326,20 @@ func TestARevocationStopsADispatchThatWaitsForTheDatabase(t *testing.T) {
 		r.do("family", overdue("a"))
 		var revoking sync.WaitGroup
 		var dispatches []Dispatch
-		r.mu.Lock()
-		expect.OK(r.t, r.transact(func(b *batch) (err error) {
-			revoking.Go(func() { expect.Equal(t, c.revoke(r), nil, name) })
+		var revokeErr, dispatchErr error
+		r.mu.Lock() // a test that ends with this held hangs in its clean-up, so the checks come after
+		err := r.transact(func(b *batch) error {
+			revoking.Go(func() { revokeErr = c.revoke(r) })
 			for !c.revoked(r) {
 				time.Sleep(time.Millisecond)
 			}
-			dispatches, err = b.dispatchAll([]string{"a"})
-			expect.Equal(t, refusal.CodeOf(err), map[string]refusal.Code{"pause": refusal.Paused}[name], "the refusal after a "+name)
+			dispatches, dispatchErr = b.dispatchAll([]string{"a"})
 			return nil
-		}))
+		})
 		r.mu.Unlock()
 		revoking.Wait()
+		expect.OK(t, err, revokeErr)
+		expect.Equal(t, refusal.CodeOf(dispatchErr), map[string]refusal.Code{"pause": refusal.Paused}[name], "the refusal after a "+name)
 		expect.Equal(t, len(dispatches), 0, "the dispatches after a "+name)
 	}
 }
